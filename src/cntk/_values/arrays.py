@@ -1,0 +1,204 @@
+"""NDArrayView: a tensor without dynamic axes, and the storage of every parameter and constant."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cntk._base.dtypes import CODE_OF_DTYPE, DType, as_dtype
+from cntk._base.shapes import Shape, as_shape, is_concrete, shape_text
+from cntk._values.devices import CPU, DeviceDescriptor
+from cntk._values.sparse import Sparse, is_scipy_sparse
+
+if TYPE_CHECKING:
+    import torch
+
+Host = np.ndarray | Sparse
+"""Data in host memory."""
+
+
+def to_user(data: Host) -> Any:
+    """What users get for host data: an array, or a CSR matrix where it is sparse and has at most two axes."""
+    if isinstance(data, Sparse):
+        return data.tocsr() if data.ndim <= 2 else data.toarray()
+    return data
+
+
+class NDArrayView:
+    """A dense or sparse tensor on a device. A new one is dense and filled with zeros.
+
+    Dense data lies in a NumPy array until a GPU asks for it, and then on that GPU. Writes happen in place, so a tensor
+    handed to the runtime stays current; `version` counts them, for whoever caches something derived from the data.
+    """
+
+    moves = 0
+    """How often any view has changed device, which outdates the tensors handed out before."""
+
+    def __init__(self, shape: Any, data_type: Any, device: DeviceDescriptor | None = None) -> None:
+        shape = as_shape(shape)
+        if not is_concrete(shape):
+            raise ValueError(f"An NDArrayView needs a shape with known sizes, got {shape}.")
+        self._adopt(np.zeros(shape, as_dtype(data_type)), device, False)
+
+    def _adopt(self, data: Host, device: DeviceDescriptor | None, read_only: bool) -> None:
+        self._host: Host | None = data
+        self._tensor: torch.Tensor | None = None
+        self._shape, self._dtype = tuple(data.shape), data.dtype.type
+        self._device = device or CPU
+        self._read_only = read_only
+        self.version = 0
+
+    @staticmethod
+    def wrap(data: Host, device: DeviceDescriptor | None = None, read_only: bool = False) -> NDArrayView:
+        """A view that takes over `data`, without a copy or a check."""
+        view = NDArrayView.__new__(NDArrayView)
+        view._adopt(data, device, read_only)
+        return view
+
+    @staticmethod
+    def from_dense(
+        np_array: np.ndarray, device: DeviceDescriptor | None = None, read_only: bool = False, borrow: bool = False
+    ) -> NDArrayView:
+        """A view of a copy of the array, or with `borrow` of the array itself."""
+        if not isinstance(np_array, np.ndarray):
+            raise TypeError(f"from_dense needs a NumPy array, got {type(np_array).__name__}.")
+        share = borrow and np_array.flags.writeable
+        data = np.array(np_array, as_dtype(np_array.dtype), order="C", copy=None if share else True)
+        return NDArrayView.wrap(data, device, read_only)
+
+    @staticmethod
+    def from_csr(
+        csr_array: Any,
+        device: DeviceDescriptor | None = None,
+        read_only: bool = False,
+        borrow: bool = False,
+        shape: Any = None,
+    ) -> NDArrayView:
+        """A sparse view of a SciPy matrix; `shape` may split its rows into several axes."""
+        if not is_scipy_sparse(csr_array):
+            raise TypeError(f"from_csr needs a SciPy sparse matrix, got {type(csr_array).__name__}.")
+        data = Sparse.from_scipy(csr_array, None if shape is None else as_shape(shape))
+        if data.dtype != as_dtype(data.dtype):
+            data = data.astype(np.float32)
+        return NDArrayView.wrap(data if borrow else data.copy(), device, read_only)
+
+    @staticmethod
+    def from_data(
+        data: Any, device: DeviceDescriptor | None = None, read_only: bool = False, borrow: bool = False
+    ) -> NDArrayView:
+        """A view of a NumPy array or a SciPy matrix, whichever `data` is."""
+        if isinstance(data, NDArrayView):
+            return data
+        if is_scipy_sparse(data):
+            return NDArrayView.from_csr(data, device, read_only, borrow)
+        return NDArrayView.from_dense(
+            np.asarray(data) if isinstance(data, np.number) else data, device, read_only, borrow
+        )
+
+    @property
+    def shape(self) -> Shape:
+        """The size of each axis."""
+        return self._shape
+
+    @property
+    def dtype(self) -> DType:
+        """The element type."""
+        return self._dtype
+
+    @property
+    def device(self) -> DeviceDescriptor:
+        """The device that the data is meant for, or was last used on."""
+        return self._device
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether only the entries that are not zero are stored."""
+        return isinstance(self._host, Sparse)
+
+    @property
+    def is_read_only(self) -> bool:
+        """Whether writing is refused."""
+        return self._read_only
+
+    def __repr__(self) -> str:
+        return f"NDArrayView({shape_text(self._shape)}, {self._device})"
+
+    def get_data_type(self) -> int:
+        """CNTK's code for the element type."""
+        return CODE_OF_DTYPE[self._dtype]
+
+    def host(self) -> Host:
+        """The data for reading, without a copy unless it lies on a GPU."""
+        if self._host is not None:
+            return self._host
+        assert self._tensor is not None
+        return self._tensor.cpu().numpy()
+
+    def tensor(self, device: DeviceDescriptor) -> torch.Tensor:
+        """The dense data as a tensor on `device`, moved there if need be. Call `touch` after writing to it."""
+        if self._tensor is None or device != self._device:
+            import torch
+
+            NDArrayView.moves += self._tensor is not None
+            data = self.host()
+            data = data.toarray() if isinstance(data, Sparse) else data
+            self._tensor = torch.from_numpy(data).to(device.torch_name)
+            if not self.is_sparse:
+                self._host = data if device == CPU else None
+            self._device = device
+        return self._tensor
+
+    def touch(self) -> None:
+        """Note that the data was changed in place."""
+        self.version += 1
+
+    def to_ndarray(self) -> np.ndarray:
+        """A dense copy."""
+        data = self.host()
+        return data.toarray() if isinstance(data, Sparse) else data.copy()
+
+    def asarray(self) -> Any:
+        """A copy as a NumPy array, or as a CSR matrix if the data is sparse."""
+        return to_user(self.host().copy())
+
+    def copy_from(self, source: NDArrayView | np.ndarray) -> None:
+        """Overwrite the data with that of a view or array of the same shape."""
+        data = source.to_ndarray() if isinstance(source, NDArrayView) else source
+        if self._read_only or self.is_sparse:
+            raise ValueError(f"{self} is {'read-only' if self._read_only else 'sparse'} and cannot be overwritten.")
+        if data.shape != self._shape:
+            raise ValueError(f"Data of shape {data.shape} cannot be copied into shape {self._shape}.")
+        if isinstance(self._host, np.ndarray):
+            self._host[...] = data
+        else:
+            assert self._tensor is not None
+            self._tensor.copy_(self._tensor.new_tensor(data))
+        self.touch()
+
+    def set_value(self, value: float) -> None:
+        """Set every element to one number."""
+        self.copy_from(np.full(self._shape, value, self._dtype))
+
+    def deep_clone(self, device: DeviceDescriptor | None = None, read_only: bool = False) -> NDArrayView:
+        """A view of a copy of the data."""
+        return NDArrayView.wrap(self.host().copy(), device or self._device, read_only)
+
+    def as_shape(self, shape: Any) -> NDArrayView:
+        """The same elements under another shape; on the CPU they are shared."""
+        return NDArrayView.wrap(self.host().reshape(as_shape(shape)), self._device, self._read_only)
+
+    def slice_view(self, start_offset: Any, extent: Any, read_only: bool = True) -> NDArrayView:
+        """The box of size `extent` at `start_offset`. Leading axes that `extent` leaves out are indexed away."""
+        starts, sizes, data = as_shape(start_offset), as_shape(extent), self.host()
+        box = (1,) * (len(starts) - len(sizes)) + sizes
+        fits = all(0 <= at <= at + size <= whole for at, size, whole in zip(starts, box, self._shape, strict=False))
+        if not fits or not len(starts) == len(box) == len(self._shape):
+            raise ValueError(f"A slice of extent {sizes} at {starts} does not fit in shape {self._shape}.")
+        if isinstance(data, Sparse):
+            if box[1:] != self._shape[1:]:
+                raise ValueError(f"Sparse data of shape {self._shape} can be sliced along its first axis only.")
+            part: Host = data.take(np.arange(starts[0], starts[0] + box[0]))
+        else:
+            part = data[tuple(slice(at, at + size) for at, size in zip(starts, box, strict=True))]
+        return NDArrayView.wrap(part.reshape(sizes), self._device, read_only)

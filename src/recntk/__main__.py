@@ -1,0 +1,5 @@
+"""`python -m recntk` is the `recntk` command."""
+
+from recntk.cli import main
+
+main()

@@ -1,0 +1,44 @@
+"""The `recntk` command. Each module here whose name has no underscore adds its command through `register(app)`."""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from recntk import __version__
+
+USER_ERRORS = (ValueError, RuntimeError, OSError, ImportError)
+"""What bad input raises. These end the command with one line and exit status 1; wrong usage gives 2."""
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"recntk {__version__}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    """Open, run, convert, retarget and compile CNTK models."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the command line and exit."""
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback()(_options)
+    for module in pkgutil.iter_modules(__path__):
+        if not module.name.startswith("_"):
+            importlib.import_module(f"{__name__}.{module.name}").register(app)
+    try:
+        app(args=arguments, prog_name="recntk")
+    except USER_ERRORS as error:
+        print(f"recntk: {error}", file=sys.stderr)
+        sys.exit(1)
