@@ -1,0 +1,124 @@
+"""Blocks: a graph of its own that counts as one op, such as a layer.
+
+A block's inputs are the parameters and constants of its body, then its operands. In the body a placeholder stands
+for each operand. Each block has a body of its own; applying a layer twice copies it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from cntk._graph.cloning import clone
+from cntk._graph.editing import replace_placeholders
+from cntk._graph.nodes import Node
+from cntk._graph.primitive import declare, same_shape
+from cntk._graph.specs import Spec
+from cntk._graph.variables import Kind, Stored, Variable
+from cntk._graph.walk import leaves_of, settle
+
+BLOCK = declare("Block", 57, range(2**31), same_shape)
+Bindings = Sequence[tuple[Variable, Variable]]
+
+
+class Block(Node):
+    """A named op defined by the graph below `body`. `bindings` pairs each of its placeholders with an operand."""
+
+    def __init__(
+        self,
+        body: Node,
+        bindings: Bindings,
+        op_name: str,
+        attrs: Mapping[str, Any] | None = None,
+        name: str = "",
+        uid: str | None = None,
+    ) -> None:
+        self.body, self.formals, self._op_name = body, [formal for formal, _ in bindings], op_name
+        leaves = leaves_of(body)
+        if len(set(self.formals)) < len(self.formals):
+            raise ValueError(f"The block {op_name} maps one of its placeholders twice.")
+        for leaf in leaves:
+            if leaf.is_input:
+                raise ValueError(f"The block {op_name} reads {leaf}; use a placeholder and map it to the input.")
+            if leaf.is_placeholder and leaf not in self.formals:
+                raise ValueError(f"The block {op_name} has no operand for its {leaf}.")
+        captured = [leaf for leaf in leaves if isinstance(leaf, Stored)]
+        super().__init__(BLOCK, captured + [actual for _, actual in bindings], attrs, name, uid)
+
+    @property
+    def op_name(self) -> str:
+        """The name that the block was given as an op."""
+        return self._op_name
+
+    @property
+    def bindings(self) -> list[tuple[Variable, Variable]]:
+        """Each placeholder of the body with the operand that it stands for."""
+        return list(zip(self.formals, self.inputs[len(self.inputs) - len(self.formals) :], strict=True))
+
+    def python_inputs(self) -> list[Variable]:
+        """The operands in the order of the Python call."""
+        return self.inputs[::-1] if self._op_name == "GatherOp" and len(self.inputs) == 2 else self.inputs
+
+    @contextlib.contextmanager
+    def _named_in_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, RuntimeError) as error:
+            title = f"{self._op_name} {self.name!r}" if self.name else self._op_name
+            error.args = (f"In {title}: {error}",)
+            raise
+
+    def _output_specs(self) -> list[Spec]:
+        for formal, actual in self.bindings:
+            formal._actual, formal._spec = actual, actual._spec.over(formal._spec)
+        with self._named_in_errors():
+            settle(self.body)
+        for formal, actual in self.bindings:
+            formal._spec = actual._spec.over(formal._spec)
+        return [output._spec._replace(is_sparse=False) for output in self.body.outputs]
+
+    def rewire(self, inputs: Sequence[Variable]) -> None:
+        """Replace operands in place. As in CNTK, a parameter or constant that arrives so moves into the body."""
+        before = self.bindings
+        super().rewire(inputs)
+        present = leaves_of(self.body)
+        moving = {
+            formal: new
+            for (formal, old), (_, new) in zip(before, self.bindings, strict=True)
+            if new is not old and isinstance(new, Stored) and formal in present
+        }
+        if moving:
+            staying = [(formal, actual) for formal, actual in self.bindings if formal not in moving]
+            replace_placeholders(self.body, moving)
+            self.formals = [formal for formal, _ in staying]
+            captured = [leaf for leaf in leaves_of(self.body) if isinstance(leaf, Stored)]
+            self.inputs = [*captured, *(actual for _, actual in staying)]
+
+    def copy(self, inputs: Sequence[Variable]) -> Node:
+        """The same block, with a body of its own, on other inputs."""
+        inner: dict[Variable, Variable] = {}
+        bindings = []
+        stand_ins = self.inputs[: len(self.inputs) - len(self.formals)] + self.formals
+        for stand_in, old, new in zip(stand_ins, self.inputs, inputs, strict=True):
+            was_operand = stand_in is not old and isinstance(old, Stored)
+            if isinstance(new, Stored) and not was_operand:
+                inner[stand_in] = new
+            else:
+                inner[stand_in] = Variable._make(Kind.Placeholder, new._spec, stand_in.name)
+                inner[stand_in]._actual = new
+                bindings.append((inner[stand_in], new))
+        with self._named_in_errors():
+            body = clone(self.body, "share", inner, follow=False)
+        return Block(body, bindings, self._op_name, self._copied_attrs(), self.name)
+
+
+def make_block(
+    body: Node, bindings: Bindings, op_name: str, attrs: Mapping[str, Any] | None = None, name: str = ""
+) -> Block:
+    """A block over `body`, or over a copy of it where another block has it already."""
+    if any(formal._actual is not None for formal, _ in bindings):
+        fresh = {formal: Variable._make(Kind.Placeholder, Spec(), formal.name) for formal, _ in bindings}
+        body = clone(body, "share", fresh, follow=False)
+        bindings = [(fresh[formal], actual) for formal, actual in bindings]
+    return Block(body, bindings, op_name, attrs, name)

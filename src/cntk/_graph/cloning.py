@@ -1,0 +1,92 @@
+"""Copying a graph, with some of its variables replaced."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+from cntk._graph.editing import replace_placeholders
+from cntk._graph.nodes import COMBINE, Node, make_node
+from cntk._graph.specs import Spec
+from cntk._graph.variables import Constant, Kind, Stored, Variable, placeholder_like
+from cntk._graph.walk import leaves_of, nodes_of, settle
+
+LeafRule = Callable[[Stored], Variable]
+
+LEAF_RULES: dict[str, LeafRule] = {
+    "share": lambda leaf: leaf,
+    "clone": lambda leaf: leaf._copy(),
+    "freeze": lambda leaf: Constant._holding(leaf.get_value().deep_clone(), leaf.name),
+}
+"""What each cloning method makes of a parameter or constant. Inputs and placeholders are always made anew."""
+
+
+def clone(root: Node, method: str, substitutions: Mapping[Variable, Variable], follow: bool = True) -> Node:
+    """Copy the graph below `root`, stopping at each substituted variable.
+
+    A substitute may itself be computed from parts of the graph that get copied. With `follow`, it is then rebuilt on
+    the copies; that costs a walk over all that lies behind it.
+    """
+    replaced = [substitutions[output] for output in root.outputs if output in substitutions]
+    if replaced and (root.primitive is not COMBINE or len(replaced) == len(root.outputs)):
+        if len(replaced) != len(root.outputs):
+            raise ValueError(f"Either all outputs of {root} or none of them can be substituted.")
+        owner = replaced[0]._node
+        return owner if owner is not None and owner.outputs == replaced else make_node(COMBINE, replaced)
+
+    order = nodes_of(root, substitutions)
+    copies: dict[Variable, Variable] = {}
+    for node in order:
+        for leaf in node.inputs:
+            if leaf._node is None and leaf not in substitutions and leaf not in copies:
+                twin = LEAF_RULES[method](leaf) if isinstance(leaf, Stored) else _fresh(leaf)
+                if twin is not leaf:
+                    copies[leaf] = twin
+
+    copied: set[Node | Variable] = {*copies, *order}
+    entangled = {new: placeholder_like(new) for new in substitutions.values() if follow and _touches(new, copied)}
+    back_edges: dict[Variable, Variable] = {}
+    used: dict[Variable, Variable] = {}
+
+    def counterpart(operand: Variable) -> Variable:
+        if operand in substitutions:
+            new = substitutions[operand]
+            return used.setdefault(new, entangled[new]) if new in entangled else new
+        if operand in copies or operand._node is None:
+            return copies.get(operand, operand)
+        if operand not in back_edges:
+            back_edges[operand] = Variable._make(Kind.Placeholder, Spec(operand.shape))
+        return back_edges[operand]
+
+    for node in order:
+        new_root = node.copy([counterpart(operand) for operand in node.inputs])
+        if node.primitive is not COMBINE:
+            copies.update(zip(node.outputs, new_root.outputs, strict=True))
+
+    late = {stand_in: copies[operand] for operand, stand_in in back_edges.items()}
+    late.update({stand_in: _rebuilt(new, method, copies) for new, stand_in in used.items()})
+    if late:
+        replace_placeholders(new_root, late)
+    elif any(node.infer() for node in nodes_of(new_root, set(substitutions.values()))):
+        # A later node has told a parameter its shape after an earlier node had read it.
+        settle(new_root)
+    return new_root
+
+
+def _fresh(leaf: Variable) -> Variable:
+    return Variable._make(leaf._kind, leaf._spec, leaf.name)
+
+
+def _touches(variable: Variable, copied: set[Node | Variable]) -> bool:
+    owner = variable._node
+    if owner is None:
+        return variable in copied
+    return not (copied.isdisjoint(nodes_of(owner)) and copied.isdisjoint(leaves_of(owner)))
+
+
+def _rebuilt(variable: Variable, method: str, copies: Mapping[Variable, Variable]) -> Variable:
+    owner = variable._node
+    if variable in copies or owner is None:
+        return copies[variable]
+    # What the substitute alone brings along, such as an open placeholder, stays as it is.
+    own = {leaf: leaf for leaf in leaves_of(owner) if not isinstance(leaf, Stored)}
+    return clone(owner, method, {**own, **copies}, follow=False).outputs[owner.outputs.index(variable)]

@@ -1,0 +1,119 @@
+"""Nodes: one application each of a primitive. Blocks and user functions are subclasses."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from cntk._graph.primitive import MANY, Primitive, Site, declare, same_shape
+from cntk._graph.specs import Spec
+from cntk._graph.variables import Kind, Variable, new_uid
+
+COMBINE = declare("Combine", 44, MANY, same_shape)
+CUSTOM_ATTRIBUTES = "customAttributes"
+
+
+class Node:
+    """A primitive with its operands, in the stored order, its attributes and the variables that it computes.
+
+    Making a node infers its output types, so a mistake shows on the line that builds the op.
+    """
+
+    view: Any = None
+    """The Function that users see for this node, once one has asked for it."""
+
+    def __init__(
+        self,
+        primitive: Primitive,
+        inputs: Iterable[Variable],
+        attrs: Mapping[str, Any] | None = None,
+        name: str = "",
+        uid: str | None = None,
+    ) -> None:
+        if not isinstance(name, str):
+            raise TypeError(f"{primitive.name}: the name must be a string, got {name!r}.")
+        self.primitive, self.inputs, self.name = primitive, list(inputs), name
+        self.attrs = primitive.convert(attrs or {})
+        self.uid = uid or new_uid(primitive.name)
+        self.outputs: list[Variable] = []
+        self._inferred_from: list[Spec] | None = None
+        arity = primitive.arity
+        if len(self.inputs) not in (arity if isinstance(arity, range) else (arity,)):
+            raise ValueError(f"{primitive.name} cannot take {len(self.inputs)} operands.")
+        self._start()
+
+    def _start(self) -> None:
+        self.infer()
+
+    def __repr__(self) -> str:
+        return f"<{self.op_name} {self.name or self.uid}>"
+
+    @property
+    def op_name(self) -> str:
+        """The name of the op, as users see it."""
+        return self.primitive.name
+
+    def python_inputs(self) -> list[Variable]:
+        """The operands in the order of the Python call."""
+        return self.inputs[::-1] if self.primitive.swapped else self.inputs
+
+    def infer(self) -> bool:
+        """Bring the output types up to date with the operands'. Returns whether there was anything to do."""
+        if self._inferred_from == [operand._spec for operand in self.inputs]:
+            return False
+        self._update_outputs()
+        self._inferred_from = [operand._spec for operand in self.inputs]
+        return True
+
+    def _update_outputs(self) -> None:
+        specs = self._output_specs()
+        if not self.outputs:
+            for index, (spec, name) in enumerate(zip(specs, self._output_names(len(specs)), strict=True)):
+                self.outputs.append(Variable._make(Kind.Output, spec, name, f"{self.uid}_Output_{index}"))
+                self.outputs[-1]._node = self
+            return
+        for output, spec in zip(self.outputs, specs, strict=True):
+            output._spec = spec.over(output._spec)
+
+    def _output_specs(self) -> list[Spec]:
+        try:
+            return self.primitive.infer(Site([operand._spec for operand in self.inputs], self.attrs, self.inputs))
+        except (ValueError, RuntimeError) as error:
+            operands = ", ".join(map(repr, self.python_inputs()))
+            raise type(error)(f"{self.op_name}: {error}. Operands: {operands}.") from None
+        except KeyError as error:
+            raise ValueError(f"{self.op_name}: the attribute {error} is missing.") from None
+
+    def _output_names(self, count: int) -> list[str]:
+        suffixes = ["", *self.primitive.extra_outputs(self.attrs)]
+        return [self.name and self.name + suffix for suffix in suffixes + [""] * (count - len(suffixes))]
+
+    def rewire(self, inputs: Sequence[Variable]) -> None:
+        """Replace the operands in place. The output types are stale until `infer` has run."""
+        self.inputs, self._inferred_from = list(inputs), None
+
+    def copy(self, inputs: Sequence[Variable]) -> Node:
+        """The same op on other operands."""
+        return type(self)(self.primitive, inputs, self._copied_attrs(), self.name)
+
+    def _copied_attrs(self) -> dict[str, Any]:
+        return {key: copy.deepcopy(value) if key == CUSTOM_ATTRIBUTES else value for key, value in self.attrs.items()}
+
+
+class Combine(Node):
+    """A root that gathers several variables. They are its outputs as well, so no variable has it as its owner."""
+
+    def _update_outputs(self) -> None:
+        self.outputs = list(self.inputs)
+
+
+def make_node(
+    primitive: Primitive,
+    inputs: Iterable[Variable],
+    attrs: Mapping[str, Any] | None = None,
+    name: str = "",
+    uid: str | None = None,
+) -> Node:
+    """A node for any primitive but a block."""
+    return (Combine if primitive is COMBINE else Node)(primitive, inputs, attrs, name, uid)
