@@ -1,0 +1,110 @@
+"""The program: a list of steps, each of which defines new slots from earlier ones. Passes copy it, never change it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from cntk._base.axes import Axis
+from cntk._base.shapes import Shape
+from cntk._graph.nodes import Node
+from cntk._graph.specs import Spec
+from cntk._graph.variables import Stored, Variable
+
+
+@dataclass(frozen=True, eq=False)
+class LayoutSlot:
+    """The lengths of one minibatch's sequences along one axis. An argument or an instruction supplies them."""
+
+    axis: Axis
+
+
+@dataclass(frozen=True, eq=False)
+class Slot:
+    """A tensor that is defined once. A sequence has a layout. `origin` is the variable that it came from, if any."""
+
+    spec: Spec
+    layout: LayoutSlot | None = None
+    origin: Variable | None = None
+
+    @property
+    def shape(self) -> Shape:
+        """The shape of one sample."""
+        return self.spec.shape
+
+    @property
+    def rank(self) -> int:
+        """The number of static axes."""
+        return len(self.spec.shape)
+
+    @property
+    def is_dynamic(self) -> bool:
+        """Whether there is a batch axis, and so one leading axis of rows when it runs."""
+        return bool(self.spec.axes)
+
+
+@dataclass(frozen=True, eq=False)
+class Instruction:
+    """One op, by the name of its primitive, with operands in the stored order and all of one element type.
+
+    `attrs` is the node's own dictionary, so a kernel that reads it on each call sees a changed dropout rate.
+    """
+
+    op: str
+    inputs: tuple[Slot, ...]
+    outputs: tuple[Slot, ...]
+    attrs: dict[str, Any] = field(default_factory=dict)
+    node: Node | None = None
+    new_layout: LayoutSlot | None = None
+    """The layout of the output, where this instruction is what decides it."""
+
+    @property
+    def output(self) -> Slot:
+        """The first output."""
+        return self.outputs[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """A recurrence. Only what depends on an earlier step is inside; all else has been computed before, for all steps.
+
+    Each of the `delays` is a PastValue or FutureValue whose inputs are a slot of the loop and an initial state from
+    outside. Their outputs are known when a step begins, and `body` computes the rest of the step in order.
+    """
+
+    layout: LayoutSlot
+    backwards: bool
+    delays: tuple[Instruction, ...]
+    body: tuple[Instruction, ...]
+    outputs: tuple[Slot, ...]
+    """The slots of the loop that are read after it."""
+
+    @property
+    def captured(self) -> tuple[Slot, ...]:
+        """The slots from outside that the body reads."""
+        inside = {slot for instruction in (*self.delays, *self.body) for slot in instruction.outputs}
+        return tuple(dict.fromkeys(slot for step in self.body for slot in step.inputs if slot not in inside))
+
+    @property
+    def inputs(self) -> tuple[Slot, ...]:
+        """All that the loop reads from outside: the initial states, then what is captured."""
+        return (*(delay.inputs[1] for delay in self.delays), *self.captured)
+
+
+Step = Instruction | Loop
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """What computes `results` from arguments and from parameters and constants. It holds nothing they do not need."""
+
+    arguments: Mapping[Variable, Slot]
+    stored: Mapping[Stored, Slot]
+    steps: tuple[Step, ...]
+    results: tuple[Slot, ...]
+
+    def instructions(self) -> Iterator[Instruction]:
+        """Every instruction, those in loops too."""
+        for step in self.steps:
+            yield from (*step.delays, *step.body) if isinstance(step, Loop) else (step,)

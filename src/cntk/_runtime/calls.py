@@ -1,0 +1,103 @@
+"""Turning instructions into plain calls, and the plain interpreter that runs them.
+
+The interpreter is kept simple on purpose: it is the judge of every faster path.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from cntk._base.shapes import Shape, is_concrete
+from cntk._graph.primitive import PRIMITIVES, Site
+from cntk._lower.program import Instruction, LayoutSlot, Slot
+from cntk._runtime.context import Context
+from cntk._runtime.kernel import KERNELS, Kernel, Run, dense
+
+Ref = Slot | LayoutSlot | None
+"""What a call reads or defines. None reads as None."""
+
+BINDINGS_KEPT = 256
+"""How many bindings of its free sizes an instruction keeps a kernel for."""
+
+
+class Call(NamedTuple):
+    """`results = run(*arguments)`, with a tuple unpacked if there are several."""
+
+    run: Run
+    arguments: tuple[Ref, ...]
+    results: tuple[Ref, ...]
+
+
+def sample_shape(slot: Slot, data: Any) -> Shape:
+    """The static shape that a slot's data has in this call."""
+    return tuple(data.shape[slot.is_dynamic :])
+
+
+def bind_sizes(instruction: Instruction, shapes: Sequence[Shape]) -> Instruction:
+    """The instruction for operands of these concrete shapes."""
+
+    def resized(slots: Sequence[Slot], sizes: Sequence[Shape]) -> tuple[Slot, ...]:
+        return tuple(dataclasses.replace(s, spec=s.spec._replace(shape=n)) for s, n in zip(slots, sizes, strict=True))
+
+    inputs, attrs = resized(instruction.inputs, shapes), dict(instruction.attrs)
+    if instruction.op not in PRIMITIVES:
+        return dataclasses.replace(instruction, inputs=inputs)
+    try:
+        results = PRIMITIVES[instruction.op].output_shapes(Site([slot.spec for slot in inputs], attrs))
+    except (ValueError, RuntimeError) as error:
+        raise type(error)(f"{instruction.op}, on data with samples of shapes {list(shapes)}: {error}.") from None
+    return dataclasses.replace(instruction, inputs=inputs, outputs=resized(instruction.outputs, results), attrs=attrs)
+
+
+def _build(found: Kernel, instruction: Instruction, context: Context) -> Run:
+    if found.any_size or all(is_concrete(slot.shape) for slot in instruction.inputs):
+        return found.build(instruction, context)
+    built = functools.lru_cache(BINDINGS_KEPT)(lambda shapes: found.build(bind_sizes(instruction, shapes), context))
+    return lambda *values: built(tuple(map(sample_shape, instruction.inputs, values)))(*values)
+
+
+class Planner:
+    """Collects the calls for a list of instructions, and makes sparse data dense for the kernels that need it so."""
+
+    def __init__(self, context: Context, maybe_sparse: set[Slot], in_loop: bool = False) -> None:
+        self.context, self.calls = context, list[Call]()
+        self._maybe_sparse, self._in_loop = maybe_sparse, in_loop
+        self._dense_twins: dict[Slot, Slot] = {}
+
+    def dense(self, slot: Slot) -> Slot:
+        """A slot with the same data that is sure to be dense."""
+        if slot not in self._maybe_sparse:
+            return slot
+        if slot not in self._dense_twins:
+            self._dense_twins[slot] = dataclasses.replace(slot)
+            self.calls.append(Call(functools.partial(dense, context=self.context), (slot,), (self._dense_twins[slot],)))
+        return self._dense_twins[slot]
+
+    def add(self, instruction: Instruction) -> None:
+        """Append the call for one instruction."""
+        found = KERNELS.get(instruction.op)
+        if found is None:
+            raise NotImplementedError(f"The op {instruction.op} cannot be run; see docs/compatibility.md.")
+        arguments: list[Ref] = [slot if found.sparse else self.dense(slot) for slot in instruction.inputs]
+        if found.layouts:
+            arguments += [None if self._in_loop else slot.layout for slot in instruction.inputs]
+        if found.makes_sparse or (found.sparse and not self._maybe_sparse.isdisjoint(instruction.inputs)):
+            self._maybe_sparse.update(instruction.outputs)
+        results: tuple[Ref, ...] = (*instruction.outputs, *([instruction.new_layout] if instruction.new_layout else []))
+        self.calls.append(Call(_build(found, instruction, self.context), tuple(arguments), results))
+
+
+def interpret(calls: Sequence[Call], parameters: Sequence[Ref], results: Sequence[Ref]) -> Run:
+    """A function from the values of `parameters` to a tuple with those of `results`."""
+
+    def run(*given: Any) -> tuple[Any, ...]:
+        values: dict[Ref, Any] = {None: None, **dict(zip(parameters, given, strict=True))}
+        for call in calls:
+            returned = call.run(*[values[ref] for ref in call.arguments])
+            values.update(zip(call.results, returned if len(call.results) > 1 else (returned,), strict=True))
+        return tuple(values[ref] for ref in results)
+
+    return run

@@ -1,0 +1,56 @@
+"""What the kernels of one executable share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+
+from cntk._graph.nodes import Node
+from cntk._lower.program import Slot
+from cntk._values.devices import DeviceDescriptor
+from cntk._values.layout import Layout
+
+TORCH_DTYPES: dict[Any, torch.dtype] = {
+    np.float32: torch.float32,
+    np.float64: torch.float64,
+    np.float16: torch.float16,
+    np.int8: torch.int8,
+    np.int16: torch.int16,
+    None: torch.float32,
+}
+
+
+def torch_dtype(slot: Slot) -> torch.dtype:
+    """PyTorch's element type for a slot."""
+    return TORCH_DTYPES[slot.spec.dtype]
+
+
+@dataclass(eq=False)
+class Context:
+    """The device, the mode, and the state that outlives a kernel's call."""
+
+    device: DeviceDescriptor
+    training: bool
+    """Whether state is kept for a backward pass. That is also what turns on dropout and batch statistics."""
+    tuned: bool
+    carried: dict[Node | None, Any]
+    """What each delay has to know to go on with its sequences in the next call of the same function."""
+    deferred: list[Callable[[], None]] = field(default_factory=list)
+    """Writes that kernels have put off until the pass is over, backward included."""
+
+    def tensor(self, array: np.ndarray) -> torch.Tensor:
+        """An array as a tensor on the device. On the CPU it shares the array's memory where it can."""
+        flags = array.flags
+        tensor = torch.from_numpy(array if flags.c_contiguous and flags.writeable else array.copy())
+        return tensor.to(self.device.torch_name) if self.device.type() else tensor
+
+    def index(self, layout: Layout, key: Any, make: Callable[[], np.ndarray]) -> torch.Tensor:
+        """An index tensor that depends on the layout alone, made once for each layout and `key`."""
+        found = layout.memo.get((key, self.device))
+        if found is None:
+            found = layout.memo[key, self.device] = self.tensor(make())
+        return found

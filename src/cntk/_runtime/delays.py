@@ -1,0 +1,84 @@
+"""What a delay sees before its sequences begin: the initial state, or the end of the minibatch before."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cntk._base.shapes import Shape
+from cntk._lower.program import Instruction
+from cntk._runtime.context import Context
+from cntk._values.layout import Layout
+
+
+class Delay:
+    """One PastValue or FutureValue. Its history is `[offset, sequences, *shape]`, the earliest step first."""
+
+    def __init__(self, instruction: Instruction, context: Context) -> None:
+        self.offset: int = instruction.attrs["offset"]
+        self.backwards = instruction.op == "FutureValue"
+        self._initial, self._node, self._context = instruction.inputs[1], instruction.node, context
+        self._title = repr(instruction.output.origin)
+
+    def history(self, initial: Tensor, initial_layout: Layout | None, layout: Layout, shape: Shape) -> Tensor:
+        """The values that the first `offset` steps of each sequence get."""
+        if initial_layout is not None:
+            ends = initial_layout.offsets[:-1] if self.backwards else initial_layout.offsets[1:] - 1
+            initial = initial.index_select(0, self._context.tensor(ends))
+        if self._initial.is_dynamic:
+            if len(initial) != layout.count:
+                raise ValueError(f"{self._title} has {layout.count} sequences but {len(initial)} initial states.")
+            initial = initial[(slice(None), *[None] * (len(shape) - self._initial.rank))]
+        history = initial.expand(self.offset, layout.count, *shape)
+        return history if self.backwards or layout.starts is None else self._continued(history, layout)
+
+    def _continued(self, history: Tensor, layout: Layout) -> Tensor:
+        assert layout.starts is not None
+        going_on = np.flatnonzero(~layout.starts)
+        before, tail = self._context.carried.get(self._node, (Layout([]), None))
+        if layout.ids is not None and before.ids is not None:
+            place = {identity: index for index, identity in enumerate(before.ids.tolist())}
+            earlier = np.array([place.get(identity, before.count) for identity in layout.ids[going_on].tolist()])
+        else:
+            earlier = going_on
+        if earlier.max() >= before.count:
+            raise RuntimeError(
+                f"Sequence {going_on[earlier.argmax()]} is marked as going on, but {self._title} has not seen its "
+                "beginning in the previous call of this function."
+            )
+        carried = tail().to(history.device).index_select(1, self._context.tensor(earlier))
+        return history.index_copy(1, self._context.tensor(going_on), carried)
+
+    def keep(self, layout: Layout, tail: Callable[[], Tensor]) -> None:
+        """Note how to get the history for a next minibatch that goes on with these sequences."""
+        if not self.backwards:
+            self._context.carried[self._node] = (layout, tail)
+
+    def tail(self, rows: Tensor, history: Tensor, layout: Layout) -> Tensor:
+        """The last `offset` values of each sequence, reaching into the history where it is shorter than that."""
+
+        def places() -> np.ndarray:
+            step = layout.lengths + np.arange(self.offset)[:, None]
+            before = layout.rows + step * layout.count + np.arange(layout.count)
+            return np.where(step >= self.offset, layout.offsets[:-1] + step - self.offset, before).ravel()
+
+        pool = rows.detach()
+        if layout.lengths.min() < self.offset:
+            pool = torch.cat([pool, history.detach().flatten(0, 1)])
+        return pool.index_select(0, self._context.index(layout, ("tail", self.offset), places)).view(history.shape)
+
+    def shift(self, rows: Tensor, history: Tensor, layout: Layout) -> Tensor:
+        """Whole sequences, delayed."""
+
+        def places() -> np.ndarray:
+            sequence, step = layout.sequence_of_row, layout.step_of_row
+            if self.backwards:
+                step = layout.lengths[sequence] - 1 - step
+            within = np.arange(layout.rows) + (self.offset if self.backwards else -self.offset)
+            return np.where(step >= self.offset, within, layout.rows + step * layout.count + sequence)
+
+        pool = torch.cat([rows, history[: layout.longest].flatten(0, 1)])
+        return pool.index_select(0, self._context.index(layout, ("shift", self.offset, self.backwards), places))

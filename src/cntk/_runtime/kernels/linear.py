@@ -1,0 +1,88 @@
+"""Kernels for matrix products, dense and sparse."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cntk._graph.variables import Parameter
+from cntk._lower.program import Instruction
+from cntk._runtime.context import Context
+from cntk._runtime.kernel import Run, dense, full_shape, kernel
+from cntk._runtime.kernels.reductions import reduce_sequences
+from cntk._values.layout import Layout
+from cntk._values.sparse import Sparse
+
+
+class _SparseProduct(torch.autograd.Function):
+    """Sparse lines times a weight. Only the weight's rows that occur are read, and only they get a gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, weight: Tensor, x: Sparse, context: Context, sparse_gradient: bool) -> Tensor:
+        ctx.facts = (weight.shape, x, context, sparse_gradient)
+        indices, starts = (context.tensor(array.astype(np.int64, copy=False)) for array in (x.indices, x.indptr[:-1]))
+        scales = context.tensor(x.values).to(weight.dtype)
+        table = weight.detach().reshape(x.shape[-1], -1)
+        return torch.nn.functional.embedding_bag(indices, table, starts, mode="sum", per_sample_weights=scales)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> Any:
+        shape, x, context, sparse_gradient = ctx.facts
+        gradient = gradients[0]
+        rows, place = np.unique(x.indices.astype(np.int64, copy=False), return_inverse=True)
+        parts = gradient.index_select(0, context.tensor(x.line_of_entry)) * context.tensor(x.values)[:, None]
+        sums = gradient.new_zeros(len(rows), gradient.shape[1]).index_add_(0, context.tensor(place), parts.to(gradient))
+        if sparse_gradient:
+            values = sums.view(len(rows), *shape[1:])
+            found = torch.sparse_coo_tensor(
+                context.tensor(rows)[None], values, shape, is_coalesced=True, check_invariants=False
+            )
+        else:
+            found = (
+                gradient.new_zeros(x.shape[-1], sums.shape[1]).index_copy_(0, context.tensor(rows), sums).view(shape)
+            )
+        return found, None, None, None
+
+
+def product_sizes(instruction: Instruction) -> tuple[int, int, int]:
+    """A product as matrices: `[mapped, inner]` times `[inner, outputs]`, for each row of the data."""
+    weight, x = instruction.inputs
+    shape = (*weight.shape[::-1], 1, 1)[:2] if instruction.op == "TransposeTimes" else weight.shape
+    inner_rank = len(shape) - instruction.attrs["outputRank"]
+    return math.prod(x.shape[: x.rank - inner_rank]), math.prod(shape[:inner_rank]), math.prod(shape[inner_rank:])
+
+
+@kernel("Times", "TransposeTimes", sparse=True, layouts=True)
+def _times(instruction: Instruction, context: Context) -> Run:
+    weight_slot, x_slot = instruction.inputs
+    mapped, inner, outputs = product_sizes(instruction)
+    transposed, result = instruction.op == "TransposeTimes", full_shape(instruction.output)
+    sums_sequences = len(instruction.output.spec.axes) < max(len(slot.spec.axes) for slot in instruction.inputs)
+    sparse_gradient = isinstance(weight_slot.origin, Parameter) and weight_slot.shape[:1] == (inner,) and not transposed
+    weight_rows = (-1,) * weight_slot.is_dynamic
+    lines = (-1, mapped, inner) if weight_slot.is_dynamic and x_slot.is_dynamic else (-1, inner)
+
+    def as_matrix(weight: Tensor) -> Tensor:
+        if transposed:
+            return weight.reshape(*weight_rows, outputs, inner).mT
+        return weight.reshape(*weight_rows, inner, outputs)
+
+    def run(weight: Any, x: Any, weight_layout: Layout | None, x_layout: Layout | None) -> Tensor:
+        weight = dense(weight, context)
+        if isinstance(x, Sparse) and not weight_slot.is_dynamic:
+            x = x.reshape((math.prod(x.shape) // inner, inner))
+            product = _SparseProduct.apply(
+                weight if sparse_gradient else as_matrix(weight), x, context, sparse_gradient
+            )
+        else:
+            product = dense(x, context).reshape(lines) @ as_matrix(weight)
+        layout = weight_layout or x_layout
+        if sums_sequences and layout is not None:
+            return reduce_sequences("Sum", product.reshape(result), layout, context)
+        return product.reshape(result)
+
+    return run

@@ -1,0 +1,107 @@
+"""Running any recurrence, one step after the other, with the ordinary kernels."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cntk._base.shapes import Shape, is_concrete
+from cntk._lower.program import Loop, Slot
+from cntk._runtime.calls import Call, Planner, Ref, bind_sizes, sample_shape
+from cntk._runtime.context import Context
+from cntk._runtime.delays import Delay
+from cntk._runtime.kernel import Run, broadcasting
+from cntk._runtime.kernels.recurrence import align
+from cntk._runtime.schedule import Schedule
+from cntk._values.layout import Layout
+
+Assembler = Callable[[Sequence[Call], Sequence[Ref], Sequence[Ref]], Run]
+
+
+class StepwiseLoop:
+    """Called with the loop's layout, then its inputs, then the layout of each input. Returns the loop's outputs."""
+
+    def __init__(self, loop: Loop, context: Context, assemble: Assembler) -> None:
+        self._loop, self._context, self._captured = loop, context, loop.captured
+        self._delays = [Delay(delay, context) for delay in loop.delays]
+        planner = Planner(context, set(), in_loop=True)
+        for instruction in loop.body:
+            planner.add(instruction)
+        results = [planner.dense(slot) for slot in (*(delay.inputs[0] for delay in loop.delays), *loop.outputs)]
+        self._step = assemble(planner.calls, [*(delay.output for delay in loop.delays), *self._captured], results)
+        # An initial state may have more axes than the value that is delayed, and then it decides the shape.
+        self._widen = {
+            index: broadcasting(torch.Tensor.expand_as, [delay.inputs[0], delay.output], delay.output.rank)
+            for index, delay in enumerate(loop.delays)
+            if delay.inputs[0].shape != delay.output.shape
+        }
+
+    def __call__(self, layout: Layout, *operands: Any) -> Any:
+        """Run all steps."""
+        states, half = len(self._delays), len(operands) // 2
+        values, layouts = operands[:half], operands[half:]
+        schedule = Schedule.of(layout, self._loop.backwards, self._context)
+        shapes = self._state_shapes(values[states:])
+        histories = [
+            delay.history(initial, initial_layout, layout, shape)
+            for delay, initial, initial_layout, shape in zip(self._delays, values, layouts, shapes, strict=False)
+        ]
+        # Each list holds a delay's history and then what the steps computed, so step s reads entry s.
+        pasts = [list(history.index_select(1, schedule.order).unbind()) for history in histories]
+        feeds = [
+            self._per_step(slot, value, own, layout, schedule)
+            for slot, value, own in zip(self._captured, values[states:], layouts[states:], strict=True)
+        ]
+        collected: list[Sequence[Tensor]] = []
+        for step, count in enumerate(schedule.counts):
+            earlier = [past[step] if past[step].shape[0] == count else past[step][:count] for past in pasts]
+            results = self._step(*earlier, *[feed[step] for feed in feeds])
+            for index, past in enumerate(pasts):
+                past.append(
+                    self._widen[index](results[index], earlier[index]) if index in self._widen else results[index]
+                )
+            collected.append(results[states:])
+
+        for delay, past, history in zip(self._delays, pasts, histories, strict=True):
+            delay.keep(layout, functools.partial(_tail, delay, past, history, layout, schedule))
+        outputs = [torch.cat(steps).index_select(0, schedule.by_sequence) for steps in zip(*collected, strict=True)]
+        return outputs if len(outputs) > 1 else outputs[0]
+
+    def _per_step(
+        self, slot: Slot, value: Tensor, own: Layout | None, layout: Layout, schedule: Schedule
+    ) -> Sequence[Tensor]:
+        """What each step sees of a value from outside."""
+        if not slot.is_dynamic:
+            return [value] * len(schedule.counts)
+        if own is None and len(value) == layout.count:
+            ordered = value.index_select(0, schedule.order)
+            heads = {count: ordered[:count] for count in set(schedule.counts)}
+            return [heads[count] for count in schedule.counts]
+        return align(value, own, layout, self._context).index_select(0, schedule.by_step).split(schedule.counts)
+
+    def _state_shapes(self, captured: Sequence[Tensor]) -> list[Shape]:
+        """The shape of each delay. Free sizes start as 1 and grow to what the body makes of this call's data."""
+        states = [delay.output.shape for delay in self._loop.delays]
+        if all(map(is_concrete, states)):
+            return states
+        shapes = dict(zip(self._captured, map(sample_shape, self._captured, captured), strict=True))
+        states = [tuple(max(size, 1) for size in shape) for shape in states]
+        for _ in range(len(states) + 1):
+            shapes.update(zip((delay.output for delay in self._loop.delays), states, strict=True))
+            for instruction in self._loop.body:
+                bound = bind_sizes(instruction, [shapes[slot] for slot in instruction.inputs])
+                shapes.update(zip(instruction.outputs, (slot.shape for slot in bound.outputs), strict=True))
+            states = [
+                tuple(torch.broadcast_shapes(state, shapes[delay.inputs[0]]))
+                for state, delay in zip(states, self._loop.delays, strict=True)
+            ]
+        return states
+
+
+def _tail(delay: Delay, past: list[Tensor], history: Tensor, layout: Layout, schedule: Schedule) -> Tensor:
+    with torch.no_grad():
+        return delay.tail(torch.cat(past[delay.offset :]).index_select(0, schedule.by_sequence), history, layout)

@@ -1,0 +1,104 @@
+"""A function's compiled programs and the state that its recurrences carry from call to call."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from cntk._base.shapes import INFERRED, UNKNOWN_SHAPE
+from cntk._graph.nodes import Node
+from cntk._graph.variables import Variable
+from cntk._graph.walk import settle
+from cntk._lower.lowering import arguments_of, lower
+from cntk._lower.program import Program
+from cntk._runtime.context import Context
+from cntk._runtime.executable import Executable, Pass, is_tuned
+from cntk._values.batches import Batch
+from cntk._values.devices import DeviceDescriptor
+from cntk._values.sparse import Sparse
+from cntk._values.value import read_batch
+
+Feeds = Mapping[Variable, tuple[Any, Any]]
+"""For each argument, its data as the user gave it and its sequence start flags."""
+
+
+class Session:
+    """Runs variables of the graph below `root`. Each choice of outputs, mode and device is compiled once."""
+
+    def __init__(self, root: Node) -> None:
+        self._root = root
+        self._programs: dict[tuple[Variable, ...], Program] = {}
+        self._executables: dict[Any, Executable] = {}
+        self._carried: dict[Node | None, Any] = {}
+
+    def run(
+        self,
+        outputs: tuple[Variable, ...],
+        feeds: Feeds,
+        device: DeviceDescriptor,
+        wrt: tuple[Variable, ...] | None = None,
+    ) -> Pass:
+        """Compute `outputs`: in training mode, and ready for their gradients, if `wrt` is given.
+
+        The caller calls `finish` on the result once any backward pass is over.
+        """
+        program = self._programs.get(outputs) or self._lower(outputs, feeds)
+        batches = [_read(variable, feeds, wrt or ()) for variable in program.arguments]
+        if len(batches) > 1:
+            _check_agreement(list(program.arguments), batches)
+        sparse = tuple([isinstance(batch.data, Sparse) for batch in batches])
+        key = (program, wrt, sparse, device, is_tuned())
+        executable = self._executables.get(key)
+        if executable is None:
+            context = Context(device, wrt is not None, is_tuned(), self._carried)
+            executable = self._executables[key] = Executable(program, context, wrt or (), sparse)
+        return executable(batches)
+
+    def _lower(self, outputs: tuple[Variable, ...], feeds: Feeds) -> Program:
+        for variable in arguments_of(outputs):
+            if variable.is_placeholder:
+                raise ValueError(f"{variable} is still open; apply the function to an input, or replace it by one.")
+            if INFERRED in variable.shape or variable.shape == UNKNOWN_SHAPE:
+                seen = tuple(_read(variable, feeds, ()).data.shape[bool(variable.dynamic_axes) :])
+                if variable.shape != UNKNOWN_SHAPE:
+                    seen = tuple(
+                        size if own == INFERRED else own for own, size in zip(variable.shape, seen, strict=True)
+                    )
+                variable._spec = variable._spec._replace(shape=seen)
+        settle(self._root)
+        self._programs[outputs] = lower(outputs)
+        return self._programs[outputs]
+
+
+def _read(variable: Variable, feeds: Feeds, wrt: tuple[Variable, ...]) -> Batch:
+    if variable not in feeds:
+        raise ValueError(f"No data was given for {variable}, which the requested outputs depend on.")
+    batch = read_batch(variable, *feeds[variable])
+    if batch.layout is not None and not batch.layout.lengths.all():
+        raise ValueError(f"The data for {variable} has an empty sequence, at position {batch.layout.lengths.argmin()}.")
+    if variable.dynamic_axes and not len(batch.data):
+        raise ValueError(f"The minibatch for {variable} is empty.")
+    if variable.needs_gradient and variable in wrt:
+        # The gradient is dense, and must not change if the caller reuses the array before going backward.
+        return batch._replace(data=batch.data.toarray() if isinstance(batch.data, Sparse) else batch.data.copy())
+    return batch
+
+
+def _check_agreement(variables: Sequence[Variable], batches: Sequence[Batch]) -> None:
+    """Arguments that share a dynamic axis must agree on its size."""
+    first_on: dict[Any, tuple[Variable, Any]] = {}
+    for variable, (data, layout) in zip(variables, batches, strict=True):
+        axes = variable.dynamic_axes
+        if not axes:
+            continue
+        count = data.shape[0] if layout is None else layout.count
+        other, expected = first_on.setdefault(axes[0].name, (variable, count))
+        if count != expected:
+            raise ValueError(f"The minibatch has {expected} items for {other} but {count} for {variable}.")
+        if layout is not None:
+            other, lengths = first_on.setdefault(axes, (variable, layout))
+            if not layout.same_lengths(lengths):
+                raise ValueError(
+                    f"{other} and {variable} share a sequence axis, but their sequences have the lengths "
+                    f"{lengths.lengths.tolist()} and {layout.lengths.tolist()}. Give one of them its own axis."
+                )
