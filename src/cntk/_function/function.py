@@ -1,0 +1,42 @@
+"""The Function class."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from cntk._function.composing import Composing
+from cntk._function.files import Files
+from cntk._function.fitting import Fitting
+from cntk._function.tracing import Signature, trace
+
+
+class Function(Composing, Files, Fitting):
+    """A graph of ops. Ops and layers return one; as a decorator, the class makes one from a Python function."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        """Trace a Python function. Subclasses are made as usual."""
+        if cls is not Function:
+            return super().__new__(cls)
+        return _from_python(*args, **kwargs)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        """`__new__` has done it all."""
+
+    @staticmethod
+    def with_signature(*args: Any, **kwargs: Any) -> Callable[[Callable[..., Any]], Function]:
+        """`@Function` and `@Signature` in one decorator."""
+        return lambda f: trace(Signature(*args, **kwargs)(f))
+
+
+def _from_python(f: Any, make_block: bool = False, op_name: str | None = None, name: str | None = None) -> Function:
+    if isinstance(f, Function):
+        return f
+    if not callable(f):
+        raise TypeError(f"Function() takes a Python function, got {type(f).__name__}.")
+    return trace(f, (op_name or f.__name__, name or "") if make_block else None)
+
+
+def BlockFunction(op_name: str, name: str) -> Callable[[Callable[..., Any]], Function]:
+    """Like `@Function`, but the graph is wrapped in a block with this op name and name."""
+    return lambda f: trace(f, (op_name, name))

@@ -1,0 +1,1 @@
+"""Spellings from before CNTK 2.7."""

@@ -1,0 +1,3 @@
+"""Static and dynamic axes."""
+
+from cntk._base.axes import Axis as Axis

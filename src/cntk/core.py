@@ -1,0 +1,31 @@
+"""Data containers, and converting between them and NumPy."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from cntk._function.function import Function
+from cntk._values.arrays import NDArrayView
+from cntk._values.value import Value
+
+__all__ = ["NDArrayView", "Value", "asarray", "asvalue", "user_function"]
+
+
+def asarray(value: Any, dtype: Any = None) -> Any:
+    """A value, view, parameter or nested list as a NumPy array, or as a CSR matrix if it is sparse."""
+    array = value.asarray() if hasattr(value, "asarray") else np.asarray(value)
+    if array.dtype == object:
+        raise ValueError(f"A {type(value).__name__} cannot be turned into an array of numbers.")
+    return array if dtype is None else array.astype(dtype)
+
+
+def asvalue(variable: Any, data_array: Any) -> Value:
+    """Data for a variable as a Value."""
+    return data_array if isinstance(data_array, Value) else Value.create(variable, data_array)
+
+
+def user_function(user_func: Function) -> Function:
+    """Make an instance of a UserFunction usable like the result of any op."""
+    return Function._composite(user_func._node, "")

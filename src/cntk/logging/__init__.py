@@ -1,0 +1,4 @@
+"""Seeing what happens: progress, and searching and drawing graphs."""
+
+from cntk.logging.graph import *
+from cntk.logging.progress_print import *

@@ -1,0 +1,1 @@
+"""Searching and drawing graphs."""

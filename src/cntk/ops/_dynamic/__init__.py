@@ -1,0 +1,1 @@
+"""Ops that make, remove or run along dynamic axes."""

@@ -1,0 +1,1 @@
+"""Dropout and sampling from classes."""

@@ -1,0 +1,3 @@
+"""Ops along the sequence axis."""
+
+from cntk.ops.sequence._delays import *

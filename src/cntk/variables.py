@@ -1,0 +1,8 @@
+"""The kinds of variable."""
+
+from cntk._base.record import Record as Record
+from cntk._graph.variables import Constant as Constant
+from cntk._graph.variables import Parameter as Parameter
+from cntk._graph.variables import Variable as Variable
+
+VariableMixin = Variable

@@ -1,0 +1,12 @@
+import pytest
+from hypothesis import settings
+
+from cntk._base.seeds import reset_random_seed
+
+settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def _seeds_from_zero():
+    reset_random_seed(0)

@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+import scipy.sparse
+
+import cntk as C
+from cntk._base.atomic import atomic_write
+from cntk._base.twister import Twister
+from tests.helpers import assert_close, noise, on_both_paths
+
+
+def test_a_value_pads_and_masks_its_sequences():
+    x = C.sequence.input_variable(1)
+    value = C.Value.create(x, [np.float32([[1], [2]]), np.float32([[3]])], [True, False])
+    assert value.data.asarray()[..., 0].tolist() == [[1, 2], [3, 0]]
+    assert value.mask.tolist() == [[2, 1], [1, 0]]
+    assert [part.tolist() for part in value.as_sequences(x)] == [[[1], [2]], [[3]]]
+
+
+def test_one_hot_reads_rows_and_only_those_get_a_gradient():
+    x, table = C.sequence.input_variable(5, is_sparse=True), C.parameter(init=noise(5, 2))
+    z, words = C.times(x, table), C.Value.one_hot([[4, C.Value.ONE_HOT_SKIP, 1], [4]], 5)
+    rows = table.value
+    assert_close(on_both_paths(lambda: z.eval(words)), [[rows[4], [0, 0], rows[1]], [rows[4]]])
+    assert on_both_paths(lambda: z.grad(words, [table]))[:, 0].tolist() == [0, 1, 0, 0, 2]
+
+
+def test_one_hot_names_an_index_outside_its_classes():
+    with pytest.raises(ValueError, match="index 7"):
+        C.Value.one_hot([[1, 7]], 5)
+
+
+def test_sparse_data_works_in_any_op_and_repeated_entries_add_up():
+    x = C.input_variable(3, is_sparse=True)
+    row = scipy.sparse.csr_matrix((np.float32([1, 2, 4]), [2, 0, 2], [0, 3]), shape=(1, 3))
+    assert (x + 1).eval(row).tolist() == [[3, 1, 6]]
+
+
+def test_data_of_the_wrong_shape_gives_both_shapes():
+    with pytest.raises(ValueError, match=r"\(2, 19\).*\(17,\)"):
+        (C.input_variable(17) + 1).eval(noise(2, 19))
+
+
+def test_results_share_no_memory_with_inputs_or_parameters():
+    x, p, data = C.input_variable(2), C.parameter(2), noise(1, 2)
+    results = C.combine([C.alias(x), C.alias(p)]).eval({x: data})
+    for result in results.values():
+        result += 1
+    assert_close(data, noise(1, 2))
+    assert p.value.tolist() == [0, 0]
+
+
+def test_a_borrowed_array_is_shared():
+    array = np.zeros(2, np.float32)
+    view = C.NDArrayView.from_dense(array, borrow=True)
+    array[0] = 1
+    assert view.asarray().tolist() == [1, 0]
+
+
+def test_the_twister_gives_the_value_that_the_cpp_standard_requires():
+    stream = Twister(5489)
+    stream.draw(1234)
+    assert stream.draw(10000 - 1234)[-1] == 9981545732273789042
+
+
+def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
+    (tmp_path / "file").write_bytes(b"old")
+    with pytest.raises(KeyError), atomic_write(tmp_path / "file") as file:
+        file.write(b"new")
+        raise KeyError
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
