@@ -4,6 +4,7 @@ import numpy as np
 
 from cntk import cntk_py as cntk_py
 from cntk import debugging as debugging
+from cntk import internal as internal
 from cntk import io as io
 from cntk import layers as layers
 from cntk import logging as logging

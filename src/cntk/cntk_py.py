@@ -1,1 +1,99 @@
-"""Aliases."""
+"""The names of CNTK's native module that scripts and libraries reach for. Our own code never imports this module."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+import numpy as np
+
+from cntk._base.axes import Axis as Axis
+from cntk._base.dtypes import CODE_OF_DTYPE
+from cntk._base.options import get_global_option, set_global_option
+from cntk._base.seeds import AUTO_SEED
+from cntk._base.seeds import reset_random_seed as reset_random_seed
+from cntk._base.seeds import set_fixed_random_seed as set_fixed_random_seed
+from cntk._base.shapes import FREE, INFERRED
+from cntk._function.function import Function as Function
+from cntk._graph import variables
+from cntk._graph.initializers import constant_initializer as constant_initializer
+from cntk._graph.variables import Constant as Constant
+from cntk._graph.variables import Variable as Variable
+from cntk._values.arrays import NDArrayView as NDArrayView
+from cntk._values.devices import DeviceDescriptor as DeviceDescriptor
+from cntk._values.devices import DeviceKind
+from cntk._values.value import Value as Value
+
+DataType_Unknown = CODE_OF_DTYPE[None]
+DataType_Float = CODE_OF_DTYPE[np.float32]
+DataType_Double = CODE_OF_DTYPE[np.float64]
+DataType_Float16 = CODE_OF_DTYPE[np.float16]
+DataType_Int8 = CODE_OF_DTYPE[np.int8]
+DataType_Int16 = CODE_OF_DTYPE[np.int16]
+DeviceKind_CPU, DeviceKind_GPU = DeviceKind.CPU, DeviceKind.GPU
+InferredDimension, FreeDimension = INFERRED, FREE
+SentinelValueForAutoSelectRandomSeed = AUTO_SEED
+
+_ELSEWHERE = {
+    "Learner": "cntk.learners:Learner",
+    "MinibatchData": "cntk.io:MinibatchData",
+    "MinibatchSource": "cntk.io:MinibatchSource",
+    "ProgressWriter": "cntk.logging.progress_print:ProgressWriter",
+    "StreamInformation": "cntk.io:StreamInformation",
+    "Trainer": "cntk.train:Trainer",
+}
+"""Names that are looked up on first use, as `module:attribute`."""
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _ELSEWHERE:
+        raise AttributeError(f"cntk.cntk_py has no {name!r}: it holds only the native names that are in common use.")
+    module, attribute = _ELSEWHERE[name].split(":")
+    return getattr(importlib.import_module(module), attribute)
+
+
+class _NativeParameter(type):
+    def __call__(cls, shape: Any, dtype: Any, init: Any, device: Any = None, name: str = "") -> variables.Parameter:
+        return variables.Parameter(shape, init, dtype, device, name)
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, variables.Parameter)
+
+
+class Parameter(metaclass=_NativeParameter):
+    """`cntk.Parameter` with the native order of arguments: shape, type, initial value."""
+
+
+def allow_renaming_functions() -> None:
+    """Let a function that has a name be given another."""
+    set_global_option("allow_renaming_functions", True)
+
+
+def always_allow_setting_default_device() -> None:
+    """Let the default device change after its first use, which here it always can."""
+
+
+def force_deterministic_algorithms() -> None:
+    """Use only kernels whose results are the same on every run."""
+    set_global_option("force_deterministic", True)
+
+
+def should_force_deterministic_algorithms() -> bool:
+    """Whether `force_deterministic_algorithms` has been called."""
+    return get_global_option("force_deterministic", False)
+
+
+def is_native_user_function_registered(op_id: str) -> bool:
+    """False, as C++ plug-ins cannot be registered."""
+    return False
+
+
+def are_equal(first: Any, second: Any, relative_tolerance: float = 0.0, absolute_tolerance: float = 0.0) -> bool:
+    """Whether two views, or two values with their sequence lengths, hold the same numbers."""
+    if isinstance(first, Value):
+        if not np.array_equal(first.mask, second.mask):
+            return False
+        first, second = first.data, second.data
+    return (first.shape, first.dtype) == (second.shape, second.dtype) and np.allclose(
+        first.to_ndarray(), second.to_ndarray(), relative_tolerance, absolute_tolerance
+    )

@@ -1,1 +1,3 @@
-"""Debugging."""
+"""Looking into a model while it runs: stepping, dumping and profiling."""
+
+from cntk.debugging._switches import *

@@ -1,0 +1,56 @@
+"""Small helpers of CNTK's Python layer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from cntk._base.dtypes import FLOATS, DType
+from cntk._function.function import Function
+from cntk._function.tracing import python_arguments
+from cntk._graph.variables import Variable
+from cntk.internal.sanitize import sanitize_precision
+from cntk.ops._build import dtype_of
+
+
+def get_data_type(*args: Any) -> DType | None:
+    """The widest type among the variables, or else among the data. None if there are only untyped placeholders."""
+    return dtype_of(*(arg if isinstance(arg, Variable | Function) or _is_float(arg) else 0.0 for arg in args))
+
+
+def _is_float(data: Any) -> bool:
+    return getattr(data, "dtype", None) in FLOATS
+
+
+def get_python_function_arguments(f: Callable[..., Any]) -> tuple[list[str], dict[str, Any]]:
+    """The names of the parameters that have no default, and their annotations."""
+    return python_arguments(f)
+
+
+def _ones_like(batch: Any, precision: Any) -> list[np.ndarray]:
+    return [np.ones(np.shape(item), sanitize_precision(precision)) for item in batch]
+
+
+def eval(
+    op: Function,
+    arguments: Any = None,
+    precision: Any = None,
+    device: Any = None,
+    backward_pass: bool = False,
+    expected_backward: Any = None,
+) -> tuple[dict[Any, Any], dict[Any, Any] | None]:
+    """The values of all outputs and, with `backward_pass`, the gradients of their sum, else None.
+
+    The gradients are those of the keys of `expected_backward`, by default of `arguments`.
+    """
+    state, values = op.forward(arguments, op.outputs, op.outputs if backward_pass else None, device)
+    if not backward_pass:
+        return values, None
+    ones = {output: _ones_like(value, precision) for output, value in values.items()}
+    return values, op.backward(state, ones, arguments if expected_backward is None else expected_backward)
+
+
+def _to_cntk_dict_value(py_value: Any) -> Any:
+    return py_value
