@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from cntk._graph.variables import Variable
 from cntk.ops._build import Operand, apply
 from cntk.ops._structure import alias
 
-__all__ = ["delay", "future_value", "input_variable", "past_value"]
+__all__ = ["delay", "future_value", "input", "input_variable", "past_value"]
 
 
 def input_variable(
@@ -27,6 +28,19 @@ def input_variable(
     """A variable that sequences are fed to. Inputs that share `sequence_axis` must get equal lengths."""
     dtype = option(input_variable, "dtype", dtype)
     return Variable(shape, dtype, needs_gradient, is_sparse, [BATCH, sequence_axis], name)
+
+
+def input(
+    shape: Any,
+    dtype: Any = default_override_or(np.float32),
+    needs_gradient: bool = False,
+    is_sparse: bool = False,
+    sequence_axis: Axis = SEQUENCE,
+    name: str = "",
+) -> Variable:
+    """The older name of `input_variable`."""
+    warnings.warn("sequence.input is deprecated; call sequence.input_variable.", DeprecationWarning, stacklevel=2)
+    return input_variable(shape, dtype, needs_gradient, is_sparse, sequence_axis, name)
 
 
 def past_value(x: Operand, initial_state: Operand = None, time_step: int = 1, name: str = "") -> Function:

@@ -1,0 +1,127 @@
+"""Kernels that pick frames of sequences and put them back.
+
+Indices travel between these ops in the graph's element type, which cannot hold large whole numbers. So each index
+tensor made here carries its exact values along, and the next op uses those.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cntk._lower.program import Instruction
+from cntk._runtime.context import Context, torch_dtype
+from cntk._runtime.kernel import Run, dense, kernel
+from cntk._values.layout import Layout
+from cntk._values.sparse import Sparse
+
+_EXACT = "exact_indices"
+
+
+def layout_or_single(layout: Layout | None, rows: int) -> Layout:
+    """The layout of a sequence, or one with a single frame for each of the `rows` items of a plain batch."""
+    return Layout(np.ones(rows, np.int64)) if layout is None else layout
+
+
+def take_rows(x: Tensor | Sparse, rows: np.ndarray, context: Context) -> Tensor | Sparse:
+    """These rows of dense or sparse data."""
+    return x.take(rows) if isinstance(x, Sparse) else x.index_select(0, context.tensor(rows))
+
+
+def _as_tensor(indices: np.ndarray, instruction: Instruction, context: Context) -> Tensor:
+    tensor = context.tensor(indices).to(torch_dtype(instruction.output)).view(-1, *[1] * instruction.output.rank)
+    setattr(tensor, _EXACT, indices)
+    return tensor
+
+
+def _indices(tensor: Tensor | Sparse, limits: Any, instruction: Instruction, context: Context) -> np.ndarray:
+    """The whole numbers that a tensor stands for, each checked against its limit."""
+    found = getattr(tensor, _EXACT, None)
+    if found is None:
+        found = dense(tensor, context).numpy(force=True).ravel()
+    valid = (found >= 0) & (found < limits)
+    if not valid.all():
+        bad = valid.argmin()
+        raise ValueError(
+            f"{instruction.output.origin}: the index {found[bad]} is outside the "
+            f"{np.broadcast_to(limits, found.shape)[bad]} frames that there are to pick from."
+        )
+    return found.astype(np.int64, copy=False)
+
+
+def _repeats(wanted: np.ndarray, layout: Layout) -> np.ndarray:
+    """How often each frame is taken. Fractions add up along a sequence, and a frame is taken as soon as one is owed."""
+    whole = wanted.astype(np.int64)
+    if (whole == wanted).all() and whole.min() >= 0:
+        return whole
+    padded = np.zeros((layout.count, layout.longest))
+    padded.ravel()[layout.padded_of_row] = wanted
+    owed = padded.cumsum(1)
+    # The slack keeps three thirds that were rounded up from counting as more than one frame.
+    owed = np.maximum(owed * (1 - float(np.finfo(wanted.dtype).eps)), owed - 0.5)
+    taken = np.maximum.accumulate(np.ceil(owed).clip(0), 1)
+    return np.diff(taken, axis=1, prepend=0).ravel()[layout.padded_of_row].astype(np.int64)
+
+
+@kernel("Where", layouts=True, any_size=True)
+def _where(instruction: Instruction, context: Context) -> Run:
+    def run(condition: Tensor, given: Layout | None) -> Any:
+        layout, wanted = layout_or_single(given, len(condition)), condition.numpy(force=True).ravel()
+        if len(wanted) != layout.rows:
+            raise ValueError(f"A condition has one number per frame, not the shape {tuple(condition.shape[1:])}.")
+        if not np.isfinite(wanted).all():
+            raise ValueError(f"The condition {instruction.inputs[0].origin} holds NaN or infinity.")
+        repeats = _repeats(wanted, layout)
+        lengths = np.add.reduceat(repeats, layout.offsets[:-1])
+        wrong = lengths < 1 if instruction.new_layout else lengths != 1
+        if wrong.any():
+            bad = wrong.argmax()
+            raise RuntimeError(
+                f"A slice or condition selects {lengths[bad]} of the {layout.lengths[bad]} frames of sequence {bad}; "
+                f"it must select {'at least' if instruction.new_layout else 'exactly'} one."
+            )
+        steps = _as_tensor(np.repeat(layout.step_of_row, repeats), instruction, context)
+        return (steps, Layout(lengths, layout.starts, layout.ids)) if instruction.new_layout else steps
+
+    return run
+
+
+@kernel("PackedIndex", layouts=True, sparse=True, any_size=True)
+def _packed_index(instruction: Instruction, context: Context) -> Run:
+    def run(source: Tensor | Sparse, steps: Tensor | Sparse, layout: Layout | None, own: Layout | None) -> Tensor:
+        layout = layout_or_single(layout, len(source))
+        count, owners = (len(steps), slice(None)) if own is None else (own.count, own.sequence_of_row)
+        if count != layout.count:
+            raise ValueError(f"There are indices for {count} sequences, but {layout.count} sequences to pick from.")
+        within = _indices(steps, layout.lengths[owners], instruction, context)
+        return _as_tensor(layout.offsets[:-1][owners] + within, instruction, context)
+
+    return run
+
+
+@kernel("GatherPacked", sparse=True, any_size=True)
+def _gather(instruction: Instruction, context: Context) -> Run:
+    return lambda x, rows: take_rows(x, _indices(rows, len(x), instruction, context), context)
+
+
+@kernel("ScatterPacked", layouts=True, sparse=True, any_size=True)
+def _scatter(instruction: Instruction, context: Context) -> Run:
+    def run(x: Any, rows: Any, like: Any, own: Layout | None, selected: Layout | None, _: Layout | None) -> Any:
+        own, selected = layout_or_single(own, len(x)), layout_or_single(selected, len(rows))
+        if not own.same_lengths(selected):
+            raise ValueError(
+                f"Sequences of lengths {own.lengths.tolist()} cannot be scattered by a condition that selects "
+                f"{selected.lengths.tolist()} frames."
+            )
+        targets = _indices(rows, len(like), instruction, context)
+        if isinstance(x, Sparse) and np.bincount(targets).max() == 1:
+            sources = np.full(len(like), -1)
+            sources[targets] = np.arange(len(targets))
+            return x.take(sources)
+        frames = dense(x, context)
+        return torch.index_add(frames.new_zeros(len(like), *frames.shape[1:]), 0, context.tensor(targets), frames)
+
+    return run
