@@ -1,0 +1,141 @@
+"""Layers that work along the sequence axis."""
+
+from __future__ import annotations
+
+import inspect
+from typing import Any
+
+from cntk import ops
+from cntk._base.options import default_override_or, option
+from cntk._function.function import BlockFunction, Function
+from cntk.layers._common import as_state, named
+from cntk.layers.blocks import ForwardDeclaration
+
+__all__ = ["Delay", "Fold", "PastValueWindow", "Recurrence", "RecurrenceFrom", "UnfoldFrom"]
+
+_STATE_NAMES = "hcabdefgij"
+"""What the arguments for the initial states of `RecurrenceFrom` are called."""
+
+# Libraries with layers of their own import these, so spelt.
+_sanitize_function = _santize_step_function = Function
+
+
+def Delay(T: int = 1, initial_state: Any = default_override_or(0), name: str = "") -> Function:
+    """A layer that shifts a sequence `T` steps later, or earlier if negative, and fills up with `initial_state`."""
+    state = as_state(option(Delay, "initial_state", initial_state))
+    return BlockFunction("Delay", name)(lambda x: ops.sequence.delay(x, state, T))
+
+
+def PastValueWindow(
+    window_size: int, axis: Any, go_backwards: Any = default_override_or(False), name: str = ""
+) -> Function:
+    """A layer that stacks a sequence's last steps, the latest first, along a static axis; or its first steps.
+
+    Its outputs are `value`, padded with zeros, and `valid`, which is 1 where the sequence had a step.
+    """
+    backwards = option(PastValueWindow, "go_backwards", go_backwards)
+    end = ops.sequence.first if backwards else ops.sequence.last
+
+    def stacked(steps: Any, label: str) -> Function:
+        shifted = (Delay(-distance if backwards else distance)(steps) for distance in range(window_size))
+        return ops.splice(*map(end, shifted), axis=axis, name=label)
+
+    return BlockFunction("PastValueWindow", name)(
+        lambda x: (stacked(x, "value"), stacked(ops.sequence.broadcast_as(1, x), "valid"))
+    )
+
+
+def _as_step(step_function: Any) -> Function:
+    """The step as a Function that has one output for each argument but the last."""
+    step = Function(step_function)
+    if len(step.signature) != len(step.outputs) + 1:
+        raise TypeError(
+            "A step function takes its states and then one input, and returns the new states. "
+            f"This one takes {len(step.signature)} arguments and returns {len(step.outputs)} values: {step}"
+        )
+    return step
+
+
+def RecurrenceFrom(
+    step_function: Any, go_backwards: Any = default_override_or(False), return_full_state: bool = False, name: str = ""
+) -> Function:
+    """Like `Recurrence`, but the layer takes the initial states as arguments, before the sequence."""
+    step = _as_step(step_function)
+    time_step = -1 if option(RecurrenceFrom, "go_backwards", go_backwards) else 1
+
+    def loop(*arguments: Any) -> Any:
+        *initial, x = arguments
+        states = [ForwardDeclaration(state.name) for state in step.signature[:-1]]
+        earlier = [ops.sequence.delay(state, first, time_step) for state, first in zip(states, initial, strict=True)]
+        stepped = step(*earlier, x)
+        for state, value in zip(states, stepped.outputs, strict=True):
+            state.resolve_to(value)
+        return stepped if return_full_state else stepped.outputs[0]
+
+    names = [_STATE_NAMES[index : index + 1] or f"state{index}" for index in range(len(step.outputs))] + ["x"]
+    parameters = [inspect.Parameter(each, inspect.Parameter.POSITIONAL_ONLY) for each in names]
+    loop.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return named(Function(loop), name)
+
+
+def Recurrence(
+    step_function: Any,
+    go_backwards: Any = default_override_or(False),
+    initial_state: Any = default_override_or(0),
+    return_full_state: bool = False,
+    name: str = "",
+) -> Function:
+    """A layer that runs `step_function(*states, x) -> states` along a sequence, and gives the first state at each step.
+
+    `initial_state` is one value for all states, or a tuple with one for each. `return_full_state` gives all states.
+    """
+    step, given = _as_step(step_function), as_state(option(Recurrence, "initial_state", initial_state))
+    states = given if isinstance(given, tuple) else (given,)
+    if len(states) not in (1, len(step.outputs)):
+        raise TypeError(f"The step function has {len(step.outputs)} states, but initial_state has {len(states)}.")
+    states *= len(step.outputs) // len(states)
+    loop = RecurrenceFrom(step, option(Recurrence, "go_backwards", go_backwards), return_full_state)
+    return named(Function(lambda x: loop(*states, x)), name)
+
+
+def Fold(
+    folder_function: Any,
+    go_backwards: Any = default_override_or(False),
+    initial_state: Any = default_override_or(0),
+    return_full_state: bool = False,
+    name: str = "",
+) -> Function:
+    """Like `Recurrence`, but the layer gives only the final state, so its output is no sequence."""
+    backwards = option(Fold, "go_backwards", go_backwards)
+    states = Recurrence(folder_function, backwards, option(Fold, "initial_state", initial_state), return_full_state)
+    end = ops.sequence.first if backwards else ops.sequence.last
+    return named(states >> (end,) * len(states.outputs), name)
+
+
+def UnfoldFrom(
+    generator_function: Any, until_predicate: Any = None, length_increase: float = 1, name: str = ""
+) -> Function:
+    """A layer `(initial_state, dynamic_axes_like) -> sequence` that applies a generator to its own result.
+
+    The generator maps a state to the next one, or to an output and the next state. It runs for `length_increase` times
+    as many steps as `dynamic_axes_like` has; the result ends with the first output that `until_predicate` is 1 for.
+    """
+    generate = Function(generator_function)
+    is_last = None if until_predicate is None else Function(until_predicate)
+    if len(generate.signature) != 1 or len(generate.outputs) > 2:
+        raise TypeError(f"A generator takes a state and returns a state, or an output and a state; got {generate}")
+
+    def unfold(initial_state: Any, dynamic_axes_like: Any) -> Any:
+        steps = dynamic_axes_like
+        if length_increase != 1:
+            steps = ops.sequence.where(ops.sequence.broadcast_as(length_increase, steps))
+        state = ForwardDeclaration("unfold_state_fwd")
+        results = generate(ops.sequence.delay(state, initial_state, name="unfold_prev_state")).outputs
+        state.resolve_to(ops.reconcile_dynamic_axes(results[-1], steps))
+        output = ops.combine(results[0], name="unfold_output")
+        if is_last is None:
+            return output
+        goes_on = Recurrence(lambda h, x: (1 - ops.sequence.past_value(x)) * h, False, 1, name="valid_frames")
+        return ops.sequence.gather(output, goes_on(is_last(output)), name="valid_output")
+
+    return named(Function(unfold), name)
