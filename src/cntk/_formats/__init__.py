@@ -1,1 +1,1 @@
-"""Model files. Nothing in here loads PyTorch."""
+"""Model files. `models` tells the format of a file by its content; each format has a folder. Nothing here runs ops."""

@@ -1,0 +1,64 @@
+"""Building a graph, cycles included, from a file's records, which refer to each other by name."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Generator, Hashable, Iterable
+from typing import Any
+
+from cntk._graph.nodes import Node
+from cntk._graph.specs import Spec
+from cntk._graph.variables import Kind, Variable
+
+Recipe = Generator[Any, Any, Any]
+"""Builds one record's part of a graph. It yields the key of each record that it needs and is sent that one's part."""
+
+
+def assemble(key: Hashable, recipe: Callable[[Any], Recipe], parts: dict[Any, Any]) -> Any:
+    """The part for `key`, built depth first without recursion. `parts` keeps all that is built.
+
+    A recipe that asks for a part which is still being built is sent None: it has found a cycle.
+    """
+    path = {} if key in parts else {key: recipe(key)}
+    answer = None
+    while path:
+        current = next(reversed(path))
+        try:
+            wanted = path[current].send(answer)
+        except StopIteration as finished:
+            answer = parts[current] = finished.value
+            path.popitem()
+        else:
+            answer = parts.get(wanted)
+            if wanted not in parts and wanted not in path:
+                path[wanted] = recipe(wanted)
+    return parts[key]
+
+
+class BackEdges:
+    """Placeholders that stand for variables not built yet, until `close` puts these in their place."""
+
+    def __init__(self) -> None:
+        self._stand_ins: dict[Hashable, Variable] = {}
+        self._readers: dict[Variable, list[Node]] = defaultdict(list)
+
+    def stand_in(self, key: Hashable, spec: Spec) -> Variable:
+        """The placeholder for the variable `key`."""
+        if key not in self._stand_ins:
+            self._stand_ins[key] = Variable._make(Kind.Placeholder, spec)
+        return self._stand_ins[key]
+
+    def watch(self, nodes: Iterable[Node]) -> None:
+        """Note which placeholders these new nodes read."""
+        for node in nodes:
+            for operand in node.inputs:
+                if operand.is_placeholder:
+                    self._readers[operand].append(node)
+
+    def close(self, key: Hashable, variable: Variable) -> bool:
+        """Put `variable` in place of the placeholder for `key`, and say whether there was one."""
+        stand_in = self._stand_ins.pop(key, None)
+        if stand_in is not None:
+            for node in self._readers.pop(stand_in, ()):
+                node.rewire([variable if operand is stand_in else operand for operand in node.inputs])
+        return stand_in is not None

@@ -1,0 +1,105 @@
+"""What all readers of model files share: where the bytes come from, the limits, the errors and the result."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from cntk._graph.nodes import Node
+from cntk._values.devices import DeviceDescriptor
+
+Source = str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO
+"""A path, the content itself, or a binary file that stands at the start of the content."""
+
+MAX_RANK = 32
+"""The most axes that a shape in a file may have."""
+
+
+class ModelFileError(ValueError, RuntimeError):
+    """A file that cannot be read. It has both bases because CNTK raises now one and now the other."""
+
+
+@dataclass
+class Model:
+    """A graph with what its file says about it."""
+
+    root: Node
+    name: str = ""
+    uid: str | None = None
+    format: str = ""
+    version: int = 0
+
+
+@dataclass(frozen=True)
+class LoadOptions:
+    """Where loaded values go, and the factories of user functions by op name."""
+
+    device: DeviceDescriptor | None = None
+    factories: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+
+
+def title_of(source: Source) -> str:
+    """How messages refer to a source."""
+    name = source if isinstance(source, str | os.PathLike) else getattr(source, "name", None)
+    return f"'{os.fspath(name)}'" if isinstance(name, str | os.PathLike) else "the given data"
+
+
+def _open(source: Source) -> contextlib.AbstractContextManager[BinaryIO]:
+    if isinstance(source, str | os.PathLike):
+        try:
+            with contextlib.ExitStack() as stack:
+                file = stack.enter_context(open(source, "rb"))
+                if not file.seekable():
+                    return io.BytesIO(file.read())
+                stack.pop_all()
+                return file
+        except (FileNotFoundError, NotADirectoryError):
+            raise ModelFileError(f"Cannot read {title_of(source)}: there is no such file.") from None
+        except IsADirectoryError:
+            raise ModelFileError(f"Cannot read {title_of(source)}: it is a folder.") from None
+    if isinstance(source, bytes | bytearray | memoryview):
+        return io.BytesIO(source)
+    if isinstance(source, io.TextIOBase) or not hasattr(source, "read"):
+        raise ValueError(f"Expected a path, bytes or a file opened in binary mode, got {type(source).__name__}.")
+    if isinstance(source, io.BufferedReader | io.BufferedRandom | io.BytesIO) and source.seekable():
+        return contextlib.nullcontext(source)
+    return io.BytesIO(source.read())
+
+
+@contextlib.contextmanager
+def reading(source: Source) -> Iterator[BinaryIO]:
+    """Give the source as a seekable file. Whatever its content makes go wrong comes out naming the source."""
+    with _open(source) as file:
+        try:
+            yield file
+        except (ValueError, RuntimeError) as error:
+            raise ModelFileError(f"Cannot read {title_of(source)}: {str(error).rstrip('.')}.") from error
+        except (TypeError, LookupError, AttributeError, ArithmeticError) as error:
+            # Type rules trust their attributes, so a damaged one can trip them in any way.
+            cause = f"its content makes no sense ({type(error).__name__}: {error})"
+            raise ModelFileError(f"Cannot read {title_of(source)}: {cause}.") from error
+
+
+def bytes_left(file: BinaryIO) -> int:
+    """How much lies between the file's position and its end."""
+    here = file.tell()
+    end = file.seek(0, os.SEEK_END)
+    file.seek(here)
+    return end - here
+
+
+def read_array(file: BinaryIO, dtype: Any, count: int) -> np.ndarray:
+    """The next `count` numbers. Nothing is allocated unless the file has them."""
+    needed, left = count * np.dtype(dtype).itemsize, bytes_left(file)
+    if not 0 <= needed <= left:
+        raise ValueError(f"it is cut short: an array at byte {file.tell()} needs {needed} bytes and {left} are left")
+    array = np.empty(count, dtype)
+    if file.readinto(array.view(np.uint8)) != needed:  # type: ignore[attr-defined]
+        raise ValueError("it was cut short while it was being read")
+    return array

@@ -1,0 +1,55 @@
+"""The protobuf messages of the typed dictionary, described at run time so that no generated code is needed.
+
+Three declarations differ from CNTK's and give the same bytes. Packed floats are `bytes`, so that NumPy can take them
+whole. Text is `bytes`, since old files hold names that are not UTF-8. The map is a list of entries, which keeps order.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+_Field = descriptor_pb2.FieldDescriptorProto
+
+# Fields are numbered from 1 in the order given. A star marks a repeated one.
+_MESSAGES = {
+    "Shape": {"sizes": "*int64"},
+    "Axis": {"index": "int32", "name": "bytes", "ordered": "bool"},
+    "Raw": {"data": "bytes"},
+    "Integers": {"data": "*sint32"},
+    "Array": {
+        "dtype": "int32", "storage": "int32", "shape": "Shape",
+        "floats": "Raw", "doubles": "Raw", "octets": "Raw", "integers": "Integers",
+    },
+    "Vector": {"items": "*Value"},
+    "Entry": {"key": "bytes", "value": "Value"},
+    "Dictionary": {"version": "uint64", "entries": "*Entry"},
+    "Value": {
+        "version": "uint64", "kind": "int32", "flag": "bool", "integer": "int32", "size": "uint64", "single": "float",
+        "double": "double", "text": "bytes", "shape": "Shape", "axis": "Axis", "vector": "Vector",
+        "dictionary": "Dictionary", "array": "Array",
+    },
+}  # fmt: skip
+
+
+def _dictionary_class() -> Any:
+    file = descriptor_pb2.FileDescriptorProto(name="dictionary.proto", package="recntk", syntax="proto2")
+    for name, fields in _MESSAGES.items():
+        message = file.message_type.add(name=name)
+        for number, (key, declared) in enumerate(fields.items(), 1):
+            kind = declared.lstrip("*")
+            label = _Field.LABEL_OPTIONAL if kind == declared else _Field.LABEL_REPEATED
+            field = message.field.add(name=key, number=number, label=label)
+            if kind in _MESSAGES:
+                field.type, field.type_name = _Field.TYPE_MESSAGE, f".recntk.{kind}"
+            else:
+                field.type = getattr(_Field, f"TYPE_{kind.upper()}")
+                if kind != declared:
+                    field.options.packed = True
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName("recntk.Dictionary"))
+
+
+DictionaryMessage = _dictionary_class()
