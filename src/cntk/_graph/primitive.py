@@ -66,7 +66,8 @@ def axes_of(index: int) -> Callable[[Site], Axes]:
 
 def common_dtype(site: Site) -> DType | None:
     """The usual rule: constants give way to the other operands, which must agree."""
-    leading = [spec for index, spec in enumerate(site.specs) if not _is_constant(site, index)] or site.specs[:1]
+    leading = [spec for index, spec in enumerate(site.specs) if not _is_constant(site, index)]
+    leading = leading or [spec for spec in site.specs if spec.dtype is not None][:1]
     known = [spec.dtype for spec in leading if spec.dtype is not None]
     if len(set(known)) > 1:
         raise ValueError(f"the operands have different data types, {' and '.join(kind.__name__ for kind in known)}")

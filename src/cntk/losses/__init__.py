@@ -1,1 +1,3 @@
 """Losses."""
+
+from cntk.losses._basic import *

@@ -1,1 +1,3 @@
 """Metrics."""
+
+from cntk.metrics._basic import *

@@ -4,7 +4,10 @@ from cntk.ops import sequence as sequence
 from cntk.ops._activations import *
 from cntk.ops._arithmetic import *
 from cntk.ops._dynamic import *
+from cntk.ops._elementary import *
+from cntk.ops._indexing import *
 from cntk.ops._leaves import *
+from cntk.ops._logic import *
 from cntk.ops._reductions import *
 from cntk.ops._sampling import *
 from cntk.ops._shaping import *

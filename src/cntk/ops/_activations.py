@@ -1,11 +1,20 @@
-"""Functions of one operand, element by element."""
+"""Activation functions, element by element."""
 
 from __future__ import annotations
 
-from cntk._function.function import Function
-from cntk.ops._build import Operand, apply
+import warnings
 
-__all__ = ["exp", "log", "relu", "sigmoid", "sqrt", "square", "tanh"]
+from cntk._base.dictionary import Float32
+from cntk._function.function import Function
+from cntk._graph.variables import Variable, scalar
+from cntk.ops._arithmetic import log_add_exp
+from cntk.ops._build import Operand, apply, as_operand, block, over_sequence
+from cntk.ops._logic import element_select, greater, less
+
+__all__ = [
+    "elu", "hard_sigmoid", "leaky_relu", "param_relu", "relu", "selu", "sigmoid", "softplus", "softsign",
+    "straight_through_impl", "tanh",
+]  # fmt: skip
 
 
 def relu(x: Operand, name: str = "") -> Function:
@@ -23,21 +32,75 @@ def tanh(x: Operand, name: str = "") -> Function:
     return apply("Tanh", [x], name=name)
 
 
-def exp(x: Operand, name: str = "") -> Function:
-    """The exponential."""
-    return apply("Exp", [x], name=name)
+def straight_through_impl(x: Operand, name: str = "") -> Function:
+    """1 where `x` is above 0, else -1. The gradient passes unchanged from -1 to 1, and is 0 outside."""
+    return apply("StraightThrough", [x], name=name)
 
 
-def log(x: Operand, name: str = "") -> Function:
-    """The natural logarithm, and -85.1 for anything below 1e-37."""
-    return apply("Log", [x], name=name)
+def _below_zero(formal: Variable, operand: Variable, value: Function) -> Function:
+    """`value` where a block's placeholder for `operand` is negative, and the placeholder elsewhere."""
+    return element_select(less(formal, scalar(0, operand.dtype)), value, formal)
 
 
-def sqrt(x: Operand, name: str = "") -> Function:
-    """The square root, and 0 for negative numbers."""
-    return apply("Sqrt", [x], name=name)
+def leaky_relu(x: Operand, alpha: float = 0.01, name: str = "") -> Function:
+    """`alpha * x` where `x` is negative, else `x`."""
+    x, alpha = as_operand(x), float(alpha)
+    return block("LeakyReLU", lambda a: _below_zero(a, x, scalar(alpha, x.dtype) * a), [x], {"alpha": alpha}, name)
 
 
-def square(x: Operand, name: str = "") -> Function:
-    """`x * x`."""
-    return apply("ElementTimes", [x, x], name=name)
+def param_relu(alpha: Operand, x: Operand, name: str = "") -> Function:
+    """`leaky_relu` with slopes that can be learned."""
+    x, alpha = over_sequence([x, alpha])
+    return block("PReLU", lambda a, slope: _below_zero(a, x, slope * a), [x, alpha], name=name)
+
+
+def _exponential_unit(formal: Variable, operand: Variable, alpha: float, name: str = "") -> Function:
+    return _below_zero(formal, operand, scalar(alpha, operand.dtype) * apply("ELU", [formal], name=name))
+
+
+def elu(x: Operand, alpha: float = 1.0, name: str = "") -> Function:
+    """`alpha * (exp(x) - 1)` where `x` is negative, else `x`."""
+    x, alpha = as_operand(x), float(alpha)
+    return block("ELU", lambda a: _exponential_unit(a, x, alpha, f"{name}_ELU"), [x], {"alpha": alpha}, name)
+
+
+def selu(x: Operand, scale: float = 1.0507009873554805, alpha: float = 1.6732632423543772, name: str = "") -> Function:
+    """`scale * elu(x, alpha)`. The defaults keep a mean of 0 and a variance of 1 from layer to layer."""
+    x, scale, alpha = as_operand(x), float(scale), float(alpha)
+    attrs = {"gamma": scale, "alpha": alpha}
+    return block("SELU", lambda a: scalar(scale, x.dtype) * _exponential_unit(a, x, alpha), [x], attrs, name)
+
+
+def softplus(x: Operand, steepness: float = 1, name: str = "") -> Function:
+    """`log(1 + exp(steepness * x)) / steepness`, a smooth `relu`."""
+    x = as_operand(x)
+
+    def plain(operand: Operand, label: str = "") -> Function:
+        return block("Softplus", lambda a: log_add_exp(a, scalar(0, x.dtype)), [operand], name=label)
+
+    if steepness == 1:
+        return plain(x, name)
+    before, after = (as_operand(steepness, x.dtype) for _ in range(2))
+    return block("softplus", lambda a: plain(before * a) / after, [x], name=name)
+
+
+def softsign(x: Operand, steepness: float = 1, name: str = "") -> Function:
+    """`x / (1 + abs(x))`. CNTK accepts a `steepness` and does not use it, so any but 1 gives a warning."""
+    if steepness != 1:
+        warnings.warn(f"As in CNTK, softsign does not use steepness={steepness}; scale its operand.", stacklevel=2)
+    x = as_operand(x)
+    return block("Softsign", lambda a: a / (abs(a) + scalar(1, x.dtype)), [x], name=name)
+
+
+def hard_sigmoid(x: Operand, alpha: float, beta: float, name: str = "") -> Function:
+    """`alpha * x + beta`, held between 0 and 1."""
+    x, attrs = as_operand(x), {"alpha": Float32(alpha), "beta": Float32(beta)}
+    slope, offset, top, bottom = (scalar(float(number), x.dtype) for number in (*attrs.values(), 1, 0))
+
+    def body(formal: Variable) -> Function:
+        value = formal * slope + offset
+        for is_inside, bound in ((less, top), (greater, bottom)):
+            value = element_select(is_inside(value, bound), value, bound)
+        return value
+
+    return block("HardSigmoid", body, [x], attrs, name)

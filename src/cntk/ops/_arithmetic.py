@@ -1,4 +1,4 @@
-"""Arithmetic, comparisons and matrix products. Operands broadcast as in NumPy, and from a batch to a sequence."""
+"""Arithmetic and matrix products. Operands broadcast as in NumPy, and from a batch to a sequence."""
 
 from __future__ import annotations
 
@@ -8,13 +8,14 @@ from typing import Any
 
 from cntk._function.function import Function
 from cntk._graph.primitives.linear import NO_INFERRED_INPUT_RANK, REDUCE_SEQUENCE_AXIS
+from cntk._graph.variables import Variable, scalar
 from cntk.ops._build import Operand, apply, block, broadcast_op, over_sequence
+from cntk.ops._structure import all_outputs, combine
 
 __all__ = [
     "TIMES_NO_INFERRED_INPUT_RANK", "TIMES_REDUCE_SEQUENCE_AXIS_WITHOUT_INFERRED_INPUT_RANK", "abs",
-    "associative_multi_arg", "element_divide", "element_times", "equal", "greater", "greater_equal", "less",
-    "less_equal", "log_add_exp", "minus", "negate", "not_equal", "plus", "pow", "reciprocal", "times",
-    "times_transpose",
+    "associative_multi_arg", "element_divide", "element_times", "log_add_exp", "mean", "minus", "negate",
+    "per_dim_mean_variance_normalize", "plus", "pow", "reciprocal", "sum", "times", "times_transpose",
 ]  # fmt: skip
 
 TIMES_NO_INFERRED_INPUT_RANK = NO_INFERRED_INPUT_RANK
@@ -86,34 +87,33 @@ def reciprocal(x: Operand, name: str = "") -> Function:
     return apply("Reciprocal", [x], name=name)
 
 
-def equal(left: Operand, right: Operand, name: str = "") -> Function:
-    """1 where `left == right`, else 0."""
-    return broadcast_op("Equal", [left, right], name=name)
+def sum(*operands: Operand, name: str = "") -> Function:
+    """The sum of the operands, given one by one or as a list. A function counts with each of its outputs."""
+    return block("Sum", _total, _terms("sum", operands), name=name)
 
 
-def not_equal(left: Operand, right: Operand, name: str = "") -> Function:
-    """1 where `left != right`, else 0."""
-    return broadcast_op("NotEqual", [left, right], name=name)
+def mean(*operands: Operand, name: str = "") -> Function:
+    """The mean of the operands, element by element. They are given as to `sum`."""
+    terms = _terms("mean", operands)
+    count = scalar(len(terms), terms[0].dtype)
+    return block("Mean", lambda *formals: element_divide(_total(*formals), count), terms, name=name)
 
 
-def less(left: Operand, right: Operand, name: str = "") -> Function:
-    """1 where `left < right`, else 0."""
-    return broadcast_op("Less", [left, right], name=name)
+def _terms(op: str, operands: tuple[Operand, ...]) -> list[Variable]:
+    terms = all_outputs(operands)
+    if not terms:
+        raise RuntimeError(f"{op} needs at least one operand.")
+    return over_sequence(terms)
 
 
-def less_equal(left: Operand, right: Operand, name: str = "") -> Function:
-    """1 where `left <= right`, else 0."""
-    return broadcast_op("LessEqual", [left, right], name=name)
+def _total(first: Variable, *others: Variable) -> Function:
+    return functools.reduce(plus, others, combine(first))
 
 
-def greater(left: Operand, right: Operand, name: str = "") -> Function:
-    """1 where `left > right`, else 0."""
-    return broadcast_op("Greater", [left, right], name=name)
-
-
-def greater_equal(left: Operand, right: Operand, name: str = "") -> Function:
-    """1 where `left >= right`, else 0."""
-    return broadcast_op("GreaterEqual", [left, right], name=name)
+def per_dim_mean_variance_normalize(operand: Operand, mean: Operand, inv_stddev: Operand, name: str = "") -> Function:
+    """`(operand - mean) * inv_stddev`."""
+    operands = [operand, mean, inv_stddev]
+    return block("PerDimMeanVarianceNormalize", lambda x, centre, scale: (x - centre) * scale, operands, name=name)
 
 
 def times(

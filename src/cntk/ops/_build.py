@@ -15,6 +15,7 @@ from cntk._graph.nodes import make_node
 from cntk._graph.primitives import PRIMITIVES
 from cntk._graph.specs import Spec, TypeRecord
 from cntk._graph.variables import Constant, Kind, Variable
+from cntk._values.arrays import NDArrayView
 
 Operand = Any
 """A variable, a function with one output, or data that is to become a constant."""
@@ -23,7 +24,8 @@ Operand = Any
 def dtype_of(*operands: Operand) -> DType | None:
     """The type for constants among these operands: the widest of the variables', or else of the data's."""
     typed = [as_variable(operand).dtype for operand in operands if isinstance(operand, Variable | View)]
-    given = [getattr(operand, "dtype", np.float32) for operand in operands if not isinstance(operand, Variable | View)]
+    data = [operand for operand in operands if not isinstance(operand, Variable | View)]
+    given = [each.dtype if isinstance(each, np.ndarray | NDArrayView) else np.float32 for each in data]
     return next((dtype for group in (typed, given) for dtype in FLOATS if dtype in group), None)
 
 
@@ -44,9 +46,20 @@ def as_operands(*operands: Operand) -> list[Variable]:
     return [as_operand(operand, dtype) for operand in operands]
 
 
+def single_precision(*operands: Operand) -> list[Variable]:
+    """Like `as_operands`, for the ops that compute in float32 when they are given nothing but data."""
+    if any(isinstance(operand, Variable | View) for operand in operands):
+        return as_operands(*operands)
+    return [as_operand(operand) for operand in operands]
+
+
+def _variables(operands: Sequence[Operand]) -> list[Variable]:
+    return single_precision(*operands) if len(operands) == 1 else as_operands(*operands)
+
+
 def apply(op: str, operands: Sequence[Operand], attrs: Mapping[str, Any] | None = None, name: str = "") -> Function:
-    """A primitive on operands in the stored order."""
-    return Function._composite(make_node(PRIMITIVES[op], as_operands(*operands), attrs, name))
+    """A primitive on operands in the stored order. An only operand that is data becomes float32."""
+    return Function._composite(make_node(PRIMITIVES[op], _variables(operands), attrs, name))
 
 
 def over_sequence(operands: Sequence[Operand]) -> list[Variable]:
@@ -79,7 +92,7 @@ def block(
 
     A block's attributes are only a record for readers of the graph, and must be given in the types that files need.
     """
-    actuals = as_operands(*operands)
+    actuals = _variables(operands)
     formals = [Variable._make(Kind.Placeholder, Spec(), actual.name) for actual in actuals]
     bindings = list(zip(formals, actuals, strict=True))
     return Function._composite(make_block(body(*formals)._node, bindings, op_name, attrs, name))

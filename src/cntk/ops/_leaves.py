@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from cntk._graph.specs import Spec
 from cntk._graph.variables import Constant, Kind, Parameter, Variable
 from cntk._values.devices import DeviceDescriptor
 
-__all__ = ["constant", "input_variable", "output_variable", "parameter", "placeholder"]
+__all__ = ["constant", "input", "input_variable", "output_variable", "parameter", "placeholder"]
 
 
 def input_variable(
@@ -27,6 +28,19 @@ def input_variable(
 ) -> Variable:
     """A variable that data is fed to. `shape` is that of one sample."""
     return Variable(shape, option(input_variable, "dtype", dtype), needs_gradient, is_sparse, dynamic_axes, name)
+
+
+def input(
+    shape: Any,
+    dtype: Any = default_override_or(np.float32),
+    needs_gradient: bool = False,
+    is_sparse: bool = False,
+    dynamic_axes: Any = [BATCH],
+    name: str = "",
+) -> Variable:
+    """The deprecated name of `input_variable`."""
+    warnings.warn("input is deprecated; use input_variable.", DeprecationWarning, stacklevel=2)
+    return input_variable(shape, dtype, needs_gradient, is_sparse, dynamic_axes, name)
 
 
 def output_variable(shape: Any, dtype: Any, dynamic_axes: Any, needs_gradient: bool = True, name: str = "") -> Variable:

@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
-from cntk._base.axes import ALL, ALL_STATIC, Axis, stored_axis
+from cntk._base.axes import ALL, ALL_STATIC, BATCH, Axis, position, stored_axis
+from cntk._base.shapes import UNKNOWN_SHAPE, is_concrete
 from cntk._function.function import Function
-from cntk.ops._build import Operand, apply, block
-from cntk.ops._shaping import listed
+from cntk._graph.variables import Variable
+from cntk.ops._build import Operand, apply, as_operand, block
+from cntk.ops._elementary import exp, log, sqrt, square
+from cntk.ops._shaping import listed, reshape
 
-__all__ = ["hardmax", "reduce_max", "reduce_mean", "reduce_sum"]
+__all__ = [
+    "argmax", "argmin", "hardmax", "log_softmax", "reduce_l1", "reduce_l2", "reduce_log_sum_exp", "reduce_max",
+    "reduce_mean", "reduce_min", "reduce_prod", "reduce_sum", "reduce_sum_square", "softmax",
+]  # fmt: skip
+
+Reducer = Callable[[Variable, list[Axis], bool], Function]
+"""Builds a reduction of an operand over stored axes, which it keeps or drops."""
 
 
 def reduce_elements(x: Operand, kind: str, axis: Axis, keep: bool | None = None, name: str = "") -> Function:
@@ -18,30 +28,144 @@ def reduce_elements(x: Operand, kind: str, axis: Axis, keep: bool | None = None,
     return apply("ReduceElements", [x], {"axis": axis, "reductionOpName": kind, "reductionKeepDimensions": keep}, name)
 
 
-def _reduce(kind: str, x: Operand, axis: Any, keepdims: bool, name: str) -> Function:
+def _stages(kind: str, x: Variable, axes: list[Axis], keep: bool) -> Function:
+    """The primitives of one reduction: a single one for the whole sample, else one each for static and batch axes."""
+
+    def stage(operand: Operand, chosen: list[Axis], kept: bool, name: str = "") -> Function:
+        attrs = {"axisVec": chosen, "reductionOpName": kind, "reductionKeepDimensions": kept}
+        return apply("ReduceElements", [operand], attrs, name)
+
+    def in_turn(operand: Any) -> Function:
+        if static := [axis for axis in axes if axis != BATCH]:
+            operand = stage(operand, static, keep, "_static_axes_subop")
+        return stage(operand, [BATCH], True, "_batch_axes_subop") if BATCH in axes else operand
+
+    return stage(x, axes, False) if ALL in axes or ALL_STATIC in axes else block("MultiAxisReduce", in_turn, [x])
+
+
+def _wrapped(
+    op_name: str, reducer: Reducer, x: Operand, axes: list[Axis], keep: bool, name: str = "", **more: str
+) -> Function:
+    """A reduction as a block. Where all sizes are known, it drops axes by a final Reshape, as files have it."""
+    x = as_operand(x)
+
+    def body(formal: Variable) -> Function:
+        if keep or not is_concrete(x.shape) or not all(axis.is_static_axis for axis in axes):
+            return reducer(formal, axes, keep)
+        dropped = {position(axis, len(x.shape)) for axis in axes}
+        return reshape(reducer(formal, axes, True), [n for place, n in enumerate(x.shape) if place not in dropped])
+
+    return block(op_name, body, [x], {"axisVec": axes, "reductionKeepDimensions": keep, **more}, name)
+
+
+def _reduce(kind: str, x: Operand, axes: list[Axis], keep: bool, name: str = "") -> Function:
+    return _wrapped("ReduceElements", lambda *each: _stages(kind, *each), x, axes, keep, name, reductionOpName=kind)
+
+
+def _choice(axis: Any, keepdims: bool) -> tuple[list[Axis], bool]:
+    """A user's choice of axes, in stored form, and whether they are kept."""
     axes = [stored_axis(each) for each in listed(axis)]
-    if any(each.is_sequence_axis for each in axes):
+    if not axes:
+        raise RuntimeError("A reduction needs at least one axis; None stands for all static axes.")
+    if any(each.is_dynamic_axis() and each != BATCH for each in axes):
         raise ValueError("The sequence axis is reduced by sequence.reduce_sum and sequence.reduce_max.")
-    attrs = {"axisVec": axes, "reductionOpName": kind, "reductionKeepDimensions": bool(keepdims)}
-    inner = {**attrs, "reductionKeepDimensions": keepdims and ALL not in axes and ALL_STATIC not in axes}
-    return block("ReduceElements", lambda operand: apply("ReduceElements", [operand], inner), [x], attrs, name)
+    return axes, bool(keepdims)
 
 
 def reduce_sum(x: Operand, axis: Any = None, keepdims: bool = True, name: str = "") -> Function:
-    """The sum over an axis or a list of axes; by default over the whole sample, which gives a scalar."""
-    return _reduce("Sum", x, axis, keepdims, name)
+    """The sum over one or more static or batch axes; by default over the whole sample, which gives a scalar."""
+    return _reduce("Sum", x, *_choice(axis, keepdims), name)
 
 
 def reduce_mean(x: Operand, axis: Any = None, keepdims: bool = True, name: str = "") -> Function:
     """The mean, over axes as in `reduce_sum`."""
-    return _reduce("Mean", x, axis, keepdims, name)
+    return _reduce("Mean", x, *_choice(axis, keepdims), name)
 
 
 def reduce_max(x: Operand, axis: Any = None, keepdims: bool = True, name: str = "") -> Function:
     """The largest element, over axes as in `reduce_sum`. Each element that ties for it gets the whole gradient."""
-    return _reduce("Max", x, axis, keepdims, name)
+    return _reduce("Max", x, *_choice(axis, keepdims), name)
+
+
+def reduce_min(x: Operand, axis: Any = None, keepdims: bool = True, name: str = "") -> Function:
+    """The smallest element, over axes as in `reduce_sum`. Each element that ties for it gets the whole gradient."""
+    return _reduce("Min", x, *_choice(axis, keepdims), name)
+
+
+def reduce_prod(x: Operand, axis: Any = None, keepdims: bool = True, name: str = "") -> Function:
+    """The product, over axes as in `reduce_sum`. Where a factor is 0, no factor gets a gradient."""
+    return _reduce("Prod", x, *_choice(axis, keepdims), name)
+
+
+def reduce_log_sum_exp(x: Operand, axis: Any = None, keepdims: bool = True, name: str = "") -> Function:
+    """`log(sum(exp(x)))` without overflow, over axes as in `reduce_sum`."""
+    return _reduce("LogSum", x, *_choice(axis, keepdims), name)
+
+
+def _sum_of_squares(x: Operand, axes: list[Axis], keep: bool, name: str = "") -> Function:
+    return _wrapped("ReduceSumSquare", lambda a, *how: _reduce("Sum", square(a), *how), x, axes, keep, name)
+
+
+def reduce_sum_square(x: Operand, axis: Any = None, keepdims: bool = True, name: str = "") -> Function:
+    """The sum of squares, over axes as in `reduce_sum`."""
+    return _sum_of_squares(x, *_choice(axis, keepdims), name)
+
+
+def reduce_l1(x: Operand, axis: Any = None, keepdims: bool = True, name: str = "") -> Function:
+    """The sum of absolute values, over axes as in `reduce_sum`."""
+    return _wrapped("ReduceL1", lambda a, *how: _reduce("Sum", abs(a), *how), x, *_choice(axis, keepdims), name)
+
+
+def reduce_l2(x: Operand, axis: Any = None, keepdims: bool = True, name: str = "") -> Function:
+    """The Euclidean norm, over axes as in `reduce_sum`."""
+    return _wrapped("ReduceL2", lambda *each: sqrt(_sum_of_squares(*each)), x, *_choice(axis, keepdims), name)
+
+
+def _place_of(kind: str, x: Operand, axis: Any, name: str) -> Function:
+    stored = stored_axis(axis)
+    if stored.is_sequence_axis:
+        raise RuntimeError(f"{kind} cannot run along a sequence axis; use sequence.unpack first.")
+    return reduce_elements(x, kind, stored, name=name)
+
+
+def argmax(x: Operand, axis: Any = None, name: str = "") -> Function:
+    """The index of the first largest element along an axis, which is kept; by default in the flattened sample."""
+    return _place_of("Argmax", x, axis, name)
+
+
+def argmin(x: Operand, axis: Any = None, name: str = "") -> Function:
+    """The index of the first smallest element, as in `argmax`."""
+    return _place_of("Argmin", x, axis, name)
 
 
 def hardmax(x: Operand, name: str = "") -> Function:
     """1 at the first largest element of each sample, and 0 elsewhere."""
     return apply("Hardmax", [x], name=name)
+
+
+def softmax(x: Operand, axis: Any = None, name: str = "") -> Function:
+    """`exp(x)`, scaled to sum to 1 along a static axis; by default over the whole sample."""
+    x, stored = as_operand(x), stored_axis(axis)
+    if stored == ALL_STATIC or (stored == Axis(0) and len(x.shape) == 1 and x.shape != UNKNOWN_SHAPE):
+        return apply("Softmax", [x], None if axis is None else {"axis": stored}, name)
+    if not stored.is_static_axis:
+        raise RuntimeError(f"softmax takes a static axis, got {axis}; sequence.softmax runs along a sequence.")
+
+    def body(formal: Variable) -> Function:
+        weights = exp(formal - reduce_elements(formal, "Max", stored))
+        return weights / reduce_elements(weights, "Sum", stored)
+
+    return block("Softmax", body, [x], {"axis": stored}, name)
+
+
+def log_softmax(x: Operand, axis: Any = None, name: str = "") -> Function:
+    """The logarithm of the softmax along a static axis or the batch axis; by default along the last axis."""
+    stored = stored_axis(-1 if axis is None else axis)
+    if stored.is_sequence_axis or stored == ALL:
+        raise RuntimeError(f"log_softmax takes a static axis or the batch axis, got {axis}.")
+
+    def body(formal: Variable) -> Function:
+        peak = reduce_elements(formal, "Max", stored)
+        return formal - peak - log(reduce_elements(exp(formal - peak), "Sum", stored))
+
+    return block("LogSoftmax", body, [x], {"axis": stored}, name)

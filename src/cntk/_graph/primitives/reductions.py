@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from cntk._base.axes import ALL, ALL_STATIC, OPERAND_SEQUENCE, UNKNOWN_AXES, Axes, Axis, position, settled_axis
+from cntk._base.axes import ALL, ALL_STATIC, BATCH, OPERAND_SEQUENCE, UNKNOWN_AXES, Axes, Axis, position, settled_axis
 from cntk._base.dictionary import axis_value, vector
 from cntk._base.shapes import Shape
 from cntk._graph.primitive import Site, declare, no_axes, primitive, same_shape
@@ -31,6 +31,8 @@ def _remaining_axes(site: Site) -> Axes:
         return ()
     if axes == UNKNOWN_AXES:
         return axes
+    if BATCH in reduced and not axes:
+        raise RuntimeError("the operand has no batch axis to reduce")
     remaining = tuple(
         axis for axis in axes if axis not in reduced and not (OPERAND_SEQUENCE in reduced and axis.is_ordered)
     )

@@ -7,9 +7,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from cntk._base.axes import NEW_LEADING, Axis, position, settled_axis
-from cntk._base.dictionary import NDShape, axis_value, vector
+from cntk._base.dictionary import NDShape, SizeT, axis_value, vector
 from cntk._base.shapes import FREE, INFERRED, Shape, is_concrete
 from cntk._graph.primitive import MANY, Site, primitive
+
+CONSTANT_PAD, REFLECT_PAD, SYMMETRIC_PAD = range(3)
 
 
 def _unknown(sizes: Shape) -> int:
@@ -135,7 +137,7 @@ def _splice(site: Site) -> Shape:
 def squeezed_axes(attrs: Mapping[str, Any], shape: Shape) -> list[int]:
     """The positions of the axes that a Squeeze removes."""
     if "axisVec" in attrs or "axis" in attrs:
-        return [position(axis, len(shape)) for axis in attrs.get("axisVec") or [attrs["axis"]]]
+        return [position(axis, len(shape)) for axis in (attrs["axisVec"] if "axisVec" in attrs else [attrs["axis"]])]
     return [index for index, size in enumerate(shape) if size == 1]
 
 
@@ -146,3 +148,31 @@ def _squeeze(site: Site) -> Shape:
     if any(axis < 0 or shape[axis] > 1 for axis in removed):
         raise RuntimeError(f"the axes {removed} of shape {shape} do not all have size 1")
     return tuple(size for index, size in enumerate(shape) if index not in removed)
+
+
+def pad_widths(attrs: Mapping[str, Any]) -> list[tuple[int, int]]:
+    """What a Pad adds before and after each axis, in Python's order."""
+    return [(int(head), int(foot)) for head, foot in zip(attrs["paddingHead"], attrs["paddingFoot"], strict=True)][::-1]
+
+
+@primitive(
+    "Pad",
+    83,
+    1,
+    attributes={
+        "paddingHead": vector(SizeT),
+        "paddingFoot": vector(SizeT),
+        "paddingMode": SizeT,
+        "paddingConstantValue": float,
+    },
+)
+def _pad(site: Site) -> Shape:
+    (shape,), widths, mode = site.shapes, pad_widths(site.attrs), site.attrs["paddingMode"]
+    if mode not in (CONSTANT_PAD, REFLECT_PAD, SYMMETRIC_PAD):
+        raise ValueError(f"the mode must be CONSTANT_PAD, REFLECT_PAD or SYMMETRIC_PAD, got {mode}")
+    if len(widths) != len(shape):
+        raise RuntimeError(f"shape {shape} needs {len(shape)} pairs of widths, got {widths}")
+    for size, pair in zip(shape, widths, strict=True):
+        if mode != CONSTANT_PAD and 0 < size < max(pair) + (mode == REFLECT_PAD):
+            raise RuntimeError(f"an axis of size {size} in shape {shape} is too short to mirror {max(pair)} elements")
+    return tuple(size if size < 0 else size + sum(pair) for size, pair in zip(shape, widths, strict=True))

@@ -13,7 +13,8 @@ LOG_FLOOR, LOG_OF_FLOOR = 1e-37, -85.1
 """The logarithm of anything below the first number is the second."""
 
 
-def _log(x: Tensor) -> Tensor:
+def floored_log(x: Tensor) -> Tensor:
+    """The logarithm, with a finite value for tiny and negative numbers."""
     return x.log().masked_fill_((x < LOG_FLOOR) | (x == 0), LOG_OF_FLOOR)
 
 
@@ -34,7 +35,7 @@ FUNCTIONS: dict[str, Run] = {
     "ReLU": torch.relu,
     "ELU": torch.nn.functional.elu,
     "Exp": torch.exp,
-    "Log": with_gradient(_log, lambda g, y, x: g * torch.exp(-y)),
+    "Log": with_gradient(floored_log, lambda g, y, x: g * torch.exp(-y)),
     # Where no gradient arrives, none leaves, though the slope at 0 is infinite.
     "Sqrt": with_gradient(lambda x: x.clamp(min=0).sqrt_(), lambda g, y, x: torch.where(g == 0, 0, g / (2 * y))),
     "Reciprocal": with_gradient(lambda x: x.reciprocal().masked_fill_(x == 0, 0), lambda g, y, x: -g * y * y),

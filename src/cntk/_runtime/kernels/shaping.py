@@ -4,11 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from cntk._base.axes import position
-from cntk._graph.primitives.shaping import permutation, slice_ranges, squeezed_axes
+from cntk._graph.primitives.shaping import (
+    CONSTANT_PAD,
+    REFLECT_PAD,
+    pad_widths,
+    permutation,
+    slice_ranges,
+    squeezed_axes,
+)
 from cntk._lower.program import Instruction
 from cntk._runtime.context import Context
 from cntk._runtime.kernel import Run, broadcasting, kernel
@@ -81,3 +89,25 @@ def _splice(instruction: Instruction, context: Context) -> Run:
         )
 
     return broadcasting(run, inputs, output.rank)
+
+
+@kernel("Pad")
+def _pad(instruction: Instruction, context: Context) -> Run:
+    (operand,), attrs = instruction.inputs, instruction.attrs
+    widths = pad_widths(attrs)
+    if attrs["paddingMode"] == CONSTANT_PAD:
+        flat = [width for pair in reversed(widths) for width in pair]
+        return lambda x: torch.constant_pad_nd(x, flat, attrs["paddingConstantValue"])
+    mode: Any = "reflect" if attrs["paddingMode"] == REFLECT_PAD else "symmetric"
+    sources = {
+        axis - operand.rank: context.tensor(np.pad(np.arange(operand.shape[axis]), pair, mode))
+        for axis, pair in enumerate(widths)
+        if any(pair)
+    }
+
+    def run(x: Tensor) -> Tensor:
+        for axis, source in sources.items():
+            x = x.index_select(axis, source)
+        return x
+
+    return run

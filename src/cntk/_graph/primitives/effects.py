@@ -1,0 +1,37 @@
+"""Primitives that reach outside a pass: the write to a variable, and the stand-in for another runtime's op."""
+
+from __future__ import annotations
+
+from cntk._base.axes import UNKNOWN_AXES
+from cntk._base.dictionary import NDShape
+from cntk._base.dtypes import as_dtype
+from cntk._base.shapes import Shape, is_concrete
+from cntk._graph.primitive import Site, declare, primitive
+from cntk._graph.variables import Stored, source_of
+
+
+@primitive("Assign", 73, 2, mixed_dtypes=True)
+def _assign(site: Site) -> Shape:
+    if any(spec.axes not in ((), UNKNOWN_AXES) for spec in site.specs):
+        raise ValueError("neither operand may have a dynamic axis")
+    for target in map(source_of, site.operands[:1]):
+        if not isinstance(target, Stored) and not target.is_placeholder:
+            raise ValueError("only a parameter or a constant can be assigned to")
+    old, new = site.shapes
+    if old != new and is_concrete(old) and is_concrete(new):
+        raise ValueError(f"a value of shape {new} cannot replace one of shape {old}")
+    if is_concrete(new):
+        site.refine(0, new)
+    return new
+
+
+declare(
+    "CustomProxyOp",
+    93,
+    range(2**31),
+    lambda site: site.attrs["outputShape"],
+    attributes={"customOp": str, "outputShape": NDShape, "newDataType": int},
+    dtype=lambda site: as_dtype(site.attrs["newDataType"]),
+    guesses=True,
+    mixed_dtypes=True,
+)

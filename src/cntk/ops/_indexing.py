@@ -1,0 +1,65 @@
+"""Ops that turn indices into data or data into indices, and tensors that follow from a shape alone."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from cntk._base.axes import Axis
+from cntk._base.dictionary import SizeT
+from cntk._function.function import Function
+from cntk._graph.variables import Variable
+from cntk.ops._build import Operand, apply, as_operand, block, broadcast_op, dtype_of
+from cntk.ops._shaping import static_axis, swapaxes
+from cntk.ops._structure import combine
+
+__all__ = ["eye_like", "gather", "one_hot", "ones_like", "top_k", "zeros_like"]
+
+
+def one_hot(x: Operand, num_classes: int, sparse_output: bool = False, axis: Any = -1, name: str = "") -> Function:
+    """Each index as a vector along a new axis, with a 1 at that index. An index out of range gives all zeros."""
+    attrs = {"numClass": num_classes, "oneHotOutputSparse": sparse_output, "onehotAxis": static_axis("one_hot", axis)}
+    return apply("OneHotOp", [x], attrs, name)
+
+
+def gather(reference: Operand, indices: Operand, axis: Any = None, name: str = "") -> Function:
+    """The slices of `reference` at `indices` along an axis, by default the first."""
+    typed_by = indices if isinstance(indices, Variable | Function) else reference
+    operands = [as_operand(each, dtype_of(reference, typed_by)) for each in (indices, reference)]
+    if axis is None:
+        return broadcast_op("Gather", operands, name=name)
+    attrs = {"axis": static_axis("gather", axis)}
+    if attrs["axis"] == Axis(-1):
+        return broadcast_op("Gather", operands, attrs, name)
+
+    def body(places: Variable, table: Variable) -> Function:
+        return swapaxes(gather(swapaxes(table, 0, axis), places, name=f"{name}_inner"), 0, axis)
+
+    return block("GatherOp", body, operands, attrs, name)
+
+
+def top_k(x: Operand, k: int, axis: Any = -1, name: str = "") -> Function:
+    """Two outputs: the `k` largest elements along an axis, largest first, and their indices."""
+    attrs = {"axis": static_axis("top_k", axis), "numItems": k}
+    if attrs["axis"] == Axis(0):
+        return apply("TopK", [x], attrs, name)
+
+    def body(formal: Variable) -> Function:
+        found = top_k(swapaxes(formal, -1, axis), k, name=name)
+        return combine([swapaxes(output, -1, axis) for output in found.outputs])
+
+    return block("TopK", body, [x], {**attrs, "numItems": SizeT(k)}, name)
+
+
+def zeros_like(x: Operand, name: str = "") -> Function:
+    """Zeros with the shape and dynamic axes of `x`."""
+    return apply("ConstantOp", [x], {"fillValue": 0}, name)
+
+
+def ones_like(x: Operand, name: str = "") -> Function:
+    """Ones with the shape and dynamic axes of `x`."""
+    return apply("ConstantOp", [x], {"fillValue": 1}, name)
+
+
+def eye_like(x: Operand, sparse_output: bool = True, name: str = "") -> Function:
+    """Ones on the diagonal of a matrix like `x`, which has two static axes, or one and the batch axis."""
+    return apply("EyeLikeOp", [x], {"OutputSparse": sparse_output}, name)
