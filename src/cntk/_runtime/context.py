@@ -41,6 +41,8 @@ class Context:
     """What each delay has to know to go on with its sequences in the next call of the same function."""
     deferred: list[Callable[[], None]] = field(default_factory=list)
     """Writes that kernels have put off until the pass is over, backward included."""
+    anchors: list[torch.Tensor] = field(default_factory=list)
+    """Leaves that each backward pass asks for, so that it reaches every user function that a gradient flows to."""
 
     def tensor(self, array: np.ndarray) -> torch.Tensor:
         """An array as a tensor on the device. On the CPU it shares the array's memory where it can."""

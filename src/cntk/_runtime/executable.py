@@ -72,16 +72,16 @@ class Pass:
         """
         live = [(self.values[i], seed) for i, seed in roots.items() if getattr(self.values[i], "requires_grad", False)]
         reached = [variable for variable in wrt if variable in self._leaves]
-        if not live or not reached:
+        if not live or not (reached or self.context.anchors):
             return [None] * len(wrt)
         found = torch.autograd.grad(
             [value for value, _ in live],
-            [self._leaves[variable] for variable in reached],
+            [self._leaves[variable] for variable in reached] + self.context.anchors,
             [torch.ones_like(value) if seed is None else seed for value, seed in live],
             retain_graph=keep,
             allow_unused=True,
         )
-        by_variable = dict(zip(reached, found, strict=True))
+        by_variable = dict(zip(reached, found, strict=False))
         return [by_variable.get(variable) for variable in wrt]
 
     def finish(self) -> None:
