@@ -14,6 +14,7 @@ from cntk._formats.v2.dictionary import write_dictionary
 from cntk._graph.blocks import Block
 from cntk._graph.nodes import CUSTOM_ATTRIBUTES, Node
 from cntk._graph.specs import Spec
+from cntk._graph.user import UserNode
 from cntk._graph.variables import Kind, Stored, Variable
 from cntk._graph.walk import leaves_of, settle
 
@@ -70,14 +71,12 @@ def _variable(variable: Variable, uid: str) -> dict[str, Any]:
 
 def _function(node: Node, uids: Uids) -> dict[str, Any]:
     operands = [uids[operand] for operand in node.inputs]
-    if hasattr(type(node.view), "infer_outputs"):
-        user = node.view
-        saved = {"class": type(user).__name__, "module": type(user).__module__, "op_name": user.op_name}
+    if isinstance(node, UserNode):
         return {
             **_header(layout.USER_FUNCTION, 0, uids[node], node.name),
             "inputs": operands,
             "native": False,
-            "user_defined_state": {**saved, "state": user.serialize(), "version": SizeT(1)},
+            "user_defined_state": node.record(),
         }
     record = {
         **_header("PrimitiveFunction", layout.OP_VERSION, uids[node], node.name),
