@@ -1,1 +1,5 @@
-"""Evaluation."""
+"""Measuring a model on test data."""
+
+from cntk.eval.evaluator import Evaluator
+
+__all__ = ["Evaluator"]

@@ -1,0 +1,121 @@
+"""The Evaluator, which averages a metric over minibatches."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+from cntk._base.axes import ALL
+from cntk._function.function import Function
+from cntk._function.running import match_feeds
+from cntk._graph.variables import Variable
+from cntk._values.devices import DeviceDescriptor, use_default_device
+from cntk._values.sparse import Sparse
+from cntk.eval._totals import sum_of
+from cntk.learners._base import Workers
+from cntk.logging._writer import ProgressWriter, as_writers
+from cntk.ops import combine
+from cntk.ops._reductions import reduce_elements
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from cntk._runtime.executable import Pass
+    from cntk._runtime.session import Feeds
+
+__all__ = ["Evaluator"]
+
+
+def as_function(operand: Any, what: str) -> Function:
+    """A function for the whole graph of a function or a variable. `what` names the operand in errors."""
+    if isinstance(operand, Variable):
+        return combine([operand], name=operand.name)
+    if not isinstance(operand, Function):
+        raise TypeError(f"{what} must be a Function or a Variable, got {type(operand).__name__}.")
+    return operand if operand.is_composite else operand._composite(operand._node)
+
+
+def with_sum(criterion: Variable, counted: Variable, name: str) -> list[Variable]:
+    """The outputs that a checkpoint's model has for a criterion: itself, and its sum or what its samples count on."""
+    if criterion.dynamic_axes:
+        return [criterion, reduce_elements(criterion, "Sum", ALL, name=name).output]
+    return list(dict.fromkeys([criterion, counted]))
+
+
+def kept_result(run: Pass, index: int) -> Tensor:
+    """A result that can be added up later, cut off from the backward pass and from the memory of users' arrays."""
+    values = run.values[index]
+    if isinstance(values, Sparse):
+        return run.context.tensor(values.values.copy())
+    # Memory that PyTorch cannot resize belongs to NumPy: the result is an input or a parameter, perhaps reshaped.
+    return values.detach() if values.untyped_storage().resizable() else values.detach().clone()
+
+
+class Evaluator:
+    """Computes the mean of `eval_function` for each minibatch, and tells the progress writers."""
+
+    _workers = Workers()
+
+    def __init__(self, eval_function: Any, progress_writers: Any = None) -> None:
+        self._set_metric(as_function(eval_function, "The evaluation function"), progress_writers)
+        self._set_graph(self._metric_outputs())
+
+    def _set_metric(self, metric: Function | None, progress_writers: Any) -> None:
+        self._metric, self._writers, self._test_total = metric, as_writers(progress_writers), 0.0
+        self._test_outputs: tuple[Variable, ...] = ()
+        if metric is not None:
+            # A metric that is one number for the whole minibatch counts the samples of its first operand.
+            output = metric.output
+            self._test_outputs = (output,) if output.dynamic_axes else (output, metric._node.inputs[0])
+
+    def _metric_outputs(self) -> list[Variable]:
+        outputs = self._test_outputs
+        return with_sum(outputs[0], outputs[-1], "aggregateEvalMetric") if outputs else []
+
+    def _set_graph(self, outputs: list[Variable]) -> None:
+        self._graph = combine(outputs)
+        self._arguments = self._graph.arguments
+
+    @property
+    def evaluation_function(self) -> Function | None:
+        """The metric."""
+        return self._metric
+
+    def progress_writers(self) -> tuple[ProgressWriter, ...]:
+        """The writers that are told of each minibatch."""
+        return tuple(self._writers)
+
+    def test_minibatch(
+        self, arguments: Any, device: DeviceDescriptor | None = None, distributed: bool = False
+    ) -> float:
+        """The mean metric on data as `Function.eval` takes it; with `distributed`, on that of all workers."""
+        total, samples = self._test(match_feeds(self._arguments, arguments), device, distributed)
+        return total / samples if samples else math.nan
+
+    def _test(self, feeds: Feeds, device: DeviceDescriptor | None, distributed: bool) -> tuple[float, int]:
+        """The summed metric and the number of samples."""
+        if self._metric is None:
+            raise ValueError("There is nothing to test: the trainer's criterion has a loss but no metric.")
+        total, samples = 0.0, 0
+        if feeds:
+            run = self._graph._session.run(self._test_outputs, feeds, device or use_default_device())
+            total = sum_of(kept_result(run, 0))
+            samples = run.values[-1].shape[0] if self._test_outputs[-1].dynamic_axes else 1
+            run.finish()
+        if distributed:
+            total, count = self._workers.add_up([total, samples])
+            samples = round(count)
+        if samples and self._writers:
+            self._test_total += total
+            for writer in self._writers:
+                writer._after_test(samples, self._test_totals)
+        return total, samples
+
+    def _test_totals(self) -> tuple[float, float]:
+        return 0.0, self._test_total
+
+    def summarize_test_progress(self) -> None:
+        """Have the writers sum up the test minibatches since the last summary."""
+        for writer in self._writers:
+            writer._summarize_test(self._test_totals)
+        self._test_total = 0.0

@@ -1,0 +1,177 @@
+"""What every learner has: parameters, a rate schedule and counts, and the calls that a trainer makes on it."""
+
+from __future__ import annotations
+
+import copy
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from cntk._base.dictionary import SizeT
+from cntk._graph.variables import Parameter
+from cntk._values.devices import DeviceDescriptor
+from cntk.learners._schedules import IGNORE, Schedule, learning_parameter_schedule, whole_number
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from cntk.logging._writer import ProgressWriter
+
+Gradients = Sequence["Tensor | None"]
+"""The summed gradient of each of a learner's parameters: dense, sparse by rows, or None for zero. Never written to."""
+
+Commit = Callable[[], None]
+"""Carries out a restore that has been checked, and so cannot fail."""
+
+RATE_KEY = "learnig_rate_schedule"  # So spelt in the file format.
+
+
+@dataclass(slots=True)
+class Step:
+    """One minibatch. A learner that adds up gradients over workers puts the sums of its counts and losses here too."""
+
+    samples: int
+    """0 for a worker that has no data."""
+    sweep_end: bool
+    device: DeviceDescriptor
+    loss: Tensor | None = None
+    """Values whose sum is the minibatch's loss; likewise `metric`."""
+    metric: Tensor | None = None
+
+
+class Workers:
+    """The processes that train one model together. This class is the case of a single process."""
+
+    rank = 0
+    count = 1
+    distributed_after = 0
+    """Until so many samples have been seen, every worker reads all the data."""
+    minibatch_scale = 1
+    """The factor on a session's minibatch size once the workers share the data."""
+
+    def add_up(self, numbers: Sequence[float]) -> Sequence[float]:
+        """Each number summed over the workers."""
+        return numbers
+
+    def on_main(self, state: dict[str, Any], action: Callable[[list[dict[str, Any]]], None]) -> None:
+        """Call `action` on the first worker, with every worker's `state`. All wait until it has returned."""
+        action([state])
+
+
+class LearnerBase:
+    """The base of the built-in learners and of `UserLearner`."""
+
+    ignored_minibatch_size = IGNORE
+    _MINIBATCH_SIZE = "MinibatchSize"
+    _workers = Workers()
+
+    def __init__(self, parameters: Iterable[Parameter], lr_schedule: Any) -> None:
+        self._learned = checked_parameters(parameters)
+        self._learning_rate_schedule = copy.copy(learning_parameter_schedule(lr_schedule))
+        self._reference_size: int | None = None
+        self._samples_seen = self._minibatches_seen = self._sweeps_seen = 0
+        self._progress_writers: list[ProgressWriter] = []
+
+    @property
+    def minibatch_size(self) -> int:
+        """The size that the learner's settings are meant for. Setting `IGNORE` makes it use the mean gradient."""
+        return self._reference_size or IGNORE
+
+    @minibatch_size.setter
+    def minibatch_size(self, size: int) -> None:
+        self._reference_size = whole_number(size, "minibatch_size")
+
+    @property
+    def is_minibatch_size_explicitly_specified(self) -> bool:
+        """Whether the learner was given a `minibatch_size`."""
+        return self._reference_size is not None
+
+    def is_compatible_mode(self) -> bool:
+        """Whether the learner works on the mean gradient of a minibatch, as other toolkits do, and not on the sum."""
+        return self._reference_size == IGNORE
+
+    def learning_rate(self) -> float:
+        """The schedule's present value."""
+        return self._now(self._learning_rate_schedule)
+
+    def reset_learning_rate(self, learning_rate: Any) -> None:
+        """Follow another schedule, from its start. Its values are meant for the minibatch size of the old one."""
+        new, size = learning_parameter_schedule(learning_rate), self._learning_rate_schedule.minibatch_size
+        if new.is_minibatch_size_explicitly_specified and new.minibatch_size != size:
+            message = f"As in CNTK 2.7, the new rates keep the old minibatch_size, {size}, not {new.minibatch_size}."
+            warnings.warn(message, RuntimeWarning, 2)
+        self._learning_rate_schedule = new._delayed(self._sweeps_seen if new.is_sweep_based() else self._samples_seen)
+        self._learning_rate_schedule.minibatch_size = size
+
+    def total_number_of_samples_seen(self) -> int:
+        """The samples in all updates so far."""
+        return self._samples_seen
+
+    def total_number_of_minibatches_seen(self) -> int:
+        """The updates so far."""
+        return self._minibatches_seen
+
+    def total_number_of_sweeps_seen(self) -> int:
+        """The updates so far that ended a sweep."""
+        return self._sweeps_seen
+
+    def add_progress_writers(self, progress_writers: Iterable[ProgressWriter]) -> None:
+        """Tell these writers whenever the rate or the momentum changes."""
+        self._progress_writers = list(dict.fromkeys([*self._progress_writers, *progress_writers]))
+
+    def _step(self, gradients: Gradients, step: Step) -> bool:
+        """Learn from one minibatch. False means that nothing was learnt, which ends a training session."""
+        raise NotImplementedError(f"{type(self).__name__} has no update rule; derive your learner from UserLearner.")
+
+    def _now(self, schedule: Schedule) -> float:
+        return schedule[self._samples_seen if schedule._epoch_size else self._sweeps_seen]
+
+    def _count(self, step: Step) -> None:
+        self._samples_seen += step.samples
+        self._minibatches_seen += 1
+        self._sweeps_seen += step.sweep_end
+
+    def _state(self) -> dict[str, Any]:
+        """The learner's entry in a checkpoint."""
+        return {
+            "version": SizeT(3),
+            "type": "Learner",
+            "sample_count": SizeT(self._samples_seen),
+            "minibatchCount": SizeT(self._minibatches_seen),
+            "sweepCount": SizeT(self._sweeps_seen),
+            RATE_KEY: self._learning_rate_schedule.serialize(),
+        }
+
+    def _prepare_restore(self, state: dict[str, Any]) -> Commit:
+        """Check an entry of a checkpoint, and change nothing yet."""
+        try:
+            schedule = Schedule.deserialize(state[RATE_KEY])
+            counts = state["sample_count"], state["minibatchCount"], state.get("sweepCount", 0)
+        except (KeyError, TypeError, AttributeError) as error:
+            raise ValueError(f"This is not the state of a learner: {error!r}.") from error
+        samples, minibatches, sweeps = (whole_number(count, "A learner's count") for count in counts)
+
+        def commit() -> None:
+            self._learning_rate_schedule = schedule
+            self._samples_seen, self._minibatches_seen, self._sweeps_seen = samples, minibatches, sweeps
+
+        return commit
+
+
+def checked_parameters(parameters: Iterable[Parameter]) -> tuple[Parameter, ...]:
+    """The parameters for a learner: at least one, each once, all of known shape."""
+    if not isinstance(parameters, Iterable) or hasattr(parameters, "uid"):
+        raise TypeError(f"A learner takes a list of parameters, such as model.parameters; got {parameters!r}.")
+    found = tuple(parameters)
+    if not found:
+        raise ValueError("A learner needs at least one parameter.")
+    seen = set()
+    for parameter in found:
+        if not isinstance(parameter, Parameter):
+            raise TypeError(f"A learner can only learn parameters, got {parameter!r}.")
+        if parameter in seen:
+            raise ValueError(f"{parameter} is given to the learner twice.")
+        parameter._known_shape()
+        seen.add(parameter)
+    return found

@@ -1,0 +1,153 @@
+"""Learners whose rule the user writes: in Python, or as a graph of `assign` ops."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cntk._function.function import Function
+from cntk._graph.variables import Constant, Parameter, Stored
+from cntk._values.arrays import NDArrayView
+from cntk.learners._base import Commit, Gradients, LearnerBase, Step, checked_parameters
+from cntk.learners._learner import Learner, Options
+from cntk.learners._schedules import Schedule
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+# Entries of a checkpoint that CNTK neither writes nor reads.
+_COUNTS_KEY, _VALUES_KEY = "recntk.counts", "recntk.values"
+
+
+class _ArrayView(NDArrayView, np.lib.mixins.NDArrayOperatorsMixin):
+    """A view that NumPy's operators and functions also take."""
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.host(), dtype, copy=copy)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        def plain(items: Iterable[Any]) -> tuple[Any, ...]:
+            return tuple(np.asarray(item) if isinstance(item, _ArrayView) else item for item in items)
+
+        if "out" in kwargs:
+            kwargs["out"] = plain(kwargs["out"])
+        return getattr(ufunc, method)(*plain(inputs), **kwargs)
+
+
+def _on_host(parameter: Parameter, gradient: Tensor | None) -> np.ndarray:
+    from cntk._runtime.executable import to_host
+
+    return np.zeros(parameter.shape, parameter.dtype) if gradient is None else np.asarray(to_host(gradient))
+
+
+class UserLearner(LearnerBase):
+    """The base of a learner written in Python: override `update`.
+
+    It gets the gradients as NDArrayViews, which with `as_numpy` also work in NumPy expressions.
+    """
+
+    def __init__(self, parameters: Iterable[Parameter], lr_schedule: Any, as_numpy: bool = True) -> None:
+        super().__init__(parameters, lr_schedule)
+        self.as_numpy = as_numpy
+
+    def parameters(self) -> tuple[Parameter, ...]:
+        """The parameters that the learner updates."""
+        return self._learned
+
+    def update(self, gradient_values: dict[Parameter, NDArrayView], training_sample_count: int, sweep_end: bool) -> bool:
+        """Change the parameters, given their gradients summed over so many samples. Return False to stop training."""
+        raise NotImplementedError(f"{type(self).__name__} must override update().")
+
+    def create_checkpoint(self) -> dict[str, Any]:
+        """Override this to put state of your own into checkpoints: numbers, text, arrays, lists and dictionaries."""
+        return {}
+
+    def restore_from_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """Override this to take back what `create_checkpoint` gave."""
+        if checkpoint:
+            raise ValueError(f"{type(self).__name__} has no restore_from_checkpoint() for {sorted(checkpoint)}.")
+
+    def _step(self, gradients: Gradients, step: Step) -> bool:
+        if not step.samples:
+            return False
+        kind = _ArrayView if self.as_numpy else NDArrayView
+        views = {parameter: kind.__new__(kind) for parameter in self._learned}
+        for (parameter, view), gradient in zip(views.items(), gradients, strict=True):
+            view._adopt(_on_host(parameter, gradient), step.device, False)
+        answer = self.update(views, step.samples, step.sweep_end)
+        if answer is not None and not answer:
+            return False
+        self._count(step)
+        return True
+
+    def _state(self) -> dict[str, Any]:
+        return {**self.create_checkpoint(), _COUNTS_KEY: super()._state()}
+
+    def _prepare_restore(self, state: dict[str, Any]) -> Commit:
+        """Only the user's code can check the user's part, and it restores that part in doing so."""
+        own = dict(state)
+        commit = super()._prepare_restore(own.pop(_COUNTS_KEY) if _COUNTS_KEY in own else super()._state())
+        self.restore_from_checkpoint(own)
+        return commit
+
+
+class GraphLearner(Learner):
+    """Puts each gradient into a constant, and evaluates a function that assigns to the parameters."""
+
+    def __init__(self, parameters: Iterable[Parameter], gradients: Sequence[Constant], update: Any) -> None:
+        from cntk.learners._rules import Rule
+
+        super().__init__(parameters, Schedule(1.0), Rule(), Options())
+        if not isinstance(update, Function):
+            raise TypeError(f"The update function must return a Function, such as combine([...]); got {update!r}.")
+        if len(gradients) != len(self._learned):
+            raise ValueError(f"There are {len(self._learned)} parameters but {len(gradients)} gradients.")
+        leaves = update._whole().inputs
+        if unused := set(self._learned).difference(leaves):
+            raise ValueError(f"The update function leaves out {sorted(map(repr, unused))}.")
+        known = {*self._learned, *gradients}
+        self._gradients, self._update = gradients, update
+        self._kept = [leaf for leaf in leaves if isinstance(leaf, Stored) and leaf not in known]
+
+    def _learn(self, gradients: Gradients, rate: float, step: Step) -> None:
+        for constant, gradient in zip(self._gradients, gradients, strict=True):
+            view = constant.get_value()
+            tensor = view.tensor(step.device)
+            if gradient is None:
+                tensor.zero_()
+            else:
+                tensor.copy_(gradient.to_dense())
+            view.touch()
+        self._update._session.run(self._update.outputs, {}, step.device).finish()
+
+    def _state(self) -> dict[str, Any]:
+        return {**super()._state(), _VALUES_KEY: [leaf.value for leaf in self._kept]}
+
+    def _prepare_restore(self, state: dict[str, Any]) -> Commit:
+        commit_counts = super()._prepare_restore(state)
+        values = state.get(_VALUES_KEY, [leaf.value for leaf in self._kept])
+        values = [value.to_ndarray() if isinstance(value, NDArrayView) else np.asarray(value) for value in values]
+        shapes, found = [leaf.shape for leaf in self._kept], [value.shape for value in values]
+        if shapes != found:
+            raise ValueError(f"The update function keeps values of the shapes {shapes}, but the state has {found}.")
+
+        def commit() -> None:
+            commit_counts()
+            for leaf, value in zip(self._kept, values, strict=True):
+                leaf.value = value
+
+        return commit
+
+
+def universal(update_func: Callable[[Any, Any], Any], parameters: Iterable[Parameter]) -> Learner:
+    """A learner from `update_func(parameters, gradients)`, which returns a function that assigns the new values."""
+    try:
+        inspect.signature(update_func).bind(None, None)
+    except TypeError:
+        raise ValueError("update_func must take two arguments: a list of parameters, and one of gradients.") from None
+    learned = list(checked_parameters(parameters))
+    gradients = [Constant(0, parameter.shape, parameter.dtype, name="grad") for parameter in learned]
+    return GraphLearner(learned, gradients, update_func(learned, gradients))

@@ -1,0 +1,206 @@
+"""The Trainer, which computes gradients for a minibatch and has its learners apply them."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cntk._function.function import Function
+from cntk._function.running import match_feeds, user_result
+from cntk._function.view import as_variable
+from cntk._graph.variables import Parameter, Variable
+from cntk._values.devices import CPU, DeviceDescriptor, use_default_device
+from cntk.eval._totals import Total, sum_of
+from cntk.eval.evaluator import Evaluator, as_function, kept_result, with_sum
+from cntk.learners._base import Gradients, LearnerBase, Step
+
+if TYPE_CHECKING:
+    from cntk._runtime.executable import Pass
+    from cntk._runtime.session import Feeds
+
+__all__ = ["Trainer"]
+
+_OF_LOSS = {0: None}
+
+
+class Trainer(Evaluator):
+    """Trains the learners' parameters to lower the sum of a loss.
+
+    `criterion` is the loss, a pair of loss and metric, or a function with these outputs. `model` may be None.
+    """
+
+    def __init__(self, model: Any, criterion: Any, parameter_learners: Any, progress_writers: Any = None) -> None:
+        self._model = None if model is None else as_function(model, "The model")
+        self._loss, metric = _loss_and_metric(criterion)
+        self._set_metric(metric, progress_writers)
+        loss, counted = self._loss.output, _counted_variable(self._loss.output)
+        outputs = [] if self._model is None else list(self._model.outputs)
+        outputs += [each for each in with_sum(loss, counted, "aggregateLoss") if each is loss or each not in outputs]
+        self._set_graph(outputs + self._metric_outputs())
+
+        # The loss comes first and the metric second.
+        self._outputs = (loss, *self._test_outputs[:1], *([] if counted is loss else [counted]))
+        self._counted_at = self._outputs.index(counted)
+        self._learners = _checked_learners(parameter_learners, self._graph.parameters)
+        self._learned = tuple(parameter for learner in self._learners for parameter in learner._learned)
+        bounds = itertools.pairwise(itertools.accumulate((len(each._learned) for each in self._learners), initial=0))
+        self._shares = [(learner, slice(*bound)) for learner, bound in zip(self._learners, bounds, strict=True)]
+        self._workers = self._learners[0]._workers
+        for learner in self._learners:
+            learner.add_progress_writers(self._writers)
+        self._last = Step(0, False, CPU)
+        self._loss_total, self._metric_total = Total(), Total()
+
+    @property
+    def model(self) -> Function | None:
+        """The model, if one was given."""
+        return self._model
+
+    @property
+    def loss_function(self) -> Function:
+        """The loss."""
+        return self._loss
+
+    @property
+    def parameter_learners(self) -> tuple[LearnerBase, ...]:
+        """The learners."""
+        return self._learners
+
+    @property
+    def previous_minibatch_sample_count(self) -> int:
+        """The number of samples, as the loss counts them, in the last training minibatch."""
+        return self._last.samples
+
+    @property
+    def previous_minibatch_loss_average(self) -> float:
+        """The mean loss of the last training minibatch, before its update."""
+        return sum_of(self._last.loss) / self._last_count()
+
+    @property
+    def previous_minibatch_evaluation_average(self) -> float:
+        """The summed metric of the last training minibatch, over the number of samples that the loss had."""
+        if self._metric is None:
+            raise ValueError("The trainer's criterion has a loss but no metric.")
+        return sum_of(self._last.metric) / self._last_count()
+
+    def _last_count(self) -> int:
+        if not self._last.samples:
+            raise RuntimeError("There is no average: no minibatch has been trained on, or the last one was empty.")
+        return self._last.samples
+
+    @property
+    def total_number_of_samples_seen(self) -> int:
+        """The samples that the first learner has learnt from, also before a checkpoint."""
+        return self._learners[0].total_number_of_samples_seen()
+
+    def train_minibatch(
+        self,
+        arguments: Any,
+        outputs: Any = None,
+        device: DeviceDescriptor | None = None,
+        is_sweep_end: bool | None = None,
+    ) -> Any:
+        """Take one step on data as `Function.eval` takes it. Returns whether any learner has learnt.
+
+        With `outputs`, a dictionary of their values before the step comes second in a tuple. A reader's minibatch
+        knows whether it ends a sweep; for other data, `is_sweep_end` says so.
+        """
+        feeds = match_feeds(self._arguments, arguments)
+        sweep_end = bool(is_sweep_end)
+        for data, _ in feeds.values():
+            if type(data) is not np.ndarray and hasattr(data, "end_of_sweep"):
+                if is_sweep_end is not None:
+                    raise ValueError("is_sweep_end cannot be given with a reader's minibatch, which has its own.")
+                sweep_end = sweep_end or bool(data.end_of_sweep)
+        step = Step(0, sweep_end, device or use_default_device())
+        if not outputs:
+            return self._learn(self._backward(feeds, step, self._outputs)[1] if feeds else None, step)
+        keys = [outputs] if isinstance(outputs, Variable | Function) else list(outputs)
+        if not feeds:
+            return self._learn(None, step), dict.fromkeys(keys)
+        run, gradients = self._backward(feeds, step, (*self._outputs, *map(as_variable, keys)))
+        values = {key: user_result(run.batch(at), True, step.device) for at, key in enumerate(keys, len(self._outputs))}
+        return self._learn(gradients, step), values
+
+    def _backward(self, feeds: Feeds, step: Step, outputs: tuple[Variable, ...]) -> tuple[Pass, Gradients]:
+        """Compute the gradients of all learned parameters, and note the count, loss and metric in `step`."""
+        run = self._graph._session.run(outputs, feeds, step.device, self._learned)
+        gradients = run.gradients(_OF_LOSS, self._learned)
+        step.samples, step.loss = run.values[self._counted_at].shape[0], kept_result(run, 0)
+        if self._metric is not None:
+            step.metric = kept_result(run, 1)
+        run.finish()
+        return run, gradients
+
+    def _learn(self, gradients: Gradients | None, step: Step) -> bool:
+        """Hand the gradients to the learners. They are also told of an empty minibatch, as other workers may wait."""
+        gradients = gradients or [None] * len(self._learned)
+        updated = False
+        for learner, share in self._shares:
+            updated |= learner._step(gradients[share], step)
+        self._last = step
+        if self._writers and step.samples:
+            self._loss_total.add(step.loss)
+            self._metric_total.add(step.metric)
+            for writer in self._writers:
+                writer._after_training(step.samples, self._training_totals)
+        return updated
+
+    def _training_totals(self) -> tuple[float, float]:
+        return self._loss_total.read(), self._metric_total.read()
+
+    def test_minibatch(self, arguments: Any, device: DeviceDescriptor | None = None) -> float:  # type: ignore[override]
+        """The mean metric on data as `Function.eval` takes it. Nothing is learnt."""
+        return super().test_minibatch(arguments, device)
+
+    def summarize_training_progress(self) -> None:
+        """Have the writers sum up the training minibatches since the last summary, as an epoch."""
+        for writer in self._writers:
+            writer._summarize_training(self._training_totals)
+        self._loss_total.clear()
+        self._metric_total.clear()
+
+
+def _loss_and_metric(criterion: Any) -> tuple[Function, Function | None]:
+    parts = criterion.outputs if isinstance(criterion, Function) else criterion
+    parts = list(parts) if isinstance(parts, tuple | list) else [parts]
+    if len(parts) not in (1, 2):
+        raise ValueError(f"A criterion is a loss, or a loss and a metric; this one has {len(parts)} parts.")
+    has_metric = len(parts) == 2 and parts[1] is not None
+    return as_function(parts[0], "The loss"), as_function(parts[1], "The metric") if has_metric else None
+
+
+def _counted_variable(loss: Variable) -> Variable:
+    """The variable whose rows are the samples: the loss, or the first one below it that has dynamic axes."""
+    stack, seen = [loss], set()
+    while stack:
+        variable = stack.pop()
+        if variable.dynamic_axes:
+            return variable
+        node = variable._node
+        if node is not None and node not in seen:
+            seen.add(node)
+            stack += [*reversed(node.inputs), *reversed(node.outputs)]
+    raise ValueError(f"The loss {loss} depends on nothing with a batch axis, so there are no samples to train on.")
+
+
+def _checked_learners(given: Any, parameters: Sequence[Parameter]) -> tuple[LearnerBase, ...]:
+    learners = tuple(given) if isinstance(given, list | tuple) else (given,)
+    if not learners:
+        raise ValueError("A trainer needs at least one learner.")
+    known, left = set(parameters), set(parameters)
+    for learner in learners:
+        if not isinstance(learner, LearnerBase):
+            raise TypeError(f"Expected a learner, such as sgd(...) gives; got {learner!r}.")
+        for parameter in learner._learned:
+            if parameter not in left:
+                problem = "belongs to two learners" if parameter in known else "is in neither model nor criterion"
+                raise ValueError(f"{parameter} {problem}.")
+            left.remove(parameter)
+    if left:
+        print(f"Note: no learner has {len(left)} of the model's parameters; they stay as they are.", file=sys.stderr)
+    return learners
