@@ -35,12 +35,15 @@ InferredDimension, FreeDimension = INFERRED, FREE
 SentinelValueForAutoSelectRandomSeed = AUTO_SEED
 
 _ELSEWHERE = {
-    "Learner": "cntk.learners:Learner",
+    "Evaluator": "cntk.eval:Evaluator",
+    "Learner": "cntk.learners._base:LearnerBase",
     "MinibatchData": "cntk.io:MinibatchData",
     "MinibatchSource": "cntk.io:MinibatchSource",
     "ProgressWriter": "cntk.logging.progress_print:ProgressWriter",
     "StreamInformation": "cntk.io:StreamInformation",
     "Trainer": "cntk.train:Trainer",
+    "minibatch_size_schedule": "cntk.learners._schedules:SizeSchedule",
+    "training_double_parameter_schedule": "cntk.learners._schedules:Schedule",
 }
 """Names that are looked up on first use, as `module:attribute`."""
 

@@ -30,10 +30,28 @@ from cntk.learners._schedules import (
 )
 
 __all__ = [
-    "IGNORE", "Learner", "UnitType", "UserLearner", "adadelta", "adagrad", "adam", "default_unit_gain_value", "fsadagrad",
-    "learning_parameter_schedule", "learning_parameter_schedule_per_sample", "learning_rate_schedule",
-    "momentum_as_time_constant_schedule", "momentum_schedule", "momentum_schedule_per_sample", "momentum_sgd", "nesterov",
-    "rmsprop", "set_default_unit_gain_value", "sgd", "training_parameter_schedule", "universal"
+    "IGNORE",
+    "Learner",
+    "UnitType",
+    "UserLearner",
+    "adadelta",
+    "adagrad",
+    "adam",
+    "default_unit_gain_value",
+    "fsadagrad",
+    "learning_parameter_schedule",
+    "learning_parameter_schedule_per_sample",
+    "learning_rate_schedule",
+    "momentum_as_time_constant_schedule",
+    "momentum_schedule",
+    "momentum_schedule_per_sample",
+    "momentum_sgd",
+    "nesterov",
+    "rmsprop",
+    "set_default_unit_gain_value",
+    "sgd",
+    "training_parameter_schedule",
+    "universal",
 ]
 
 # Libraries built on CNTK import these names.

@@ -57,7 +57,9 @@ class UserLearner(LearnerBase):
         """The parameters that the learner updates."""
         return self._learned
 
-    def update(self, gradient_values: dict[Parameter, NDArrayView], training_sample_count: int, sweep_end: bool) -> bool:
+    def update(
+        self, gradient_values: dict[Parameter, NDArrayView], training_sample_count: int, sweep_end: bool
+    ) -> bool:
         """Change the parameters, given their gradients summed over so many samples. Return False to stop training."""
         raise NotImplementedError(f"{type(self).__name__} must override update().")
 

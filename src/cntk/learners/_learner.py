@@ -176,7 +176,9 @@ def _from_stored(parameter: Parameter, stored: Any, state: NDArrayView) -> np.nd
     # On a GPU, AdaGrad and RMSProp saved one more slot, of scratch space. Older releases saved one for SGD too.
     spare = slots != 2 and parameter.dtype is not np.float16
     for count in range(slots, slots + 1 + spare):
-        fits = array.shape == _stored_shape(count, shape) or (array.ndim == 2 and array.size == count * math.prod(shape))
+        fits = array.shape == _stored_shape(count, shape) or (
+            array.ndim == 2 and array.size == count * math.prod(shape)
+        )
         if fits and array.dtype == state.dtype:
             return array.ravel()[: math.prod(state.shape)].reshape(state.shape)
     raise ValueError(

@@ -71,7 +71,7 @@ class Tally:
 
 
 class ProgressWriter:
-    """Override the `on_...` methods and `write`. The arguments say how often the updates are reported, as in `Tally`."""
+    """Override the `on_...` methods and `write`. The arguments say how often updates are reported, as in `Tally`."""
 
     def __init__(
         self,
