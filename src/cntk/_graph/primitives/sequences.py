@@ -110,7 +110,12 @@ def _mask_output(attrs: Mapping[str, Any]) -> list[str]:
 
 
 @_whole(
-    "UnpackSequence", 72, 1, attributes={PADDING: float, NO_MASK: bool}, axes=_unpacked_axes, extra_outputs=_mask_output
+    "UnpackSequenceOp",
+    72,
+    1,
+    attributes={PADDING: float, NO_MASK: bool},
+    axes=_unpacked_axes,
+    extra_outputs=_mask_output,
 )
 def _unpack(site: Site) -> list[Shape]:
     return [(FREE, *site.shapes[0]), *[(FREE,)] * (not site.attrs[NO_MASK])]
@@ -133,7 +138,7 @@ def _added_axes(site: Site, axes: Axes) -> Axes:
 
 
 @_whole(
-    "ToSequence",
+    "ToSequenceOp",
     70,
     range(1, 3),
     attributes={"sequenceAxis": str, NEW_AXES: vector(axis_value)},
@@ -148,7 +153,7 @@ def _to_sequence(site: Site) -> Shape:
     return _without_first_axis(site)
 
 
-@_whole("ToSequenceLike", 71, 2, axes=axes_of(1))
+@_whole("ToSequenceLikeOp", 71, 2, axes=axes_of(1))
 def _to_sequence_like(site: Site) -> Shape:
     _require_batch(site, 0, "the operand")
     if site.specs[1].axes != UNKNOWN_AXES and not site.specs[1].is_sequence:
@@ -168,5 +173,5 @@ def _batch_removed(site: Site) -> Axes:
     return ()
 
 
-declare("ToBatch", 80, 1, lambda site: _without_first_axis(site, RuntimeError), axes=_batch_added, stepwise=False)
-declare("UnpackBatch", 79, 1, lambda site: (FREE, *site.shapes[0]), axes=_batch_removed, stepwise=False)
+declare("ToBatchAxis", 80, 1, lambda site: _without_first_axis(site, RuntimeError), axes=_batch_added, stepwise=False)
+declare("UnpackBatchAxis", 79, 1, lambda site: (FREE, *site.shapes[0]), axes=_batch_removed, stepwise=False)

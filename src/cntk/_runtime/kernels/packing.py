@@ -39,7 +39,7 @@ def unpad(x: Tensor | Sparse, layout: Layout, context: Context) -> Any:
     return take_rows(rows, layout.sequence_of_row * steps + layout.step_of_row, context)
 
 
-@kernel("UnpackSequence", layouts=True, sparse=True, any_size=True)
+@kernel("UnpackSequenceOp", layouts=True, sparse=True, any_size=True)
 def _unpack(instruction: Instruction, context: Context) -> Run:
     def run(x: Tensor | Sparse, layout: Layout) -> Any:
         padded = pad(x, layout, instruction.attrs[PADDING], context)
@@ -51,7 +51,7 @@ def _unpack(instruction: Instruction, context: Context) -> Run:
     return run
 
 
-@kernel("ToSequence", sparse=True, any_size=True)
+@kernel("ToSequenceOp", sparse=True, any_size=True)
 def _to_sequence(instruction: Instruction, context: Context) -> Run:
     def run(x: Tensor | Sparse, given: Tensor | Sparse | None = None) -> tuple[Any, Layout]:
         count, steps = x.shape[:2]
@@ -67,7 +67,7 @@ def _to_sequence(instruction: Instruction, context: Context) -> Run:
     return run
 
 
-@kernel("ToSequenceLike", layouts=True, sparse=True, any_size=True)
+@kernel("ToSequenceLikeOp", layouts=True, sparse=True, any_size=True)
 def _to_sequence_like(instruction: Instruction, context: Context) -> Run:
     def run(x: Tensor | Sparse, like: Any, _: None, layout: Layout) -> Any:
         if tuple(x.shape[:2]) != (layout.count, layout.longest):
@@ -80,8 +80,8 @@ def _to_sequence_like(instruction: Instruction, context: Context) -> Run:
     return run
 
 
-@kernel("ToBatch", "UnpackBatch", sparse=True, any_size=True)
+@kernel("ToBatchAxis", "UnpackBatchAxis", sparse=True, any_size=True)
 def _rows_as_they_are(instruction: Instruction, context: Context) -> Run:
-    if instruction.op == "UnpackBatch" and not instruction.inputs[0].is_dynamic:
+    if instruction.op == "UnpackBatchAxis" and not instruction.inputs[0].is_dynamic:
         return lambda x: x.reshape((1, *x.shape))
     return lambda x: x

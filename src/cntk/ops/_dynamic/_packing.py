@@ -13,19 +13,19 @@ def to_sequence(
 ) -> Function:
     """Each sample's first axis as a new sequence axis, cut to `sequence_lengths` if these are given."""
     operands = [x] if sequence_lengths is None else [x, sequence_lengths]
-    return apply("ToSequence", operands, {"sequenceAxis": sequence_axis_name_prefix}, name)
+    return apply("ToSequenceOp", operands, {"sequenceAxis": sequence_axis_name_prefix}, name)
 
 
 def to_sequence_like(x: Operand, dynamic_axes_like: Operand, name: str = "") -> Function:
     """Each sample's first axis as the sequence axis of another operand: the reverse of `sequence.unpack`."""
-    return apply("ToSequenceLike", [x, dynamic_axes_like], name=name)
+    return apply("ToSequenceLikeOp", [x, dynamic_axes_like], name=name)
 
 
 def to_batch(x: Operand, name: str = "") -> Function:
     """The first axis of a tensor without dynamic axes as the batch axis."""
-    return apply("ToBatch", [x], name=name)
+    return apply("ToBatchAxis", [x], name=name)
 
 
 def unpack_batch(x: Operand, name: str = "") -> Function:
     """The whole minibatch as one tensor, with the batch axis as a free first axis."""
-    return apply("UnpackBatch", [x], name=name)
+    return apply("UnpackBatchAxis", [x], name=name)

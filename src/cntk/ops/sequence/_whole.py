@@ -20,7 +20,7 @@ def unpack(x: Operand, padding_value: float, no_mask_output: bool = False, name:
 
     Unless `no_mask_output` is set, a second output is 1 for real frames and 0 for padding.
     """
-    return apply("UnpackSequence", [x], {PADDING: padding_value, NO_MASK: no_mask_output}, name)
+    return apply("UnpackSequenceOp", [x], {PADDING: padding_value, NO_MASK: no_mask_output}, name)
 
 
 def broadcast_as(operand: Operand, broadcast_as_operand: Operand, name: str = "") -> Function:
