@@ -25,15 +25,26 @@ class Delay:
 
     def history(self, initial: Tensor, initial_layout: Layout | None, layout: Layout, shape: Shape) -> Tensor:
         """The values that the first `offset` steps of each sequence get."""
-        if initial_layout is not None:
-            ends = initial_layout.offsets[:-1] if self.backwards else initial_layout.offsets[1:] - 1
-            initial = initial.index_select(0, self._context.tensor(ends))
         if self._initial.is_dynamic:
-            if len(initial) != layout.count:
-                raise ValueError(f"{self._title} has {layout.count} sequences but {len(initial)} initial states.")
+            count = len(initial) if initial_layout is None else initial_layout.count
+            if count != layout.count:
+                raise ValueError(f"{self._title} has {layout.count} sequences but {count} initial states.")
             initial = initial[(slice(None), *[None] * (len(shape) - self._initial.rank))]
+        if initial_layout is not None:
+            rows = self._context.tensor(self._adjoining(initial_layout).ravel())
+            initial = initial.index_select(0, rows).unflatten(0, (self.offset, layout.count))
         history = initial.expand(self.offset, layout.count, *shape)
         return history if self.backwards or layout.starts is None else self._continued(history, layout)
+
+    def _adjoining(self, layout: Layout) -> np.ndarray:
+        """The rows of an initial state that is a sequence, which is taken to adjoin ours. A lone frame is repeated."""
+        if ((layout.lengths > 1) & (layout.lengths < self.offset)).any():
+            raise ValueError(
+                f"The initial state of {self._title} must have one frame or at least {self.offset}, but has the "
+                f"lengths {layout.lengths.tolist()}."
+            )
+        distance = np.minimum(np.arange(self.offset)[::-1, None], layout.lengths - 1)
+        return layout.offsets[:-1] + distance if self.backwards else layout.offsets[1:] - 1 - distance
 
     def _continued(self, history: Tensor, layout: Layout) -> Tensor:
         assert layout.starts is not None
