@@ -1,3 +1,4 @@
 """Losses."""
 
 from cntk.losses._basic import *
+from cntk.losses._structured import *
