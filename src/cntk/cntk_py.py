@@ -41,6 +41,7 @@ _ELSEWHERE = {
     "MinibatchSource": "cntk.io:MinibatchSource",
     "ProgressWriter": "cntk.logging.progress_print:ProgressWriter",
     "StreamInformation": "cntk.io:StreamInformation",
+    "force_deterministic_algorithms": "cntk.debugging.debug:use_deterministic_kernels",
     "Trainer": "cntk.train:Trainer",
     "minibatch_size_schedule": "cntk.learners._schedules:SizeSchedule",
     "training_double_parameter_schedule": "cntk.learners._schedules:Schedule",
@@ -74,11 +75,6 @@ def allow_renaming_functions() -> None:
 
 def always_allow_setting_default_device() -> None:
     """Let the default device change after its first use, which here it always can."""
-
-
-def force_deterministic_algorithms() -> None:
-    """Use only kernels whose results are the same on every run."""
-    set_global_option("force_deterministic", True)
 
 
 def should_force_deterministic_algorithms() -> bool:

@@ -28,4 +28,5 @@ def asvalue(variable: Any, data_array: Any) -> Value:
 
 def user_function(user_func: Function) -> Function:
     """Make an instance of a UserFunction usable like the result of any op."""
+    user_func._node.infer()
     return Function._composite(user_func._node, "")

@@ -8,10 +8,11 @@ from typing import Any
 from cntk._function.composing import Composing
 from cntk._function.files import Files
 from cntk._function.fitting import Fitting
+from cntk._function.reports import Reports
 from cntk._function.tracing import Signature, trace
 
 
-class Function(Composing, Files, Fitting):
+class Function(Composing, Files, Fitting, Reports):
     """A graph of ops. Ops and layers return one; as a decorator, the class makes one from a Python function."""
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:

@@ -1,3 +1,5 @@
 """Looking into a model while it runs: stepping, dumping and profiling."""
 
-from cntk.debugging._switches import *
+from cntk.debugging._dump import *
+from cntk.debugging.debug import *
+from cntk.debugging.profiler import *

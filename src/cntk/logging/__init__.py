@@ -1,4 +1,5 @@
 """Seeing what happens: progress, and searching and drawing graphs."""
 
+from cntk.logging._trace import *
 from cntk.logging.graph import *
 from cntk.logging.progress_print import *

@@ -1,0 +1,106 @@
+"""Stepping through a model node by node, and the switches for the whole process."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from cntk._base.options import set_global_option
+from cntk._base.seeds import set_fixed_random_seed
+from cntk._base.shapes import is_concrete
+from cntk._formats.nesting import all_nodes
+from cntk._function.function import Function
+from cntk._function.user import UserFunction
+from cntk._graph.nodes import Node
+from cntk._graph.rewriting import rewrite
+from cntk._graph.variables import Kind, Variable, source_of
+from cntk.debugging._stepping import DEBUG_USAGE, PROMPTS, Stepper
+
+__all__ = [
+    "DEBUG_USAGE", "debug_model", "force_deterministic", "save_as_legacy_model", "set_checked_mode",
+    "set_computation_network_trace_level", "set_node_timing",
+]  # fmt: skip
+
+
+class _DebugNode(UserFunction):
+    """Hands on its operand and its gradient, and shows both to the stepper as those of `subject`."""
+
+    PROMPT_FORWARD, PROMPT_BACKWARD = PROMPTS["forward"], PROMPTS["backward"]
+
+    def __init__(self, operand: Variable, subject: Any, stepper: Stepper) -> None:
+        super().__init__([operand])
+        self._subject, self._stepper = subject, stepper
+
+    def infer_outputs(self) -> list[Variable]:
+        return [Variable._make(Kind.Output, self.inputs[0]._spec, self.inputs[0].name)]
+
+    def clone(self, cloned_inputs: Sequence[Variable]) -> _DebugNode:  # type: ignore[override]
+        return _DebugNode(cloned_inputs[0], self._subject, self._stepper)
+
+    def forward(self, argument: Any, device: Any, outputs_to_retain: Any) -> Any:  # type: ignore[override]
+        self._stepper.visit("forward", self._subject, argument)
+        return None, argument
+
+    def backward(self, state: None, root_gradients: Any) -> Any:  # type: ignore[override]
+        self._stepper.visit("backward", self._subject, root_gradients)
+        return root_gradients
+
+
+def debug_model(
+    model: Function, in_stream: Any = None, out_stream: Any = None, exit_func: Callable[[int], Any] = sys.exit
+) -> Function:
+    """The model with a prompt after each input, parameter and op, going forward and backward; see `DEBUG_USAGE`.
+
+    It has the original's inputs and parameters. A layer counts as one op. The streams default to stdin and stdout.
+    """
+    names = {item.name for item in model._search(lambda item: True)}
+    stepper = Stepper(names, in_stream or sys.stdin, out_stream or sys.stdout, exit_func)
+
+    def watched(variable: Variable, subject: Any) -> Variable:
+        return _DebugNode(variable, subject, stepper).output
+
+    def rule(node: Node, operands: list[Variable]) -> list[Variable]:
+        return [watched(output, Function._primitive(node)) for output in node.copy(operands).outputs]
+
+    # What an op writes to, or has yet to give a shape, must reach that op itself.
+    assigned = {source_of(node.inputs[0]) for node in all_nodes(model._node) if node.primitive.name == "Assign"}
+    leaves = [*model._whole().arguments, *(each for each in model._whole().parameters if is_concrete(each.shape))]
+    taps = {leaf: watched(leaf, leaf) for leaf in leaves if leaf not in assigned}
+    return Function._composite(rewrite(model._node, rule, taps), model.name)
+
+
+def save_as_legacy_model(root_op: Function, filename: Any) -> None:
+    """Save a model in the format of CNTK 1, which BrainScript reads."""
+    from cntk._formats.legacy import save_legacy
+
+    save_legacy(root_op._node, filename)
+
+
+def set_checked_mode(enable: bool) -> None:
+    """Accepted either way: sequence lengths are always checked here, and there is no padding to watch."""
+
+
+def set_computation_network_trace_level(level: int) -> None:
+    """With a level above 0, print each program on stderr as it is made from a graph."""
+    set_global_option("program_trace_level", level)
+
+
+def set_node_timing(enable: bool) -> None:
+    """Time each op for `print_node_timing`. Meanwhile models run on the plain interpreter, with no ops fused."""
+    set_global_option("node_timing", bool(enable))
+
+
+def force_deterministic(seed: int) -> None:
+    """Make runs repeatable: every automatic seed is `seed`, and a GPU uses deterministic kernels where it has them."""
+    set_fixed_random_seed(seed)
+    use_deterministic_kernels()
+
+
+def use_deterministic_kernels() -> None:
+    """The part of `force_deterministic` that leaves the seeds alone."""
+    import torch
+
+    set_global_option("force_deterministic", True)
+    torch.backends.cudnn.benchmark = False
+    torch.use_deterministic_algorithms(True, warn_only=True)
