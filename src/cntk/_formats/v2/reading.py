@@ -220,7 +220,7 @@ def _user_function(record: Record, operands: list[Variable], name: str, options:
                 f"or call Function.register_udf_deserialize_callback({op_name!r}, ...)"
             )
         factory = found.deserialize  # type: ignore[attr-defined]
-    node: Node = factory(operands, name, _plain(_field(saved, "state", dict, {})))._node
+    node: Node = factory(operands, name, _plain(saved.get("state")))._node
     node.infer()
     node.uid = record["uid"]
     for index, output in enumerate(node.outputs):
