@@ -15,6 +15,7 @@ from cntk._graph.primitive import PRIMITIVES, Site
 from cntk._lower.program import Instruction, LayoutSlot, Slot
 from cntk._runtime.context import Context
 from cntk._runtime.kernel import KERNELS, Kernel, Run, dense
+from cntk._runtime.timing import timed
 
 Ref = Slot | LayoutSlot | None
 """What a call reads or defines. None reads as None."""
@@ -87,7 +88,10 @@ class Planner:
         if found.makes_sparse or (found.sparse and not self._maybe_sparse.isdisjoint(instruction.inputs)):
             self._maybe_sparse.update(instruction.outputs)
         results: tuple[Ref, ...] = (*instruction.outputs, *([instruction.new_layout] if instruction.new_layout else []))
-        self.calls.append(Call(_build(found, instruction, self.context), tuple(arguments), results))
+        run = _build(found, instruction, self.context)
+        if not self.context.tuned and instruction.node is not None:
+            run = timed(run, instruction.node, self.context.device)
+        self.calls.append(Call(run, tuple(arguments), results))
 
 
 def interpret(calls: Sequence[Call], parameters: Sequence[Ref], results: Sequence[Ref]) -> Run:

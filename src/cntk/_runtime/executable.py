@@ -18,6 +18,7 @@ from cntk._runtime.calls import Call, Planner, interpret
 from cntk._runtime.codegen import generate
 from cntk._runtime.context import Context
 from cntk._runtime.loops import StepwiseLoop
+from cntk._runtime.timing import is_timing_nodes
 from cntk._values.arrays import NDArrayView
 from cntk._values.batches import Batch
 from cntk._values.layout import Layout
@@ -28,7 +29,7 @@ _mode = {"tuned": os.environ.get("RECNTK_INTERPRETER", "0") in ("", "0")}
 
 def is_tuned() -> bool:
     """Whether programs take the fast paths. `RECNTK_INTERPRETER=1` in the environment turns them off."""
-    return _mode["tuned"]
+    return _mode["tuned"] and not is_timing_nodes()
 
 
 @contextlib.contextmanager

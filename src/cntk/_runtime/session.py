@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from cntk._base.options import get_global_option
 from cntk._base.shapes import INFERRED, UNKNOWN_SHAPE
 from cntk._graph.nodes import Node
 from cntk._graph.variables import Variable
 from cntk._graph.walk import settle
 from cntk._lower.lowering import arguments_of, lower
 from cntk._lower.program import Program
+from cntk._lower.text import program_text
 from cntk._runtime.context import Context
 from cntk._runtime.executable import Executable, Pass, is_tuned
 from cntk._values.batches import Batch
@@ -67,6 +70,8 @@ class Session:
                 variable._spec = variable._spec._replace(shape=seen)
         settle(self._root)
         self._programs[outputs] = lower(outputs)
+        if get_global_option("program_trace_level", 0) > 0:
+            print(program_text(self._programs[outputs]), file=sys.stderr)
         return self._programs[outputs]
 
 
