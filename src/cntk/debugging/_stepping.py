@@ -25,7 +25,9 @@ PROMPTS = {"forward": "[CNTK forward] >>> ", "backward": "[CNTK backward] >>> "}
 class Stepper:
     """Told of each node as it runs, it decides whether to stop there and then obeys the user's commands."""
 
-    def __init__(self, names: Collection[str], in_stream: Any, out_stream: Any, exit_func: Callable[[int], Any]) -> None:
+    def __init__(
+        self, names: Collection[str], in_stream: Any, out_stream: Any, exit_func: Callable[[int], Any]
+    ) -> None:
         self._names, self._in, self._out, self._exit = names, in_stream, out_stream, exit_func
         self._direction = ""
         self._should_stop: Callable[[Any, Any], Any] = lambda data, node: True

@@ -24,9 +24,10 @@ __all__ = ["disable_profiler", "enable_profiler", "start_profiler", "stop_profil
 _PHASES = {
     "read minibatch": ("cntk.io", "MinibatchSource", "next_minibatch"),
     "train minibatch": ("cntk.train", "Trainer", "train_minibatch"),
-    "test minibatch": ("cntk.eval", "Evaluator", "test_minibatch"),
+    "test minibatch": ("cntk.eval", "Evaluator", "_test"),
     "forward": ("cntk._runtime.session", "Session", "run"),
     "backward": ("cntk._runtime.executable", "Pass", "gradients"),
+    "update parameters": ("cntk.train", "Trainer", "_learn"),
     "save checkpoint": ("cntk.train", "Trainer", "save_checkpoint"),
 }
 _BYTES_PER_EVENT = 160

@@ -1,1 +1,3 @@
 """Converting graphs."""
+
+from cntk.misc.converter import *
