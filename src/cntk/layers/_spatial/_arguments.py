@@ -10,8 +10,8 @@ import numpy as np
 from cntk._base.options import default_override_or, option
 from cntk._base.shapes import INFERRED, Shape, as_shape
 from cntk.initializer import glorot_uniform
+from cntk.layers._cells import identity
 from cntk.layers._common import ranked
-from cntk.layers.blocks import identity
 
 ACTIVATION = default_override_or(identity)
 INIT = default_override_or(glorot_uniform())

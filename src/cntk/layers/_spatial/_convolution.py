@@ -22,8 +22,6 @@ from cntk.layers._spatial._arguments import (
 )
 from cntk.ops._spatial._convolution import insert_axes
 
-__all__ = ["Convolution", "Convolution1D", "Convolution2D", "Convolution3D", "SequentialConvolution"]
-
 
 class _Filters:
     """The parameters of a convolution layer, and what happens before and after its convolution."""
@@ -131,7 +129,7 @@ def SequentialConvolution(
     op_name: str = "Convolution",
     name: str = "",
 ) -> Function:
-    """Like `Convolution`, with time as the filter's first axis. It may stride in time, and gives a new sequence axis."""
+    """Like `Convolution`, with time as the filter's first axis. It may stride in time, and makes a new axis."""
     options, window = resolved(SequentialConvolution, activation, init, pad, bias, init_bias), as_shape(filter_shape)
     check_supported(reduction_rank, sharing, transpose_weight)
     movement = _movement(len(window), reduction_rank, strides, options["pad"], dilation)

@@ -13,8 +13,6 @@ from cntk._base.shapes import INFERRED
 from cntk._function.function import BlockFunction, Function
 from cntk._graph.variables import Constant, Parameter
 
-__all__ = ["BatchNormalization"]
-
 
 def BatchNormalization(
     map_rank: Any = default_override_or(None),

@@ -11,8 +11,6 @@ from cntk._function.function import BlockFunction, Function
 from cntk._graph.geometry import AVG_POOLING, MAX_POOLING
 from cntk.layers._spatial._arguments import PAD, per_axis
 
-__all__ = ["AveragePooling", "GlobalAveragePooling", "GlobalMaxPooling", "MaxPooling", "MaxUnpooling"]
-
 
 def _windows(filter_shape: Any, strides: Any, pad: Any) -> tuple[Any, Any, Any]:
     window = as_shape(filter_shape)

@@ -22,8 +22,6 @@ from cntk.layers._spatial._arguments import (
 )
 from cntk.ops._spatial._convolution import insert_axes
 
-__all__ = ["ConvolutionTranspose", "ConvolutionTranspose1D", "ConvolutionTranspose2D", "ConvolutionTranspose3D"]
-
 
 def ConvolutionTranspose(
     filter_shape: Any,

@@ -50,7 +50,7 @@ def insert_axes(x: Operand, count: int, trailing: int) -> Function:
 
 
 def _with_channel(weight: Variable, x: Variable, attrs: dict[str, Any], hidden: int = 0) -> tuple[int, dict[str, Any]]:
-    """For an operand without channels: its rank with `hidden` axes that it does not show, and the attributes with one."""
+    """The rank of an operand without channels, counting `hidden` axes, and the attributes once it has a channel."""
     rank = len(x.shape) + hidden
     if UNKNOWN_SHAPE in (x.shape, weight.shape) or len(weight.shape) - rank not in (0, 1):
         raise RuntimeError(f"With reduction_rank=0, a kernel {weight} does not suit the operand {x}.")

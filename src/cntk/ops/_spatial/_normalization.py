@@ -80,7 +80,7 @@ def mean_variance_normalization(
     do_variance_scaling: bool = True,
     name: str = "",
 ) -> Function:
-    """Subtract the mean of each channel, or of the whole sample, and divide by its standard deviation plus `epsilon`."""
+    """Subtract the mean of each channel, or of the whole sample, and divide by its deviation plus `epsilon`."""
     x = as_operand(operand)
     if epsilon < 0:
         raise ValueError(f"epsilon cannot be negative, got {epsilon}.")

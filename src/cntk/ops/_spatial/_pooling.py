@@ -67,7 +67,7 @@ def unpooling(
 def roipooling(
     operand: Operand, rois: Operand, pooling_type: int, roi_output_shape: Any, spatial_scale: float, name: str = ""
 ) -> Function:
-    """Max-pool each region of an image to one shape. A region is `(x1, y1, x2, y2)` times `spatial_scale`, inclusive."""
+    """Max-pool each region to one shape. A region's corners are `(x1, y1, x2, y2)` times `spatial_scale`."""
     if pooling_type != MAX_POOLING:
         raise ValueError(f"Regions can only be pooled with MAX_POOLING, got the type {pooling_type}.")
     attrs = {"poolingType": pooling_type, "roiOutputShape": as_shape(roi_output_shape), "spatialScale": spatial_scale}
