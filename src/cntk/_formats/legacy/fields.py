@@ -1,0 +1,171 @@
+"""What each type of v1 node stores after its name, in every version. Reading and writing share this table.
+
+A layout is text of the form `key:kind key:kind@since`, with kinds as in `stream` and the first version that has the
+field. An irregular one is a generator of such texts, which may look at the fields that came before.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+Fields = dict[str, Any]
+Layout = str | Callable[[Fields, int], Iterator[str]]
+
+SAME_NAME = (
+    "Abs Acos Asin Asinh Assign Atan Atanh Cosh CosDistance CosDistanceWithNegativeSamples ElementTimes Equal Exp "
+    "Floor Gather Greater GreaterEqual Hardmax LabelsToGraph Less LessEqual Log LogPlus LogSoftmax Minus Negate "
+    "NotEqual PackedIndex Pass Plus Pow Reciprocal ReconcileDynamicAxis Sigmoid Sin Sinh Softmax Sqrt StableSigmoid "
+    "StopGradient StraightThrough Tan Tanh ToSequenceLike"
+)
+PLAIN: dict[str, tuple[str, tuple[int, ...]]] = {
+    **{name: (name, ()) for name in SAME_NAME.split()},
+    "ClassificationError": ("ClassificationError", (1, 0)),
+    "Clip": ("Clip", (2, 0, 1)),
+    "Cosine": ("Cos", ()),
+    "CrossEntropyWithSoftmax": ("CrossEntropyWithSoftmax", (1, 0)),
+    "ExponentialLinearUnit": ("ELU", ()),
+    "GatherPacked": ("GatherPacked", (1, 0)),
+    "If": ("Select", ()),
+    "LambdaRank": ("LambdaRank", (1, 0)),
+    "Logistic": ("Logistic", (1, 0)),
+    "NDCG1Eval": ("NDCG", (1, 0)),
+    "RectifiedLinear": ("ReLU", ()),
+    "ScatterPacked": ("ScatterPacked", (2, 1, 0)),
+    "SquareError": ("SquaredError", ()),
+    "SumElements": ("SumAll", ()),
+    "ToBatchAxisNode": ("ToBatch", ()),
+    "UnpackBatchAxis": ("UnpackBatch", ()),
+}
+"""The node types without fields that are one primitive each: its name, and which inputs are its first operands."""
+
+FORMER_NAMES = {
+    **dict.fromkeys(("ColumnElementTimes", "RowElementTimes", "Scale"), "ElementTimes"),
+    "Delay": "PastValue",
+    "ErrorPrediction": "ClassificationError",
+    "PerDimMeanVarDeNormalizationNode": "PerDimMeanVarDeNormalization",
+    "PerDimMeanVarNormalizationNode": "PerDimMeanVarNormalization",
+    "ReconcileMBLayout": "ReconcileDynamicAxis",
+    "RNN": "OptimizedRNNStack",
+    "RowSlice": "Slice",
+    "Transpose": "TransposeDimensions",
+}
+
+_WITHOUT_FIELDS = (
+    "ClassBasedCrossEntropyWithSoftmax CRF CrossEntropy DiagTimes Diagonal DummyCriterion DynamicAxis "
+    "GMMLogLikelihood KhatriRaoProduct LookupTable MatrixL1Reg MatrixL2Reg OutputMultiplexer "
+    "PerDimMeanVarDeNormalization PerDimMeanVarNormalization SequenceDecoderNode SequenceWithSoftmax SumColumnElements"
+)
+_STREAM = "seed:Q@16 offset:Q@16"
+_WINDOW = (
+    "window:shape maps:shape strides:shape sharing:*? auto_pad:*? lower:shape upper:shape pool:i layout:i memory:Q "
+    "transpose:?@9 output:shape@20 ceil:?@21 include_pad:?@23"
+)
+
+
+def _input(fields: Fields, version: int) -> Iterator[str]:
+    yield "rows:Q columns:Q shape:image axes:I@8"
+    if fields.get("axes"):
+        yield "axis:text"
+    yield "rate:f@10"
+
+
+def _parameter(fields: Fields, version: int) -> Iterator[str]:
+    if version >= 3:
+        yield "rate:f shape:shape"
+    else:
+        yield "rate:? rows:Q columns:Q"
+        if not fields["rows"]:
+            yield "shape:image"
+    yield "value:matrix"
+
+
+def _delay(fields: Fields, version: int) -> Iterator[str]:
+    yield "steps:i shape:shape" if version > 3 else "steps:i rows:Q columns:Q"
+    yield "initial:real@2"
+
+
+def _convolution(fields: Fields, version: int) -> Iterator[str]:
+    if version < 5:
+        yield "width:Q height:Q across:Q down:Q map_count:I layout:I pad:? memory:Q"
+    else:
+        yield f"{_WINDOW} planar:? dilation:shape@18"
+
+
+def _batch_normalization(fields: Fields, version: int) -> Iterator[str]:
+    if version >= 6:
+        count = "minibatches:Q" if version < 13 else "is_fresh:?" if version == 19 else "count:Q"
+        yield f"spatial:? time_constant:d blend:d layout:i {count} epsilon:d own_engine:?"
+        return
+    yield "revision:i readable:i evaluating:? spatial:?"
+    revision = fields["revision"] - 0x10000
+    yield "time_constant:d" if revision >= 4 else "factor:d"
+    if revision >= 2:
+        yield "layout:i minibatches:Q"
+    if revision >= 3:
+        yield "epsilon:d own_engine:?"
+
+
+def _transpose(fields: Fields, version: int) -> Iterator[str]:
+    yield "first:i@3 second:i@3"
+    if version >= 25 and fields["first"] == fields["second"] == 0:
+        yield "order:*Q"
+
+
+def _slice(fields: Fields, version: int) -> Iterator[str]:
+    yield "count:i@22"
+    for index in range(fields.get("count", 1)):
+        yield f"begin{index}:q length{index}:q axis{index}:i@3 stride{index}:i@27"
+
+
+def _reduce(fields: Fields, version: int) -> Iterator[str]:
+    yield "count:i@27"
+    for index in range(fields.get("count", 1)):
+        yield f"axis{index}:i"
+    yield "operation:text keep:?@24"
+
+
+LAYOUTS: dict[str, Layout] = {
+    **dict.fromkeys([*PLAIN, *_WITHOUT_FIELDS.split()], ""),
+    **dict.fromkeys(("InputValue", "SparseInputValue"), _input),
+    **dict.fromkeys(("PastValue", "FutureValue"), _delay),
+    **dict.fromkeys(("Mean", "InvStdDev"), "computed:? value:matrix"),
+    **dict.fromkeys(("Times", "TransposeTimes"), "output_rank:Q@3 map_rank:i@12"),
+    **dict.fromkeys(("Pooling", "MaxUnpooling"), _WINDOW),
+    **dict.fromkeys(("MaxPooling", "AveragePooling"), "width:I layout:I height:Q across:Q down:Q"),
+    **dict.fromkeys(("RandomSample", "RandomSampleInclusionFrequency"), f"duplicates:? samples:Q {_STREAM}"),
+    "BatchNormalization": _batch_normalization,
+    "Convolution": _convolution,
+    "Crop": "x:d y:d",
+    "Dropout": _STREAM,
+    "EditDistanceError": "substitution:f deletion:f insertion:f squash:? ignored:*Q",
+    "EnvironmentInput": "property:text",
+    "ForwardBackward": "delay:i blank:Q",
+    "LatticeSequenceWithSoftmax": "symbols:text phones:text states:text transitions:text config:text "
+    "drop:d smoothing:d acoustic:d language:d word_penalty:d boost:d mbr:? align:?",
+    "LearnableParameter": _parameter,
+    "LegacyReshape": "rows:Q shape:image",
+    "NCEBasedCrossEntropyWithSoftmax": "mode:i",
+    "OptimizedRNNStack": "bidirectional:Q layers:Q hidden:Q cell:text axis:i@14",
+    "ReduceElements": _reduce,
+    "Reshape": "begin:i end:i shape:shape",
+    "ROIPooling": "output:shape pool:i@26 scale:d@26",
+    "RowRepeat": "repeats:Q",
+    "RowStack": "axis:i@3",
+    "Slice": _slice,
+    "ToSequence": "axis:text",
+    "TransposeDimensions": _transpose,
+    "UnpackSequence": "padding:real no_mask:?",
+    "Where": "axis:text@11",
+}
+
+
+def layout_of(op: str, fields: Fields, version: int) -> Iterator[tuple[str, str]]:
+    """The key and kind of each field. A reader puts each value into `fields` before it asks for the next."""
+    layout = LAYOUTS[op]
+    for text in [layout] if isinstance(layout, str) else layout(fields, version):
+        for item in text.split():
+            field, _, since = item.partition("@")
+            if version >= int(since or 0):
+                key, kind = field.split(":")
+                yield key, kind
