@@ -8,12 +8,15 @@ from __future__ import annotations
 import numpy as np
 
 _WORDS, _HALF = 312, 156
-_LOW_BITS = np.uint64(2**31 - 1)
-_TWIST = np.uint64(0xB5026F5AA96619E9)
+_ONE, _LOW_BITS, _HIGH_BITS, _TWIST = (
+    np.array(n, np.uint64) for n in (1, 2**31 - 1, 2**64 - 2**31, 0xB5026F5AA96619E9)
+)
+_BATCH = 32 * (_WORDS - 1)
+"""How many words are made at a time at most, so that they stay in the cache while they are worked on."""
 
 
 class Twister:
-    """The stream of `std::mt19937_64` for one seed."""
+    """The stream of `std::mt19937_64` for one seed. `position` counts the words drawn so far."""
 
     def __init__(self, seed: int) -> None:
         words = [seed % 2**64]
@@ -21,28 +24,42 @@ class Twister:
             words.append((6364136223846793005 * (words[-1] ^ (words[-1] >> 62)) + index) % 2**64)
         self._state = np.array(words, np.uint64)
         self._ready = np.empty(0, np.uint64)
+        self.position = 0
+
+    def peek(self, count: int) -> np.ndarray:
+        """The next `count` 64-bit words, which stay in the stream. They must not be written to."""
+        if (missing := count - len(self._ready)) > 0:
+            batches = [self._generate(min(missing - done, _BATCH)) for done in range(0, missing, _BATCH)]
+            self._ready = np.concatenate([self._ready, *batches])
+        return self._ready[:count]
 
     def draw(self, count: int) -> np.ndarray:
         """The next `count` 64-bit words."""
-        missing = count - len(self._ready)
-        if missing > 0:
-            self._ready = np.concatenate([self._ready, self._generate(-(-missing // _WORDS) * _WORDS)])
-        drawn, self._ready = self._ready[:count], self._ready[count:].copy()
+        drawn = self.peek(count)
+        self._ready, self.position = self._ready[count:].copy(), self.position + count
         return drawn
+
+    def skip(self, count: int) -> None:
+        """Drop the next `count` words."""
+        for done in range(0, count, _BATCH):
+            self.draw(min(count - done, _BATCH))
 
     def uniform(self, count: int) -> np.ndarray:
         """The next `count` draws as doubles from 0 to 1."""
         return self.draw(count) * 2.0**-64
 
     def _generate(self, count: int) -> np.ndarray:
-        # Word n depends on words n-312, n-311 and n-156, so 156 can be made at a time.
-        words = np.empty(_WORDS + count, np.uint64)
+        """At least `count` new words."""
+        # Word n is word n-156 xor a mix of words n-312 and n-311, so 311 mixes can be made at a time.
+        step = _WORDS - 1
+        words = np.empty(_WORDS + -(-count // step) * step, np.uint64)
         words[:_WORDS] = self._state
-        for start in range(0, count, _HALF):
-            joined = (words[start : start + _HALF] & ~_LOW_BITS) | (words[start + 1 : start + _HALF + 1] & _LOW_BITS)
-            mixed = words[start + _HALF : start + _WORDS] ^ (joined >> 1) ^ ((joined & 1) * _TWIST)
-            words[start + _WORDS : start + _WORDS + _HALF] = mixed
-        self._state = words[count:].copy()
+        for start in range(0, count, step):
+            end, later = start + _WORDS, words[start + 1 : start + _WORDS]
+            mix = (((words[start : start + step] & _HIGH_BITS) | (later & _LOW_BITS)) >> _ONE) ^ (later & _ONE) * _TWIST
+            np.bitwise_xor(mix[:_HALF], words[end - _HALF : end], words[end : end + _HALF])
+            np.bitwise_xor(mix[_HALF:], words[end : end + _HALF - 1], words[end + _HALF : end + step])
+        self._state = words[-_WORDS:].copy()
         fresh = words[_WORDS:]
         fresh ^= (fresh >> 29) & np.uint64(0x5555555555555555)
         fresh ^= (fresh << 17) & np.uint64(0x71D67FFFEDA60000)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from cntk._base.dtypes import DType
+from cntk._base.normals import normals
 from cntk._base.seeds import take_seed
 from cntk._base.shapes import Shape
 from cntk._base.twister import Twister
@@ -40,18 +42,50 @@ def _fans(initializer: dict[str, Any], shape: Shape) -> tuple[int, int]:
     return math.prod(shape) // outputs, outputs * window
 
 
+_SPREADS: dict[str, Callable[[int, int], float]] = {
+    "xavier": lambda fan_in, fan_out: math.sqrt(3 / fan_in),
+    "glorotUniform": lambda fan_in, fan_out: math.sqrt(6 / (fan_in + fan_out)),
+    "glorotNormal": lambda fan_in, fan_out: math.sqrt(2 / (fan_in + fan_out)),
+    "heUniform": lambda fan_in, fan_out: math.sqrt(6 / fan_in),
+    "heNormal": lambda fan_in, fan_out: math.sqrt(2 / fan_in),
+}
+"""The bound or standard deviation, before scaling, of each initializer that depends on the shape."""
+_CHUNK = 2**16
+
+
+def _bilinear(width: int, height: int, shape: Shape) -> np.ndarray:
+    if width != height or len(shape) != 4 or shape != (shape[0], shape[0], height, width):
+        raise RuntimeError(
+            f"A bilinear initializer needs a square kernel and a shape (n, n, {height}, {width}), got shape {shape}."
+        )
+    ramp = 1 - np.abs(np.arange(width, dtype=np.float32) - (width - 1) / 2) / ((width + 1) // 2)
+    return np.multiply.outer(np.eye(shape[0], dtype=np.float32), np.outer(ramp, ramp))
+
+
 def initial_value(initializer: dict[str, Any], shape: Shape, dtype: DType) -> np.ndarray:
     """The array that CNTK 2.7 draws for this initializer and seed."""
     kind = initializer["initializerType"]
     if kind == "constant":
         return np.full(shape, initializer["value"], dtype)
-    if kind == "uniform1":
-        bound = 1.0
-    else:
-        fan_in, fan_out = _fans(initializer, shape)
-        bound = math.sqrt(
-            {"glorotUniform": 6 / (fan_in + fan_out), "heUniform": 6 / fan_in, "xavier": 3 / fan_in}[kind]
-        )
-    bound = float(np.asarray(bound, dtype) * np.asarray(initializer["scale"], dtype))
-    draws = Twister(initializer["randomSeed"]).uniform(math.prod(shape))
-    return (draws * (2 * bound) - bound).astype(dtype).reshape(shape)
+    if kind == "bilinear":
+        return _bilinear(initializer["kernelWidth"], initializer["kernelHeight"], shape).astype(dtype)
+    if kind not in (*_SPREADS, "uniform1", "normal", "TruncNormal"):
+        raise ValueError(f"There is no initializer of the type {kind!r}.")
+
+    def rounded(numbers: Any) -> np.ndarray:
+        return np.asarray(numbers, np.float64 if dtype is np.float64 else np.float32).astype(dtype, copy=False)
+
+    unscaled = _SPREADS[kind](*_fans(initializer, shape)) if kind in _SPREADS else 1.0
+    spread = float(rounded(unscaled) * rounded(initializer["scale"]))
+    stream, values, done = Twister(initializer["randomSeed"]), np.empty(math.prod(shape), dtype), 0
+    while done < len(values):
+        count = min(len(values) - done, _CHUNK)
+        if kind.lower().endswith("normal"):
+            drawn = rounded(normals(stream, count) * spread)
+        else:
+            drawn = rounded(stream.uniform(count) * (2 * spread) - spread)
+        if kind == "TruncNormal":
+            drawn = drawn[~(np.abs(drawn) > 2 * spread)]
+        values[done : done + len(drawn)] = drawn
+        done += len(drawn)
+    return values.reshape(shape)

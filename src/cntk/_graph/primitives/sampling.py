@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from cntk._base.dictionary import SizeT
+from cntk._base.dictionary import NDShape, SizeT, vector
+from cntk._base.dtypes import DTYPE_OF_CODE, FLOATS, DType
 from cntk._base.seeds import take_seed
-from cntk._graph.primitive import declare, same_shape
+from cntk._base.shapes import Shape, is_concrete
+from cntk._graph.primitive import Site, declare, no_axes, primitive, same_shape
 
 _STREAM = {"rngSeed": SizeT, "rngOffset": SizeT}
 _FRESH = {"rngSeed": 0, "rngOffset": 0}
@@ -18,3 +20,65 @@ def new_stream(seed: int | None) -> dict[str, Any]:
 
 
 declare("Dropout", 15, 1, same_shape, attributes={"dropoutRate": float, **_STREAM}, defaults=_FRESH)
+
+
+def _drawn_dtype(site: Site) -> DType | None:
+    dtype = site.specs[0].dtype if site.specs else DTYPE_OF_CODE.get(site.attrs["newDataType"])
+    if not site.specs and dtype not in FLOATS:
+        raise ValueError("random numbers must have a floating-point type")
+    return dtype
+
+
+@primitive(
+    "RandomDistribution",
+    76,
+    range(2),
+    attributes={
+        "randomDistributionType": str,
+        "randomDistributionArgs": vector(float),
+        "newShape": NDShape,
+        "newDataType": int,
+        **_STREAM,
+    },
+    defaults=_FRESH,
+    dtype=_drawn_dtype,
+)
+def _distribution(site: Site) -> Shape:
+    """An operand lends only its type."""
+    kind, arguments = site.attrs["randomDistributionType"], site.attrs["randomDistributionArgs"]
+    if len(arguments) != {"uniform": 2, "normal": 2, "gumbel": 2, "bernoulli": 1}.get(kind):
+        raise ValueError(f"there is no distribution {kind!r} with the arguments {arguments}")
+    if site.shapes:
+        return site.shapes[0]
+    if not is_concrete(site.attrs["newShape"]):
+        raise ValueError(f"every size of the shape must be known, got {tuple(site.attrs['newShape'])}")
+    return site.attrs["newShape"]
+
+
+_SAMPLING: dict[str, Any] = {
+    "attributes": {"numSamples": SizeT, "allowDuplicates": bool, **_STREAM},
+    "defaults": _FRESH,
+    "axes": no_axes,
+    "stepwise": False,
+}
+
+
+def _classes(site: Site) -> int:
+    (shape,), count = site.shapes, site.attrs["numSamples"]
+    if not shape or max(shape[:-1], default=1) > 1:
+        raise ValueError(f"the weights must be a vector, got shape {shape}")
+    if not count:
+        raise ValueError("the number of samples must be positive")
+    if not site.attrs["allowDuplicates"] and 0 < shape[-1] <= count:
+        raise ValueError(f"without duplicates there must be more classes than samples, got {shape[-1]} and {count}")
+    return shape[-1]
+
+
+@primitive("RandomSample", 45, 1, **_SAMPLING)
+def _sample(site: Site) -> Shape:
+    return site.attrs["numSamples"], _classes(site)
+
+
+@primitive("RandomSampleInclusionFrequency", 46, 1, **_SAMPLING)
+def _inclusion_frequency(site: Site) -> Shape:
+    return *site.shapes[0][:-1], _classes(site)

@@ -1,0 +1,141 @@
+"""Kernels for random numbers and sampled classes. They draw on the host, from the same stream as CNTK 2.7.
+
+A node's `rngOffset` counts the words that it has used, so a saved model goes on exactly where it was.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import weakref
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from torch import Tensor
+
+from cntk._base.dictionary import SizeT
+from cntk._base.normals import normals
+from cntk._base.twister import Twister
+from cntk._graph.nodes import Node
+from cntk._lower.program import Instruction
+from cntk._runtime.context import Context
+from cntk._runtime.kernel import Run, kernel
+from cntk._values.sparse import Sparse
+
+_LEG = 2**26
+"""The Twister cannot jump, so it is seeded anew after this many words. That bounds the cost of resuming."""
+_TRIALS = 10
+"""How many samplings estimate the number of draws that one without duplicates needs."""
+_MOST_DRAWS = 2**26
+
+_streams = weakref.WeakKeyDictionary[Node, tuple[int, Twister]]()
+
+
+@contextlib.contextmanager
+def _stream(instruction: Instruction) -> Iterator[Twister]:
+    """The node's stream at its offset, which then moves on by what was drawn."""
+    node = instruction.node
+    assert node is not None
+    leg, position = divmod(node.attrs["rngOffset"], _LEG)
+    seed = node.attrs["rngSeed"] + leg * 0x9E3779B97F4A7C15
+    kept = _streams.get(node)
+    if kept is None or kept[0] != seed or kept[1].position > position:
+        kept = _streams[node] = seed, Twister(seed)
+    stream = kept[1]
+    stream.skip(position - stream.position)
+    yield stream
+    node.attrs["rngOffset"] = SizeT((leg * _LEG + min(stream.position, _LEG)) % 2**64)
+
+
+_DISTRIBUTIONS: dict[str, Callable[..., np.ndarray]] = {
+    "uniform": lambda stream, count, low, high: stream.uniform(count) * (high - low) + low,
+    "normal": lambda stream, count, mean, scale: normals(stream, count + count % 2)[:count] * scale + mean,
+    "gumbel": lambda stream, count, loc, scale: loc - scale * np.log(-np.log1p(-stream.uniform(count))),
+    "bernoulli": lambda stream, count, mean: stream.uniform(count) > 1 - mean,
+}
+
+
+@kernel("RandomDistribution", any_size=True, sparse=True)
+def _distribution(instruction: Instruction, context: Context) -> Run:
+    attrs, dtype = instruction.attrs, instruction.output.spec.dtype or np.float32
+    draw = _DISTRIBUTIONS[attrs["randomDistributionType"]]
+    arguments = np.array(attrs["randomDistributionArgs"], dtype).tolist()
+
+    def run(like: Tensor | Sparse | None = None) -> Tensor:
+        shape = instruction.output.shape if like is None else tuple(like.shape)
+        with _stream(instruction) as stream:
+            return context.tensor(draw(stream, math.prod(shape), *arguments).astype(dtype).reshape(shape))
+
+    return run
+
+
+def _checked(instruction: Instruction, weights: Tensor) -> np.ndarray:
+    """The weights as doubles. Of a minibatch of them, the first count."""
+    values = weights.numpy(force=True).reshape(-1, instruction.output.shape[-1])[0].astype(np.float64)
+    if not (np.isfinite(values).all() and values.min() >= 0):
+        raise ValueError(
+            f"{instruction.op}: weights must be finite and not negative, got {values.min()} to {values.max()}."
+        )
+    needed = 1 if instruction.attrs["allowDuplicates"] else instruction.attrs["numSamples"]
+    if (positive := np.count_nonzero(values)) < needed:
+        raise ValueError(f"{instruction.op}: at least {needed} weights must be positive, but {positive} are.")
+    return values
+
+
+def _sample(stream: Twister, totals: np.ndarray, count: int, duplicates: bool) -> np.ndarray:
+    """Classes drawn by their running totals of weight. Without duplicates, draws go on until enough are new."""
+    classes, seen, tries = [np.empty(0, np.int64)], np.zeros(0 if duplicates else len(totals), bool), 0
+    while count:
+        drawn = totals.searchsorted(
+            stream.peek(count if duplicates else max(2 * count, min(tries, 2**20))) * 2.0**-64 * totals[-1]
+        )
+        if duplicates:
+            stream.draw(count)
+            return drawn
+        found, first = np.unique(drawn, return_index=True)
+        new = np.sort(first[~seen[found]])[:count]
+        classes.append(drawn[new])
+        seen[classes[-1]], count = True, count - len(new)
+        tries += len(stream.draw(len(drawn) if count else int(new[-1]) + 1))
+        if count and tries > _MOST_DRAWS:
+            raise ValueError(f"The weights are too uneven: {tries} draws left {count} samples still to be found.")
+    return np.concatenate(classes)
+
+
+@kernel("RandomSample", makes_sparse=True)
+def _random_sample(instruction: Instruction, context: Context) -> Run:
+    attrs, output = instruction.attrs, instruction.output
+
+    def run(weights: Tensor) -> Sparse:
+        totals = _checked(instruction, weights).cumsum()
+        with _stream(instruction) as stream:
+            classes = _sample(stream, totals, attrs["numSamples"], attrs["allowDuplicates"])
+        return Sparse.one_hot(output.shape, classes, output.spec.dtype)
+
+    return run
+
+
+@kernel("RandomSampleInclusionFrequency")
+def _inclusion_frequency(instruction: Instruction, context: Context) -> Run:
+    """The estimate leaves the stream where it is, so the same weights always give the same frequencies."""
+    attrs, output = instruction.attrs, instruction.output
+
+    @functools.lru_cache(1)
+    def draws_needed(seed: int, totals: bytes) -> float:
+        stream = Twister(seed)
+        for _ in range(_TRIALS):
+            _sample(stream, np.frombuffer(totals), attrs["numSamples"], duplicates=False)
+        return stream.position / _TRIALS
+
+    def run(weights: Tensor) -> Tensor:
+        values = _checked(instruction, weights)
+        totals = values.cumsum()
+        shares = values / totals[-1]
+        if attrs["allowDuplicates"]:
+            frequencies = shares * attrs["numSamples"]
+        else:
+            frequencies = 1 - (1 - shares) ** draws_needed(attrs["rngSeed"], totals.tobytes())
+        return context.tensor(frequencies.astype(output.spec.dtype).reshape(output.shape))
+
+    return run
