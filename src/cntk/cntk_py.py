@@ -39,10 +39,12 @@ _ELSEWHERE = {
     "Learner": "cntk.learners._base:LearnerBase",
     "MinibatchData": "cntk.io:MinibatchData",
     "MinibatchSource": "cntk.io:MinibatchSource",
+    "MinibatchSourceConfig": "cntk.io._config:MinibatchSourceConfig",
     "ProgressWriter": "cntk.logging.progress_print:ProgressWriter",
     "StreamInformation": "cntk.io:StreamInformation",
     "force_deterministic_algorithms": "cntk.debugging.debug:use_deterministic_kernels",
     "Trainer": "cntk.train:Trainer",
+    "to_dictionary": "cntk.io._config:to_dictionary",
     "minibatch_size_schedule": "cntk.learners._schedules:SizeSchedule",
     "training_double_parameter_schedule": "cntk.learners._schedules:Schedule",
 }

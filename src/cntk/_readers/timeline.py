@@ -1,0 +1,126 @@
+"""Which sequences go into each minibatch: one position, counted in samples, that all workers share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from cntk._readers.deserializer import Deserializer, running_total
+from cntk._readers.ordering import Block, Shuffling, in_file_order, shuffled
+
+UNLIMITED = 2**64 - 1
+ONE_SWEEP = 2**64 - 2
+_NEVER = 2**62
+
+
+class Partition(NamedTuple):
+    """One worker among several."""
+
+    workers: int = 1
+    rank: int = 0
+
+    def share_of(self, total: int) -> int:
+        """This worker's part of a number of samples."""
+        return total // self.workers + (total % self.workers > self.rank)
+
+
+class Limits(NamedTuple):
+    """When a source ends."""
+
+    samples: int = UNLIMITED
+    sweeps: int = UNLIMITED
+
+
+class Share:
+    """The sequences of a block that one worker reads."""
+
+    def __init__(self, block: Block, lengths: np.ndarray, partition: Partition) -> None:
+        self.partition = partition
+        self.places = np.flatnonzero(block.owners % partition.workers == partition.rank)
+        self.sequences = block.sequences[self.places]
+        self.offsets = running_total(lengths[self.sequences])
+        self.chunks = block.chunks
+        if block.chunk_owners is not None:
+            self.chunks = block.chunks[block.chunk_owners % partition.workers == partition.rank]
+
+
+Run = tuple[Share, int, int]
+"""The sequences of a share from one index up to another."""
+
+
+class Timeline:
+    """The endless series of sweeps over a deserializer, and a position in it."""
+
+    def __init__(self, data: Deserializer, shuffling: Shuffling | None, limits: Limits) -> None:
+        self._data, self._shuffling = data, shuffling
+        self._sweep_size = int(data.chunk_samples.sum())
+        sweeps = 1 if limits.samples == ONE_SWEEP else limits.sweeps
+        self._end = min(limits.samples if sweeps == UNLIMITED else sweeps * self._sweep_size, _NEVER)
+        self.position = 0
+        self._blocks: Iterator[Block] = iter(())
+        self._block: Block | None = None
+        self._share: Share | None = None
+        self._positions = np.zeros(1, np.int64)
+        """The position of each sequence of the block, then that of its end."""
+        self._allowed = 0
+        """How many of the block's sequences begin before the source's end."""
+        self._place: int | None = None
+        """The next sequence of the block, or None if that has yet to be found from `position`."""
+        self._index = 0
+        """The same among the share's sequences."""
+
+    def seek(self, position: int) -> None:
+        """Go to a position, or to the start of the next sequence if it lies within one."""
+        self.position, self._place = position, None
+
+    def _find_place(self) -> int:
+        sweep, offset = divmod(self.position, self._sweep_size)
+        start = self.position - offset
+        if self._block is None or not start <= self._positions[0] <= self.position:
+            data, shuffling = self._data, self._shuffling
+            self._blocks = in_file_order(data, sweep) if shuffling is None else shuffled(data, sweep, shuffling)
+            self._positions = np.array([start])
+        while self._positions[-1] <= self.position:
+            self._block, self._share = next(self._blocks), None
+            self._positions = self._positions[-1] + running_total(self._data.lengths[self._block.sequences])
+        self._allowed = int(self._positions[:-1].searchsorted(self._end))
+        return int(self._positions.searchsorted(self.position))
+
+    def take(self, room: int, partition: Partition) -> tuple[list[Run], bool]:
+        """A worker's next sequences, as many as fit in `room` samples but at least one, and whether a sweep ended."""
+        runs: list[Run] = []
+        is_sweep_end = False
+        if self._shuffling is not None and partition.rank >= len(self._data.chunk_sizes):
+            return runs, is_sweep_end
+        while self.position < self._end:
+            share = self._share
+            if self._place is None or share is None or share.partition != partition:
+                self._place = self._find_place()
+                assert self._block is not None
+                if self._share is None or self._share.partition != partition:
+                    self._share = Share(self._block, self._data.lengths, partition)
+                share = self._share
+                self._index = int(share.places.searchsorted(self._place))
+            first, offsets, places = self._index, share.offsets, share.places
+            before = offsets.item(first)
+            last = max(int(offsets.searchsorted(before + room, "right")) - 1, first + (not runs))
+            if last > len(places) or (last and places.item(last - 1) >= self._allowed):
+                last = max(int(places.searchsorted(self._allowed)), first)
+            if last > first:
+                runs.append((share, first, last))
+                room -= offsets.item(last) - before
+            # With shuffling, the position also moves past what other workers read next.
+            stops_short = room <= 0 and self._shuffling is None
+            place = places.item(last - 1) + 1 if stops_short else places.item(last) if last < len(places) else _NEVER
+            self._index, self._place = last, min(place, self._allowed)
+            self.position = self._positions.item(self._place)
+            if self._place < len(self._positions) - 1:
+                break
+            self._place = None
+            ends_sweep = not self.position % self._sweep_size
+            is_sweep_end |= ends_sweep
+            if stops_short or (ends_sweep and room <= 0):
+                break
+        return runs, is_sweep_end

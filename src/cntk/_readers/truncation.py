@@ -1,0 +1,99 @@
+"""Truncated backpropagation through time: sequences laid end to end in lanes, and cut across all lanes."""
+
+from __future__ import annotations
+
+import itertools
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from cntk._readers.columns import Column
+from cntk._readers.feeds import Feed, Minibatch
+from cntk._readers.timeline import Partition
+from cntk._values.layout import Layout
+from cntk._values.sparse import Sparse
+
+_numbers = itertools.count()
+"""Sequence ids. They are unique across sources, as two of them may feed one model."""
+
+
+@dataclass
+class _Rest:
+    """What has not been handed out of one sequence."""
+
+    rows: list[np.ndarray]
+    number: int
+    is_sweep_end: bool
+    is_start: bool = True
+
+
+class Truncator:
+    """Cuts a feed's sequences into pieces of at most `length` frames. As in 2.7, every stream comes out dense."""
+
+    def __init__(self, feed: Feed, length: int) -> None:
+        self.streams = [stream._replace(is_sparse=False) for stream in feed.streams]
+        self._feed, self._length = feed, length
+        self._lanes: list[deque[_Rest]] = []
+        self._waiting: deque[_Rest] = deque()
+        """The sequences of lanes that a smaller minibatch has no room for."""
+
+    def read(self, size: int, partition: Partition) -> Minibatch | None:
+        """The next `length` frames of each of `size // length` lanes, which the workers divide among them."""
+        total = max(size // self._length, 1)
+        if total < partition.workers:
+            raise ValueError(
+                f"A minibatch of {size} samples holds {total} sequences of truncation_length {self._length}, "
+                f"too few for {partition.workers} workers."
+            )
+        self._set_lanes(partition.share_of(total))
+        for lane in self._lanes:
+            while sum(len(rest.rows[0]) for rest in lane) <= self._length and (rest := self._next(partition)):
+                lane.append(rest)
+        pieces = [piece for lane in self._lanes for piece in self._advance(lane)]
+        if not pieces:
+            return None
+        lengths, starts, numbers = zip(*((len(one.rows[0]), one.is_start, one.number) for one in pieces), strict=True)
+        layout = Layout(lengths, starts, numbers)
+        columns = [Column(np.concatenate(rows), layout) for rows in zip(*(one.rows for one in pieces), strict=True)]
+        return Minibatch(columns, any(piece.is_sweep_end for piece in pieces))
+
+    def _set_lanes(self, count: int) -> None:
+        for rest in itertools.chain.from_iterable(self._lanes[count:]):
+            rest.is_start = True
+            self._waiting.append(rest)
+        self._lanes = self._lanes[:count] + [deque() for _ in range(count - len(self._lanes))]
+
+    def _next(self, partition: Partition) -> _Rest | None:
+        if self._waiting:
+            return self._waiting.popleft()
+        minibatch = self._feed.read(1, partition)
+        if minibatch is None:
+            return None
+        rows = [rows.toarray() if isinstance(rows, Sparse) else rows for rows, _ in minibatch.columns]
+        if len({len(stream) for stream in rows}) > 1:
+            sizes = ", ".join(f"{stream.name!r} has {len(own)}" for stream, own in zip(self.streams, rows, strict=True))
+            raise ValueError(f"With truncation_length, a sequence needs as many frames in each stream, but {sizes}.")
+        return _Rest(rows, next(_numbers), minibatch.is_sweep_end)
+
+    def _advance(self, lane: deque[_Rest]) -> list[_Rest]:
+        pieces, room = [], self._length
+        while lane and room:
+            rest = lane[0]
+            if len(rest.rows[0]) <= room:
+                pieces.append(lane.popleft())
+            else:
+                pieces.append(_Rest([rows[:room] for rows in rest.rows], rest.number, False, rest.is_start))
+                rest.rows, rest.is_start = [rows[room:] for rows in rest.rows], False
+            room -= len(pieces[-1].rows[0])
+        return pieces
+
+    def state(self) -> dict[str, int]:
+        """The feed's state, which lies after the sequences that have entered a lane."""
+        return self._feed.state()
+
+    def restore(self, state: Mapping[str, int]) -> None:
+        """Go to a `state`, with empty lanes."""
+        self._feed.restore(state)
+        self._lanes, self._waiting = [], deque()

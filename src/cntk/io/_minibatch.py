@@ -1,0 +1,129 @@
+"""What a source hands out: the descriptions of its streams, and one stream's part of a minibatch."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from cntk._base.dtypes import CODE_OF_DTYPE, as_dtype
+from cntk._base.shapes import Shape, as_shape
+from cntk._values.value import Value
+
+__all__ = ["MinibatchData", "StreamInformation"]
+
+STORAGE_FORMATS = ("dense", "sparse")
+"""In the order of CNTK's codes for them."""
+
+
+class SampleLayout(tuple[int, ...]):
+    """A shape that also answers as CNTK's native shapes do."""
+
+    __slots__ = ()
+
+    def dimensions(self) -> Shape:
+        """The sizes, in Python's order."""
+        return tuple(self)
+
+    def rank(self) -> int:
+        """The number of axes."""
+        return len(self)
+
+    def total_size(self) -> int:
+        """The number of elements."""
+        return int(np.prod(self))
+
+
+class StreamInformation:
+    """The name and type of a stream, whose `storage_format` is "dense" or "sparse". It is the key to its data."""
+
+    def __init__(
+        self, name: str, stream_id: int, storage_format: str, dtype: Any, shape: Any, defines_mb_size: bool = False
+    ) -> None:
+        if storage_format not in STORAGE_FORMATS:
+            raise ValueError(f"The storage format of the stream {name!r} must be dense or sparse: {storage_format!r}.")
+        self.m_name, self.m_id, self.m_defines_mb_size = name, stream_id, defines_mb_size
+        self.storage_format, self.m_storage_format = storage_format, STORAGE_FORMATS.index(storage_format)
+        self.m_element_type = CODE_OF_DTYPE[as_dtype(dtype)]
+        self.sample_shape = as_shape(shape)
+        self.m_sample_layout = SampleLayout(self.sample_shape)
+
+    @property
+    def name(self) -> str:
+        """The name of the stream."""
+        return self.m_name
+
+    def _identity(self) -> tuple[Any, ...]:
+        return self.m_name, self.m_id, self.m_storage_format, self.m_element_type, self.m_sample_layout
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, StreamInformation) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self.m_name)
+
+    def __repr__(self) -> str:
+        return f"{self.m_name}([{' x '.join(map(str, self.sample_shape))}])"
+
+
+class MinibatchData:
+    """One stream's part of a minibatch: a `Value`, how much it holds, and whether a sweep ended in it."""
+
+    def __init__(self, value: Value, num_sequences: int, num_samples: int, sweep_end: bool) -> None:
+        self.data, self.sweep_end = value, sweep_end
+        self.number_of_sequences, self.number_of_samples = num_sequences, num_samples
+
+    @property
+    def num_sequences(self) -> int:
+        """The number of sequences."""
+        return self.number_of_sequences
+
+    @property
+    def num_samples(self) -> int:
+        """The number of samples in all sequences together."""
+        return self.number_of_samples
+
+    @property
+    def end_of_sweep(self) -> bool:
+        """Whether the last sequence of a sweep is in this minibatch."""
+        return self.sweep_end
+
+    @property
+    def shape(self) -> Shape:
+        """The shape of the padded data."""
+        return self.data.shape
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether the data is sparse."""
+        return self.data.is_sparse
+
+    @property
+    def mask(self) -> np.ndarray:
+        """An older spelling of `data.mask`."""
+        warnings.warn("MinibatchData.mask is an older spelling; use .data.mask.", DeprecationWarning, stacklevel=2)
+        return self.data.mask
+
+    @property
+    def value(self) -> Any:
+        """An older spelling of `asarray()`, or of `as_sequences()` where the lengths differ."""
+        message = "MinibatchData.value is an older spelling; use .asarray() or .as_sequences()."
+        warnings.warn(message, DeprecationWarning, stacklevel=2)
+        layout = self.data.layout
+        return self.as_sequences() if layout is not None and layout.is_ragged else self.asarray()
+
+    def asarray(self) -> Any:
+        """The data as one array, padded with zeros."""
+        return self.data.asarray()
+
+    def as_sequences(self, variable: Any = None) -> list[Any]:
+        """A list with one array, or CSR matrix, for each sequence."""
+        return self.data.as_sequences(variable)
+
+    def __len__(self) -> int:
+        return self.number_of_sequences
+
+    def __repr__(self) -> str:
+        counts = f"samples={self.number_of_samples}, seqs={self.number_of_sequences}"
+        return f"MinibatchData(data={self.data}, {counts})"

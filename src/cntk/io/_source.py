@@ -1,0 +1,180 @@
+"""MinibatchSource: minibatches from deserializers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cntk._base.dictionary import SizeT
+from cntk._base.record import Record
+from cntk._base.shapes import UNKNOWN_SHAPE
+from cntk._readers.timeline import Limits, Partition
+from cntk._values.devices import DeviceDescriptor, use_default_device
+from cntk._values.value import Value
+from cntk.io._config import (
+    DEFAULT_RANDOMIZATION_WINDOW_IN_CHUNKS,
+    FULL_DATA_SWEEP,
+    INFINITELY_REPEAT,
+    MinibatchSourceConfig,
+    plain,
+    whole_number,
+)
+from cntk.io._keywords import formerly
+from cntk.io._minibatch import STORAGE_FORMATS, MinibatchData, StreamInformation
+from cntk.io._user import UserDeserializer, find_stream
+
+if TYPE_CHECKING:
+    from cntk._readers.feeds import Feed
+
+__all__ = ["MinibatchSource"]
+
+_ALONE = Partition()
+
+
+def _open(config: MinibatchSourceConfig) -> Feed:
+    from cntk._readers.opening import open_feed
+    from cntk._readers.ordering import Shuffling
+    from cntk._readers.settings import Settings
+    from cntk._readers.truncation import Truncator
+
+    config.check()
+    in_samples, deserializers = config.randomization_window_in_samples, config.deserializers
+    window = in_samples or config.randomization_window_in_chunks
+    shuffling = Shuffling(window, bool(in_samples), config.randomization_seed) if window else None
+    limits = Limits(config.max_samples, config.max_sweeps)
+    if deserializers and all(isinstance(one, Mapping) for one in deserializers):
+        settings = Settings(
+            config.max_errors, not plain(config.trace_level), config.is_multithreaded.chosen is not False
+        )
+        feed = open_feed(plain(deserializers), settings, shuffling, limits, config.is_frame_mode_enabled)
+    elif len(deserializers) == 1 and isinstance(deserializers[0], UserDeserializer):
+        feed = deserializers[0]._open(shuffling, limits, config.is_frame_mode_enabled)
+    else:
+        kinds = [type(one).__name__ for one in deserializers]
+        raise ValueError(f"A source takes deserializers of files, or one UserDeserializer alone, got {kinds}.")
+    return Truncator(feed, config.truncation_length) if config.truncation_length else feed
+
+
+class MinibatchSource:
+    """Minibatches from one deserializer, or from a list of them whose sequences are joined by key.
+
+    It ends after `max_samples` or `max_sweeps`. Unless `randomize` is false, each sweep is shuffled within a window of
+    chunks or of samples. `frame_mode` makes each frame a sequence, and `truncation_length` cuts sequences into pieces
+    that go on in the next minibatch. Up to `max_errors` faulty sequences are skipped, each with a warning, which a
+    `trace_level` of Error silences. `multithreaded_deserializer=False` parses and decodes on one thread.
+    """
+
+    infinitely_repeat, full_data_sweep = INFINITELY_REPEAT, FULL_DATA_SWEEP
+    default_randomization_window_in_chunks = DEFAULT_RANDOMIZATION_WINDOW_IN_CHUNKS
+
+    @formerly(epoch_size="max_samples")
+    def __init__(
+        self,
+        deserializers: Any,
+        max_samples: int = INFINITELY_REPEAT,
+        max_sweeps: int = INFINITELY_REPEAT,
+        randomization_window_in_chunks: int = DEFAULT_RANDOMIZATION_WINDOW_IN_CHUNKS,
+        randomization_window_in_samples: int = 0,
+        randomization_seed: int = 0,
+        trace_level: Any = 1,
+        multithreaded_deserializer: bool | None = None,
+        frame_mode: bool = False,
+        truncation_length: int = 0,
+        randomize: bool = True,
+        max_errors: int = 0,
+    ) -> None:
+        listed = deserializers if isinstance(deserializers, list | tuple) else [deserializers]
+        config = MinibatchSourceConfig(listed, randomize)
+        config.max_samples = whole_number("max_samples", max_samples, 1)
+        config.max_sweeps = whole_number("max_sweeps", max_sweeps)
+        if randomize:
+            config.randomization_window_in_chunks = whole_number("The window", randomization_window_in_chunks)
+            config.randomization_window_in_samples = whole_number("The window", randomization_window_in_samples)
+        config.randomization_seed = whole_number("randomization_seed", randomization_seed)
+        config.truncation_length = whole_number("truncation_length", truncation_length)
+        config.max_errors = whole_number("max_errors", max_errors)
+        config.trace_level, config.is_frame_mode_enabled = trace_level, bool(frame_mode)
+        if multithreaded_deserializer is not None:
+            config.is_multithreaded.set(multithreaded_deserializer)
+        self._feed = _open(config)
+        self._is_infinite = config.max_samples == config.max_sweeps == INFINITELY_REPEAT
+        self._infos = [
+            StreamInformation(
+                name, number, STORAGE_FORMATS[is_sparse], np.float32, UNKNOWN_SHAPE if shape is None else shape, counts
+            )
+            for number, (name, shape, is_sparse, counts) in enumerate(self._feed.streams)
+        ]
+        self._streams = Record(**{info.name: info for info in self._infos})
+
+    def stream_infos(self) -> list[StreamInformation]:
+        """The descriptions of all streams."""
+        return list(self._infos)
+
+    @property
+    def streams(self) -> Record:
+        """The descriptions of the streams, as attributes named after them."""
+        return self._streams
+
+    def stream_info(self, name: Any) -> StreamInformation:
+        """The stream of this name, or the only one that fits a variable."""
+        return find_stream(self._infos, name)
+
+    def __getitem__(self, name: Any) -> StreamInformation:
+        return self.stream_info(name)
+
+    def is_infinite(self) -> bool:
+        """Whether the source never ends."""
+        return self._is_infinite
+
+    def next_minibatch(
+        self,
+        minibatch_size_in_samples: int,
+        input_map: Mapping[Any, StreamInformation] | None = None,
+        device: DeviceDescriptor | None = None,
+        num_data_partitions: int | None = None,
+        partition_index: int | None = None,
+    ) -> dict[Any, MinibatchData]:
+        """The data of as many sequences as fit, but at least one, by stream or by the keys of `input_map`.
+
+        The result is empty at the end. With `num_data_partitions`, it is one worker's part of the minibatch.
+        """
+        size, partition = minibatch_size_in_samples, _ALONE
+        if type(size) is not int or not 0 < size < 2**62:
+            size = min(whole_number("The minibatch size", size, 1), 2**62)
+        if num_data_partitions is not None or partition_index is not None:
+            partition = Partition(1 if num_data_partitions is None else num_data_partitions, partition_index or 0)
+            if not 0 <= partition.rank < partition.workers:
+                raise ValueError(f"There is no partition {partition.rank} among {partition.workers}.")
+        for key, info in input_map.items() if input_map else ():
+            if info not in self._infos:
+                raise ValueError(f"input_map gives {info!r} for {key}, but the source's streams are {self._infos}.")
+        minibatch = self._feed.read(size, partition)
+        if minibatch is None:
+            return {}
+        device, is_sweep_end = device or use_default_device(), minibatch.is_sweep_end
+        data = [
+            MinibatchData(Value.packed(rows, layout, device), layout.count, layout.rows, is_sweep_end)
+            for rows, layout in minibatch.columns
+        ]
+        if input_map:
+            return {key: data[info.m_id] for key, info in input_map.items()}
+        return dict(zip(self._infos, data, strict=True))
+
+    def get_checkpoint_state(self) -> dict[str, int]:
+        """The position in the data, as a dictionary of numbers."""
+        return {key: SizeT(value) for key, value in self._feed.state().items()}
+
+    def restore_from_checkpoint(self, checkpoint: Mapping[str, int]) -> None:
+        """Go to a position that `get_checkpoint_state` gave, here or in CNTK 2.7."""
+        self._feed.restore({key: whole_number(key, value) for key, value in plain(checkpoint).items()})
+
+    @property
+    def current_position(self) -> dict[str, int]:
+        """The checkpoint state, which can be assigned to."""
+        return self.get_checkpoint_state()
+
+    @current_position.setter
+    def current_position(self, position: Mapping[str, int]) -> None:
+        self.restore_from_checkpoint(position)
