@@ -33,7 +33,7 @@ def _joint_size(left: int, right: int) -> int | None:
 def broadcast(site: Site, count: int | None = None) -> Shape:
     """The shape to which the first `count` operands, or all, broadcast. Their inferred sizes are filled in.
 
-    An unknown shape is taken to be that of the others, unless these are scalars and so tell nothing.
+    An unknown shape is taken to be that of the others, unless these are single numbers and so tell nothing.
     """
     shapes = site.shapes[:count]
     joint: Shape = ()
@@ -45,7 +45,7 @@ def broadcast(site: Site, count: int | None = None) -> Shape:
             if None in sizes:
                 raise RuntimeError(f"the shapes {joint} and {shape} cannot be broadcast together")
             joint = (*long[:lead], *(size for size in sizes if size is not None))
-    if not joint and UNKNOWN_SHAPE in shapes:
+    if joint in ((), (1,)) and UNKNOWN_SHAPE in shapes:
         return UNKNOWN_SHAPE
     for index, shape in enumerate(shapes):
         if shape == UNKNOWN_SHAPE:

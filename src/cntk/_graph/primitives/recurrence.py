@@ -23,7 +23,7 @@ def _delay_axes(site: Site) -> Axes:
 def _delay_shape(site: Site) -> Shape:
     joint = broadcast(site)
     # Where nothing else in a cycle tells the shape, even a scalar initial state has to.
-    return () if joint == UNKNOWN_SHAPE else joint
+    return next(shape for shape in (joint, *site.shapes) if shape != UNKNOWN_SHAPE)
 
 
 def _reconciled_axes(site: Site) -> Axes:
