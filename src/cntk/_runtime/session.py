@@ -90,14 +90,14 @@ def _read(variable: Variable, feeds: Feeds, wrt: tuple[Variable, ...]) -> Batch:
 
 
 def _check_agreement(variables: Sequence[Variable], batches: Sequence[Batch]) -> None:
-    """Arguments that share a dynamic axis must agree on its size."""
+    """Arguments with the same dynamic axes must agree on their sizes. Others may be regrouped within the graph."""
     first_on: dict[Any, tuple[Variable, Any]] = {}
     for variable, (data, layout) in zip(variables, batches, strict=True):
         axes = variable.dynamic_axes
         if not axes:
             continue
         count = data.shape[0] if layout is None else layout.count
-        other, expected = first_on.setdefault(axes[0].name, (variable, count))
+        other, expected = first_on.setdefault((axes, "count"), (variable, count))
         if count != expected:
             raise ValueError(f"The minibatch has {expected} items for {other} but {count} for {variable}.")
         if layout is not None:
