@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numba
 import numpy as np
 
 
 @numba.njit(cache=True, nogil=True)
-def _log_sum(a: float, b: float, c: float) -> float:
+def _log_sum(a: Any, b: Any, c: Any) -> float:
     top = max(a, b, c)
     return top if top == -np.inf else top + np.log(np.exp(a - top) + np.exp(b - top) + np.exp(c - top))
 

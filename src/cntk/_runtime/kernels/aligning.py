@@ -53,7 +53,7 @@ def _align(scores: np.ndarray, tokens: np.ndarray, begins: np.ndarray, blank: in
         # Its gradient also treats the last frame as the last token's, which trained models have followed.
         share[-1, -2:] = 1, 0
     gradient = np.exp(scores)
-    np.subtract.at(gradient, (slice(None), chain), share.astype(gradient.dtype))
+    np.subtract.at(gradient.T, chain, share.T.astype(gradient.dtype))
     return -total, gradient
 
 

@@ -19,7 +19,7 @@ from cntk._runtime.schedule import Schedule
 from cntk._values.layout import Layout
 
 _FUSED: dict[str, Run] = {"lstm": torch.lstm, "gru": torch.gru, "rnnTanh": torch.rnn_tanh, "rnnReLU": torch.rnn_relu}
-_LEAST_FILL = 0.5
+_LEAST_FILL = 0.35
 """The share of real frames from which padding costs less than oneDNN's LSTM, which needs it, saves."""
 
 # cuDNN copies weights that are not in its own buffer, which is cheap beside the recurrence, and says so on each call.
@@ -76,7 +76,8 @@ def _stack(instruction: Instruction, context: Context) -> Run:
         dtype = torch.promote_types(x.dtype, torch.float32) if on_cpu else x.dtype
         layers = unpack_weights(weights.to(dtype), attrs, width, torch.split)
         has_onednn = context.tuned and on_cpu and kind == "lstm" and dtype == torch.float32
-        way = _padded if has_onednn and layout.rows >= _LEAST_FILL * layout.count * layout.longest else _packed
+        # Sequences of one length reach oneDNN as they are.
+        way = _padded if has_onednn and _LEAST_FILL <= layout.rows / (layout.count * layout.longest) < 1 else _packed
         return way(kind, layers, x.reshape(-1, width).to(dtype), layout, context).to(x.dtype)
 
     return run
