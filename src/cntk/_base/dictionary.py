@@ -44,6 +44,13 @@ class NDShape(tuple[int, ...]):
         return super().__new__(cls, map(int, sizes))
 
 
+class Boxed:
+    """A value that a user has wrapped for the dictionary. Files hold the value itself."""
+
+    def __init__(self, content: Any = None) -> None:
+        self.content: Any = content.content if isinstance(content, Boxed) else content
+
+
 def axis_value(value: Any) -> Axis:
     """The converter for an attribute that holds an axis."""
     if not isinstance(value, Axis):

@@ -6,6 +6,7 @@ the data of its large arrays, and then that data in the order in which the messa
 
 from __future__ import annotations
 
+import io
 import math
 import struct
 from collections.abc import Callable, Mapping
@@ -15,7 +16,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from cntk._base.axes import ALL, DYNAMIC_INDEX, Axis
-from cntk._base.dictionary import Float32, NDShape, SizeT
+from cntk._base.dictionary import Boxed, Float32, NDShape, SizeT
 from cntk._base.dtypes import CODE_OF_DTYPE, DTYPE_OF_CODE, as_dtype
 from cntk._formats.source import MAX_RANK, Source, bytes_left, read_array, reading
 from cntk._formats.v2.schema import DictionaryMessage
@@ -161,6 +162,24 @@ def write_dictionary(file: BinaryIO, content: Mapping[str, Any], limit: int | No
         file.write(np.ascontiguousarray(array, stored).reshape(-1).view(np.uint8).data)
 
 
+def write_value(file: BinaryIO, value: Any) -> None:
+    """Write one value as a message of its own."""
+    holder = io.BytesIO()
+    write_dictionary(holder, {"": value})
+    file.write(DictionaryMessage.FromString(holder.getvalue()).entries[0].value.SerializeToString())
+
+
+def read_value(source: Source) -> Any:
+    """The value that `write_value` wrote."""
+    with reading(source) as file:
+        holder = DictionaryMessage(version=1)
+        try:
+            holder.entries.add(key=b"").value.ParseFromString(file.read())
+        except DecodeError:
+            raise ValueError("it is cut short or damaged: it does not hold a whole value") from None
+        return _Decoder(None).dictionary(holder)[""]
+
+
 def _encode_dictionary(message: Any, content: Mapping[str, Any], arrays: list[Any], depth: int) -> None:
     message.version = 2
     for key, value in content.items():
@@ -171,6 +190,8 @@ def _encode_dictionary(message: Any, content: Mapping[str, Any], arrays: list[An
 
 def _encode(message: Any, value: Any, arrays: list[Any], depth: int) -> None:
     message.version = 1
+    if isinstance(value, Boxed):
+        value = value.content
     if isinstance(value, np.generic):
         value = Float32(value) if isinstance(value, np.float32) else value.item()
     if isinstance(value, str):
