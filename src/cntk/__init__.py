@@ -23,6 +23,7 @@ from cntk.learners import *
 from cntk.losses import *
 from cntk.metrics import *
 from cntk.ops import *
+from cntk.sample_installer import install_samples as install_samples
 from cntk.train import *
 from cntk.variables import Constant as Constant
 from cntk.variables import Parameter as Parameter
@@ -32,3 +33,7 @@ __version__ = "2.7"
 DATATYPE = np.float32
 InferredDimension = _INFERRED
 FreeDimension = _FREE
+
+from cntk._older.names import install as _install_older_names  # noqa: E402
+
+_install_older_names()

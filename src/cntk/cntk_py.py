@@ -32,9 +32,11 @@ DataType_Int8 = CODE_OF_DTYPE[np.int8]
 DataType_Int16 = CODE_OF_DTYPE[np.int16]
 DeviceKind_CPU, DeviceKind_GPU = DeviceKind.CPU, DeviceKind.GPU
 InferredDimension, FreeDimension = INFERRED, FREE
-SentinelValueForAutoSelectRandomSeed = AUTO_SEED
+sentinel_value_for_auto_select_random_seed = AUTO_SEED
 
 _ELSEWHERE = {
+    "Dictionary": "cntk.internal._dictionary:Dictionary",
+    "DictionaryValue": "cntk.internal._dictionary:DictionaryValue",
     "Evaluator": "cntk.eval:Evaluator",
     "Learner": "cntk.learners._base:LearnerBase",
     "MinibatchData": "cntk.io:MinibatchData",
@@ -42,10 +44,12 @@ _ELSEWHERE = {
     "MinibatchSourceConfig": "cntk.io._config:MinibatchSourceConfig",
     "ProgressWriter": "cntk.logging.progress_print:ProgressWriter",
     "StreamInformation": "cntk.io:StreamInformation",
-    "force_deterministic_algorithms": "cntk.debugging.debug:use_deterministic_kernels",
     "Trainer": "cntk.train:Trainer",
     "to_dictionary": "cntk.io._config:to_dictionary",
+    "force_deterministic_algorithms": "cntk.debugging.debug:use_deterministic_kernels",
     "minibatch_size_schedule": "cntk.learners._schedules:SizeSchedule",
+    "set_checked_mode": "cntk.debugging:set_checked_mode",
+    "set_computation_network_trace_level": "cntk.debugging:set_computation_network_trace_level",
     "training_double_parameter_schedule": "cntk.learners._schedules:Schedule",
 }
 """Names that are looked up on first use, as `module:attribute`."""

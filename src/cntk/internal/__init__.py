@@ -1,6 +1,6 @@
 """Private helpers of CNTK that libraries built on it import. Our own code never imports this package."""
 
-from typing import Any
+import typing as _typing
 
 from cntk.internal.sanitize import *
 from cntk.internal.sanitize import _as_tuple as _as_tuple
@@ -8,9 +8,9 @@ from cntk.internal.swig_helper import *
 from cntk.internal.utils import *
 
 
-def _value_as_sequence(val: Any, var: Any) -> list[Any]:
+def _value_as_sequence(val: _typing.Any, var: _typing.Any) -> list[_typing.Any]:
     return val.as_sequences(var)
 
 
-def _value_as_sequence_or_array(val: Any, var: Any) -> Any:
+def _value_as_sequence_or_array(val: _typing.Any, var: _typing.Any) -> _typing.Any:
     return val.as_sequences(var) if len(var.dynamic_axes) > 1 else val.asarray()

@@ -17,6 +17,13 @@ from cntk._values.arrays import NDArrayView
 from cntk._values.value import Value
 from cntk.ops._build import as_operand
 
+__all__ = [
+    "data_type_to_dtype", "is_string", "sanitize_axis", "sanitize_axis_list", "sanitize_batch", "sanitize_dtype_cntk",
+    "sanitize_dtype_numpy", "sanitize_dynamic_axes", "sanitize_function", "sanitize_input", "sanitize_permutation",
+    "sanitize_precision", "sanitize_shape", "sanitize_value", "sanitize_var_map", "sanitize_variable_or_function",
+    "sanitize_variables_or_functions",
+]  # fmt: skip
+
 
 def is_string(s: Any) -> bool:
     """Whether `s` is text."""

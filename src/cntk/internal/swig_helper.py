@@ -2,6 +2,8 @@
 
 from typing import Any, TypeVar
 
+__all__ = ["map_if_possible", "typemap"]
+
 _F = TypeVar("_F")
 
 

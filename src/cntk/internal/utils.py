@@ -11,8 +11,11 @@ from cntk._base.dtypes import FLOATS, DType
 from cntk._function.function import Function
 from cntk._function.tracing import python_arguments
 from cntk._graph.variables import Variable
+from cntk.internal._dictionary import Dictionary, DictionaryValue
 from cntk.internal.sanitize import sanitize_precision
 from cntk.ops._build import dtype_of
+
+__all__ = ["get_data_type", "get_python_function_arguments"]
 
 
 def get_data_type(*args: Any) -> DType | None:
@@ -52,5 +55,9 @@ def eval(
     return values, op.backward(state, ones, arguments if expected_backward is None else expected_backward)
 
 
-def _to_cntk_dict_value(py_value: Any) -> Any:
-    return py_value
+def _to_cntk_dict_value(py_value: Any) -> DictionaryValue:
+    return DictionaryValue(py_value)
+
+
+def _py_dict_to_cntk_dict(py_dict: dict[str, Any]) -> Dictionary:
+    return Dictionary(py_dict)

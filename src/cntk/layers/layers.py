@@ -19,7 +19,7 @@ from cntk.layers._common import INFERRED_SHAPE, ranked
 from cntk.layers._spatial import *  # noqa: F403
 
 __all__ = ["Activation", "Dense", "Dropout", "Embedding", "Label", "LayerNormalization"]
-__all__ += getattr(_spatial, "__all__", [])
+__all__ += _spatial.__all__
 
 
 def Dense(
