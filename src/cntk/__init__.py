@@ -11,6 +11,7 @@ from cntk import logging as logging
 from cntk import misc as misc
 from cntk import ops as ops
 from cntk import random as random
+from cntk import tensor as tensor
 from cntk._base.shapes import FREE as _FREE
 from cntk._base.shapes import INFERRED as _INFERRED
 from cntk.axis import *

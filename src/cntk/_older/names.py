@@ -37,6 +37,7 @@ _SANITIZERS = (
 
 INCIDENTAL: Table = {
     "cntk": {
+        "cntk.eval": "evaluator",
         "cntk.train": "trainer",
         "cntk.io": "INFINITELY_REPEAT MinibatchData",
         "cntk.internal": _SANITIZERS,
@@ -46,6 +47,7 @@ INCIDENTAL: Table = {
     "cntk.core": {"cntk": "DeviceKind cpu use_default_device"},
     "cntk.debugging": {"cntk": "CloneMethod output_variable user_function", "cntk.ops.functions": "UserFunction"},
     "cntk.device": {},
+    "cntk.eval": {},
     "cntk.initializer": {},
     "cntk.internal": {},
     "cntk.io": {"cntk": "Value use_default_device", "cntk.logging": "TraceLevel get_trace_level", **_RECORD},
@@ -68,6 +70,7 @@ INCIDENTAL: Table = {
     "cntk.ops": {
         "cntk": "Axis SentinelValueForAutoSelectRandomSeed default_override_or get_default_override use_default_device",
         "cntk.internal": _SANITIZERS,
+        "cntk.io": "INFINITELY_REPEAT",
     },
     "cntk.ops.functions": {"cntk": "DeviceDescriptor Value Variable cpu", **_RECORD},
     "cntk.ops.sequence": {"cntk": "Axis"},
@@ -123,10 +126,11 @@ def _homes(table: Table, path: str) -> dict[str, str]:
     return {name: home for home, names in table.get(path, {}).items() for name in names.split()}
 
 
-def _is_star_import(frame: FrameType | None) -> bool:
-    while frame is not None and frame.f_code.co_filename.startswith("<frozen importlib"):
-        frame = frame.f_back
-    return frame is not None and dis.opname[frame.f_code.co_code[frame.f_lasti]] in ("IMPORT_STAR", "CALL_INTRINSIC_1")
+def _is_named_by(frame: FrameType) -> bool:
+    """Whether the user's code asks for a name, rather than a star import or the import system on its behalf."""
+    code = frame.f_code
+    is_star = dis.opname[code.co_code[frame.f_lasti]] in ("IMPORT_STAR", "CALL_INTRINSIC_1")
+    return not is_star and not code.co_filename.startswith("<frozen importlib")
 
 
 def _extend(path: str) -> None:
@@ -136,7 +140,7 @@ def _extend(path: str) -> None:
     own_lookup = members.get("__getattr__")
 
     def look_up(name: str) -> Any:
-        if name in moved and not _is_star_import(sys._getframe(1)):
+        if name in moved and _is_named_by(sys._getframe(1)):
             warn_older(f"{path}.{name}", f"{moved[name]}.{name}")
         if name in homes:
             return getattr(_module(homes[name]), name)
@@ -174,7 +178,7 @@ def former_module(path: str) -> Callable[[str], Any]:
             return [*own, *(each for home in homes for each in vars(_module(home))["__all__"])]
         for home in homes if not name.startswith("__") else ():
             if hasattr(_module(home), name):
-                if not _is_star_import(sys._getframe(1)):
+                if _is_named_by(sys._getframe(1)) and name not in _homes(WARNING_WHEN_CALLED, home):
                     warn_older(f"{path}.{name}", f"{home}.{name}")
                 return getattr(_module(home), name)
         raise AttributeError(f"module {path!r} has no attribute {name!r}; its names are now in {', '.join(homes)}")
