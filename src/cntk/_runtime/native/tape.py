@@ -1,0 +1,163 @@
+"""Encoding statements as a tape, finding memory for their buffers, and running the tape."""
+
+from __future__ import annotations
+
+import array
+import ctypes
+import functools
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cntk._runtime.native import routines
+from cntk._runtime.native.statements import Buffer, Map, Matrix, Origin, Product, Statement, Unsupported, View
+
+Storage = Buffer | Matrix
+_ALIGNMENT = 16
+_WORK_FOR_A_THREAD = 1_000_000
+"""Multiply-adds, or their equivalent, below which waking another thread does not pay."""
+_COST_OF_AN_ELEMENT = 8
+
+
+def pitch(columns: int) -> int:
+    """The row stride of a right-hand matrix. Rows a multiple of 1 KiB apart would evict each other from the cache."""
+    return columns + _ALIGNMENT if columns % 256 == 0 else columns
+
+
+@functools.cache
+def _team() -> ctypes._NamedFuncPointer | None:
+    """The entry to PyTorch's own OpenMP threads. Threads of ours would compete with these while they spin."""
+    try:
+        start = ctypes.CDLL(None).GOMP_parallel
+    except (AttributeError, OSError, TypeError):
+        return None
+    start.argtypes, start.restype = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint], None
+    return start
+
+
+class Steps:
+    """How many lanes run at each step, never more than at the one before, and how threads share them."""
+
+    def __init__(self, counts: Sequence[int], work_of_a_row: int, threads: int) -> None:
+        self.lanes, self.rows, self.count = counts[0], sum(counts), len(counts)
+        most = threads if _team() else 1
+        self.shares = max(1, min(most, self.lanes, self.rows * work_of_a_row // _WORK_FOR_A_THREAD))
+        rows_before = np.minimum.outer(np.arange(self.lanes + 1), counts).sum(1)
+        inner = [int(np.abs(rows_before - self.rows * k / self.shares).argmin()) for k in range(1, self.shares)]
+        self.words = [0, *inner, self.lanes, -self.lanes, 0, *np.cumsum(counts).tolist()]
+
+    def rows_of(self, buffer: Buffer) -> int:
+        """How many rows a buffer has."""
+        if buffer.origin is Origin.FRAME:
+            return self.rows + self.lanes * buffer.is_state
+        return {Origin.SHARED: 1, Origin.LANE: self.lanes, Origin.SHARE: self.shares}[buffer.origin]
+
+
+def work_of_a_row(statements: Iterable[Statement]) -> int:
+    """Roughly what one lane costs at one step."""
+    return sum(
+        step.target.buffer.size * (step.right.shape[0] if isinstance(step, Product) else _COST_OF_AN_ELEMENT)
+        for step in statements
+    )
+
+
+class Tape:
+    """Statements ready to run. `index` numbers their buffers, going on from those of an earlier tape.
+
+    The caller gives the address of each of the `exposed` buffers, then of the `matrices`. The rest lie in one arena.
+    """
+
+    def __init__(self, statements: Sequence[Statement], exposed: Iterable[Buffer], earlier: Tape | None = None) -> None:
+        self.index: dict[Storage, int] = dict(earlier.index) if earlier else {}
+        used = dict.fromkeys(step.right for step in statements if isinstance(step, Product))
+        self.matrices = [matrix for matrix in used if matrix not in self.index]
+        given: list[Storage] = [*exposed, *self.matrices]
+        for storage in given:
+            self.index.setdefault(storage, len(self.index))
+        first_hidden = len(self.index)
+        self._entries = np.zeros((len(statements), routines.ENTRY_WORDS), np.int64)
+        for entry, statement in zip(self._entries, statements, strict=True):
+            words = self._encode_map(statement) if isinstance(statement, Map) else self._encode_product(statement)
+            entry[: len(words)] = words
+        self._hidden = [storage for storage in list(self.index)[first_hidden:] if isinstance(storage, Buffer)]
+        self._header = [self._entries.ctypes.data, len(statements)]
+        self._driver = routines.driver()
+        self._run_alone = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self._driver)
+
+    def _operand(self, view: View, lane_stride: int, middle_stride: int = 0) -> list[int]:
+        buffer = view.buffer
+        origin = Origin.PREVIOUS if view.previous else buffer.origin
+        return [
+            self.index.setdefault(buffer, len(self.index)),
+            view.offset,
+            origin,
+            buffer.size,
+            lane_stride,
+            middle_stride,
+        ]
+
+    def _encode_product(self, product: Product) -> list[int]:
+        inner, columns = product.right.shape
+        head = [routines.product(product.merge), product.left.buffer.size // inner, inner, columns]
+        right = [self.index[product.right], 0, Origin.SHARED, 0, pitch(columns), 0]
+        return [*head, *self._operand(product.target, columns), *self._operand(product.left, inner), *right]
+
+    def _encode_map(self, statement: Map) -> list[int]:
+        views = (statement.target, *statement.sources)
+        lane_strides = [
+            0 if view.buffer.origin in (Origin.SHARED, Origin.SHARE) else view.buffer.size for view in views
+        ]
+        axes = _merged_axes(views, statement.extent)
+        if not axes:
+            axes = [(1, [int(stride > 0) for stride in lane_strides])]
+        elif not set(axes[-1][1]) <= {0, 1}:
+            axes.append((1, [1] * len(views)))
+        if len(axes) > 2:
+            raise Unsupported("broadcasting over more than two groups of axes")
+        (middle, middle_strides), (inner, steps) = [(1, [0] * len(views)), *axes][-2:]
+        flat = middle == 1 and lane_strides == [inner * step for step in steps]
+        head = [
+            routines.elementwise(statement.formula, statement.which, statement.merge, tuple(steps)),
+            flat,
+            middle,
+            inner,
+        ]
+        return head + [
+            word for parts in zip(views, lane_strides, middle_strides, strict=True) for word in self._operand(*parts)
+        ]
+
+    def layout(self, steps: Steps) -> tuple[np.ndarray, int]:
+        """The byte offset of each hidden buffer in the arena, and the arena's size in floats."""
+        sizes = [-(-buffer.size * steps.rows_of(buffer) // _ALIGNMENT) * _ALIGNMENT for buffer in self._hidden]
+        return np.cumsum([0, *sizes], dtype=np.int64)[:-1] * 4, sum(sizes)
+
+    def run(self, addresses: list[int], layout: tuple[np.ndarray, int], steps: Steps, backwards: bool) -> Tensor:
+        """Run all steps. `addresses` has those of the exposed buffers, and gains the rest, which lie in the result."""
+        arena = torch.empty(layout[1], dtype=torch.float32, device="cpu")
+        addresses += (layout[0] + arena.data_ptr()).tolist()
+        table = array.array("q", addresses)
+        job = array.array(
+            "q", [0, steps.shares, *self._header, table.buffer_info()[0], steps.count, backwards, *steps.words]
+        )
+        team = _team()
+        if team is not None and steps.shares > 1:
+            team(self._driver, job.buffer_info()[0], torch.get_num_threads(), 0)
+        else:
+            self._run_alone(job.buffer_info()[0])
+        return arena
+
+
+def _merged_axes(views: Sequence[View], extent: tuple[int, ...]) -> list[tuple[int, list[int]]]:
+    """The size of each axis to loop over and every view's stride along it, with neighbours joined where possible."""
+    shape = np.broadcast_shapes(extent, *(view.shape for view in views))
+    ranked = [view.with_rank(len(shape)) for view in views]
+    axes: list[tuple[int, list[int]]] = []
+    for axis, size in enumerate(shape):
+        strides = [view.strides[axis] if view.shape[axis] > 1 else 0 for view in ranked]
+        if axes and axes[-1][1] == [stride * size for stride in strides] and size > 1:
+            axes[-1] = (axes[-1][0] * size, strides)
+        elif size > 1:
+            axes.append((size, strides))
+    return axes
