@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cntk._runtime.executable import interpreter
+from cntk._runtime.paths import on_path
 
 
 def noise(*shape, dtype=np.float32):
@@ -25,9 +25,10 @@ def assert_close(got, want, tolerance=1e-5):
 
 
 def on_both_paths(compute, tolerance=1e-4):
-    """The result of `compute()` on the tuned path, after checking it against the interpreter's."""
-    with interpreter():
-        plain = compute()
-    tuned = compute()
-    assert_close(tuned, plain, tolerance)
-    return tuned
+    """The result of `compute()` on the tuned path, after checking it, and native code's, against the interpreter's."""
+    results = {}
+    for path in ("interpreter", "native", "tuned"):
+        with on_path(path):
+            results[path] = compute()
+        assert_close(results[path], results["interpreter"], tolerance)
+    return results["tuned"]

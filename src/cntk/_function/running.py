@@ -18,7 +18,7 @@ from cntk._values.sparse import Sparse
 from cntk._values.value import Value, read_batch, split_sequences
 
 if TYPE_CHECKING:
-    from cntk._runtime.executable import Pass
+    from cntk._runtime.passes import Pass
     from cntk._runtime.session import Feeds, Session
 
 
@@ -187,7 +187,7 @@ class Running(View):
 
 
 def _gradients(state: BackPropState, seeds: Mapping[int, Any], keys: list[Any], as_numpy: bool) -> dict[Any, Any]:
-    from cntk._runtime.executable import to_host
+    from cntk._runtime.passes import to_host
 
     variables = [as_variable(key) for key in keys]
     for variable in variables:

@@ -86,8 +86,7 @@ class Variable(TensorOpsMixin):
     def __eq__(self, other: object) -> bool:
         if isinstance(other, Variable) or not isinstance(other, TensorOpsMixin):
             return self is other
-        outputs = getattr(other, "outputs", ())
-        return len(outputs) == 1 and outputs[0] is self
+        return getattr(other, "outputs", None) == (self,)
 
     def __repr__(self) -> str:
         marks = ["#" if axis == BATCH else "*" if axis == SEQUENCE else axis.name for axis in self._spec.axes]

@@ -50,26 +50,35 @@ class StepwiseLoop:
             delay.history(initial, initial_layout, layout, shape)
             for delay, initial, initial_layout, shape in zip(self._delays, values, layouts, shapes, strict=False)
         ]
+        outputs, computed = self._run(layout, schedule, histories, values[states:], layouts[states:])
+        for delay, steps, history in zip(self._delays, computed, histories, strict=True):
+            delay.keep(layout, functools.partial(_tail, delay, steps, history, layout, schedule))
+        return outputs if len(outputs) > 1 else outputs[0]
+
+    def _run(
+        self,
+        layout: Layout,
+        schedule: Schedule,
+        histories: Sequence[Tensor],
+        captured: Sequence[Tensor],
+        layouts: Sequence[Layout | None],
+    ) -> tuple[Sequence[Tensor], Sequence[Sequence[Tensor]]]:
+        """The outputs, and for each delay the values that it was given, in pieces that join up to step order."""
         # Each list holds a delay's history and then what the steps computed, so step s reads entry s.
         pasts = [list(history.index_select(1, schedule.order).unbind()) for history in histories]
         feeds = [
-            self._per_step(slot, value, own, layout, schedule)
-            for slot, value, own in zip(self._captured, values[states:], layouts[states:], strict=True)
+            self._per_step(*each, layout, schedule) for each in zip(self._captured, captured, layouts, strict=True)
         ]
         collected: list[Sequence[Tensor]] = []
         for step, count in enumerate(schedule.counts):
             earlier = [past[step] if past[step].shape[0] == count else past[step][:count] for past in pasts]
             results = self._step(*earlier, *[feed[step] for feed in feeds])
             for index, past in enumerate(pasts):
-                past.append(
-                    self._widen[index](results[index], earlier[index]) if index in self._widen else results[index]
-                )
-            collected.append(results[states:])
-
-        for delay, past, history in zip(self._delays, pasts, histories, strict=True):
-            delay.keep(layout, functools.partial(_tail, delay, past, history, layout, schedule))
+                widen = self._widen.get(index)
+                past.append(results[index] if widen is None else widen(results[index], earlier[index]))
+            collected.append(results[len(pasts) :])
         outputs = [torch.cat(steps).index_select(0, schedule.by_sequence) for steps in zip(*collected, strict=True)]
-        return outputs if len(outputs) > 1 else outputs[0]
+        return outputs, [past[delay.offset :] for past, delay in zip(pasts, self._delays, strict=True)]
 
     def _per_step(
         self, slot: Slot, value: Tensor, own: Layout | None, layout: Layout, schedule: Schedule
@@ -102,6 +111,6 @@ class StepwiseLoop:
         return states
 
 
-def _tail(delay: Delay, past: list[Tensor], history: Tensor, layout: Layout, schedule: Schedule) -> Tensor:
+def _tail(delay: Delay, steps: Sequence[Tensor], history: Tensor, layout: Layout, schedule: Schedule) -> Tensor:
     with torch.no_grad():
-        return delay.tail(torch.cat(past[delay.offset :]).index_select(0, schedule.by_sequence), history, layout)
+        return delay.tail(torch.cat(list(steps)).index_select(0, schedule.by_sequence), history, layout)

@@ -15,7 +15,9 @@ from cntk._lower.lowering import arguments_of, lower
 from cntk._lower.program import Program
 from cntk._lower.text import program_text
 from cntk._runtime.context import Context
-from cntk._runtime.executable import Executable, Pass, is_tuned
+from cntk._runtime.executable import Executable
+from cntk._runtime.passes import Pass
+from cntk._runtime.paths import current_path, first_path
 from cntk._values.batches import Batch
 from cntk._values.devices import DeviceDescriptor
 from cntk._values.sparse import Sparse
@@ -50,11 +52,12 @@ class Session:
         if len(batches) > 1:
             _check_agreement(list(program.arguments), batches)
         sparse = tuple([isinstance(batch.data, Sparse) for batch in batches])
-        key = (program, wrt, sparse, device, is_tuned())
+        key = (program, wrt, sparse, device, current_path())
         executable = self._executables.get(key)
         if executable is None:
-            context = Context(device, wrt is not None, is_tuned(), self._carried)
-            executable = self._executables[key] = Executable(program, context, wrt or (), sparse)
+            path = first_path()
+            context = Context(device, wrt is not None, path != "interpreter", self._carried)
+            executable = self._executables[key] = Executable(program, context, wrt or (), sparse, path)
         return executable(batches)
 
     def _lower(self, outputs: tuple[Variable, ...], feeds: Feeds) -> Program:

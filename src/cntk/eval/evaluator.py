@@ -20,7 +20,7 @@ from cntk.ops._reductions import reduce_elements
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from cntk._runtime.executable import Pass
+    from cntk._runtime.passes import Pass
     from cntk._runtime.session import Feeds
 
 __all__ = ["Evaluator"]

@@ -19,7 +19,7 @@ from cntk.eval.evaluator import Evaluator, as_function, kept_result, with_sum
 from cntk.learners._base import Gradients, LearnerBase, Step
 
 if TYPE_CHECKING:
-    from cntk._runtime.executable import Pass
+    from cntk._runtime.passes import Pass
     from cntk._runtime.session import Feeds
 
 __all__ = ["Trainer"]

@@ -67,6 +67,7 @@ def _batch_normalization(instruction: Instruction, context: Context) -> Run:
     standard = (-1, *operand.shape) if is_image else (-1, units) if units == size else (-1, units, size // units)
     before, after = reshaping(full_shape(operand), standard), reshaping(standard, full_shape(operand))
     writable = [isinstance(slot.origin, Stored) for slot in statistics]
+    written = [slot.origin.get_value() for slot in statistics if isinstance(slot.origin, Stored)]
 
     def flat(x: Tensor, *tensors: Tensor) -> list[Tensor]:
         dtype = torch.float32 if x.dtype is torch.float16 else x.dtype
@@ -81,6 +82,8 @@ def _batch_normalization(instruction: Instruction, context: Context) -> Run:
     def train(x: Tensor, scale: Tensor, bias: Tensor, *given: Tensor) -> Tensor:
         x, (scale, bias) = before(x), flat(x, scale, bias)
         running = [t.data if own else t.detach().clone() for t, own in zip(given, writable, strict=True)]
+        for view in written:
+            view.touch()
         if len(running) == 2:
             running.append(scale.new_ones(()))
         if attrs["blendTimeConstant"] or x.numel() == units:

@@ -1,0 +1,144 @@
+"""Fusing dense layers and the softmax loss."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cntk._base.shapes import is_concrete
+from cntk._graph.primitives.reductions import reduced_positions
+from cntk._lower.program import Instruction
+from cntk._runtime.context import Context
+from cntk._runtime.fusion.rewriting import Graph, either_order
+from cntk._runtime.kernel import KERNELS, Run, dense, full_shape, kernel
+from cntk._runtime.kernels.linear import product_sizes
+from cntk._runtime.matmul import affine
+from cntk._values.sparse import Sparse
+
+
+def _product(times: Instruction, graph: Graph) -> list[Instruction] | None:
+    weight, x = times.inputs
+    if weight.is_dynamic or not x.is_dynamic or x.spec.axes != times.output.spec.axes or not is_concrete(x.shape):
+        return None
+    return [Instruction("Affine", (x, weight), times.outputs, {"times": times})]
+
+
+def _bias(plus: Instruction, graph: Graph) -> list[Instruction] | None:
+    for product, bias in either_order(plus):
+        source = graph.sole_source(product, "Affine")
+        if source is None or len(source.inputs) > 2 or bias.is_dynamic:
+            continue
+        if bias.shape == (product_sizes(source.attrs["times"])[2],) == product.shape[-1:]:
+            return [Instruction("Affine", (*source.inputs, bias), plus.outputs, source.attrs)]
+    return None
+
+
+@kernel("Affine", sparse=True)
+def _affine(instruction: Instruction, context: Context) -> Run:
+    """`times(x, weight)`, plus a bias if there is a third operand."""
+    times = instruction.attrs["times"]
+    plain, (_, inner, outputs) = KERNELS["Times"].build(times, context), product_sizes(times)
+    as_matrices = all(slot.rank == rank for slot, rank in zip((*times.inputs, times.output), (2, 1, 1), strict=True))
+    shape = full_shape(instruction.output)
+
+    def run(x: Any, weight: Any, bias: Any = None) -> Tensor:
+        if type(x) is Sparse or type(weight) is Sparse or type(bias) is Sparse:
+            product = plain(weight, x, None, None)
+            return product if bias is None else product + dense(bias, context)
+        if as_matrices:
+            return affine(x, weight, bias)
+        return affine(x.reshape(-1, inner), weight.reshape(inner, outputs), bias).reshape(shape)
+
+    return run
+
+
+def _cross_entropy(minus: Instruction, graph: Graph) -> list[Instruction] | None:
+    total = graph.sole_source(minus.inputs[0], "ReduceElements")
+    picked = graph.sole_source(minus.inputs[1], "TransposeTimes")
+    if total is None or picked is None or total.attrs["reductionOpName"] != "LogSum":
+        return None
+    labels, scores = picked.inputs
+    alike = labels.shape == scores.shape and labels.spec.axes == scores.spec.axes == total.output.spec.axes != ()
+    if alike and total.inputs[0] is scores and scores.rank == 1 and reduced_positions(total.attrs, 1) == [0]:
+        return [Instruction("SoftmaxLoss", (scores, labels), minus.outputs)]
+    return None
+
+
+def _label_weighted(values: Tensor, labels: Tensor | Sparse, context: Context) -> Tensor:
+    """The sum of `labels * values` in each row. Sparse labels cost what their entries cost."""
+    if not isinstance(labels, Sparse):
+        return (labels * values).sum(1, keepdim=True)
+    lines = context.tensor(labels.line_of_entry)
+    picked = values[lines, context.tensor(labels.indices.astype(np.int64))] * context.tensor(labels.values)
+    return values.new_zeros(len(values)).index_add(0, lines, picked)[:, None]
+
+
+class _SoftmaxLoss(torch.autograd.Function):
+    """For labels that need no gradient. Like CNTK's loss, it does not assume that they sum to 1."""
+
+    @staticmethod
+    def forward(ctx: Any, scores: Tensor, labels: Tensor | Sparse, context: Context) -> Tensor:
+        logs = scores.log_softmax(1)
+        ctx.facts = logs, labels, context
+        # The largest score less its logarithm of probability is logsumexp, without another pass of exponentials.
+        return scores.amax(1, keepdim=True) - logs.amax(1, keepdim=True) - _label_weighted(scores, labels, context)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> Any:
+        logs, labels, context = ctx.facts
+        slope = logs.exp()
+        if isinstance(labels, Sparse):
+            places = context.tensor(labels.line_of_entry * labels.shape[1] + labels.indices)
+            slope.view(-1).index_add_(0, places, context.tensor(labels.values), alpha=-1)
+        else:
+            slope.sub_(labels)
+        return slope.mul_(gradients[0]), None, None
+
+
+@kernel("SoftmaxLoss", sparse=True, any_size=True)
+def _softmax_loss(instruction: Instruction, context: Context) -> Run:
+    def run(scores: Any, labels: Any) -> Tensor:
+        scores = dense(scores, context)
+        if scores.shape != labels.shape:
+            raise ValueError(
+                f"Scores of shape {tuple(scores.shape)} cannot have labels of shape {tuple(labels.shape)}."
+            )
+        if getattr(labels, "requires_grad", False):
+            return scores.logsumexp(1, keepdim=True) - _label_weighted(scores, labels, context)
+        return _SoftmaxLoss.apply(scores, labels, context)
+
+    return run
+
+
+def _hit(times: Instruction, graph: Graph) -> list[Instruction] | None:
+    labels, best = times.inputs
+    hardmax = graph.sole_source(best, "Hardmax")
+    alike = (
+        best.rank == 1 and is_concrete(best.shape) and (labels.shape, labels.spec.axes) == (best.shape, best.spec.axes)
+    )
+    return (
+        [Instruction("LabelOfBest", (hardmax.inputs[0], labels), times.outputs)]
+        if hardmax and alike and best.is_dynamic
+        else None
+    )
+
+
+@kernel("LabelOfBest", sparse=True)
+def _label_of_best(instruction: Instruction, context: Context) -> Run:
+    """The label at each row's highest score."""
+
+    def run(scores: Any, labels: Any) -> Tensor:
+        best = dense(scores, context).argmax(1, keepdim=True)
+        if not isinstance(labels, Sparse):
+            return labels.gather(1, best)
+        lines, values = context.tensor(labels.line_of_entry), context.tensor(labels.values)
+        hits = values * (best[lines, 0] == context.tensor(labels.indices))
+        return values.new_zeros(len(best)).index_add_(0, lines, hits)[:, None]
+
+    return run
+
+
+RULES = [("Times", _product), ("Plus", _bias), ("Minus", _cross_entropy), ("TransposeTimes", _hit)]

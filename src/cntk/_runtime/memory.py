@@ -1,0 +1,28 @@
+"""Keeping freed tensors' memory in the process.
+
+By default glibc hands each large block back to the system when it is freed. Every training step then pays for the
+page faults of all its activations again, which can cost a third of the step.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import os
+import platform
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+_KEPT_BYTES = 2**30
+_LARGEST_KEPT_BLOCK = 2**28
+
+
+@functools.cache
+def keep_freed_memory() -> None:
+    """Raise glibc's two thresholds, unless the user has set any of its own."""
+    chosen = any(name.startswith("MALLOC_") or name == "GLIBC_TUNABLES" for name in os.environ)
+    if platform.system() == "Linux" and not chosen:
+        with contextlib.suppress(AttributeError, OSError):
+            mallopt = ctypes.CDLL(None).mallopt
+            if mallopt(_MMAP_THRESHOLD, _LARGEST_KEPT_BLOCK) or mallopt(_MMAP_THRESHOLD, 2**25):
+                mallopt(_TRIM_THRESHOLD, _KEPT_BYTES)

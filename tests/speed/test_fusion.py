@@ -1,0 +1,134 @@
+"""Each rule fires where it should, stays away where it must, and gives the interpreter's numbers."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+import cntk as C
+from cntk._lower.lowering import lower
+from cntk._lower.text import verify
+from cntk._runtime.context import Context
+from cntk._runtime.fusion import fuse
+from cntk._runtime.paths import on_path
+from cntk.layers import LSTM, BatchNormalization, Convolution2D, Dense, Fold, MaxPooling, Recurrence, Sequential
+from tests.helpers import assert_close, noise, on_both_paths
+
+SEQUENCES = [noise(length, 3) for length in (2, 6, 1, 4)]
+
+
+def fused_ops(z, training=False):
+    program = fuse(lower(z.outputs), Context(C.cpu(), training, True, {}), lambda loop: False)
+    verify(program)
+    return [instruction.op for instruction in program.instructions()]
+
+
+def check(z, feeds):
+    wrt = [leaf for leaf in z.inputs if leaf.needs_gradient]
+    loss = z * z
+    on_both_paths(lambda: loss.grad(feeds, wrt))
+    return on_both_paths(lambda: z.eval(feeds))
+
+
+def randomized(z):
+    for parameter in z.parameters:
+        parameter.value = noise(*parameter.shape, 2)[..., 0] / 2
+    return z
+
+
+@pytest.mark.parametrize(("rows", "shape", "width"), [(3, (2, 4), 5), (133, (300,), 120)])
+def test_dense_layers(rows, shape, width):
+    x = C.input_variable(shape, needs_gradient=True)
+    z = randomized(Dense(width, C.relu)(x / 20))
+    assert fused_ops(z)[-2:] == ["Affine", "ReLUInPlace"]
+    check(z, {x: noise(rows, *shape)})
+
+
+def test_a_value_with_another_reader_is_not_overwritten():
+    x = C.input_variable(4)
+    before = randomized(Dense(3)(x))
+    z = C.relu(before) + before
+    assert fused_ops(z) == ["Affine", "ReLU", "Plus"]
+    check(z, {x: noise(5, 4)})
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_loss_and_error_with_labels_that_do_not_sum_to_one(sparse):
+    x, y = C.input_variable(4, needs_gradient=True), C.input_variable(4, is_sparse=sparse)
+    z = C.cross_entropy_with_softmax(x, y) + C.classification_error(x, y)
+    assert {"SoftmaxLoss", "LabelOfBest"} <= set(fused_ops(z))
+    labels = np.maximum(noise(6, 4), 0)[::-1].copy()
+    check(z, {x: noise(6, 4) * 9, y: scipy.sparse.csr_matrix(labels) if sparse else labels})
+
+
+@pytest.mark.parametrize("size", [(9, 8), (C.FreeDimension,) * 2])
+@pytest.mark.parametrize(("channels", "strides", "window"), [(3, 1, 3), (1, 2, 3), (2, 2, 4)])
+def test_convolution_with_bias_normalization_relu_and_pooling(size, channels, strides, window):
+    x = C.input_variable((channels, *size), needs_gradient=True)
+    convolution = Convolution2D(window, 5, pad=True, strides=strides)
+    z = randomized(Sequential([convolution, BatchNormalization(map_rank=1), C.relu, MaxPooling((2, 2), 2)])(x))
+    assert fused_ops(z) == ["ImageConvolution", "Pooling"]
+    assert fused_ops(z, training=True) == ["ImageConvolution", "BatchNormalization", "Pooling", "ReLU"]
+    check(z, {x: noise(4, channels, 9, 8)})
+
+
+def test_packed_weights_follow_every_kind_of_change():
+    x, images = C.input_variable((2, 5, 5)), noise(3, 2, 5, 5)
+    convolution = Convolution2D(3, 4)
+    z = BatchNormalization(map_rank=1)(convolution(x))
+    trainer = C.Trainer(z, C.reduce_sum(z * z * z), C.sgd(z.parameters, 0.01))
+    changes = [
+        lambda: z.grad({x: images}, z.parameters),
+        lambda: trainer.train_minibatch({x: images}),
+        lambda: convolution.W.set_value(noise(4, 2, 3, 3)),
+        lambda: C.assign(convolution.b, convolution.b + 1).eval(),
+    ]
+    seen = [on_both_paths(lambda: z.eval({x: images}))]
+    for change in changes:
+        change()
+        seen.append(on_both_paths(lambda: z.eval({x: images})))
+        assert not np.allclose(*seen[-2:])
+
+
+@pytest.mark.parametrize("backwards", [False, True])
+def test_lstm(backwards):
+    x = C.sequence.input_variable(3, needs_gradient=True)
+    z = randomized(Recurrence(LSTM(4), go_backwards=backwards, initial_state=C.parameter(4))(x))
+    assert fused_ops(z) == ["FusedLSTM"]
+    check(z, {x: SEQUENCES})
+
+
+def test_an_lstm_written_by_hand_with_other_gate_order_is_fused():
+    w, r, b = C.parameter((3, 8)), C.parameter((2, 8)), C.parameter(8)
+
+    def step(h, c, frame):
+        gates = C.times(h, r) + (C.times(frame, w) + b)
+        c = C.tanh(gates[6:]) * C.sigmoid(gates[2:4]) + c * C.sigmoid(gates[4:6])
+        return C.tanh(c) * C.sigmoid(gates[:2]), c
+
+    x = C.sequence.input_variable(3)
+    z = randomized(Recurrence(step)(x))
+    assert fused_ops(z) == ["FusedLSTM"]
+    check(z, {x: SEQUENCES})
+
+
+@pytest.mark.parametrize("options", [{"use_peepholes": True}, {"activation": C.relu}, {"cell_shape": 5}])
+def test_other_cells_are_not_taken_for_an_lstm(options):
+    assert "FusedLSTM" not in fused_ops(Recurrence(LSTM(4, **options))(C.sequence.input_variable(3)))
+
+
+def test_carried_state_is_that_from_before_the_weights_changed():
+    x, results = C.sequence.input_variable(3), []
+    z = Recurrence(LSTM(4))(x)
+    for path in "interpreter", "tuned":
+        with on_path(path):
+            randomized(z).eval(SEQUENCES)
+            z.parameters[0].value = z.parameters[0].value + 1
+            results.append(z.eval((SEQUENCES[::-1], [False, True, False, False])))
+    assert_close(*results)
+
+
+def test_last_frame_and_sequence_sum():
+    x = C.sequence.input_variable(3, needs_gradient=True)
+    z = Fold(C.plus)(x) - C.sequence.reduce_sum(x) + 1
+    assert {"LastFrame", "SequenceSum"} <= set(fused_ops(z))
+    assert_close(check(z, {x: SEQUENCES}), np.ones((4, 3)))
