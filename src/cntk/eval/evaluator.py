@@ -119,3 +119,7 @@ class Evaluator:
         for writer in self._writers:
             writer._summarize_test(self._test_totals)
         self._test_total = 0.0
+
+    def print_node_timing(self) -> None:
+        """Print what each op has cost since the last call, if `debugging.set_node_timing` is on."""
+        self._graph.print_node_timing()

@@ -63,6 +63,7 @@ class LearnerBase:
     """The base of the built-in learners and of `UserLearner`."""
 
     ignored_minibatch_size = IGNORE
+    is_minibatch_size_explicitly_specified = False
     _MINIBATCH_SIZE = "MinibatchSize"
     _workers = Workers()
 
@@ -81,11 +82,7 @@ class LearnerBase:
     @minibatch_size.setter
     def minibatch_size(self, size: int) -> None:
         self._reference_size = whole_number(size, "minibatch_size")
-
-    @property
-    def is_minibatch_size_explicitly_specified(self) -> bool:
-        """Whether the learner was given a `minibatch_size`."""
-        return self._reference_size is not None
+        self.is_minibatch_size_explicitly_specified = True
 
     def is_compatible_mode(self) -> bool:
         """Whether the learner works on the mean gradient of a minibatch, as other toolkits do, and not on the sum."""

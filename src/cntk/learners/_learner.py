@@ -145,7 +145,8 @@ class Learner(LearnerBase):
             raise ValueError(f"The learner has {len(self._learned)} parameters, but the state is for {found}.")
         if "smoothed_count" in state and self._rule.count is None:
             raise ValueError("The state is that of another kind of learner.")
-        arrays = list(map(_from_stored, self._learned, stored, self._updater.state()))
+        entries = zip(self._learned, stored, self._updater.state(), strict=True)
+        arrays = [_from_stored(*entry, self._rule.has_scratch) for entry in entries]
         seed = whole_number(state.get("noise_injection_seed", self._noise_seed), "The seed of the noise")
         count = float(state.get("smoothed_count", state["minibatchCount"]))
 
@@ -163,23 +164,19 @@ def _stored_shape(slots: int, shape: tuple[int, ...]) -> tuple[int, ...]:
     """A checkpoint has a scalar for no slots, the parameter's shape for one, and a stack of matrices for more."""
     if slots < 2:
         return shape * slots
-    return (slots * shape[0], shape[1]) if len(shape) == 2 else (slots, math.prod(shape))
+    return slots * math.prod(shape[:-1]), math.prod(shape[-1:])
 
 
 def _as_stored(state: np.ndarray) -> np.ndarray:
     return state.reshape(_stored_shape(len(state), state.shape[1:])) if len(state) else np.zeros((), state.dtype)
 
 
-def _from_stored(parameter: Parameter, stored: Any, state: NDArrayView) -> np.ndarray:
+def _from_stored(parameter: Parameter, stored: Any, state: NDArrayView, spare: bool) -> np.ndarray:
     array = stored.to_ndarray() if isinstance(stored, NDArrayView) else np.asarray(stored)
     slots, shape = state.shape[0], state.shape[1:]
-    # On a GPU, AdaGrad and RMSProp saved one more slot, of scratch space. Older releases saved one for SGD too.
-    spare = slots != 2 and parameter.dtype is not np.float16
-    for count in range(slots, slots + 1 + spare):
-        fits = array.shape == _stored_shape(count, shape) or (
-            array.ndim == 2 and array.size == count * math.prod(shape)
-        )
-        if fits and array.dtype == state.dtype:
+    # On a GPU, AdaGrad and RMSProp have one more slot, of scratch space.
+    for count in range(slots, slots + 1 + (spare and parameter.dtype is not np.float16)):
+        if array.shape == _stored_shape(count, shape) and array.dtype == state.dtype:
             return array.ravel()[: math.prod(state.shape)].reshape(state.shape)
     raise ValueError(
         f"The learner keeps {np.dtype(state.dtype)} of shape {_stored_shape(slots, shape)} for {parameter}, but the "

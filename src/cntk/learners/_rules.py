@@ -27,6 +27,8 @@ class Rule:
     """How many tensors of state each weight has."""
     half_slots = 1
     """How many there are for a float16 weight, of which the last is the weight in float32."""
+    has_scratch = False
+    """Whether a checkpoint that CNTK wrote on a GPU has one more slot, which holds nothing."""
     is_linear = True
     """Whether scaling a dense gradient is the same as scaling the rate."""
     takes_rows = True
@@ -235,7 +237,7 @@ class AdaGrad(Rule):
 
     normalize: bool
 
-    slots, half_slots, is_linear = 1, 2, False
+    slots, half_slots, has_scratch, is_linear = 1, 2, True, False
 
     def _factors(self, squares: Tensor, gradient: Tensor) -> Tensor:
         factors = squares.addcmul_(gradient, gradient).add(1e-16).rsqrt_()
@@ -321,7 +323,7 @@ class RMSProp(Rule):
     normalize: bool
     count: float = field(default=0.0, init=False)
 
-    slots, half_slots = 3, 4
+    slots, half_slots, has_scratch = 3, 4, True
     is_linear = takes_rows = False
 
     def advance(self, decay: Decay, samples: int) -> None:

@@ -8,6 +8,7 @@ import enum
 import itertools
 import math
 import numbers
+import operator
 import warnings
 from collections.abc import Callable
 from typing import Any, Self
@@ -96,7 +97,7 @@ def whole_number(value: Any, what: str, least: int = 0) -> int:
     """`value` as an int. `what` names it in the error if it is none, or is too small."""
     if not isinstance(value, numbers.Real) or not least <= float(value) < math.inf or value != math.floor(value):
         raise ValueError(f"{what} must be a whole number of at least {least}, got {value!r}.")
-    return math.floor(value)
+    return operator.index(math.floor(value))
 
 
 def _spans(schedule: Any) -> list[tuple[int, Any]]:

@@ -7,9 +7,15 @@ from collections.abc import Callable
 from typing import Any
 
 from cntk.logging._printer import ProgressPrinter
+from cntk.logging._tensorboard import TensorBoardProgressWriter
 from cntk.logging._writer import NEVER, ProgressWriter
 
-__all__ = ["ProgressPrinter", "TrainingSummaryProgressCallback", "log_number_of_parameters"]
+__all__ = [
+    "ProgressPrinter",
+    "TensorBoardProgressWriter",
+    "TrainingSummaryProgressCallback",
+    "log_number_of_parameters",
+]
 
 
 class TrainingSummaryProgressCallback(ProgressWriter):

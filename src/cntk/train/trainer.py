@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import enum
 import itertools
+import os
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -24,7 +26,17 @@ if TYPE_CHECKING:
 
 __all__ = ["Trainer"]
 
+FilePath = str | os.PathLike[str]
+
 _OF_LOSS = {0: None}
+
+
+class DataUnit(enum.IntEnum):
+    """What progress is counted in."""
+
+    sweep = 0
+    sample = 1
+    minibatch = 2
 
 
 class Trainer(Evaluator):
@@ -163,6 +175,30 @@ class Trainer(Evaluator):
             writer._summarize_training(self._training_totals)
         self._loss_total.clear()
         self._metric_total.clear()
+
+    def total_number_of_units_seen(self, unit: DataUnit = DataUnit.sample) -> int:
+        """The samples, minibatches or sweeps that the first learner has learnt from."""
+        learner = self._learners[0]
+        if unit == DataUnit.sample:
+            return learner.total_number_of_samples_seen()
+        if DataUnit(unit) is DataUnit.sweep:
+            return learner.total_number_of_sweeps_seen()
+        return learner.total_number_of_minibatches_seen()
+
+    def save_checkpoint(self, filename: FilePath, external_state: dict[str, Any] = {}) -> None:
+        """Write the model to `filename`, and the learners' state with `external_state` to `filename + ".ckp"`.
+
+        Whatever interrupts this, the two names hold either the old pair or the new one.
+        """
+        from cntk.train._checkpoints import save
+
+        save(filename, self._graph, self._learners, external_state, self._workers)
+
+    def restore_from_checkpoint(self, filename: FilePath) -> dict[str, Any]:
+        """Go on from a checkpoint, and return its external state. If this fails, nothing has changed."""
+        from cntk.train._checkpoints import restore
+
+        return restore(filename, self._graph, self._learners, self._workers)
 
 
 def _loss_and_metric(criterion: Any) -> tuple[Function, Function | None]:

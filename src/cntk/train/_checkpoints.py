@@ -1,0 +1,115 @@
+"""The content of a checkpoint: a model file, and a dictionary with the state of the learners and of the user."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from cntk._base.dictionary import SizeT
+from cntk._formats.nesting import all_nodes
+from cntk._formats.source import ModelFileError
+from cntk._formats.v2.dictionary import read_dictionary, write_dictionary
+from cntk._function.function import Function
+from cntk._graph.nodes import Node
+from cntk.learners._base import Commit, LearnerBase, Workers
+from cntk.learners._custom import UserLearner
+from cntk.train._file_pair import FilePair
+
+_INTERNAL, _EXTERNAL = "internal_worker_state", "external_worker_state"
+
+
+def random_nodes(graph: Function) -> list[Node]:
+    """The ops that draw from a random stream, also those inside blocks."""
+    return [node for node in all_nodes(graph._node) if "rngSeed" in node.attrs]
+
+
+def _position(stream: Mapping[str, Any]) -> dict[str, SizeT]:
+    return {key: SizeT(stream[key]) for key in ("rngSeed", "rngOffset")}
+
+
+def save(
+    path: str | os.PathLike[str],
+    graph: Function,
+    learners: Sequence[LearnerBase],
+    external: Mapping[str, Any] | None,
+    workers: Workers,
+) -> None:
+    """Write a checkpoint. With several workers, the first writes, and adds each one's random and external state."""
+    if not isinstance(external, Mapping | None):
+        raise TypeError(f"The external state must be a dictionary, got {type(external).__name__}.")
+    external = dict(external or {})
+    states = [learner._state() for learner in learners]
+    streams = {node.uid: _position(node.attrs) for node in random_nodes(graph)}
+
+    def write(of_workers: list[dict[str, Any]]) -> None:
+        by_rank = {str(rank): state for rank, state in enumerate(of_workers)} if workers.count > 1 else {}
+        content = {"Version": SizeT(1), "Learners": states, "ExternalState": external, "DistributedState": by_rank}
+        FilePair(path).replace(graph.save, lambda file: write_dictionary(file, content))
+
+    workers.on_main({_INTERNAL: streams, _EXTERNAL: external}, write)
+
+
+def restore(
+    path: str | os.PathLike[str],
+    graph: Function,
+    learners: Sequence[LearnerBase],
+    workers: Workers,
+    use_external: Callable[[dict[str, Any]], Any] | None = None,
+) -> dict[str, Any]:
+    """Restore all or nothing, and return the external state. `use_external` gets it first, and may still refuse."""
+    model_path, state_path = FilePair(path).locate()
+    commits = [graph._plan_restore(model_path)]
+    content = read_dictionary(state_path)
+    try:
+        states, external = content.get("Learners"), content.get("ExternalState")
+        if not isinstance(states, list) or not all(isinstance(each, dict) for each in [*states, external]):
+            raise ValueError("It does not hold the state of a trainer.")
+        if len(states) != len(learners):
+            raise ValueError(f"It holds the state of {len(states)} learners, and the trainer has {len(learners)}.")
+        own = content.get("DistributedState", {}).get(str(workers.rank)) if workers.rank else None
+        if own is not None:
+            external = own[_EXTERNAL]
+            commits.append(_plan_streams(graph, Function.load(model_path), own[_INTERNAL]))
+        assert external is not None
+        commits += _plan_learners(learners, states, lambda: use_external and use_external(external))
+    except (ValueError, RuntimeError) as error:
+        raise ModelFileError(f"Cannot restore from '{state_path}': {error}") from error
+    except (TypeError, LookupError, AttributeError) as error:
+        raise ModelFileError(f"Cannot restore from '{state_path}': it makes no sense here ({error!r}).") from error
+    for commit in commits:
+        commit()
+    return external
+
+
+def _plan_learners(
+    learners: Sequence[LearnerBase], states: Sequence[dict[str, Any]], last_check: Callable[[], Any]
+) -> list[Commit]:
+    """A user's learner restores its own part at once, so it comes late, and is put back if something then fails."""
+    commits, undo = [], []
+    try:
+        for learner, state in sorted(zip(learners, states, strict=True), key=lambda x: isinstance(x[0], UserLearner)):
+            before = learner._state() if isinstance(learner, UserLearner) else None
+            commits.append(learner._prepare_restore(state))
+            undo += [] if before is None else [(learner, before)]
+        last_check()
+    except Exception:
+        for learner, before in undo:
+            learner._prepare_restore(before)
+        raise
+    return commits
+
+
+def _plan_streams(graph: Function, saved: Function, streams: Mapping[str, Any]) -> Commit:
+    """Give the random ops the positions that this worker had. They are filed under the uids of the saved graph."""
+    changes = [
+        (node, _position(state))
+        for node, twin in zip(random_nodes(graph), random_nodes(saved), strict=True)
+        if (state := streams.get(twin.uid))
+    ]
+
+    def commit() -> None:
+        for node, attrs in changes:
+            node.attrs.update(attrs)
+
+    return commit

@@ -1,0 +1,84 @@
+"""Drawing minibatches from a source for a model's inputs, and testing on all of them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from cntk._function.running import match_feeds
+from cntk._values.devices import DeviceDescriptor
+from cntk.eval.evaluator import Evaluator
+from cntk.io import MinibatchSource, MinibatchSourceFromData, UserMinibatchSource
+from cntk.learners._schedules import SizeSchedule
+from cntk.logging._writer import NEVER
+
+
+def is_source(data: Any) -> bool:
+    """Whether `data` is a minibatch source, rather than arrays."""
+    return isinstance(data, MinibatchSource | UserMinibatchSource)
+
+
+@dataclass(frozen=True)
+class Feed:
+    """A source, and the stream that each input gets."""
+
+    source: Any
+    streams: Mapping[Any, Any] | None
+    from_arrays: bool = False
+    """Such a source repeats for ever, so a test stops at the end of a sweep."""
+
+    @staticmethod
+    def of(data: Any, streams: Mapping[Any, Any] | None, criterion: Any) -> Feed:
+        """`data` is a source, or has an array or list of sequences for each argument of `criterion`."""
+        if is_source(data):
+            return Feed(data, streams)
+        if criterion is None:
+            raise ValueError("Data that is given as arrays needs the criterion, whose arguments they are for.")
+        if streams is not None:
+            raise ValueError("Arrays go to the criterion's arguments in order, so they take no mapping to streams.")
+        arrays, inputs = data if isinstance(data, tuple) else (data,), criterion.arguments
+        if len(arrays) != len(inputs):
+            raise ValueError(f"There are {len(arrays)} arrays for {len(inputs)} arguments: {list(inputs)}.")
+        names = {variable: f"{place}: {variable.name or variable.uid}" for place, variable in enumerate(inputs)}
+        typed = {names[variable]: (array, variable._type) for variable, array in zip(inputs, arrays, strict=True)}
+        source = MinibatchSourceFromData(typed)
+        return Feed(source, {variable: source.streams[name] for variable, name in names.items()}, True)
+
+    def require_end(self, role: str, limit: int = NEVER) -> None:
+        """Refuse to read, without a `limit` on the samples, from a source that never ends."""
+        if limit >= NEVER and self.source.is_infinite():
+            advice = "set max_samples or max_sweeps"
+            raise ValueError(f"{role} minibatch source must have a limited number of samples or sweeps; {advice}.")
+
+    def next(self, size: int, workers: int, rank: int, device: DeviceDescriptor) -> tuple[dict[Any, Any], bool]:
+        """This worker's share of the next `size` samples, which is empty at the end, and whether a sweep ends."""
+        if size <= 0:
+            return {}, False
+        if isinstance(self.source, UserMinibatchSource):
+            batch = self.source.next_minibatch(size, workers, rank, device)
+        else:
+            batch = self.source.next_minibatch(size, None, device, workers, rank)
+        if not batch:
+            return {}, False
+        assert self.streams is not None
+        for variable, stream in self.streams.items():
+            if stream not in batch:
+                raise RuntimeError(f"The minibatch source has no stream {stream!r}, which {variable} is mapped to.")
+        values = {variable: batch[stream].data for variable, stream in self.streams.items()}
+        return values, any(data.end_of_sweep for data in batch.values())
+
+    def test(
+        self, evaluator: Evaluator, sizes: SizeSchedule, device: DeviceDescriptor, limit: int = NEVER
+    ) -> tuple[float, int, int]:
+        """Test to the end or to `limit` samples, and summarize. Gives the summed metric, samples and minibatches."""
+        workers, total, samples, minibatches, is_over = evaluator._workers, 0.0, 0, 0, False
+        while True:
+            size = 0 if is_over else min(sizes[samples], limit - samples)
+            values, sweep_end = self.next(size, workers.count, workers.rank, device)
+            metric, count = evaluator._test(match_feeds(evaluator._arguments, values), device, workers.count > 1)
+            if not count:
+                evaluator.summarize_test_progress()
+                return total, samples, minibatches
+            total, samples, minibatches = total + metric, samples + count, minibatches + 1
+            is_over = sweep_end and self.from_arrays

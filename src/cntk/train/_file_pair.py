@@ -1,0 +1,150 @@
+"""Replacing a model file and its `.ckp` file in one step, although a rename takes only one file.
+
+The new files are written into a hidden folder beside the old ones. Then both names become symbolic links that lead,
+through one more link, to the old content. Turning that link switches both at once, and the names are made plain files
+again. So at every moment any program finds a matching pair under the two names.
+
+Where links are not to be had, the `.ckp` file is renamed first and the model second. If the writer dies in between,
+a digest in the hidden folder shows that the model in there belongs to the `.ckp` file outside.
+
+Only a writer tidies up, so reading a checkpoint never disturbs the process that is saving it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import BinaryIO
+
+Writer = Callable[[BinaryIO], None]
+
+_HAS_LINKS = os.name == "posix"
+
+
+class FilePair:
+    """The two files of the checkpoint at `path`."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path = os.fspath(path)
+        model = Path(path)
+        self._names = {"model": model, "state": model.with_name(model.name + ".ckp")}
+        self._stage = model.with_name(f".{model.name}.saving")
+
+    def locate(self) -> tuple[Path, Path]:
+        """Where to read the model and the state."""
+        return self._stranded_model() or self._names["model"], self._names["state"]
+
+    def replace(self, write_model: Writer, write_state: Writer) -> None:
+        """Have the two functions write the new content, and put it in place."""
+        try:
+            if self._names["model"].is_dir():
+                raise IsADirectoryError(f"A checkpoint cannot be saved as '{self._path}', which is a folder.")
+            self.tidy()
+            (self._stage / "new").mkdir(parents=True)
+            self._write("model", write_model)
+            self._write("state", write_state)
+            if _HAS_LINKS and self._make_links():
+                self._switch_links()
+            else:
+                self._rename_state()
+            self.tidy()
+        except BaseException as error:
+            with contextlib.suppress(OSError):
+                self.tidy()
+            if isinstance(error, OSError) and error.errno is not None:
+                raise OSError(error.errno, error.strerror, self._path) from error
+            raise
+
+    def tidy(self) -> None:
+        """Make the pair that `locate` finds two plain files under their names, and remove the hidden folder."""
+        if not self._stage.exists():
+            return
+        if stranded := self._stranded_model():
+            os.replace(stranded, self._names["model"])
+        for part, name in self._names.items():
+            if not name.is_symlink() or os.readlink(name) != self._link_text(part):
+                continue
+            if name.exists():
+                twin = self._stage / "twin"
+                twin.unlink(missing_ok=True)
+                os.link(os.path.realpath(name), twin)
+                os.replace(twin, name)
+            else:
+                name.unlink()
+        _sync(self._stage.parent)
+        shutil.rmtree(self._stage)
+
+    def _write(self, part: str, write: Writer) -> None:
+        draft = self._stage / "new" / part
+        with open(draft, "xb") as file:
+            write(file)
+            file.flush()
+            os.fsync(file.fileno())
+        with contextlib.suppress(OSError):
+            shutil.copymode(self._names[part], draft)
+
+    def _link_text(self, part: str) -> str:
+        return f"{self._stage.name}/current/{part}"
+
+    def _make_links(self) -> bool:
+        """Prepare every link inside the hidden folder. False if the file system refuses one."""
+        stage = self._stage
+        try:
+            (stage / "old").mkdir()
+            os.link(stage / "new" / "model", stage / "twin")
+            os.symlink("old", stage / "current")
+            os.symlink("new", stage / "next")
+            for part, name in self._names.items():
+                os.symlink(self._link_text(part), stage / f"{part}-link")
+                if name.exists():
+                    os.link(os.path.realpath(name), stage / "old" / part)
+        except OSError:
+            return False
+        return True
+
+    def _switch_links(self) -> None:
+        stage = self._stage
+        _sync(stage / "new", stage / "old", stage)
+        for part, name in self._names.items():
+            os.replace(stage / f"{part}-link", name)
+        _sync(stage.parent)
+        os.replace(stage / "next", stage / "current")
+        _sync(stage)
+
+    def _rename_state(self) -> None:
+        """From here on the new pair counts. `tidy` brings the model after it."""
+        new = self._stage / "new"
+        with open(new / "digest", "xb") as file:
+            file.write(_digest(new / "state"))
+            file.flush()
+            os.fsync(file.fileno())
+        _sync(new, self._stage)
+        os.replace(new / "state", self._names["state"])
+
+    def _stranded_model(self) -> Path | None:
+        new = self._stage / "new"
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            is_half_done = (new / "model").exists() and not (new / "state").exists()
+            if is_half_done and (new / "digest").read_bytes() == _digest(self._names["state"]):
+                return new / "model"
+        return None
+
+
+def _digest(path: Path) -> bytes:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
+def _sync(*folders: Path) -> None:
+    """Keep changes to folders in order across a power cut, where the system offers that."""
+    for folder in folders:
+        with contextlib.suppress(OSError):
+            descriptor = os.open(folder, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)

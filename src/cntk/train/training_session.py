@@ -1,0 +1,275 @@
+"""The training session: a loop over minibatches, with checkpoints, summaries, cross-validation and a final test."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from cntk._base.dictionary import SizeT
+from cntk._values.devices import DeviceDescriptor, use_default_device
+from cntk.learners._schedules import whole_number
+from cntk.logging._writer import NEVER
+from cntk.train._bar import Bar
+from cntk.train._configs import (
+    CheckpointConfig,
+    CrossValidationConfig,
+    Frequency,
+    TestConfig,
+    as_sizes,
+    minibatch_size_schedule,
+    period_of,
+)
+from cntk.train._feeding import Feed
+from cntk.train._file_pair import FilePair
+from cntk.train.trainer import DataUnit, FilePath, Trainer
+
+__all__ = [
+    "CheckpointConfig",
+    "CrossValidationConfig",
+    "DataUnit",
+    "TestConfig",
+    "TrainingSession",
+    "minibatch_size_schedule",
+    "training_session",
+]
+
+_SOURCE_KEY = "TrainingMinibatchSource"
+_OWED_KEY = "recntk.validation_owed"
+"""In a checkpoint that was saved just before a round of cross-validation, the index of that round."""
+
+
+@dataclass
+class _Clock:
+    """Tells when a count enters another period."""
+
+    period: int
+    unit: DataUnit
+    index: int = 0
+    struck_at: int = 0
+
+    def set(self, trainer: Trainer) -> None:
+        """Go to the period that the trainer is in."""
+        self.index = trainer.total_number_of_units_seen(self.unit) // (self.period or NEVER)
+        self.struck_at = self.index * self.period
+
+    def strike(self, trainer: Trainer, at_end: bool) -> int | None:
+        """The index of the period that has just ended, if any. At the end of training, one that has begun counts."""
+        if not self.period:
+            return None
+        count, ended = trainer.total_number_of_units_seen(self.unit), self.index
+        if not (count % self.period and count != self.struck_at if at_end else count // self.period != ended):
+            return None
+        self.index, self.struck_at = count // self.period, count
+        return ended
+
+
+def _goes_on(answer: Any) -> bool:
+    return answer is None or bool(answer)
+
+
+class TrainingSession:
+    """Made by `training_session`, which describes the arguments. A subclass may override the `on_...` methods."""
+
+    def __init__(
+        self,
+        trainer: Trainer,
+        mb_source: Any,
+        mb_size: Any,
+        model_inputs_to_streams: Mapping[Any, Any] | None,
+        max_samples: int | None,
+        progress_frequency: Frequency,
+        checkpoint_config: CheckpointConfig | None,
+        cv_config: CrossValidationConfig | None,
+        test_config: TestConfig | None,
+    ) -> None:
+        if not isinstance(trainer, Trainer) or mb_source is None:
+            raise ValueError(f"A session needs a Trainer and a minibatch source, got {trainer!r} and {mb_source!r}.")
+        self._trainer, self._sizes = trainer, as_sizes(mb_size)
+        self._feed = Feed.of(mb_source, model_inputs_to_streams, trainer.loss_function)
+        if not self._feed.streams:
+            raise ValueError("A session needs model_inputs_to_streams, which says which stream each input gets.")
+        self._limit = NEVER if max_samples is None else whole_number(max_samples, "max_samples", 1)
+        self._saving = checkpoint_config or CheckpointConfig(None)
+        self._validation, self._testing = cv_config or CrossValidationConfig(), test_config or TestConfig()
+        self.cv_callback = self._validation.callback
+        periods = (self._saving._period, period_of(progress_frequency), self._validation._period)
+        self._clocks = [_Clock(*period) for period in periods]
+
+    def get_minibatch_size(self) -> int:
+        """The size of the next minibatch."""
+        return self._sizes[self._trainer.total_number_of_samples_seen]
+
+    def on_minibatch_start(self) -> None:
+        """Called before each step."""
+
+    def on_minibatch_end(self) -> bool:
+        """Called after each step. False stops training."""
+        return True
+
+    def on_checkpoint_start(self, index: int) -> None:
+        """Called before each checkpoint."""
+
+    def on_checkpoint_end(self, index: int) -> None:
+        """Called after each checkpoint."""
+
+    def on_cross_validation_start(self, index: int) -> None:
+        """Called before each round of cross-validation."""
+
+    def on_cross_validation_end(self, index: int, average_error: float, num_samples: int, num_minibatches: int) -> bool:
+        """Called after each round of cross-validation, and calls its callback. False stops training."""
+        return self.cv_callback is None or self.cv_callback(index, average_error, num_samples, num_minibatches)
+
+    def train(self, device: DeviceDescriptor | None = None) -> None:
+        """Train until `max_samples` are seen, the source ends, the learning rate is 0 or a callback says stop."""
+        trainer, saving = self._trainer, self._saving
+        self._device = device or use_default_device()
+        self._check_sources()
+        restored_at, goes_on = self._resume() if saving._restore else (0, True)
+        with Bar(trainer, self._limit if self._limit < NEVER else None) as bar:
+            is_learning = True
+            while is_learning:
+                # The last round has no data: other workers may still have some, and wait for this one.
+                is_learning, wanted = self._step(self._limit - trainer.total_number_of_samples_seen if goes_on else 0)
+                goes_on &= wanted & self._do_what_is_due(at_end=False)
+                bar.update()
+        has_trained = trainer.total_number_of_samples_seen != restored_at
+        if has_trained:
+            self._do_what_is_due(at_end=True)
+        if saving._period[0] and saving._preserve_all and (has_trained or self._last_checkpoint() != saving._filename):
+            self._save(saving._filename)
+        if self._testing._feed is not None:
+            self._with_streams(self._testing._feed).test(trainer, self._testing._sizes, self._device)
+
+    def _check_sources(self) -> None:
+        """Raise now what would otherwise come only after hours of training."""
+        self._feed.require_end("Train", self._limit)
+        validation = self._validation._feed if self._validation._period[0] else None
+        for feed, role, limit in (
+            (validation, "Cross validation", self._validation._limit),
+            (self._testing._feed, "Test", NEVER),
+        ):
+            if feed is not None and not feed.from_arrays:
+                feed.require_end(role, limit)
+            if feed is not None and self._trainer.evaluation_function is None:
+                raise ValueError(f"{role} needs a metric, but the trainer's criterion has only a loss.")
+
+    def _with_streams(self, feed: Feed) -> Feed:
+        return feed if feed.streams else replace(feed, streams=self._feed.streams)
+
+    def _step(self, samples_left: int) -> tuple[bool, bool]:
+        """Train on one minibatch. Says whether anything was learnt, and whether the session wants more."""
+        trainer, workers, size = self._trainer, self._trainer._workers, self.get_minibatch_size()
+        count, rank = 1, 0
+        if trainer.total_number_of_samples_seen >= workers.distributed_after:
+            size, count, rank = size * workers.minibatch_scale, workers.count, workers.rank
+        values, sweep_end = self._feed.next(min(size, samples_left), count, rank, self._device)
+        self.on_minibatch_start()
+        learnt = trainer.train_minibatch(values, None, self._device, sweep_end)
+        return learnt, _goes_on(self.on_minibatch_end())
+
+    def _do_what_is_due(self, at_end: bool) -> bool:
+        saved, summary, validation = [clock.strike(self._trainer, at_end) for clock in self._clocks]
+        unfinished = None
+        if saved is not None:
+            path = self._saving._filename + (str(saved) if self._saving._preserve_all else "")
+            unfinished = path if validation is not None and self._validation_matters() else None
+            self.on_checkpoint_start(saved)
+            self._save(path, validation if unfinished else None)
+            self.on_checkpoint_end(saved)
+        if summary is not None:
+            self._trainer.summarize_training_progress()
+        return validation is None or self._validate(validation, unfinished)
+
+    def _validation_matters(self) -> bool:
+        """Whether cross-validation can change the course of training, so that a resumed session must not skip it."""
+        from cntk.train._checkpoints import random_nodes
+
+        draws = any(node.op_name != "Dropout" for node in random_nodes(self._trainer._graph))
+        return draws or self.cv_callback is not None or type(self) is not TrainingSession
+
+    def _validate(self, index: int, unfinished: str | None) -> bool:
+        """One round of cross-validation. A checkpoint that was saved just before it is then brought up to date."""
+        config, source = self._validation, self._feed.source
+        position, result = source.get_checkpoint_state(), (0.0, 0, 0)
+        self.on_cross_validation_start(index)
+        if config._feed is not None:
+            feed = self._with_streams(config._feed)
+            start = feed.source.get_checkpoint_state()
+            total, samples, minibatches = feed.test(self._trainer, config._sizes, self._device, config._limit)
+            feed.source.restore_from_checkpoint(start)
+            result = (total / samples if samples else math.nan, samples, minibatches)
+        goes_on = _goes_on(self.on_cross_validation_end(index, *result))
+        source.restore_from_checkpoint(position)
+        if unfinished:
+            self._save(unfinished)
+        return goes_on
+
+    def _save(self, path: str, owed_validation: int | None = None) -> None:
+        owed = {} if owed_validation is None else {_OWED_KEY: SizeT(owed_validation)}
+        self._trainer.save_checkpoint(path, {_SOURCE_KEY: self._feed.source.get_checkpoint_state(), **owed})
+
+    def _last_checkpoint(self) -> str | None:
+        """The checkpoint under the plain name, or else the whole one with the highest number."""
+        path = self._saving._filename
+        if os.path.exists(path):
+            return path
+        folder, name = os.path.split(path)
+        files = os.listdir(folder or ".") if os.path.isdir(folder or ".") else []
+        endings = [found[1] for file in files if (found := re.fullmatch(re.escape(name) + r"([0-9]+)\.ckp", file))]
+        whole = [ending for ending in endings if os.path.exists(path + ending)]
+        return path + max(whole, key=int) if whole else None
+
+    def _resume(self) -> tuple[int, bool]:
+        """Restore the last checkpoint, if any. Gives the samples seen, and whether training is to go on."""
+        path, goes_on = self._last_checkpoint(), True
+        if path is not None:
+            print(f"Restoring training session from the checkpoint '{path}'", file=sys.stderr)
+            self._trainer._workers.on_main({}, lambda _: FilePair(path).tidy())
+            owed = self._restore(path).get(_OWED_KEY)
+            goes_on = owed is None or self._validate(int(owed), path)
+        return self._trainer.total_number_of_samples_seen, goes_on
+
+    def restore_from_checkpoint(self, checkpointFileName: FilePath) -> None:
+        """Put the trainer and the training source back to a session's checkpoint."""
+        self._restore(checkpointFileName)
+
+    def _restore(self, path: FilePath) -> dict[str, Any]:
+        from cntk.train._checkpoints import restore
+
+        def move_source(external: dict[str, Any]) -> None:
+            if _SOURCE_KEY not in external:
+                raise ValueError("It has no position of a minibatch source, so it was not saved by a session.")
+            self._feed.source.restore_from_checkpoint(external[_SOURCE_KEY])
+
+        trainer = self._trainer
+        external = restore(path, trainer._graph, trainer._learners, trainer._workers, move_source)
+        for clock in self._clocks:
+            clock.set(trainer)
+        return external
+
+
+def training_session(
+    trainer: Trainer,
+    mb_source: Any,
+    mb_size: Any,
+    model_inputs_to_streams: Mapping[Any, Any] | None,
+    progress_frequency: Frequency = None,
+    max_samples: int | None = None,
+    checkpoint_config: CheckpointConfig | None = None,
+    cv_config: CrossValidationConfig | None = None,
+    test_config: TestConfig | None = None,
+) -> TrainingSession:
+    """A session, whose `train` feeds the trainer from a minibatch source, or from arrays for the loss's arguments.
+
+    `mb_size` is a number or a `minibatch_size_schedule`. `progress_frequency` is the length of an epoch in the log: a
+    number of samples, or a pair such as `(1, DataUnit.sweep)`. `max_samples` includes those that were seen before.
+    """
+    configs = (checkpoint_config, cv_config, test_config)
+    return TrainingSession(
+        trainer, mb_source, mb_size, model_inputs_to_streams, max_samples, progress_frequency, *configs
+    )
