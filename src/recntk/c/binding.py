@@ -1,0 +1,102 @@
+"""Gives a model's free axes their sizes, finds which of them is time, and imports the model for one frame."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import onnx
+
+from recntk.c.importer import ELEMENT_LIMIT, Importer, model_inputs, needed_nodes, unsupported_ops
+from recntk.c.program import Program
+from recntk.c.views import Shape
+
+OLDEST_OPSET = 7
+_PROBE_LENGTH = 3
+Declared = tuple[int | None, ...]
+
+
+def _declared(value: onnx.ValueInfoProto) -> Declared | None:
+    if not value.type.HasField("tensor_type") or value.type.tensor_type.elem_type == onnx.TensorProto.STRING:
+        raise ValueError(f"input {value.name!r} is not a tensor of numbers")
+    if not value.type.tensor_type.HasField("shape"):
+        return None
+    return tuple(axis.dim_value if axis.dim_value > 0 else None for axis in value.type.tensor_type.shape.dim)
+
+
+def _text(declared: Declared | None) -> str:
+    return "no shape" if declared is None else f"shape ({', '.join(str(size or '?') for size in declared)})"
+
+
+def _bind(name: str, declared: Declared | None, given: Sequence[int] | None) -> Declared:
+    """Apply the user's sizes to the last axes. At most two axes, time and batch, stay free, and they come first."""
+    shape = declared or ()
+    if given is not None:
+        leading = shape[: max(len(shape) - len(given), 0)]
+        shape = (*leading, *given)
+        fits = declared is None or (
+            len(shape) == len(declared) and all(old in (None, new) for old, new in zip(declared, shape, strict=True))
+        )
+        if not fits or min(given, default=1) < 1:
+            raise ValueError(f"input {name!r} has {_text(declared)}, which cannot end in {tuple(given)}")
+    # In (?, ?, H, W) the second axis is taken for the batch; in (?, C, ?, ?) the last two have no default.
+    if (declared is None and given is None) or None in shape[2:]:
+        raise ValueError(f"input {name!r} has {_text(declared)}; give its sizes with --input-shape, such as 3,224,224")
+    if math.prod(size or 1 for size in shape) > ELEMENT_LIMIT:
+        raise ValueError(f"input {name!r} has {_text(shape)}, which is more than {ELEMENT_LIMIT} elements")
+    return shape
+
+
+def _sized(shapes: Mapping[str, Declared], time_axes: Mapping[str, int]) -> dict[str, Shape]:
+    return {
+        name: tuple(size or (_PROBE_LENGTH if time_axes.get(name) == axis else 1) for axis, size in enumerate(shape))
+        for name, shape in shapes.items()
+    }
+
+
+def _time_candidates(shapes: Mapping[str, Declared]) -> list[dict[str, int]]:
+    """The ways in which the inputs could hold time: on axis 0 or on axis 1."""
+    free = {name: [axis for axis, size in enumerate(shape) if size is None] for name, shape in shapes.items()}
+    most = max(map(len, free.values()))
+    candidates = [{name: axis for name, axes in free.items() if len(axes) == most and axis in axes} for axis in (0, 1)]
+    return [candidate for candidate in candidates if candidate]
+
+
+def import_model(model: onnx.ModelProto, input_shapes: Mapping[str, Sequence[int]] | Sequence[int] | None) -> Program:
+    """The unoptimised program for one sample, or for one frame of one sequence."""
+    importer, wanted = Importer(model), needed_nodes(model.graph)[1]
+    if importer.opset < OLDEST_OPSET:
+        raise ValueError(f"it uses ONNX opset {importer.opset}, and the oldest that compiles is {OLDEST_OPSET}")
+    declared = {value.name: _declared(value) for value in model_inputs(model) if value.name in wanted}
+    if found := unsupported_ops(model.graph, declared):
+        listed = ", ".join(f"{op} ({count})" for op, count in sorted(found.items()))
+        raise ValueError(f"these ops cannot be compiled to C: {listed}")
+    if not declared or not model.graph.output:
+        raise ValueError("it has no output that depends on an input")
+    if input_shapes is not None and not isinstance(input_shapes, Mapping):
+        if len(declared) > 1:
+            raise ValueError(f"it has the inputs {list(declared)}, so each --input-shape needs a name: NAME=3,224,224")
+        input_shapes = dict.fromkeys(declared, input_shapes)
+    given = input_shapes or {}
+    if unknown := [name for name in given if name not in declared]:
+        raise ValueError(f"it has no input {unknown[0]!r}; its inputs are {list(declared)}")
+    shapes = {name: _bind(name, shape, given.get(name)) for name, shape in declared.items()}
+    program = importer.run(_sized(shapes, {}))
+
+    # A recurrent node runs along time if its sequence grows when that axis of the inputs does.
+    candidates = _time_candidates(shapes)
+    time_axes = candidates[0] if len(candidates) == 2 else {}
+    for candidate in candidates if importer.lengths else ():
+        probe = Importer(model)
+        try:
+            probe.run(_sized(shapes, candidate))
+        except ValueError:
+            continue  # A model may declare a free batch axis and yet work with one sample only.
+        if streaming := {key for key, length in probe.lengths.items() if length != importer.lengths.get(key)}:
+            if any(importer.lengths.get(key) != 1 or probe.lengths[key] != _PROBE_LENGTH for key in streaming):
+                raise ValueError("it changes the length of its sequences; give the input one with --input-shape")
+            program, time_axes = Importer(model, streaming).run(_sized(shapes, {})), candidate
+            break
+    program.inputs = [replace(port, time_axis=time_axes.get(port.name)) for port in program.inputs]
+    return program

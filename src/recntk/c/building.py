@@ -1,0 +1,114 @@
+"""From an ONNX model to the files of a folder: import, fuse, write C, build, compare."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from recntk.c.binding import import_model
+from recntk.c.checking import Comparison, random_frames, run_frames
+from recntk.c.emitter import emit
+from recntk.c.folder import FORMAT, MANIFEST
+from recntk.c.fusion import optimise
+from recntk.c.metadata import read_labels, read_preprocessing
+from recntk.c.results import Compilation
+from recntk.c.sources import source_files
+from recntk.c.targets import TARGETS, Target
+from recntk.c.toolchain import Toolchain, find_emulator, flash_size
+
+_PROFILED_RUNS = 20
+
+
+class Build:
+    """A model written as C for one target."""
+
+    def __init__(
+        self,
+        model: onnx.ModelProto,
+        name: str,
+        target: Target,
+        input_shapes: Mapping[str, Sequence[int]] | Sequence[int] | None,
+        profile: bool,
+    ) -> None:
+        self.model, self.name, self.target, self.profile = model, name, target, profile
+        self.program = optimise(import_model(model, input_shapes))
+        self.code = emit(self.program, target.panel)
+        self.defines = [f"-D{name.upper()}_PROFILE"] if profile else []
+        self.description: dict[str, Any] = {
+            "format": FORMAT,
+            "name": name,
+            "target": target.name,
+            "shared": not target.is_bare_metal,
+            "profile": profile,
+            "recurrent": bool(self.program.states),
+            "layers": len(self.code.labels),
+            "inputs": [[port.name, list(port.shape)] for port in self.program.inputs],
+            "outputs": [[port.name, list(port.shape)] for port in self.program.outputs],
+            "preprocessing": read_preprocessing(model),
+            "labels": read_labels(model),
+        }
+
+    def run(self, draft: Path, work: Path, output: Path, check: bool, progress: Callable[[str], None]) -> Compilation:
+        """Fill `draft`, which will become `output`. Objects and test programs go into `work`."""
+        toolchain, compiled = Toolchain(self.target), work / "target.o"
+        for file_name, content in source_files(self.program, self.code, self.description, self.target.panel).items():
+            (draft / file_name).write_bytes(content)
+        progress(f"Compiling for {self.target.name}")
+        toolchain.compile(draft, f"{self.name}.c", compiled, self.defines)
+        library = toolchain.library(draft, self.name, compiled)
+        manifest = {**self.description, "files": sorted(path.name for path in draft.iterdir())}
+        (draft / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n", encoding="ascii")
+
+        errors, layer_seconds = {}, []
+        if check or self.profile:
+            progress("Running on the host")
+            frames = random_frames(self.model, self.program, self.description["preprocessing"])
+            on_host = self._runner(TARGETS["host"], draft, compiled)
+            errors = self._errors(frames, on_host, draft, compiled, progress) if check else {}
+            layer_seconds = self._layer_seconds(frames, on_host) if self.profile else []
+        return Compilation(
+            folder=output,
+            name=self.name,
+            library=output / library,
+            inputs={port.name: port.shape for port in self.program.inputs},
+            outputs={port.name: port.shape for port in self.program.outputs},
+            is_recurrent=bool(self.program.states),
+            flash_bytes=flash_size(compiled),
+            ram_bytes=4 * (self.code.arena_size + self.code.state_size),
+            errors=errors,
+            layer_seconds=layer_seconds,
+        )
+
+    def _runner(self, target: Target, draft: Path, compiled: Path) -> list[str]:
+        """Build the example for `target`, from the delivered object if that can run there, and give its command."""
+        toolchain = Toolchain(target)
+        defines = [] if target.is_bare_metal else self.defines  # Only the firmware has a clock for it.
+        if (target, defines) != (self.target, self.defines):
+            compiled = compiled.with_name(f"{target.name}.o")
+            toolchain.compile(draft, f"{self.name}.c", compiled, defines)
+        return toolchain.runner(draft, compiled, defines)
+
+    def _errors(
+        self, frames: list[np.ndarray], on_host: list[str], draft: Path, compiled: Path, progress: Callable[[str], None]
+    ) -> dict[str, float]:
+        try:
+            comparison = Comparison(self.model, self.program, frames)
+        except RuntimeError as error:
+            raise RuntimeError(f"it cannot be compared with its source (--no-check skips this): {error}") from error
+        errors = {"host": comparison.error(on_host, "on the host")}
+        if find_emulator(self.target):
+            emulator = self.target.emulator[0]
+            progress(f"Running under {emulator}; the first time, Zig builds a C library, which can take minutes")
+            errors[emulator] = comparison.error(self._runner(self.target, draft, compiled), f"under {emulator}")
+        return errors
+
+    def _layer_seconds(self, frames: list[np.ndarray], on_host: list[str]) -> list[tuple[str, float]]:
+        report = run_frames(on_host, [values[[0] * _PROFILED_RUNS] for values in frames])[1]
+        seconds = [float(text) / _PROFILED_RUNS for text in re.findall(r"^(-?\d+\.\d{9}) ", report, re.MULTILINE)]
+        return list(zip(self.code.labels, seconds, strict=True))

@@ -1,0 +1,136 @@
+"""Writes a program as C: a struct or a function for each layer, and the lines of `predict` that call them."""
+
+from __future__ import annotations
+
+import textwrap
+from dataclasses import dataclass
+from typing import Any
+
+from recntk.c.literals import c_comment, c_float
+from recntk.c.loops import indented, loop_body
+from recntk.c.memory import Weights, plan_arena
+from recntk.c.program import Call, Filter, Loop, Port, Program
+from recntk.c.views import Buffer, View
+
+STRUCTS = {"depthwise": "window", "max_pool": "window", "average_pool": "window"}
+"""Kernels whose struct and header have another name than their own."""
+
+
+@dataclass
+class Code:
+    """The parts of a model's C file. Sizes count floats."""
+
+    definitions: list[str]
+    predict: list[str]
+    reset: list[str]
+    labels: list[str]
+    kernels: list[str]
+    weights: bytes
+    arena_size: int
+    state_size: int
+
+
+def parameter_names(ports: list[Port], role: str) -> list[str]:
+    """What `predict` calls its inputs or its outputs."""
+    return [role] if len(ports) == 1 else [f"{role}{index}" for index in range(len(ports))]
+
+
+def _initialiser(value: Any) -> str:
+    if isinstance(value, tuple | list):
+        return "{" + ", ".join(map(_initialiser, value)) + "}"
+    return c_float(value) if isinstance(value, float) else str(value)
+
+
+def _function(signature: str, body: list[str]) -> str:
+    return "\n".join([f"static void {signature}", "{", *indented(body), "}"])
+
+
+class _Emitter:
+    def __init__(self, program: Program, panel: int) -> None:
+        self.weights = Weights(panel)
+        self.definitions: list[str] = []
+        self.functions: dict[str, str] = {}
+        offsets, self.arena_size = plan_arena(program.steps, panel)
+        self.places: dict[Buffer, tuple[str, int]] = {buffer: ("arena", at) for buffer, at in offsets.items()}
+        self.state_size = 0
+        for state in program.states:
+            self.places[state] = ("state", self.state_size)
+            self.state_size += state.size
+        for ports, role in (program.inputs, "input"), (program.outputs, "output"):
+            self.places |= {p.buffer: (name, 0) for p, name in zip(ports, parameter_names(ports, role), strict=True)}
+
+    def pointer(self, view: View) -> str:
+        if view.buffer not in self.places:
+            assert view.buffer.data is not None
+            self.places[view.buffer] = ("WEIGHTS", self.weights.add(view.buffer.data))
+        base, offset = self.places[view.buffer]
+        return f"{base} + {offset + view.offset}".removesuffix(" + 0")
+
+    def loop(self, step: Loop, name: str, comment: str) -> str:
+        pointers, parameters, arguments = {step.output: "out"}, [], []
+        for view in step.inputs:
+            if self.pointer(view) == self.pointer(step.output):  # The arena's plan has it overwritten in place.
+                pointers[view] = "out"
+            else:
+                pointers[view] = f"in{len(parameters)}"
+                parameters.append(f"const float *restrict {pointers[view]}")
+                arguments.append(self.pointer(view))
+        signature, body = f"({', '.join([*parameters, 'float *restrict out'])})", loop_body(step, pointers)
+        key = _function(signature, body)
+        if key not in self.functions:
+            self.functions[key] = name
+            self.definitions.append(f"{comment}\n{_function(name + signature, body)}")
+        return f"{self.functions[key]}({', '.join([*arguments, self.pointer(step.output)])})"
+
+    def activation(self, step: Filter, name: str) -> str:
+        assert step.activation is not None
+        values = View.dense(step.output.buffer, (step.output.size // len(step.bias), len(step.bias)))
+        loop = Loop(step.label, values, step.activation)
+        pointers = {view: f"({self.pointer(view)})" for view in loop.inputs} | {values: "values"}
+        return _function(f"{name}(float *restrict values, int pixels)", loop_body(loop, pointers, "pixels"))
+
+    def call(self, step: Call, name: str, comment: str) -> str:
+        fields, parts, arguments = dict(step.fields), [comment], [self.pointer(view) for view in step.inputs]
+        if step.kernel == "conv":
+            parts.append(textwrap.fill(f"static const int {name}_taps[] = {_initialiser(fields['taps'])};", 116))
+            fields |= {"tap_count": len(fields["taps"]), "taps": f"{name}_taps"}
+            arguments = [*arguments, "0"][:2]
+        if isinstance(step, Filter):
+            weights, bias = self.weights.add_filter(step)
+            fields |= {
+                "weights": f"WEIGHTS + {weights}",
+                "bias": f"WEIGHTS + {bias}",
+                "low": step.low,
+                "high": step.high,
+            }
+            if step.activation is not None:
+                fields["activate"] = f"{name}_activate"
+                parts.append(self.activation(step, fields["activate"]))
+        lines = [""]
+        for key, value in fields.items():
+            entry = f".{key} = {_initialiser(value)},"
+            lines[-1:] = [f"{lines[-1]} {entry}".strip()] if len(lines[-1] + entry) < 110 else [lines[-1], entry]
+        parts += [f"static const struct {STRUCTS.get(step.kernel, step.kernel)} {name} = {{", *indented(lines), "};"]
+        self.definitions.append("\n".join(parts))
+        return f"{step.kernel}(&{name}, {', '.join([*arguments, self.pointer(step.output)])})"
+
+    def reset(self, state: Buffer) -> str:
+        assert state.data is not None
+        value = f"WEIGHTS[{self.weights.add(state.data)} + i]" if state.data.any() else "0"
+        return f"for (int i = 0; i < {state.size}; i++) state[{self.places[state][1]} + i] = {value};"
+
+
+def emit(program: Program, panel: int) -> Code:
+    """Write `program` for weights packed `panel` output channels at a time."""
+    emitter, calls, labels = _Emitter(program, panel), [], []
+    for index, step in enumerate(program.steps):
+        labels.append(f"pad for {step.label}" if isinstance(step, Call) and step.kernel == "pad" else step.label)
+        name, comment = f"layer{index}", f"/* {c_comment(labels[-1])} */"
+        call = emitter.loop(step, name, comment) if isinstance(step, Loop) else emitter.call(step, name, comment)
+        calls.append(f"LAYER({index}, {call}); {comment}")
+    read = {view.buffer for step in program.steps for view in step.inputs}
+    unread = [f"(void){emitter.places[port.buffer][0]};" for port in program.inputs if port.buffer not in read]
+    reset = [emitter.reset(state) for state in program.states]
+    kernels = sorted({step.kernel for step in program.steps if isinstance(step, Call)})
+    sizes = emitter.arena_size, emitter.state_size
+    return Code(emitter.definitions, unread + calls, reset, labels, kernels, emitter.weights.content(), *sizes)

@@ -1,0 +1,169 @@
+"""Walks an ONNX graph whose input shapes are fixed, folding what is constant and applying a rule to the rest."""
+
+from __future__ import annotations
+
+import math
+from collections import ChainMap, Counter
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from recntk.c.builder import Builder, as_view
+from recntk.c.program import Port, Program
+from recntk.c.reference import evaluate_node
+from recntk.c.rules import RULES, Node
+from recntk.c.views import Buffer, Shape, Tensor, View
+
+ELEMENT_LIMIT = 2**29 - 1
+"""The most floats in a tensor, in the arena or in the weights: their bytes must fit a 32-bit int."""
+
+_RANDOM = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
+_NEVER_FOLDED = {"Identity", "Shape", "Size", "If", "Scan"}
+_GIVE_INTEGERS = {"ArgMax", "ArgMin", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "IsNaN", "IsInf"}
+_FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
+
+
+class NodeError(ValueError):
+    """A node cannot be compiled. The message names it."""
+
+
+def _subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+
+
+def _is_standard(node: onnx.NodeProto) -> bool:
+    return node.domain in ("", "ai.onnx")
+
+
+def needed_nodes(graph: onnx.GraphProto) -> tuple[list[onnx.NodeProto], set[str]]:
+    """The nodes that the outputs depend on, in order, and every name that they read."""
+    wanted, nodes = {output.name for output in graph.output}, []
+    for node in reversed(graph.node):
+        if not wanted.isdisjoint(node.output):
+            nodes.append(node)
+            wanted.update(filter(None, node.input), *(needed_nodes(body)[1] for body in _subgraphs(node)))
+    return nodes[::-1], wanted
+
+
+def model_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
+    """The inputs that have no stored value."""
+    stored = {tensor.name for tensor in model.graph.initializer}
+    return [value for value in model.graph.input if value.name not in stored]
+
+
+def unsupported_ops(graph: onnx.GraphProto, varying: Collection[str]) -> Counter[str]:
+    """Count the ops that have no rule and cannot be folded, given the names that change at run time."""
+    varying, found = set(varying), Counter[str]()
+    for node in needed_nodes(graph)[0]:
+        bodies = _subgraphs(node)
+        for body in bodies:
+            found += unsupported_ops(body, varying | {value.name for value in body.input})
+        if not _is_standard(node):
+            found[f"{node.domain}.{node.op_type}"] += 1
+        elif bodies or node.op_type in _RANDOM or not varying.isdisjoint(node.input):
+            if node.op_type not in RULES and node.op_type != "CastLike":
+                found[node.op_type] += 1
+        else:
+            continue
+        if node.op_type not in ("Shape", "Size"):
+            varying.update(filter(None, node.output))
+    return found
+
+
+class Importer:
+    """Turns one model into a program. The recurrent nodes named in `streaming` keep state between predictions."""
+
+    def __init__(self, model: onnx.ModelProto, streaming: Collection[str] = ()) -> None:
+        self.model, self.streaming = model, streaming
+        self.opset = max((item.version for item in model.opset_import if item.domain in ("", "ai.onnx")), default=0)
+        self.builder = Builder()
+        self.lengths: dict[str, int] = {}
+        """The length of each recurrent node's sequence, by the node's outputs."""
+        self._types: dict[str, int] = {}
+
+    def run(self, shapes: Mapping[str, Shape]) -> Program:
+        """Compile the inputs in `shapes` to the model's outputs."""
+        b, graph = self.builder, self.model.graph
+        inputs = [Port(name, shape, Buffer(math.prod(shape), "input")) for name, shape in shapes.items()]
+        results = self._run_graph(graph, ChainMap({port.name: View.dense(port.buffer, port.shape) for port in inputs}))
+        outputs = []
+        for value, result in zip(graph.output, results, strict=True):
+            if not 0 < result.size <= ELEMENT_LIMIT:
+                raise ValueError(f"output {value.name!r} has shape {result.shape}, which is empty or too large")
+            b.label = f"output {value.name}"
+            outputs.append(Port(value.name, result.shape, Buffer(result.size, "output")))
+            b.write(View.dense(outputs[-1].buffer, result.shape), as_view(result))
+        b.label = "keep the state"
+        for state, update in b.updates.items():
+            b.write(View.dense(state, update.shape), update)
+        return Program(inputs, outputs, b.steps, list(b.updates))
+
+    def _run_graph(self, graph: onnx.GraphProto, values: ChainMap[str, Tensor]) -> list[Tensor]:
+        self._types.update((value.name, value.type.tensor_type.elem_type) for value in graph.input)
+        values.update((tensor.name, numpy_helper.to_array(tensor)) for tensor in graph.initializer)
+        nodes, wanted = needed_nodes(graph)
+        for node in nodes:
+            label = f"{node.op_type} {node.name or next(filter(None, node.output))}"
+            try:
+                if missing := [name for name in node.input if name and name not in values]:
+                    raise ValueError(f"nothing before it computes its input {missing[0]!r}")
+                self.builder.label = label
+                values.update(self._run_node(node, values))
+                if absent := [name for name in node.output if name in wanted and name not in values]:
+                    raise ValueError(f"its output {absent[0]!r} is not supported")
+            except NodeError:
+                raise
+            except (ValueError, RuntimeError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
+                shapes = ", ".join(str(values[name].shape) for name in node.input if name in values)
+                raise NodeError(f"cannot compile node {label} (inputs {shapes}): {error}") from error
+        if missing := [output.name for output in graph.output if output.name not in values]:
+            raise ValueError(f"nothing computes the output {missing[0]!r}")
+        return [values[output.name] for output in graph.output]
+
+    def _type_of(self, name: str, values: Mapping[str, Tensor]) -> int:
+        value = values[name]
+        if isinstance(value, np.ndarray):
+            return helper.np_dtype_to_tensor_dtype(value.dtype)
+        return self._types.get(name) or TensorProto.FLOAT
+
+    def _run_node(self, proto: onnx.NodeProto, values: ChainMap[str, Tensor]) -> dict[str, Tensor]:
+        if proto.op_type == "CastLike":
+            proto = helper.make_node("Cast", proto.input[:1], proto.output, to=self._type_of(proto.input[1], values))
+        constants = {name: value for name in proto.input if isinstance(value := values.get(name), np.ndarray)}
+        if proto.op_type not in _NEVER_FOLDED and all(name in constants for name in proto.input if name):
+            return dict(zip(filter(None, proto.output), self._fold(proto, constants), strict=True))
+        key = ",".join(proto.output)
+
+        def run_graph(body: onnx.GraphProto, inputs: Sequence[Tensor]) -> list[Tensor]:
+            return self._run_graph(body, values.new_child({v.name: x for v, x in zip(body.input, inputs, strict=True)}))
+
+        def streams(length: int) -> bool:
+            self.lengths[key] = length
+            return key in self.streaming
+
+        if proto.op_type not in RULES:
+            raise ValueError("the op is not supported")
+        node = Node(proto, self.opset, self._type_of(proto.input[0], values) not in _FLOATS, run_graph, streams)
+        results = RULES[node.op](self.builder, node, *(values[name] if name else None for name in proto.input))
+        if bodies := _subgraphs(proto):
+            types = [output.type.tensor_type.elem_type for output in bodies[0].output]
+        elif node.op in _GIVE_INTEGERS or node.op == "Cast":
+            types = [node.get("to", TensorProto.INT64)] * len(proto.output)
+        else:
+            types = [self._type_of(proto.input[-1 if node.op in ("Where", "OneHot") else 0], values)] * len(
+                proto.output
+            )
+        self._types.update(zip(proto.output, types, strict=False))
+        pairs = zip(proto.output, results if isinstance(results, Sequence) else [results], strict=False)
+        return {name: result for name, result in pairs if name}
+
+    def _fold(self, node: onnx.NodeProto, constants: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+        if node.op_type == "Constant" and node.attribute[0].name == "value":
+            return [numpy_helper.to_array(node.attribute[0].t)]
+        if node.op_type in ("ConstantOfShape", "Expand", "Tile"):
+            repeated = constants[node.input[0]].size if node.op_type == "Tile" else 1
+            if repeated * math.prod(constants[node.input[-1]].tolist()) > ELEMENT_LIMIT:
+                raise ValueError(f"its result has more than {ELEMENT_LIMIT} elements")
+        return [np.asarray(result) for result in evaluate_node(node, constants, self.opset)]

@@ -1,0 +1,120 @@
+"""Fills in the files of a compiled model's folder, all but the library."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import pprint
+import string
+from importlib import resources
+from typing import Any
+
+import numpy as np
+
+from recntk.c.emitter import STRUCTS, Code, parameter_names
+from recntk.c.literals import c_float, c_string
+from recntk.c.loops import indented
+from recntk.c.program import Port, Program
+
+TEXT_WEIGHTS_LIMIT = 2**16
+"""Up to this many weights are written as C, which any compiler takes. More go into a binary file."""
+
+
+class _Template(string.Template):
+    delimiter = "@"
+
+
+def _resource(path: str) -> str:
+    return resources.files("recntk.c").joinpath(path).read_text(encoding="utf-8")
+
+
+def _macros(program: Program, description: dict[str, Any], code: Code) -> str:
+    groups: list[dict[str, object]] = []
+    for ports, role in (program.inputs, "INPUT"), (program.outputs, "OUTPUT"):
+        for port, key in zip(ports, parameter_names(ports, role), strict=True):
+            shape = f"{{{', '.join(map(str, port.shape or (1,)))}}}"
+            groups.append({f"{key}_NAME": c_string(port.name), f"{key}_SHAPE": shape, f"{key}_SIZE": port.buffer.size})
+    groups.append({"ARENA_BYTES": 4 * code.arena_size, "STATE_BYTES": 4 * code.state_size})
+    if labels := description["labels"]:
+        listed = "".join(f"    {c_string(label)}, \\\n" for label in labels)
+        groups.append({"LABEL_COUNT": len(labels), "LABELS": f"{{ /* UTF-8 */ \\\n{listed}}}"})
+    if steps := description["preprocessing"]:
+        groups.append(
+            {
+                "IMAGE_HEIGHT": f"{steps['height']} /* crop the centre to this aspect, then resize linearly */",
+                "IMAGE_WIDTH": steps["width"],
+                "IMAGE_CHANNELS": f"{c_string(steps['channels'])} /* one plane after another */",
+                "IMAGE_SCALE": f"{c_float(steps['scale'])} /* input = (pixel * scale - mean) / std */",
+                "IMAGE_MEAN": f"{{{', '.join(map(c_float, steps['mean']))}}}",
+                "IMAGE_STD": f"{{{', '.join(map(c_float, steps['std']))}}}",
+            }
+        )
+    prefix = description["name"].upper()
+    return "\n\n".join("\n".join(f"#define {prefix}_{key} {value}" for key, value in g.items()) for g in groups)
+
+
+def _weights_as_text(weights: bytes) -> str:
+    literals = [c_float(value) for value in np.frombuffer(weights, "<f4")]
+    rows = "".join(f"    {', '.join(literals[at : at + 6])},\n" for at in range(0, len(literals), 6))
+    return f"static _Alignas(64) const float WEIGHTS[{len(literals)}] = {{\n{rows}}};\n"
+
+
+def _slices(array: str, ports: list[Port]) -> list[str]:
+    starts = itertools.accumulate((port.buffer.size for port in ports[:-1]), initial=0)
+    return [f"{array} + {start}".removesuffix(" + 0") for start in starts]
+
+
+def source_files(program: Program, code: Code, description: dict[str, Any], panel: int) -> dict[str, bytes]:
+    """The content of each file, by name."""
+    name = description["name"]
+
+    def filled(template: str, **values: object) -> bytes:
+        return (
+            _Template(_resource(f"templates/{template}.in")).substitute(values, name=name, NAME=name.upper()).encode()
+        )
+
+    headers = dict.fromkeys(["vector", *(STRUCTS.get(kernel, kernel) for kernel in code.kernels)])
+    files = {f"{name}_kernels.h": "\n".join(_resource(f"kernels/{header}.h") for header in headers).encode()}
+    includes = [f"#define USES_{kernel.upper()}" for kernel in code.kernels if kernel in STRUCTS]
+    includes.append(f'#include "{name}_kernels.h"')
+    if count := len(code.weights) // 4:
+        includes.append(f'#include "{name}_weights.h"')
+        if count <= TEXT_WEIGHTS_LIMIT:
+            files[f"{name}_weights.h"] = _weights_as_text(code.weights).encode()
+        else:
+            files[f"{name}_weights.h"] = filled(
+                "weights.h", count=count, digest=hashlib.sha256(code.weights).hexdigest()
+            )
+            files[f"{name}_weights.bin"] = code.weights
+
+    memory = [f"static _Alignas(64) float arena[{code.arena_size}];"] if code.arena_size else []
+    reset, predict = code.reset, code.predict
+    if reset:
+        memory.append(f"static float state[{code.state_size}];\nstatic int started;")
+        reset, predict = [*reset, "started = 1;"], [f"if (!started) {name}_reset();", *predict]
+    inputs = [f"const float *{parameter}" for parameter in parameter_names(program.inputs, "input")]
+    parameters = ", ".join(inputs + [f"float *{parameter}" for parameter in parameter_names(program.outputs, "output")])
+    files[f"{name}.h"] = filled(
+        "model.h", macros=_macros(program, description, code), parameters=parameters, layers=len(code.labels)
+    )
+    files[f"{name}.c"] = filled(
+        "model.c",
+        panel=panel,
+        includes="\n".join(includes),
+        definitions="\n\n".join(memory + code.definitions),
+        names="\n".join(f"    {c_string(label)}," for label in code.labels),
+        parameters=parameters,
+        reset="\n".join(indented(reset or ["/* There is no state. */"])),
+        predict="\n".join(indented(predict)),
+    )
+    files["main.c"] = filled(
+        "main.c",
+        input_size=sum(port.buffer.size for port in program.inputs),
+        output_size=sum(port.buffer.size for port in program.outputs),
+        arguments=", ".join(_slices("in", program.inputs) + _slices("out", program.outputs)),
+    )
+    linkage, profile = "SHARED" if description["shared"] else "STATIC", "ON" if description["profile"] else "OFF"
+    files["CMakeLists.txt"] = filled("CMakeLists.txt", linkage=linkage, profile=profile)
+    literal = pprint.pformat(description, width=100, compact=True, sort_dicts=False)
+    files[f"{name}.py"] = filled("module.py", standalone=_resource("standalone.py"), description=literal)
+    return files

@@ -1,0 +1,92 @@
+"""Runs the C compiler: `cc` for the host, and Zig's for the other targets or where there is no `cc`."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import platform
+import shlex
+import shutil
+import struct
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from recntk.c.standalone import library_name
+from recntk.c.targets import Target
+
+_FLAGS = ["-std=c11", "-O3", "-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math", "-g0"]
+
+
+def _zig(target: Target) -> list[str]:
+    if importlib.util.find_spec("ziglang") is None:
+        need = f"Compiling for {target.name} needs" if target.triple else "There is no `cc`, so compiling needs"
+        raise ImportError(f"{need} the package 'ziglang'. In your copy of ReCNTK, run: pip install '.[cross]'")
+    return [sys.executable, "-P", "-m", "ziglang"]
+
+
+def _run(command: Sequence[str], folder: Path) -> None:
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", check=False)
+    if done.returncode:
+        raise RuntimeError(f"the C compiler failed:\n$ {shlex.join(command)}\n{(done.stdout + done.stderr).strip()}")
+
+
+def find_emulator(target: Target) -> list[str]:
+    """The qemu-user command for `target`. Empty for the host, and where qemu is not installed."""
+    if not target.emulator:
+        return []
+    program, *options = target.emulator
+    found = shutil.which(program) or shutil.which(f"{program}-static")
+    return [found, *options] if found else []
+
+
+class Toolchain:
+    """Builds for one target. File names are relative to the folder that each method is given."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        if target.triple:
+            self.compiler = [*_zig(target), "cc", "-target", target.triple, f"-mcpu={target.cpu}"]
+        else:
+            chosen = shlex.split(os.environ.get("CC", ""), posix=os.name != "nt")
+            native = "-march=native" if platform.machine().lower() in ("x86_64", "amd64") else "-mcpu=native"
+            self.compiler = [*(chosen or (["cc"] if shutil.which("cc") else [*_zig(target), "cc"])), native]
+
+    def compile(self, folder: Path, source: str, result: Path, defines: Sequence[str]) -> None:
+        """Compile `source` to an object file."""
+        if self.target.is_bare_metal:
+            placement = ["-ffreestanding", "-ffunction-sections", "-fdata-sections", "-fno-unwind-tables"]
+        else:
+            placement = ["-fPIC"]
+        _run([*self.compiler, *_FLAGS, *placement, *defines, "-c", source, "-o", str(result)], folder)
+
+    def library(self, folder: Path, name: str, compiled: Path) -> str:
+        """Make the library, which is static for bare metal and shared elsewhere, and give its file name."""
+        if self.target.is_bare_metal:
+            _run([*_zig(self.target), "ar", "rcs", f"lib{name}.a", str(compiled)], folder)
+            return f"lib{name}.a"
+        file_name = library_name(name, "linux" if self.target.triple else sys.platform)
+        _run([*self.compiler, "-O2", "-s", "-shared", str(compiled), "-lm", "-o", file_name], folder)
+        return file_name
+
+    def runner(self, folder: Path, compiled: Path, defines: Sequence[str]) -> list[str]:
+        """Link the object with main.c, and give the command that runs it here."""
+        compiler, target = self.compiler, self.target
+        if target.triple:
+            compiler = [*_zig(target), "cc", "-target", target.check_triple, f"-mcpu={target.check_cpu}", "-s"]
+        result = str(compiled.with_suffix(".exe"))
+        _run([*compiler, "-std=c11", "-O2", *defines, "main.c", str(compiled), "-lm", "-o", result], folder)
+        return [*find_emulator(target), result]
+
+
+def flash_size(compiled: Path) -> int:
+    """The bytes of code and constants in an ELF object. Any other format counts with its whole file."""
+    data = compiled.read_bytes()
+    if data[:4] != b"\x7fELF" or data[5] != 1:
+        return len(data)
+    header, section = ("<40xQ10xHH", "<4xIQ16xQ") if data[4] == 2 else ("<32xI10xHH", "<4xII8xI")
+    start, step, count = struct.unpack_from(header, data)
+    allocated, without_content = 2, 8
+    sections = (struct.unpack_from(section, data, start + index * step) for index in range(count))
+    return sum(size for kind, flags, size in sections if flags & allocated and kind != without_content)

@@ -1,0 +1,131 @@
+"""Tensors as strided views of buffers, so that slices, transposes and most reshapes cost nothing at run time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+Shape = tuple[int, ...]
+
+
+@dataclass(eq=False)
+class Buffer:
+    """A run of floats. `data` is a constant's content, or the value that a state starts from."""
+
+    size: int
+    kind: Literal["scratch", "constant", "state", "input", "output"] = "scratch"
+    data: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class View:
+    """A tensor inside a buffer. Strides and the offset count floats."""
+
+    buffer: Buffer
+    shape: Shape
+    strides: Shape
+    offset: int = 0
+
+    @staticmethod
+    def dense(buffer: Buffer, shape: Sequence[int], order: Sequence[int] | None = None) -> View:
+        """Lay `shape` out without gaps. `order` lists the axes from the slowest to the fastest."""
+        strides, step = [0] * len(shape), 1
+        for axis in reversed(range(len(shape)) if order is None else order):
+            strides[axis] = step
+            step *= shape[axis]
+        return View(buffer, tuple(shape), tuple(strides))
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self.shape)
+
+    @property
+    def order(self) -> Shape:
+        """The axes from the slowest in memory to the fastest. Broadcast axes come first."""
+        return tuple(sorted(range(self.ndim), key=lambda axis: -abs(self.strides[axis]) or -math.inf))
+
+    @property
+    def is_contiguous(self) -> bool:
+        """Whether the elements follow each other in row-major order."""
+        return [stride for _, stride in self._runs()] in ([], [1])
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether this is every element of the buffer, once, in some order of axes."""
+        return self.size == self.buffer.size and self.transpose(self.order).is_contiguous
+
+    def transpose(self, axes: Sequence[int]) -> View:
+        """Keep `axes`, in that order. Only axes of size 1 may be left out."""
+        return replace(self, shape=tuple(self.shape[a] for a in axes), strides=tuple(self.strides[a] for a in axes))
+
+    def broadcast(self, shape: Sequence[int]) -> View:
+        """Repeat the view to `shape`, by NumPy's rule."""
+        strides = (0 if size == 1 else stride for size, stride in zip(self.shape, self.strides, strict=True))
+        return replace(self, shape=tuple(shape), strides=(0,) * (len(shape) - self.ndim) + tuple(strides))
+
+    def narrow(self, axis: int, positions: range) -> View:
+        """Keep `positions` along `axis`."""
+        shape, strides = list(self.shape), list(self.strides)
+        shape[axis], strides[axis] = len(positions), strides[axis] * positions.step
+        return View(self.buffer, tuple(shape), tuple(strides), self.offset + positions.start * self.strides[axis])
+
+    def reshaped(self, shape: Sequence[int]) -> View | None:
+        """The same elements under `shape`, or None if that takes a copy."""
+        if self.size == 0:
+            return View.dense(self.buffer, shape)
+        runs = self._runs()
+        strides: list[int] = []
+        left = stride = 1
+        for size in reversed(shape):
+            if left == 1 and size != 1:
+                left, stride = runs.pop()
+            if left % size:
+                return None
+            strides.insert(0, stride)
+            left, stride = left // size, stride * size
+        return replace(self, shape=tuple(shape), strides=tuple(strides))
+
+    def values(self) -> np.ndarray:
+        """The elements of a view of a constant."""
+        assert self.buffer.data is not None
+        strides = [4 * stride for stride in self.strides]
+        return np.ndarray(self.shape, np.float32, self.buffer.data, 4 * self.offset, strides)
+
+    def _runs(self) -> list[tuple[int, int]]:
+        """Sizes and strides, with neighbouring axes joined wherever one stride walks both."""
+        runs: list[tuple[int, int]] = []
+        for size, stride in zip(self.shape, self.strides, strict=True):
+            if size != 1:
+                outer = runs.pop()[0] if runs and runs[-1][1] == size * stride else 1
+                runs.append((outer * size, stride))
+        return runs
+
+
+Tensor = View | np.ndarray
+"""A value computed at run time, or one known while compiling."""
+
+
+def constant(values: np.ndarray, order: Sequence[int] | None = None) -> View:
+    """Store `values` among the weights, with their axes in `order`."""
+    data = np.ascontiguousarray(values if order is None else values.transpose(order), np.float32).ravel()
+    return View.dense(Buffer(data.size, "constant", data), values.shape, order)
+
+
+def scratch(shape: Sequence[int], order: Sequence[int] | None = None) -> View:
+    """A new tensor in the arena."""
+    return View.dense(Buffer(math.prod(shape)), shape, order)
+
+
+def inverse(order: Sequence[int]) -> Shape:
+    """The permutation that undoes `order`."""
+    return tuple(sorted(range(len(order)), key=order.__getitem__))

@@ -1,0 +1,98 @@
+"""`recntk compile`: a model becomes C, a library and a Python module."""
+
+from __future__ import annotations
+
+import re
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from recntk.c import Compilation
+
+_EXAMPLES = """Examples:
+
+recntk compile fruit.model -o fruit
+
+recntk compile fruit.model --target pi3 -o fruit-pi3
+
+recntk compile detector.onnx --input-shape 3,224,224 --profile -o detector
+"""
+
+
+def _input_shapes(options: list[str]) -> dict[str, list[int]] | list[int] | None:
+    shapes = {}
+    for option in options:
+        name, _, sizes = option.rpartition("=")
+        if not re.fullmatch(r"\s*\d+(\s*[,x]\s*\d+)*\s*", sizes):
+            raise typer.BadParameter(
+                f"expected 3,224,224 or NAME=3,224,224, not {option!r}", param_hint="--input-shape"
+            )
+        shapes[name] = [int(size) for size in re.findall(r"\d+", sizes)]
+    if len(shapes) < len(options) or ("" in shapes and len(shapes) > 1):
+        raise typer.BadParameter("give each a name of its own, as in NAME=3,224,224", param_hint="--input-shape")
+    return shapes.get("") or shapes or None
+
+
+def _size(count: int) -> str:
+    return f"{count / 2**20:.2f} MiB" if count >= 2**20 else f"{count / 2**10:.1f} KiB"
+
+
+def _printable(text: str) -> str:
+    return text if text.isprintable() else repr(text)
+
+
+def _report(result: Compilation, target: str) -> None:
+    print(f"Compiled {result.name} for {target}: {result.library}")
+    for role, ports in ("Input", result.inputs), ("Output", result.outputs):
+        for name, shape in ports.items():
+            print(f"{role:8}{_printable(name)} {shape}")
+    if result.is_recurrent:
+        print(f"{'State':8}each call takes one frame, and {result.name}_reset() starts a new sequence")
+    print(f"{'Flash':8}{_size(result.flash_bytes)}")
+    print(f"{'RAM':8}{_size(result.ram_bytes)}, besides the inputs and outputs")
+    for where, error in result.errors.items():
+        print(f"{'Error':8}{error:.1e} of the largest output, {'on the' if where == 'host' else 'under'} {where}")
+    if target != "host" and len(result.errors) == 1:
+        print(f"The {target} build itself was not run. Install qemu-user to have it compared too.")
+    if total := sum(seconds for _, seconds in result.layer_seconds):
+        print(f"\nTime on the host\n{'ms':>9} {'share':>6}  layer")
+        for label, seconds in [*result.layer_seconds, ("total", total)]:
+            print(f"{seconds * 1e3:9.3f} {seconds / total:6.1%}  {_printable(label)}")
+
+
+def _compile(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="The model file.", show_default=False)],
+    output: Annotated[Path, typer.Option("--output", "-o", help="A new folder, or an earlier compile to replace.")],
+    target: Annotated[str, typer.Option(help="host, aarch64, pi3_64, pi3, orangepi0, pi0 or cortex-m4.")] = "host",
+    name: Annotated[str | None, typer.Option(help="The prefix of files and C names. Default: the file's stem.")] = None,
+    input_shape: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="[NAME=]SIZES", help="The sizes of an input's last axes, where the model leaves them free."
+        ),
+    ] = None,
+    profile: Annotated[bool, typer.Option("--profile", help="Time each layer, here and in the library.")] = False,
+    check: Annotated[bool, typer.Option(help="Compare the compiled model with its source.")] = True,
+) -> None:
+    """Compile a model to C, with a header, a CMake file, a built library and a Python module."""
+    from recntk.c import compile_model
+
+    result = compile_model(
+        model,
+        output,
+        target=target,
+        name=name,
+        input_shapes=_input_shapes(input_shape or []),
+        profile=profile,
+        check=check,
+        progress=lambda stage: print(f"{stage} ...", file=sys.stderr),
+    )
+    _report(result, target)
+
+
+def register(app: typer.Typer) -> None:
+    """Add the command."""
+    app.command("compile", epilog=_EXAMPLES)(_compile)
