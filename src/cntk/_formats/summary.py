@@ -1,0 +1,78 @@
+"""A model as a table of layers, worked out from its types alone."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from cntk._base.shapes import Shape, is_concrete
+from cntk._formats.nesting import all_nodes
+from cntk._graph.blocks import Block
+from cntk._graph.nodes import COMBINE, Node
+from cntk._graph.primitives.rnnstack import weight_shapes
+from cntk._graph.variables import Parameter, source_of
+from cntk._graph.walk import nodes_of
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One op or block. Counts are for one sample, or for one step of a sequence."""
+
+    name: str
+    uid: str
+    op: str
+    shape: Shape
+    parameters: int
+    """The learnable numbers that no earlier layer has."""
+    multiply_adds: int | None
+    """Those of matrix products, convolutions and recurrent stacks; None where they depend on a free size."""
+
+
+def _product(node: Node) -> int:
+    """A sparse operand is taken to be one-hot."""
+    weight, x = node.inputs
+    inner = weight.shape[-1:] if node.primitive.name == "TransposeTimes" else weight.shape[: -node.attrs["outputRank"]]
+    return math.prod(node.outputs[0].shape) * (1 if source_of(x).is_sparse else math.prod(inner))
+
+
+def _convolution(node: Node) -> int:
+    weight, x = node.inputs
+    windows = x.shape if node.attrs["transpose"] else node.outputs[0].shape
+    return math.prod(windows) * math.prod(weight.shape[-len(x.shape) :])
+
+
+def _recurrent_stack(node: Node) -> int:
+    shapes = weight_shapes(node.attrs, math.prod(node.inputs[0].shape))
+    return sum(math.prod(shape) for shape in shapes if len(shape) == 2)
+
+
+_COSTS: dict[str, Callable[[Node], int]] = {
+    "Times": _product,
+    "TransposeTimes": _product,
+    "Convolution": _convolution,
+    "OptimizedRNNStack": _recurrent_stack,
+}
+
+
+def multiply_adds(node: Node) -> int | None:
+    """The cost of one node, with all that is inside it if it is a block."""
+    costly = [
+        part for part in (all_nodes(node.body) if isinstance(node, Block) else [node]) if part.primitive.name in _COSTS
+    ]
+    if not all(is_concrete(variable.shape) for part in costly for variable in (*part.inputs, *part.outputs)):
+        return None
+    return sum(_COSTS[part.primitive.name](part) for part in costly)
+
+
+def layers_of(root: Node) -> list[Layer]:
+    """The layers below `root`, each after those that it reads."""
+    layers: list[Layer] = []
+    counted: set[Parameter] = set()
+    for node in nodes_of(root):
+        if node.primitive is not COMBINE:
+            own = {operand for operand in node.inputs if isinstance(operand, Parameter)} - counted
+            counted |= own
+            size = sum(math.prod(parameter.shape) for parameter in own if is_concrete(parameter.shape))
+            layers.append(Layer(node.name, node.uid, node.op_name, node.outputs[0].shape, size, multiply_adds(node)))
+    return layers

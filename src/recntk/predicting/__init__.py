@@ -1,0 +1,1 @@
+"""What `recntk predict` is made of: backends that run a model, and readers and writers of users' data."""
