@@ -1,4 +1,4 @@
-"""A walk that enters blocks."""
+"""Looking through blocks."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from cntk._graph.blocks import Block
 from cntk._graph.nodes import Node
+from cntk._graph.variables import Variable, source_of
 
 
 def all_nodes(root: Node) -> list[Node]:
@@ -25,3 +26,15 @@ def all_nodes(root: Node) -> list[Node]:
             seen.add(node)
             path.append((node, needs(node)))
     return order
+
+
+def inlined(variable: Variable) -> Variable:
+    """The variable that this one is once blocks are opened and aliases removed."""
+    while (owner := (variable := source_of(variable))._node) is not None:
+        if isinstance(owner, Block):
+            variable = owner.body.outputs[owner.outputs.index(variable)]
+        elif owner.primitive.name == "NoOp":
+            variable = owner.inputs[0]
+        else:
+            break
+    return variable

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from cntk._base.shapes import Shape, is_concrete
-from cntk._formats.nesting import all_nodes
+from cntk._formats.nesting import all_nodes, inlined
 from cntk._graph.blocks import Block
 from cntk._graph.nodes import COMBINE, Node
 from cntk._graph.primitives.rnnstack import weight_shapes
-from cntk._graph.variables import Parameter, source_of
+from cntk._graph.variables import Parameter
 from cntk._graph.walk import nodes_of
 
 
@@ -33,7 +33,7 @@ def _product(node: Node) -> int:
     """A sparse operand is taken to be one-hot."""
     weight, x = node.inputs
     inner = weight.shape[-1:] if node.primitive.name == "TransposeTimes" else weight.shape[: -node.attrs["outputRank"]]
-    return math.prod(node.outputs[0].shape) * (1 if source_of(x).is_sparse else math.prod(inner))
+    return math.prod(node.outputs[0].shape) * (1 if inlined(x).is_sparse else math.prod(inner))
 
 
 def _convolution(node: Node) -> int:

@@ -1,8 +1,8 @@
 """The elementary values of a v1 file.
 
-A kind is a `struct` code, such a code after `*` for a list, or one of: `text` (UTF-16 up to a zero), `real` (a number of
-the node's type), `shape` (given and taken in Python's order), `image` (a shape, or in early files three 64-bit sizes)
-and `matrix` (given and taken flat).
+A kind is a `struct` code, such a code after `*` for a list, or one of: `text` (UTF-16 up to a zero), `real` (a number
+of the node's type), `shape` (in Python's order), `image` (a shape, or in early files three 64-bit sizes) and `matrix`
+(read as a flat array).
 """
 
 from __future__ import annotations

@@ -19,8 +19,8 @@ from cntk._formats.legacy.network import (
     write_network,
 )
 from cntk._formats.naming import Uids
+from cntk._formats.nesting import inlined
 from cntk._formats.source import Model
-from cntk._graph.blocks import Block
 from cntk._graph.geometry import filters, pooling_slides
 from cntk._graph.nodes import Node
 from cntk._graph.primitives.shaping import slice_ranges
@@ -43,7 +43,7 @@ def network_of(root: Node) -> Network:
     waiting: list[Variable] = []
 
     def name_of(variable: Variable) -> str:
-        variable = _inlined(variable)
+        variable = inlined(variable)
         if variable not in names:
             owner = variable._node
             item = owner if owner is not None and variable is owner.outputs[0] else variable
@@ -59,17 +59,6 @@ def network_of(root: Node) -> Network:
         if variable.is_input and fields["axis"]:
             records[fields["axis"]] = Record("DynamicAxis", fields["axis"], dtype)
     return Network(dict(sorted(records.items())), {"OutputNodes": list(dict.fromkeys(outputs))})
-
-
-def _inlined(variable: Variable) -> Variable:
-    while (owner := (variable := source_of(variable))._node) is not None:
-        if isinstance(owner, Block):
-            variable = owner.body.outputs[owner.outputs.index(variable)]
-        elif owner.primitive.name == "NoOp":
-            variable = owner.inputs[0]
-        else:
-            break
-    return variable
 
 
 def _axis_name(axes: Axes) -> str:
