@@ -19,7 +19,7 @@ def as_shape(shape: Any) -> Shape:
     """Turn a number or a sequence of numbers into a tuple of ints."""
     sizes: Any = (shape,) if isinstance(shape, numbers.Number) else shape
     try:
-        return tuple(map(operator.index, sizes))
+        return tuple(int(n) if isinstance(n, float) and n.is_integer() else operator.index(n) for n in sizes)
     except TypeError:
         raise TypeError(f"A shape is an integer or a tuple of integers, got {shape!r}.") from None
 
