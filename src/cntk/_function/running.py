@@ -202,7 +202,7 @@ def _gradients(state: BackPropState, seeds: Mapping[int, Any], keys: list[Any], 
             shape = tuple(given.shape)
         elif variable.is_input:
             raise ValueError(f"{variable} had no data in the forward pass, so it has no gradient.")
-        data = np.zeros(shape, variable.dtype) if gradient is None else to_host(gradient)
+        data = np.zeros(shape, variable.dtype) if gradient is None else to_host(gradient, not as_numpy)
         results[key] = user_result(Batch(data, layout), as_numpy, state.device())
     state._run.finish()
     return results

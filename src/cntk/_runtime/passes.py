@@ -20,10 +20,17 @@ Seeds = Mapping[int, Tensor | None]
 Backward = Callable[[Seeds, Sequence[Variable], bool], Mapping[Variable, Tensor | None]]
 
 
-def to_host(data: Tensor | Sparse) -> np.ndarray | Sparse:
-    """A copy of run-time data that nothing else refers to."""
+def to_host(data: Tensor | Sparse, keep_sparse: bool = False) -> np.ndarray | Sparse:
+    """A copy of run-time data that nothing else refers to. A gradient of some rows is dense unless `keep_sparse`."""
     if isinstance(data, Sparse):
         return data.copy()
+    if keep_sparse and data.is_sparse:
+        data = data.coalesce()
+        rows, values = data.indices()[0].numpy(force=True), data.values().numpy(force=True)
+        width = data.shape[1:].numel()
+        starts = np.searchsorted(rows, np.arange(len(data) + 1)) * width
+        lines = Sparse((len(data), width), starts, np.tile(np.arange(width), len(rows)), values.flatten())
+        return lines.reshape(tuple(data.shape))
     return np.array((data.to_dense() if data.is_sparse else data).numpy(force=True), order="C")
 
 
