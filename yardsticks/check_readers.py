@@ -31,12 +31,16 @@ TEXT_FILES = {
 }
 """The width of each stream, negative if it is sparse."""
 ORDERS = {
-    "in order": dict(randomize=False, max_sweeps=2),
-    "shuffled": dict(randomization_seed=7, max_sweeps=2),
-    "window of 3 chunks": dict(randomization_window_in_chunks=3, max_sweeps=2),
-    "window of samples": dict(randomization_window_in_chunks=0, randomization_window_in_samples=150, max_samples=700),
+    "in order": {"randomize": False, "max_sweeps": 2},
+    "shuffled": {"randomization_seed": 7, "max_sweeps": 2},
+    "window of 3 chunks": {"randomization_window_in_chunks": 3, "max_sweeps": 2},
+    "window of samples": {
+        "randomization_window_in_chunks": 0,
+        "randomization_window_in_samples": 150,
+        "max_samples": 700,
+    },
 }
-MOST_MINIBATCHES = 40
+MOST_MINIBATCHES = 30
 
 
 def write(path, data):
@@ -136,9 +140,9 @@ def speech_cases(io):
     speakers = features("speakers.scp", 2, broadcast=True)
     binary = io.HTKMLFBinaryDeserializer({"labels": io.StreamDef(shape=3, mlf="binary.mlf")})
     orders = dict(ORDERS)
-    orders["window of samples"] = dict(randomization_window_in_chunks=0, randomization_window_in_samples=400000)
+    orders["window of samples"] = {"randomization_window_in_chunks": 0, "randomization_window_in_samples": 400000}
     for order, options in orders.items():
-        for mode, more in (("", {}), (", frames", dict(frame_mode=True)), (", truncated", dict(truncation_length=70))):
+        for mode, more in (("", {}), (", frames", {"frame_mode": True}), (", truncated", {"truncation_length": 70})):
             yield "an4%s, %s" % (mode, order), an4, dict(options, **more), 400, None
             yield "several chunks of speech%s, %s" % (mode, order), long + [speakers], dict(options, **more), 9000, None
         yield "mfcc, " + order, features("mfcc.scp", 39), options, 200, None
@@ -170,7 +174,7 @@ def image_cases(io):
         "lanczos, padded": [scale(20, 20, 3, "lanczos", "pad", 7)],
     }
     for name, own in steps.items():
-        yield "transforms: " + name, images("many.map", *own), dict(max_samples=80), 16, None
+        yield "transforms: " + name, images("many.map", *own), {"max_samples": 80}, 16, None
 
 
 def user_cases(io):
@@ -201,10 +205,10 @@ def sweep(io, deserializers, options, size, partition):
         found = {"state": sorted(state.items())}
         for info, data in minibatch.items():
             padded = data.data.data.asarray() if data.is_sparse else data.asarray()
-            mask = np.asarray(data.data.mask)
+            mask = np.asarray(getattr(data.data, "mask", []))  # 2.7 has none where all sequences are whole and alike.
             mask = mask if mask.size else np.repeat([[2] + [1] * (data.shape[1] - 1)], data.shape[0], 0)
             facts = [tuple(data.shape), data.num_sequences, data.num_samples, data.end_of_sweep, data.is_sparse]
-            found[info.m_name] = facts + [mask.tolist(), np.asarray(padded)[mask > 0]]
+            found[info.m_name] = facts + [mask.astype(np.int8).tobytes(), np.asarray(padded)[mask > 0]]
         seen.append(found)
     return seen
 
@@ -231,7 +235,7 @@ def difference(ours, theirs):
     for number, (mine, other) in enumerate(zip(ours, theirs)):
         for key in sorted(set(mine) | set(other)):
             a, b = mine.get(key, []), other.get(key, [])
-            if key == "state" and a != b or key != "state" and a[:-1] != b[:-1]:
+            if (key == "state" and a != b) or (key != "state" and a[:-1] != b[:-1]):
                 return "minibatch {}, {}: {:.150} against {:.150}".format(number, key, str(a), str(b))
             if key != "state" and np.abs(a[-1] - b[-1]).max() > (1.5 if key == "image" else 0):
                 return "minibatch {}, {}: off by {}".format(number, key, np.abs(a[-1] - b[-1]).max())

@@ -20,7 +20,7 @@ from cntk._values.layout import Layout
 from cntk._values.sparse import Sparse
 
 MOST_FRAMES = 1 << 22
-"""The longest utterance, over eleven hours. A few bytes of a label file could otherwise ask for any amount of memory."""
+"""The longest utterance, over eleven hours. A few bytes of a file could otherwise ask for any amount of memory."""
 _CHUNK_BYTES = 4 << 20
 _TICKS_PER_FRAME = 100_000
 _HEADER = b"#!MLF!#"
