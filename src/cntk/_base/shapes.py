@@ -6,6 +6,8 @@ import numbers
 import operator
 from typing import Any
 
+import numpy as np
+
 Shape = tuple[int, ...]
 
 INFERRED = -1
@@ -16,11 +18,11 @@ UNKNOWN_SHAPE: Shape = (-2,)
 
 
 def as_shape(shape: Any) -> Shape:
-    """Turn a number or a sequence of numbers into a tuple of ints."""
+    """Turn a number or a sequence of numbers into a tuple of ints. As in CNTK, a float such as `n / 2` is cut off."""
     sizes: Any = (shape,) if isinstance(shape, numbers.Number) else shape
     try:
-        return tuple(int(n) if isinstance(n, float) and n.is_integer() else operator.index(n) for n in sizes)
-    except TypeError:
+        return tuple(int(size) if isinstance(size, float | np.floating) else operator.index(size) for size in sizes)
+    except (TypeError, ValueError, OverflowError):
         raise TypeError(f"A shape is an integer or a tuple of integers, got {shape!r}.") from None
 
 
