@@ -58,6 +58,8 @@ class Block(Node):
 
     def python_inputs(self) -> list[Variable]:
         """The operands in the order of the Python call."""
+        if self._op_name == "Gemm" and len(self.inputs) == 5:
+            return [self.inputs[index] for index in (0, 1, 3, 2, 4)]
         return self.inputs[::-1] if self._op_name == "GatherOp" and len(self.inputs) == 2 else self.inputs
 
     @contextlib.contextmanager

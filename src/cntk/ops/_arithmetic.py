@@ -68,7 +68,7 @@ def log_add_exp(left: Operand, right: Operand, name: str = "") -> Function:
 
 
 def pow(base: Operand, exponent: Operand, name: str = "") -> Function:
-    """The power, element by element."""
+    """The power, element by element. A negative power of 0 is 0."""
     return broadcast_op("Pow", [base, exponent], name=name)
 
 

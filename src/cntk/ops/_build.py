@@ -25,7 +25,7 @@ def dtype_of(*operands: Operand) -> DType | None:
     """The type for constants among these operands: the widest of the variables', or else of the data's."""
     typed = [as_variable(operand).dtype for operand in operands if isinstance(operand, Variable | View)]
     data = [operand for operand in operands if not isinstance(operand, Variable | View)]
-    given = [each.dtype if isinstance(each, np.ndarray | NDArrayView) else np.float32 for each in data]
+    given = [each.dtype if isinstance(each, np.ndarray | np.floating | NDArrayView) else np.float32 for each in data]
     return next((dtype for group in (typed, given) for dtype in FLOATS if dtype in group), None)
 
 
@@ -35,6 +35,8 @@ def as_operand(operand: Operand, dtype: DType | None = None) -> Variable:
         return as_variable(operand)
     if operand is None or isinstance(operand, TypeRecord | str) or (isinstance(operand, list) and not operand):
         raise ValueError(f"An operand must be a variable, a function, a number or an array, got {operand!r}.")
+    if isinstance(operand, list | tuple) and any(isinstance(each, Variable | View) for each in operand):
+        raise TypeError("A list of variables or functions is not an operand; pass them one by one, or splice them.")
     return Constant(operand, dtype=dtype or np.float32)
 
 

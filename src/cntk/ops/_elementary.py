@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from cntk._base.dtypes import CODE_OF_DTYPE, as_dtype
 from cntk._function.function import Function
 from cntk._graph.variables import scalar
@@ -102,4 +104,7 @@ def round(arg: Operand, name: str = "") -> Function:
 
 def cast(node_input: Operand, dtype: Any, name: str = "") -> Function:
     """The operand in another element type."""
-    return apply("Cast", as_operands(node_input), {"newDataType": CODE_OF_DTYPE[as_dtype(dtype)]}, name)
+    target = as_dtype(dtype)
+    if target is np.float32 and dtype is not int and not isinstance(dtype, int) and np.dtype(dtype).kind != "f":
+        raise ValueError(f"cast: there is no element type {np.dtype(dtype)}; floor and round give whole numbers.")
+    return apply("Cast", as_operands(node_input), {"newDataType": CODE_OF_DTYPE[target]}, name)

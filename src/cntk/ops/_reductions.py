@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -28,16 +29,24 @@ def reduce_elements(x: Operand, kind: str, axis: Axis, keep: bool | None = None,
     return apply("ReduceElements", [x], {"axis": axis, "reductionOpName": kind, "reductionKeepDimensions": keep}, name)
 
 
+def _padded_with_infinity(sequence: Operand) -> Function:
+    from cntk.ops.sequence import unpack
+
+    return unpack(sequence, math.inf, no_mask_output=True)
+
+
 def _stages(kind: str, x: Variable, axes: list[Axis], keep: bool) -> Function:
-    """The primitives of one reduction: a single one for the whole sample, else one each for static and batch axes."""
+    """The primitives of one reduction: a single one for the whole sample, else one for each kind of axis."""
 
     def stage(operand: Operand, chosen: list[Axis], kept: bool, name: str = "") -> Function:
         attrs = {"axisVec": chosen, "reductionOpName": kind, "reductionKeepDimensions": kept}
         return apply("ReduceElements", [operand], attrs, name)
 
     def in_turn(operand: Any) -> Function:
-        if static := [axis for axis in axes if axis != BATCH]:
+        if static := [axis for axis in axes if axis.is_static_axis]:
             operand = stage(operand, static, keep, "_static_axes_subop")
+        if any(axis.is_sequence_axis for axis in axes):
+            operand = reduce_elements(_padded_with_infinity(operand), kind, stored_axis(0), keep)
         return stage(operand, [BATCH], True, "_batch_axes_subop") if BATCH in axes else operand
 
     return stage(x, axes, False) if ALL in axes or ALL_STATIC in axes else block("MultiAxisReduce", in_turn, [x])
@@ -62,12 +71,12 @@ def _reduce(kind: str, x: Operand, axes: list[Axis], keep: bool, name: str = "")
     return _wrapped("ReduceElements", lambda *each: _stages(kind, *each), x, axes, keep, name, reductionOpName=kind)
 
 
-def _choice(axis: Any, keepdims: bool) -> tuple[list[Axis], bool]:
+def _choice(axis: Any, keepdims: bool, over_time: bool = False) -> tuple[list[Axis], bool]:
     """A user's choice of axes, in stored form, and whether they are kept."""
     axes = [stored_axis(each) for each in listed(axis)]
     if not axes:
         raise RuntimeError("A reduction needs at least one axis; None stands for all static axes.")
-    if any(each.is_dynamic_axis() and each != BATCH for each in axes):
+    if any(each.is_dynamic_axis() and each != BATCH for each in axes) and not over_time:
         raise ValueError("The sequence axis is reduced by sequence.reduce_sum and sequence.reduce_max.")
     return axes, bool(keepdims)
 
@@ -88,8 +97,8 @@ def reduce_max(x: Operand, axis: Any = None, keepdims: bool = True, name: str = 
 
 
 def reduce_min(x: Operand, axis: Any = None, keepdims: bool = True, name: str = "") -> Function:
-    """The smallest element, over axes as in `reduce_sum`. Each element that ties for it gets the whole gradient."""
-    return _reduce("Min", x, *_choice(axis, keepdims), name)
+    """The smallest element, as in `reduce_max`. This reduction alone also takes the sequence axis."""
+    return _reduce("Min", x, *_choice(axis, keepdims, over_time=True), name)
 
 
 def reduce_prod(x: Operand, axis: Any = None, keepdims: bool = True, name: str = "") -> Function:

@@ -100,8 +100,7 @@ def transpose(x: Operand, perm: Any, name: str = "") -> Function:
 
 def swapaxes(x: Operand, axis1: Any = 0, axis2: Any = 1, name: str = "") -> Function:
     """Exchange two static axes."""
-    attrs = {"axis1": static_axis("swapaxes", axis1), "axis2": static_axis("swapaxes", axis2)}
-    return apply("TransposeAxes", [x], attrs, name)
+    return apply("TransposeAxes", [x], {"axis1": stored_axis(axis1), "axis2": stored_axis(axis2)}, name)
 
 
 def pad(x: Operand, pattern: Any, mode: int = CONSTANT_PAD, constant_value: float = 0, name: str = "") -> Function:
@@ -139,7 +138,7 @@ def splice(*inputs: Operand, axis: Any = -1, name: str = "") -> Function:
     """Join the operands along a static axis. Their other axes broadcast."""
     if len(inputs) == 1:
         return combine(single_precision(*inputs), name=name)
-    return broadcast_op("Splice", single_precision(*inputs), {"axis": static_axis("splice", axis)}, name)
+    return broadcast_op("Splice", single_precision(*inputs), {"axis": stored_axis(axis)}, name)
 
 
 def _index(x: Any, key: Any) -> Any:

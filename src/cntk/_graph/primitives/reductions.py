@@ -22,7 +22,7 @@ def reduced_positions(attrs: Mapping[str, Any], rank: int) -> list[int]:
     axes = _listed(attrs)
     if ALL in axes or ALL_STATIC in axes:
         return list(range(rank))
-    return sorted({position(axis, rank) for axis in axes if axis.is_static_axis} & set(range(rank)))
+    return sorted({position(axis, rank) for axis in axes if axis.is_static_axis})
 
 
 def _remaining_axes(site: Site) -> Axes:
@@ -59,6 +59,9 @@ def _reduce(site: Site) -> Shape:
     if attrs["reductionOpName"] not in REDUCTIONS:
         raise ValueError(f"there is no reduction called {attrs['reductionOpName']!r}")
     settled = [settled_axis(axis, len(shape)) if axis.is_static_axis else axis for axis in _listed(attrs)]
+    for axis in settled:
+        if axis.is_static_axis and (place := position(axis, len(shape))) < 0:
+            raise (ValueError if shape else RuntimeError)(f"there is no axis {place - len(shape)} in shape {shape}")
     attrs.update({"axisVec": settled} if "axisVec" in attrs else {"axis": settled[0]})
     reduced = reduced_positions(attrs, len(shape))
     if attrs["reductionKeepDimensions"]:

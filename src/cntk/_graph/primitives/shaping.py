@@ -53,10 +53,10 @@ def _reshape(site: Site) -> Shape:
 def permutation(attrs: Mapping[str, Any], rank: int) -> list[int]:
     """For each axis of a TransposeAxes output, the operand's axis. A longer list adds leading axes of size 1 first."""
     if "axisVec" in attrs:
-        moved = [position(axis, rank) for axis in reversed(attrs["axisVec"])]
-        order = [*range(rank - len(moved)), *moved]
+        order = [position(axis, rank) for axis in reversed(attrs["axisVec"])]
         if sorted(order) != list(range(rank)):
-            raise ValueError(f"{moved} is not a permutation of {rank} axes")
+            kind = RuntimeError if len(order) > rank else ValueError
+            raise kind(f"the permutation must name each of the operand's {rank} axes once; it has {len(order)} entries")
         return order
     first, second = position(attrs["axis1"], rank), position(attrs["axis2"], rank)
     added = max(0, -first, -second)
@@ -103,16 +103,18 @@ def _slice(site: Site) -> Shape:
     else:
         site.axis("axis", rank)
     for axis, begin, end, stride in slice_ranges(site.attrs, rank):
-        if axis < 0 or not stride:
-            raise ValueError(f"shape {site.shapes[0]} cannot be sliced along axis {axis - rank} with stride {stride}")
+        if axis < 0:
+            raise ValueError(f"there is no axis {axis - rank} in shape {site.shapes[0]}")
+        if not stride:
+            raise RuntimeError("a stride cannot be 0")
         size = sizes[axis]
         if size < 0:
             if (begin >= 0 and end > 0) or (size == INFERRED and begin < 0 and end <= 0):
                 sizes[axis] = len(range(begin, end, abs(stride)))
             continue
         first, last = begin + size * (begin < 0), end + size * (end <= 0)
-        if not 0 <= first <= last <= size:
-            raise RuntimeError(f"the range {begin}:{end} is outside axis {axis} of shape {site.shapes[0]}")
+        if not 0 <= first < last <= size:
+            raise RuntimeError(f"the range {begin}:{end} is empty or outside axis {axis} of shape {site.shapes[0]}")
         sizes[axis] = len(range(first, last, abs(stride)))
     return tuple(sizes)
 

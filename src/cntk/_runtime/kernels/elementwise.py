@@ -18,8 +18,12 @@ def floored_log(x: Tensor) -> Tensor:
     return x.log().masked_fill_((x < LOG_FLOOR) | (x == 0), LOG_OF_FLOOR)
 
 
+def _power(base: Tensor, exponent: Tensor) -> Tensor:
+    return base.pow(exponent).masked_fill_((base == 0) & (exponent < 0), 0)
+
+
 def _power_gradients(gradient: Tensor, output: Tensor, base: Tensor, exponent: Tensor) -> tuple[Tensor, Tensor]:
-    by_base = torch.where(base == 0, 0, gradient * exponent * base.pow(exponent - 1))
+    by_base = gradient * exponent * _power(base, exponent - 1)
     return by_base, torch.where(base > 0, gradient * output * base.log(), 0)
 
 
@@ -57,7 +61,7 @@ FUNCTIONS: dict[str, Run] = {
     "Minus": torch.sub,
     "ElementTimes": torch.mul,
     "LogPlus": torch.logaddexp,
-    "Pow": with_gradient(torch.pow, _power_gradients),
+    "Pow": with_gradient(_power, _power_gradients),
     "Equal": _comparison(torch.eq),
     "NotEqual": _comparison(torch.ne),
     "Less": _comparison(torch.lt),
