@@ -173,6 +173,8 @@ class Value:
         if isinstance(rows, Sparse) and layout is None:
             if variable is None:
                 raise ValueError("as_sequences needs the variable to tell where sparse sequences begin.")
+            if not variable.dynamic_axes:
+                return [to_user(rows.copy())]
             rows, layout = self.batch_for(variable)
             layout = layout or Layout(np.ones(len(rows)))
         if layout is None:
