@@ -130,6 +130,11 @@ test_reductions = table(
     **dict(row for name, twin in REDUCTIONS.items() for row in reduction_rows(name, twin)),
     dropping_all=Row(partial(C.reduce_sum, keepdims=False), np.sum, X),
     dropping_batch=Row(lambda x: C.reduce_max(x, [BATCH, 1], False), lambda x: x.max((0, 2)), X, whole=True),
+    dropping_later=Row(lambda x: C.reduce_l2(C.placeholder(), 1, False)(x), partial(np.linalg.norm, axis=1), CUBE),
+    min_over_time=Row(lambda x: C.reduce_min(x, x.dynamic_axes[1]), lambda x: x.min(0)[None], sequences(2)),
+    min_dropping_time=Row(
+        lambda x: C.reduce_min(x, [0, x.dynamic_axes[1]], False), lambda x: x.min((0, 1)), sequences(2, 3)
+    ),
     argmax=Row(C.argmax, np.argmax, CUBE),
     argmax_axis=Row(partial(C.argmax, axis=1), lambda x: x.argmax(1)[:, None], CUBE),
     argmin=Row(partial(C.argmin, axis=0), lambda x: x.argmin(0)[None], X),
@@ -159,6 +164,7 @@ test_shapes_and_indices = table(
     flatten=Row(C.flatten, lambda x: x.reshape(1, 24), CUBE),
     flatten_axis=Row(partial(C.flatten, axis=2), lambda x: x.reshape(6, 4), CUBE),
     flatten_from_right=Row(partial(C.flatten, axis=-1), lambda x: x.reshape(24, 1), CUBE),
+    flatten_later=Row(lambda x: C.flatten(C.placeholder(), 1)(x), lambda x: x.reshape(2, 12), CUBE),
     squeeze=Row(C.squeeze, np.squeeze, batch(1, 3, 1)),
     squeeze_axes=Row(partial(C.squeeze, axes=[0]), lambda x: x[0], batch(1, 3, 1)),
     expand_dims=Row(partial(C.expand_dims, axis=0), lambda x: x[:, None], X),
@@ -187,6 +193,7 @@ test_shapes_and_indices = table(
     gather_same_places=Row(C.gather, lambda x, i: x[i.astype(int)], batch(3, 2), fixed([[2], [0]])),
     top_k=Row(partial(C.top_k, k=2), partial(top_k, k=2, axis=-1), CUBE),
     top_k_axis=Row(partial(C.top_k, k=3, axis=1), partial(top_k, k=3, axis=1), CUBE),
+    assign=Row(lambda x: C.assign(C.constant(0, 3, x.dtype), x), lambda x: x, static(3)),
     eye_like=Row(partial(C.eye_like, sparse_output=False), lambda x: np.eye(2, 3), static(2, 3)),
     eye_like_batch=Row(C.eye_like, lambda x: np.eye(3, 2), batch(2), whole=True, dtypes=NOT_HALF),
 )
@@ -270,7 +277,7 @@ test_odd_points = table(
     sqrt=odd(C.sqrt, [[-4, 0, 4]], [0, 0, 2], [[np.inf, np.inf, 0.25]]),
     divide=odd(C.element_divide, [[3, 3], [0, 2]], [0, 1.5], [[0, 0.5], [0, -0.75]]),
     round=odd(C.round, [[-2.5, -1.5, 0.5, 2.5]], [-2, -1, 1, 3], [[0] * 4]),
-    pow=odd(C.pow, [[0, 0, -2], [0.5, 0, 3]], [0, 1, -8], [[0, 0, 12], [0, 0, 0]]),
+    pow=odd(C.pow, [[0, 0, 0, 0, -2], [0.5, 0, 1, -1, 3]], [0, 1, 0, 0, -8], [[0, 0, 1, 0, 12], [0] * 5]),
     relu=odd(C.relu, [[0]], [0], [[0]]),
     leaky_relu=odd(C.leaky_relu, [[0]], [0], [[1]]),
     abs=odd(C.abs, [[0]], [0], [[0]]),

@@ -22,7 +22,7 @@ def one_hot(x: Operand, num_classes: int, sparse_output: bool = False, axis: Any
 
 
 def gather(reference: Operand, indices: Operand, axis: Any = None, name: str = "") -> Function:
-    """The slices of `reference` at `indices` along an axis, by default the first."""
+    """The slices of `reference` at `indices` along an axis, by default the first. Indices count from 0."""
     typed_by = indices if isinstance(indices, Variable | Function) else reference
     operands = [as_operand(each, dtype_of(reference, typed_by)) for each in (indices, reference)]
     if axis is None:

@@ -15,7 +15,10 @@ from cntk._graph.specs import Spec
 from cntk._graph.variables import Constant, Kind, Parameter, Variable
 from cntk._values.devices import DeviceDescriptor
 
-__all__ = ["constant", "input", "input_variable", "output_variable", "parameter", "placeholder"]
+__all__ = ["INFINITELY_REPEAT", "constant", "input", "input_variable", "output_variable", "parameter", "placeholder"]
+
+INFINITELY_REPEAT = 2**64 - 1
+"""The number of samples or sweeps that sets no limit. CNTK offers it here as well as in `cntk.io`."""
 
 
 def input_variable(

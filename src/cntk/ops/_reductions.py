@@ -12,15 +12,15 @@ from cntk._function.function import Function
 from cntk._graph.variables import Variable
 from cntk.ops._build import Operand, apply, as_operand, block
 from cntk.ops._elementary import exp, log, sqrt, square
-from cntk.ops._shaping import listed, reshape
+from cntk.ops._shaping import listed, reshape, squeeze
 
 __all__ = [
     "argmax", "argmin", "hardmax", "log_softmax", "reduce_l1", "reduce_l2", "reduce_log_sum_exp", "reduce_max",
     "reduce_mean", "reduce_min", "reduce_prod", "reduce_sum", "reduce_sum_square", "softmax",
 ]  # fmt: skip
 
-Reducer = Callable[[Variable, list[Axis], bool], Function]
-"""Builds a reduction of an operand over stored axes, which it keeps or drops."""
+Reducer = Callable[[Variable, list[Axis]], Function]
+"""Builds a reduction of an operand over stored axes, and keeps each that is named with size 1."""
 
 
 def reduce_elements(x: Operand, kind: str, axis: Axis, keep: bool | None = None, name: str = "") -> Function:
@@ -29,45 +29,54 @@ def reduce_elements(x: Operand, kind: str, axis: Axis, keep: bool | None = None,
     return apply("ReduceElements", [x], {"axis": axis, "reductionOpName": kind, "reductionKeepDimensions": keep}, name)
 
 
+def _covers_sample(axes: list[Axis]) -> bool:
+    return ALL in axes or ALL_STATIC in axes
+
+
 def _padded_with_infinity(sequence: Operand) -> Function:
     from cntk.ops.sequence import unpack
 
     return unpack(sequence, math.inf, no_mask_output=True)
 
 
-def _stages(kind: str, x: Variable, axes: list[Axis], keep: bool) -> Function:
+def _stages(kind: str, x: Variable, axes: list[Axis]) -> Function:
     """The primitives of one reduction: a single one for the whole sample, else one for each kind of axis."""
 
-    def stage(operand: Operand, chosen: list[Axis], kept: bool, name: str = "") -> Function:
-        attrs = {"axisVec": chosen, "reductionOpName": kind, "reductionKeepDimensions": kept}
+    def stage(operand: Operand, chosen: list[Axis], name: str = "") -> Function:
+        attrs = {"axisVec": chosen, "reductionOpName": kind, "reductionKeepDimensions": not _covers_sample(axes)}
         return apply("ReduceElements", [operand], attrs, name)
 
     def in_turn(operand: Any) -> Function:
         if static := [axis for axis in axes if axis.is_static_axis]:
-            operand = stage(operand, static, keep, "_static_axes_subop")
+            operand = stage(operand, static, "_static_axes_subop")
         if any(axis.is_sequence_axis for axis in axes):
-            operand = reduce_elements(_padded_with_infinity(operand), kind, stored_axis(0), keep)
-        return stage(operand, [BATCH], True, "_batch_axes_subop") if BATCH in axes else operand
+            operand = reduce_elements(_padded_with_infinity(operand), kind, stored_axis(0))
+        return stage(operand, [BATCH], "_batch_axes_subop") if BATCH in axes else operand
 
-    return stage(x, axes, False) if ALL in axes or ALL_STATIC in axes else block("MultiAxisReduce", in_turn, [x])
+    return stage(x, axes) if _covers_sample(axes) else block("MultiAxisReduce", in_turn, [x])
 
 
 def _wrapped(
     op_name: str, reducer: Reducer, x: Operand, axes: list[Axis], keep: bool, name: str = "", **more: str
 ) -> Function:
-    """A reduction as a block. Where all sizes are known, it drops axes by a final Reshape, as files have it."""
+    """A reduction as a block. It drops axes afterwards, since CNTK 2.7 cannot run a primitive that does so itself."""
     x = as_operand(x)
 
     def body(formal: Variable) -> Function:
-        if keep or not is_concrete(x.shape) or not all(axis.is_static_axis for axis in axes):
-            return reducer(formal, axes, keep)
-        dropped = {position(axis, len(x.shape)) for axis in axes}
-        return reshape(reducer(formal, axes, True), [n for place, n in enumerate(x.shape) if place not in dropped])
+        reduced, static = reducer(formal, axes), [axis for axis in axes if axis.is_static_axis]
+        if keep or _covers_sample(axes):
+            return reduced
+        if any(axis.is_sequence_axis for axis in axes):
+            reduced = squeeze(reduced, 0)
+        if not is_concrete(x.shape) or not static:
+            return apply("Squeeze", [reduced], {"axisVec": static}) if static else reduced
+        dropped = {position(axis, len(x.shape)) for axis in static}
+        return reshape(reduced, [size for place, size in enumerate(x.shape) if place not in dropped])
 
     return block(op_name, body, [x], {"axisVec": axes, "reductionKeepDimensions": keep, **more}, name)
 
 
-def _reduce(kind: str, x: Operand, axes: list[Axis], keep: bool, name: str = "") -> Function:
+def _reduce(kind: str, x: Operand, axes: list[Axis], keep: bool = True, name: str = "") -> Function:
     return _wrapped("ReduceElements", lambda *each: _stages(kind, *each), x, axes, keep, name, reductionOpName=kind)
 
 
@@ -111,8 +120,8 @@ def reduce_log_sum_exp(x: Operand, axis: Any = None, keepdims: bool = True, name
     return _reduce("LogSum", x, *_choice(axis, keepdims), name)
 
 
-def _sum_of_squares(x: Operand, axes: list[Axis], keep: bool, name: str = "") -> Function:
-    return _wrapped("ReduceSumSquare", lambda a, *how: _reduce("Sum", square(a), *how), x, axes, keep, name)
+def _sum_of_squares(x: Operand, axes: list[Axis], keep: bool = True, name: str = "") -> Function:
+    return _wrapped("ReduceSumSquare", lambda a, over: _reduce("Sum", square(a), over), x, axes, keep, name)
 
 
 def reduce_sum_square(x: Operand, axis: Any = None, keepdims: bool = True, name: str = "") -> Function:
@@ -122,7 +131,7 @@ def reduce_sum_square(x: Operand, axis: Any = None, keepdims: bool = True, name:
 
 def reduce_l1(x: Operand, axis: Any = None, keepdims: bool = True, name: str = "") -> Function:
     """The sum of absolute values, over axes as in `reduce_sum`."""
-    return _wrapped("ReduceL1", lambda a, *how: _reduce("Sum", abs(a), *how), x, *_choice(axis, keepdims), name)
+    return _wrapped("ReduceL1", lambda a, over: _reduce("Sum", abs(a), over), x, *_choice(axis, keepdims), name)
 
 
 def reduce_l2(x: Operand, axis: Any = None, keepdims: bool = True, name: str = "") -> Function:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -36,7 +38,7 @@ def _logistic(chance: Tensor, target: Tensor, weight: Tensor | None = None) -> T
     return losses.sum() if weight is None else (weight * losses).sum() / weight.sum() * len(weight)
 
 
-def _logistic_gradients(gradient: Tensor, output: Tensor, chance: Tensor, target: Tensor, *weights: Tensor) -> tuple:
+def _logistic_gradients(gradient: Tensor, output: Tensor, chance: Tensor, target: Tensor, *weights: Tensor) -> Any:
     """As in CNTK, the gradient is that of the weighted sum, without the scaling that the value has."""
     right = target * chance + (1 - target) * (1 - chance)
     slope = gradient * (1 - 2 * target) / right.clamp(min=max(SMALLEST_DIVISOR, torch.finfo(right.dtype).tiny))

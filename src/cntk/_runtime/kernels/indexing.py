@@ -39,10 +39,10 @@ def _gather(instruction: Instruction, context: Context) -> Run:
     def run(places: Tensor, table: Tensor) -> Tensor:
         places, size = places.detach(), table.shape[table_slot.is_dynamic]
         low, high = (bound.item() for bound in torch.aminmax(places))
-        if not -size <= low <= high < size:
-            bad = high if -size <= low else low
+        if not -1 < low <= high < size:
+            bad = high if low > -1 else low
             raise ValueError(f"gather: the index {bad:.10g} is outside an axis of size {size}.")
-        indices = places.long().remainder(size) if low < 0 else places.long()
+        indices = places.long()
         if not table_slot.is_dynamic:
             return table.index_select(0, indices.reshape(-1)).reshape((*indices.shape, *table.shape[1:]))
         rows = torch.arange(len(table), device=table.device).view(-1, *[1] * index_slot.rank)
