@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import cntk as C
-from cntk._runtime.executable import interpreter
+from cntk._runtime.paths import interpreter
 from tests.helpers import assert_close
 from tests.sequence.cases import CASES, build, observe
 
