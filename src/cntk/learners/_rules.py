@@ -333,6 +333,8 @@ class RMSProp(Rule):
     def dense(self, weights: Tensors, gradients: Tensors, state: Sequence[Tensors], rate: float) -> None:
         """The first gradient stands in for the history that there is not yet."""
         gamma = _rounded(self.gamma, weights[0])
+        # With no limit of the user's, a factor that grows for long enough would overflow and spoil the whole weight.
+        largest = min(self.largest, torch.finfo(weights[0].dtype).max ** (2 / 3))
         for weight, gradient, squares, signs, strides in zip(weights, gradients, *state[:3], strict=True):
             if self.count <= 1:
                 torch.square(gradient, out=squares)
@@ -340,7 +342,7 @@ class RMSProp(Rule):
                 strides.fill_(0.02)
             squares.mul_(gamma).addcmul_(gradient, gradient, value=1 - gamma)
             sign = gradient.sign()
-            grown, shrunk = (strides * self.grow).clamp_(max=self.largest), (strides * self.shrink)
+            grown, shrunk = (strides * self.grow).clamp_(max=largest), (strides * self.shrink)
             torch.where(signs.mul_(sign) > 0, grown, shrunk.clamp_(min=self.smallest), out=strides)
             signs.copy_(sign)
             factors = squares.add(1e-6).rsqrt_().mul_(strides)
