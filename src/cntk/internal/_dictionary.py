@@ -8,27 +8,7 @@ import numpy as np
 
 from cntk._base.atomic import atomic_write
 from cntk._base.dictionary import Boxed
-
-
-class Dictionary(dict[str, Any]):
-    """A dictionary that can be kept in CNTK's file format, as checkpoints are."""
-
-    def __setitem__(self, key: str, value: Any) -> None:
-        super().__setitem__(key, Boxed(value).content)
-
-    def save(self, filename: Any) -> None:
-        """Write the dictionary to a file."""
-        from cntk._formats.v2.dictionary import write_dictionary
-
-        with atomic_write(filename) as file:
-            write_dictionary(file, self)
-
-    @staticmethod
-    def load(filename: Any) -> Dictionary:
-        """The dictionary in a checkpoint, a model or any other such file."""
-        from cntk._formats.v2.dictionary import read_dictionary
-
-        return Dictionary(read_dictionary(filename))
+from cntk._formats.saved_dictionary import Dictionary as Dictionary
 
 
 def _is_same(first: Any, second: Any) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 
 from cntk._base.dictionary import SizeT
 from cntk._base.seeds import take_seed
+from cntk._formats.saved_dictionary import Dictionary
 from cntk._graph.variables import Parameter
 from cntk._values.arrays import NDArrayView
 from cntk._values.devices import DeviceDescriptor
@@ -121,8 +122,8 @@ class Learner(LearnerBase):
             self._rule.count = 0.0
 
     def create_checkpoint(self) -> dict[str, Any]:
-        """A copy of the learner's state, without the parameters' values."""
-        return self._state()
+        """A copy of the learner's state, without the parameters' values. It has a method `save(filename)`."""
+        return Dictionary(self._state())
 
     def restore_from_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """Go back to a state that `create_checkpoint` gave."""
