@@ -100,6 +100,9 @@ def pack_sequences(target: Target, items: Sequence[Any], starts: Sequence[bool] 
     """Join a list with one array for each sequence. The result has a layout, whatever the target's axes."""
     if not len(items):
         raise ValueError(f"The minibatch for {target} is empty.")
+    sample, dtype = target.shape, target.dtype
+    if sample and all(type(item) is np.ndarray and item.shape[1:] == sample and item.dtype == dtype for item in items):
+        return Batch(np.concatenate(items), Layout([len(item) for item in items], starts))
     parts: list[Any] = []
     for item in items:
         part = as_host(target, item)

@@ -13,10 +13,9 @@ from torch import Tensor
 from cntk._base.shapes import Shape, is_concrete
 from cntk._lower.program import Instruction, Slot
 from cntk._runtime.calls import bind_sizes
-from cntk._runtime.matmul import transposed_product
 from cntk._runtime.native.gradients import Backward
 from cntk._runtime.native.statements import Buffer, Matrix, Origin, Unsupported, View
-from cntk._runtime.native.tape import Steps, Tape, pitch, work_of_a_row
+from cntk._runtime.native.tape import Steps, Tape, pitch, weight_gradient, work_of_a_row
 from cntk._runtime.native.translation import Translator
 
 _SCHEDULES_KEPT = 8
@@ -155,12 +154,9 @@ class Region:
                 shared = buffer.origin is Origin.SHARED and steps.shares > 1
                 gradients[index] = (rows.sum(0) if shared else rows).view(values[buffer].shape)
         for product in derived.products:
-            right, (inner, columns) = product.right, product.right.shape
-            pair = (
-                values[product.left.buffer].view(-1, inner),
-                found[derived.gradients[product.target.buffer]].view(-1, columns),
-            )
-            part = transposed_product(*(pair[::-1] if right.transposed else pair))
-            part, earlier = part.view(values[self._inputs[right.source]].shape), gradients[right.source]
+            right = product.right
+            x, y = values[product.left.buffer], found[derived.gradients[product.target.buffer]]
+            part = weight_gradient(*((y, x) if right.transposed else (x, y)), right.rows, right.columns)
+            part, earlier = part.view_as(values[self._inputs[right.source]]), gradients[right.source]
             gradients[right.source] = part if earlier is None else earlier + part
         return gradients, [found[derived.gradients[state]][: steps.lanes] for state in self._states]

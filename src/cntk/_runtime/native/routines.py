@@ -95,7 +95,8 @@ def _reduce_into(w: Writer, merge: str, total: Vec, target: str) -> None:
 def product(merge: str) -> int:
     """The routine for `target = left @ right`, or `+=`. Sizes: rows for each lane, inner, columns.
 
-    Lane strides are the matrices' row strides. It goes tile by tile, with each tile's sums in registers.
+    Lane strides are the matrices' row strides, and the left one's middle stride that of its columns.
+    It goes tile by tile, with each tile's sums in registers.
     """
     w = Writer(jit.vector_width())
     (per_lane, inner, columns), (target, left, right) = _open_entry(w, 3)
@@ -108,7 +109,7 @@ def product(merge: str) -> int:
         with w.loop(0, inner) as k:
             across = [w.load(w.moved(w.moved(panel, k, right.lane_stride), j, w.width), mask) for j in range(count)]
             for line, cells in zip(lines, sums, strict=True):
-                factor = w.load_one(w.moved(line, k))
+                factor = w.load_one(w.moved(line, k, left.middle_stride))
                 for cell, values in zip(cells, across, strict=True):
                     w.store(w.load(cell, None) + factor * values, cell, None)
         for i, cells in enumerate(sums):

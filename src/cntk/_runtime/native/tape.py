@@ -5,12 +5,13 @@ from __future__ import annotations
 import array
 import ctypes
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from cntk._runtime import matmul
 from cntk._runtime.native import routines
 from cntk._runtime.native.statements import Buffer, Map, Matrix, Origin, Product, Statement, Unsupported, View
 
@@ -19,6 +20,8 @@ _ALIGNMENT = 16
 _WORK_FOR_A_THREAD = 1_000_000
 """Multiply-adds, or their equivalent, below which waking another thread does not pay."""
 _COST_OF_AN_ELEMENT = 8
+_PANEL_IN_CACHE = 2**18
+"""Our product does not copy its operands into blocks, so it is for those that stay in the cache as they are."""
 
 
 def pitch(columns: int) -> int:
@@ -77,14 +80,12 @@ class Tape:
         for storage in given:
             self.index.setdefault(storage, len(self.index))
         first_hidden = len(self.index)
-        self._entries = np.zeros((len(statements), routines.ENTRY_WORDS), np.int64)
-        for entry, statement in zip(self._entries, statements, strict=True):
-            words = self._encode_map(statement) if isinstance(statement, Map) else self._encode_product(statement)
-            entry[: len(words)] = words
+        self._entries = array.array("q")
+        for step in statements:
+            self._entries.extend(
+                _entry(self._encode_map(step) if isinstance(step, Map) else self._encode_product(step))
+            )
         self._hidden = [storage for storage in list(self.index)[first_hidden:] if isinstance(storage, Buffer)]
-        self._header = [self._entries.ctypes.data, len(statements)]
-        self._driver = routines.driver()
-        self._run_alone = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self._driver)
 
     def _operand(self, view: View, lane_stride: int, middle_stride: int = 0) -> list[int]:
         buffer = view.buffer
@@ -102,7 +103,7 @@ class Tape:
         inner, columns = product.right.shape
         head = [routines.product(product.merge), product.left.buffer.size // inner, inner, columns]
         right = [self.index[product.right], 0, Origin.SHARED, 0, pitch(columns), 0]
-        return [*head, *self._operand(product.target, columns), *self._operand(product.left, inner), *right]
+        return [*head, *self._operand(product.target, columns), *self._operand(product.left, inner, 1), *right]
 
     def _encode_map(self, statement: Map) -> list[int]:
         views = (statement.target, *statement.sources)
@@ -137,16 +138,45 @@ class Tape:
         """Run all steps. `addresses` has those of the exposed buffers, and gains the rest, which lie in the result."""
         arena = torch.empty(layout[1], dtype=torch.float32, device="cpu")
         addresses += (layout[0] + arena.data_ptr()).tolist()
-        table = array.array("q", addresses)
-        job = array.array(
-            "q", [0, steps.shares, *self._header, table.buffer_info()[0], steps.count, backwards, *steps.words]
-        )
-        team = _team()
-        if team is not None and steps.shares > 1:
-            team(self._driver, job.buffer_info()[0], torch.get_num_threads(), 0)
-        else:
-            self._run_alone(job.buffer_info()[0])
+        _drive(self._entries, addresses, steps, backwards)
         return arena
+
+
+@functools.cache
+def _driver() -> Callable[[int], None]:
+    return ctypes.CFUNCTYPE(None, ctypes.c_void_p)(routines.driver())
+
+
+def _drive(entries: array.array[int], addresses: Sequence[int], steps: Steps, backwards: bool) -> None:
+    table, (start, words) = array.array("q", addresses), entries.buffer_info()
+    head = [0, steps.shares, start, words // routines.ENTRY_WORDS, table.buffer_info()[0], steps.count, backwards]
+    job, team = array.array("q", head + steps.words), _team()
+    if team is not None and steps.shares > 1:
+        team(routines.driver(), job.buffer_info()[0], torch.get_num_threads(), 0)
+    else:
+        _driver()(job.buffer_info()[0])
+
+
+def _entry(words: list[int]) -> list[int]:
+    return words + [0] * (routines.ENTRY_WORDS - len(words))
+
+
+@functools.lru_cache(256)
+def _gradient_job(rows: int, inner: int, columns: int, threads: int) -> tuple[array.array[int], Steps]:
+    target, left = [0, 0, Origin.LANE, columns, columns, 0], [1, 0, Origin.LANE, 1, 1, inner]
+    words = [routines.product("set"), 1, rows, columns, *target, *left, 2, 0, Origin.SHARED, 0, columns, 0]
+    return array.array("q", _entry(words)), Steps([inner], rows * columns, threads)
+
+
+def weight_gradient(x: Tensor, y: Tensor, inner: int, columns: int) -> Tensor:
+    """`x.T @ y` for contiguous tensors with rows of `inner` and of `columns` elements."""
+    rows = x.numel() // inner
+    if rows * columns > _PANEL_IN_CACHE or (pitch(columns) != columns and rows > _ALIGNMENT):
+        return matmul.transposed_product(x.view(rows, inner), y.view(rows, columns))
+    result = torch.empty(inner, columns, dtype=torch.float32, device="cpu")
+    entries, steps = _gradient_job(rows, inner, columns, torch.get_num_threads())
+    _drive(entries, (result.data_ptr(), x.data_ptr(), y.data_ptr()), steps, False)
+    return result
 
 
 def _merged_axes(views: Sequence[View], extent: tuple[int, ...]) -> list[tuple[int, list[int]]]:
