@@ -22,7 +22,8 @@ conformance: .venv/dev
 	$(BIN)/python yardsticks/counts.py
 
 benchmark: .venv/dev
-	$(BIN)/python yardsticks/compare.py
+	$(BIN)/python yardsticks/compare.py --by-hand
+	$(BIN)/python yardsticks/growth.py
 
 .venv/core: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

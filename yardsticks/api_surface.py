@@ -17,43 +17,11 @@ from pathlib import Path
 BASELINE = Path(__file__).with_name("api_baseline.tsv")
 MODULES = ["cntk"] + [
     "cntk." + name
-    for name in [
-        "axis",
-        "core",
-        "debugging",
-        "debugging.debug",
-        "debugging.profiler",
-        "default_options",
-        "device",
-        "eval",
-        "initializer",
-        "io",
-        "io.transforms",
-        "layers",
-        "layers.blocks",
-        "layers.higher_order_layers",
-        "layers.layers",
-        "layers.models",
-        "layers.models.attention",
-        "layers.sequence",
-        "layers.typing",
-        "learners",
-        "logging",
-        "logging.graph",
-        "logging.progress_print",
-        "losses",
-        "metrics",
-        "misc",
-        "ops",
-        "ops.functions",
-        "ops.sequence",
-        "random",
-        "train",
-        "train.distributed",
-        "train.trainer",
-        "train.training_session",
-        "variables",
-    ]
+    for name in """axis core debugging debugging.debug debugging.profiler default_options device eval initializer
+    io io.transforms layers layers.blocks layers.higher_order_layers layers.layers layers.models
+    layers.models.attention layers.sequence layers.typing learners logging logging.graph logging.progress_print
+    losses metrics misc ops ops.functions ops.sequence random train train.distributed train.trainer
+    train.training_session variables""".split()  # noqa: SIM905
 ]
 
 

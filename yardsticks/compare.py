@@ -2,11 +2,15 @@
 """Time workloads.py under this Python's `cntk` and under CNTK 2.7, in turn, each in a process of its own.
 
     python compare.py [NAME...] [--rounds 3] [--geomean 2] [--floor 1] [--sizes '{"mlp": {"width": 300}}']
+    python compare.py --by-hand        also the same models written in PyTorch, and in JAX where it is installed
 
-Prints the median time of a call after warm-up, the time of the first call, and peak memory.
+Prints the median time of a call after warm-up, the time of the first call, and peak memory. Ratios are medians over
+the rounds. Where there is a GPU, all but CNTK 2.7, which is the CPU build, run on it.
 """
 
 import argparse
+import importlib
+import importlib.util
 import json
 import math
 import os
@@ -22,10 +26,8 @@ SELF = Path(__file__).resolve()
 RELEASE = SELF.with_name("cntk27")
 
 
-def measure(name, sizes):
-    import workloads
-
-    call = getattr(workloads, name)(**json.loads(sizes))
+def measure(module, name, sizes):
+    call = getattr(importlib.import_module(module), name)(**json.loads(sizes))
 
     def times(seconds, at_least):
         taken = []
@@ -39,11 +41,11 @@ def measure(name, sizes):
     print(json.dumps([median(times(1.5, 4)), first, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024]))
 
 
-def run(python, name, sizes):
+def run(python, module, name, sizes):
     environment = {key: value for key, value in os.environ.items() if not key.startswith("OPENBLAS_")}
     if python == RELEASE:
         environment.pop("PYTHONPATH", None)  # or it could import our `cntk`
-    command = [str(python), "-B", str(SELF), "--measure", name, json.dumps(sizes)]
+    command = [str(python), "-B", str(SELF), "--measure", module, name, json.dumps(sizes)]
     with tempfile.TemporaryDirectory() as folder:
         done = subprocess.run(command, cwd=folder, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
     if done.returncode:
@@ -58,19 +60,27 @@ def main():
     parser.add_argument("names", nargs="*", default=[workload.__name__ for workload in workloads.ALL])
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--sizes", type=json.loads, default={})
+    parser.add_argument("--by-hand", action="store_true")
     parser.add_argument("--geomean", type=float, default=0, help="mean speed-up needed for exit 0")
     parser.add_argument("--floor", type=float, default=0, help="least speed-up needed for exit 0")
     args = parser.parse_args()
+    others = [library for library in ("torch", "jax") if args.by_hand and importlib.util.find_spec(library)]
 
-    print("{:20} {:>8}   {:>34}   {:>34}".format("", "speed-up", "ours: ms, first call s, MB", "CNTK 2.7"))
+    heads = ("", "speed-up", "ours: ms, first call s, MB", "CNTK 2.7")
+    print(
+        "{:20} {:>8}   {:>34}   {:>34}".format(*heads) + "".join("{:>22}".format(o + ": ms, ours/it") for o in others)
+    )
     speedups = {}
     for name in args.names:
-        sizes = args.sizes.get(name, {})
-        pairs = [(run(sys.executable, name, sizes), run(RELEASE, name, sizes)) for _ in range(args.rounds)]
-        speedups[name] = median(theirs[0] / ours[0] for ours, theirs in pairs)
-        sides = [[median(column) for column in zip(*side)] for side in zip(*pairs)]
-        cells = ["{:14.3f} {:10.2f} {:8.0f}".format(1000 * call, first, memory) for call, first, memory in sides]
-        print("{:20} {:7.2f}x   {}   {}".format(name, speedups[name], *cells), flush=True)
+        sides = [(sys.executable, "workloads"), (RELEASE, "workloads")]
+        sides += [(sys.executable, "by_hand_" + library) for library in others if not name.startswith("read_")]
+        rounds = [[run(*side, name, args.sizes.get(name, {})) for side in sides] for _ in range(args.rounds)]
+        ratios = [median(each[side][0] / each[0][0] for each in rounds) for side in range(len(sides))]
+        figures = [[median(column) for column in zip(*side)] for side in zip(*rounds)]
+        cells = ["{:14.3f} {:10.2f} {:8.0f}".format(1000 * call, first, memory) for call, first, memory in figures[:2]]
+        extra = "".join("{:15.3f} {:6.2f}".format(1000 * f[0], 1 / ratio) for f, ratio in zip(figures[2:], ratios[2:]))
+        speedups[name] = ratios[1]
+        print("{:20} {:7.2f}x   {}   {}{}".format(name, speedups[name], *cells, extra), flush=True)
     mean = math.exp(sum(map(math.log, speedups.values())) / len(speedups))
     slowest = min(speedups, key=speedups.get)
     print("{:.2f}x CNTK 2.7 (geometric mean); least {:.2f}x, {}".format(mean, speedups[slowest], slowest))

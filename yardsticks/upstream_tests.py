@@ -132,7 +132,7 @@ def passes(root, file, timeout):
     passed = root / (file.replace("/", "_") + ".passed")
     passed.touch()
     try:
-        quiet = dict(stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         pytest(root, file, ["--tb=no", "--assert=plain"], passed, timeout=timeout, **quiet)
     except subprocess.TimeoutExpired:
         print("{}: no answer in {} s".format(file, timeout))
@@ -144,7 +144,7 @@ def report(results, baseline, verbose):
     for file, passed in results.items():
         wanted = baseline[file]
         short = wanted - passed
-        counts = dict(functions=len(wanted), cases=sum(wanted.values()))
+        counts = {"functions": len(wanted), "cases": sum(wanted.values())}
         counts.update(whole=len(wanted) - len(short), passed=counts["cases"] - sum(short.values()))
         totals.update(counts)
         print("{:52} {whole:3}/{functions:<3} functions {passed:4}/{cases} cases".format(file, **counts))

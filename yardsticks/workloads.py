@@ -35,6 +35,20 @@ def one_hot(rows, classes):
     return np.eye(classes, dtype=np.float32)[random.randint(classes, size=rows)]
 
 
+def image_batches(shape, batch, classes=10):
+    return [(dense(batch, *shape), one_hot(batch, classes)) for _ in range(4)]
+
+
+def tagged_batches(width, classes, batch, longest):
+    lengths = [random.permutation(np.linspace(longest // 3, longest, batch).astype(int)) for _ in range(4)]
+    return [([dense(n, width) for n in row], [one_hot(n, classes) for n in row]) for row in lengths]
+
+
+def text_batches(words, batch):
+    texts = [[random.randint(words, size=10 + i % 30).tolist() for i in range(batch)] for _ in range(4)]
+    return [(text, one_hot(batch, 5)) for text in texts]
+
+
 def training(z, x, y, batches):
     """One training step, with its loss read back, on each minibatch in turn."""
     criteria = C.cross_entropy_with_softmax(z, y), C.classification_error(z, y)
@@ -51,14 +65,12 @@ def training(z, x, y, batches):
 
 def classifier(model, shape, batch, classes=10):
     x, y = C.input_variable(shape), C.input_variable(classes)
-    return training(model(x), x, y, [(dense(batch, *shape), one_hot(batch, classes)) for _ in range(4)])
+    return training(model(x), x, y, image_batches(shape, batch, classes))
 
 
 def tagger(model, width, classes, batch, longest):
     x, y = C.sequence.input_variable(width), C.sequence.input_variable(classes)
-    lengths = [random.permutation(np.linspace(longest // 3, longest, batch).astype(int)) for _ in range(4)]
-    batches = [([dense(n, width) for n in row], [one_hot(n, classes) for n in row]) for row in lengths]
-    return training(model(x), x, y, batches)
+    return training(model(x), x, y, tagged_batches(width, classes, batch, longest))
 
 
 def convolutions(width):
@@ -106,8 +118,7 @@ def custom_cell(width=32, batch=16):
 def sparse_embedding(words=50000, batch=32):
     x, y = C.sequence.input_variable(words, is_sparse=True), C.input_variable(5)
     z = Sequential([Embedding(100), Fold(LSTM(64)), Dense(5)])(x)
-    texts = [[random.randint(words, size=10 + i % 30).tolist() for i in range(batch)] for _ in range(4)]
-    return training(z, x, y, [(C.Value.one_hot(text, words), one_hot(batch, 5)) for text in texts])
+    return training(z, x, y, [(C.Value.one_hot(text, words), labels) for text, labels in text_batches(words, batch)])
 
 
 def predict_one(width=32):

@@ -1,0 +1,64 @@
+#!/usr/bin/env python3
+"""Run the conformance checks, and fail if any count is below the one recorded in counts.json.
+
+    python counts.py [NAME...] [--material FOLDER] [--record]
+
+Some checks read other people's programs, models and data, which are not part of this project. They run only if
+--material names the folder that has these.
+"""
+
+import argparse
+import json
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+RECORDED = HERE / "counts.json"
+CHECKS = {
+    "public names": "{here}/api_surface.py -v",
+    "upstream tests": "{here}/upstream_tests.py -v",
+    "programs": "{material}/programs/check_programs.py {material}/programs",
+    "models": "{material}/corpus/check_models.py {material}/corpus/models",
+    "models saved again": "{here}/check_resaved.py {material}/corpus/models",
+    "data files": "{here}/check_readers.py {material}/corpus/data",
+    "cases": "-m pytest -q -p no:cacheprovider -c /dev/null --rootdir {material}/cases --tb=line {material}/cases",
+}
+
+
+def count(command, material):
+    """The first number of the last "N of M" or "N passed" that a check prints."""
+    words = [word.format(here=HERE, material=material) for word in command.split()]
+    output = subprocess.run(
+        [sys.executable, *words], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    ).stdout
+    print(output.rstrip(), flush=True)
+    found = re.findall(r"(?m)^(?:\d+ failed, )?(\d+) (?:of \d+|passed)", output)
+    return int(found[-1]) if found else 0
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("names", nargs="*", default=list(CHECKS))
+    parser.add_argument("--material", type=lambda folder: Path(folder).resolve())
+    parser.add_argument("--record", action="store_true", help="make today's counts the ones to keep up")
+    args = parser.parse_args()
+
+    recorded, found = json.loads(RECORDED.read_text()), {}
+    for name in args.names:
+        if args.material or "{material}" not in CHECKS[name]:
+            print(f"== {name}", flush=True)
+            start = time.monotonic()
+            found[name] = count(CHECKS[name], args.material)
+            print(f"== {name}: {found[name]}, recorded {recorded.get(name)}, in {time.monotonic() - start:.0f} s\n")
+    if args.record:
+        RECORDED.write_text(json.dumps({**recorded, **found}, indent=2) + "\n")
+        return 0
+    fallen = [name for name in found if found[name] < recorded[name]]
+    return f"Below the recorded count: {', '.join(fallen)}" if fallen else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
