@@ -27,6 +27,10 @@ class _CallableView(NDArrayView):
     def __call__(self) -> NDArrayView:
         return self
 
+    @property
+    def shape(self) -> _CallableShape:
+        return _CallableShape(super().shape)
+
 
 class _NativeValue(Value):
     """CNTK handed user functions its native values, so `shape` and `data` work as methods too."""
