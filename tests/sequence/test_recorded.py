@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import cntk as C
-from cntk._runtime.paths import interpreter
+from cntk._runtime.paths import on_path
 from tests.helpers import assert_close
 from tests.sequence.cases import CASES, build, observe
 
@@ -29,7 +29,7 @@ def test_types_values_and_gradients(name):
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 3e-4), (np.float16, 3e-2)])
 @pytest.mark.parametrize("name", [name for name in CASES if name != "where fractions" and " by 3 " not in name])
 def test_other_precisions_on_the_interpreter(name, dtype, tolerance):
-    with interpreter():
+    with on_path("interpreter"):
         check(name, dtype, tolerance)
 
 
