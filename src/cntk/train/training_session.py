@@ -129,6 +129,7 @@ class TrainingSession:
         trainer, saving = self._trainer, self._saving
         self._device = device or use_default_device()
         self._check_sources()
+        os.makedirs(os.path.dirname(saving._filename) or ".", exist_ok=True)
         restored_at, goes_on = self._resume() if saving._restore else (0, True)
         with Bar(trainer, self._limit if self._limit < NEVER else None) as bar:
             is_learning = True
