@@ -27,6 +27,8 @@ class _Line(NamedTuple):
 
 _Placement = tuple[_Line, ...]
 """A line for the rows and one for the columns."""
+_Known = dict[Node, tuple[int, int]]
+"""The offsets of the crops met so far, each of which takes a walk to find."""
 _IN_PLACE = (_Line(), _Line())
 _MOVING = ("Slice", "TransposeAxes", "Pad", "Times", "TransposeTimes", "ROIPooling")
 
@@ -45,7 +47,7 @@ def _centres(slide: Slide, size: int) -> _Line:
     return _Line(Fraction(slide.stride), Fraction((slide.span - 1) // 2 - left))
 
 
-def _parents(node: Node) -> Iterator[tuple[Variable, _Placement]]:
+def _parents(node: Node, known: _Known) -> Iterator[tuple[Variable, _Placement]]:
     """The images that a node's result is made of, and how the result lies over each."""
     op, attrs, shapes = node.op_name, node.attrs, [operand.shape for operand in node.inputs]
     result = node.outputs[0].shape
@@ -56,12 +58,12 @@ def _parents(node: Node) -> Iterator[tuple[Variable, _Placement]]:
         lines = tuple(map(_centres, slides[-2:], source[-2:]))
         yield node.inputs[op == "Convolution"], tuple(map(_Line.inverse, lines)) if backwards else lines
     elif op == "Crop":
-        yield node.inputs[0], tuple(_Line(shift=Fraction(offset)) for offset in crop_offsets(node))
+        yield node.inputs[0], tuple(_Line(shift=Fraction(offset)) for offset in _offsets(node, known))
     elif op not in _MOVING:
         yield from ((operand, _IN_PLACE) for operand in node.inputs if operand.shape[-2:] == result[-2:])
 
 
-def _ancestors(start: Variable) -> Iterator[tuple[Variable, _Placement]]:
+def _ancestors(start: Variable, known: _Known) -> Iterator[tuple[Variable, _Placement]]:
     pending, met = [(start, _IN_PLACE)], set()
     while pending:
         variable, placement = pending.pop()
@@ -71,25 +73,31 @@ def _ancestors(start: Variable) -> Iterator[tuple[Variable, _Placement]]:
         met.add(variable)
         if not isinstance(variable, Stored) or variable is _inside(start):
             yield variable, placement
-        for parent, step in _parents(variable._node) if variable._node else ():
+        for parent, step in _parents(variable._node, known) if variable._node else ():
             pending.append((parent, tuple(map(_Line.then, placement, step))))  # type: ignore[arg-type]
 
 
 def crop_offsets(node: Node) -> tuple[int, int]:
     """The first row and the first column that a Crop keeps."""
+    return _offsets(node, {})
+
+
+def _offsets(node: Node, known: _Known) -> tuple[int, int]:
+    if node in known:
+        return known[node]
     if "offset" in node.attrs:
         column, row = node.attrs["offset"]
         return row, column
     image, referent, *equivalent = map(_inside, node.inputs)
-    over = dict(_ancestors(image))
+    over = dict(_ancestors(image, known))
     if equivalent and equivalent[0] in over:
         over.setdefault(equivalent[-1], over[equivalent[0]])
-    for ancestor, placement in _ancestors(referent):
+    for ancestor, placement in _ancestors(referent, known):
         if ancestor in over:
             rows, columns = (line.then(own.inverse()) for line, own in zip(placement, over[ancestor], strict=True))
             if rows.scale != 1 or columns.scale != 1:
                 raise RuntimeError(f"Crop: {image} and {referent} are not at the same scale.")
             if min(rows.shift, columns.shift) < 0:
                 raise RuntimeError(f"Crop: {referent} begins outside {image}.")
-            return int(rows.shift), int(columns.shift)
+            return known.setdefault(node, (int(rows.shift), int(columns.shift)))
     raise RuntimeError(f"Crop: {image} and {referent} have no common ancestor; name one for each, or give offsets.")

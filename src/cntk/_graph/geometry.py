@@ -63,7 +63,7 @@ def _spread(values: Sequence[Any], window_rank: int, rest: Sequence[Any], what: 
     """An attribute for every axis: its first value repeats over the window's axes, and `rest` supplies the others."""
     if len(values) > len(rest):
         raise ValueError(f"{what} {tuple(values)} has more axes than the operand, which has {len(rest)}")
-    given = [*values[:1] * (window_rank - len(values)), *values]
+    given = [*list(values[:1]) * (window_rank - len(values)), *values]
     return [*rest[: len(rest) - len(given)], *given]
 
 
@@ -130,9 +130,9 @@ def filters(attrs: Mapping[str, Any], weight: Shape, operand: Shape) -> Filters:
         raise RuntimeError(f"a kernel of shape {weight} does not split an operand of {operand} into {groups} groups")
     window = (window[0] * groups, *window[1:])
     slides = _slides(attrs, window, window_rank, (max(operand[0], 1), *[1] * (rank - 1)))
-    if groups > 1 or (not transposed and window[0] == operand[0] and not slides[0].auto_pad):
-        # A window that takes in all channels has no room for a dilation or padding meant for the other axes.
-        slides[0] = Slide(window[0], slides[0].stride)
+    if not transposed and window[0] == operand[0] and not slides[0].auto_pad:
+        # A window that takes in all channels has no room for a dilation meant for the other axes.
+        slides[0] = slides[0]._replace(dilation=1)
     return Filters(weight, maps, slides)
 
 
@@ -207,6 +207,8 @@ def geometry(op: str, attrs: Mapping[str, Any], shapes: Sequence[Shape]) -> Geom
         leading = int(
             slides[0].dilation == 1 and slides[0].window == source[0] and not any(slides[0].padding(source[0]))
         )
+        if groups > 1 and not leading:
+            raise ValueError("A convolution with groups cannot pad its channels; begin auto_padding with False.")
         weight = (math.prod(found.maps), math.prod(source[:leading]) // groups)
     else:
         source = shapes[-1]

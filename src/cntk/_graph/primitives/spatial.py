@@ -55,8 +55,12 @@ def _convolution(site: Site) -> Shape:
     weight, operand = site.shapes
     if site.specs[0].axes not in ((), UNKNOWN_AXES):
         raise ValueError("the kernel cannot have dynamic axes")
-    if FREE in weight or (INFERRED in weight and operand[:1] == (INFERRED,)):
-        return (FREE if FREE in weight else INFERRED,) * len(operand)
+    if FREE in weight:
+        return (FREE,) * len(operand)
+    if INFERRED in weight and operand[:1] == (INFERRED,):
+        # The result's shape is the same for any number of channels, so one stands in until data settles it.
+        operand = (site.attrs["groups"], *operand[1:])
+        return convolved_shape(site.attrs, filters(site.attrs, weight, operand), operand)
     return convolved_shape(site.attrs, _settle_filters(site, operand), operand)
 
 

@@ -54,10 +54,8 @@ def _convolve_slices(form: Geometry) -> Run:
         total = x.new_zeros(())
         for cell in itertools.product(*map(range, form.window)):
             reach = zip(cell, form.dilation, form.strides, form.target[1:], strict=True)
-            seen = x[
-                (..., *(slice(at * gap, at * gap + (count - 1) * step + 1, step) for at, gap, step, count in reach))
-            ]
-            total = total + torch.einsum("ngc...,gmc->ngm...", seen, weight[(..., *cell)])
+            cuts = [slice(at * gap, at * gap + (count - 1) * step + 1, step) for at, gap, step, count in reach]
+            total = total + torch.einsum("ngc...,gmc->ngm...", x[:, :, :, *cuts], weight[:, :, :, *cell])
         return total.flatten(1, 2)
 
     return run

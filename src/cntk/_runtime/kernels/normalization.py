@@ -73,11 +73,12 @@ def _batch_normalization(instruction: Instruction, context: Context) -> Run:
         dtype = torch.float32 if x.dtype is torch.float16 else x.dtype
         return [t if t.dim() == 1 and t.dtype is dtype else t.reshape(-1).to(dtype) for t in tensors]
 
-    def normalize(x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, variance: Tensor, learn: bool) -> Tensor:
+    def normalize(x: Tensor, vectors: list[Tensor], learn: bool) -> Tensor:
+        scale, bias, mean, variance = vectors
         return torch.batch_norm(x, scale, bias, mean, variance, learn, 1.0, epsilon, torch.backends.cudnn.enabled)
 
     def infer(x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, variance: Tensor, *count: Tensor) -> Tensor:
-        return after(normalize(before(x), *flat(x, scale, bias, mean.detach(), variance.detach()), learn=False))
+        return after(normalize(before(x), flat(x, scale, bias, mean.detach(), variance.detach()), learn=False))
 
     def train(x: Tensor, scale: Tensor, bias: Tensor, *given: Tensor) -> Tensor:
         x, (scale, bias) = before(x), flat(x, scale, bias)
@@ -89,7 +90,7 @@ def _batch_normalization(instruction: Instruction, context: Context) -> Run:
         if attrs["blendTimeConstant"] or x.numel() == units:
             return after(_blended(attrs, x, scale, bias, running))
         batch = [scale.new_zeros(units), scale.new_zeros(units)]
-        result = normalize(x, scale, bias, *batch, learn=True)
+        result = normalize(x, [scale, bias, *batch], learn=True)
         update_statistics(attrs, len(x), batch, running)
         return after(result)
 

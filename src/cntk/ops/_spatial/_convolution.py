@@ -10,7 +10,7 @@ import numpy as np
 from cntk._base.axes import Axis
 from cntk._base.shapes import UNKNOWN_SHAPE, as_shape
 from cntk._function.function import Function
-from cntk._graph.variables import Variable
+from cntk._graph.variables import Stored, Variable
 from cntk.ops import sequence
 from cntk.ops._build import Operand, apply, as_operands, block
 from cntk.ops._dynamic import to_sequence
@@ -51,8 +51,8 @@ def insert_axes(x: Operand, count: int, trailing: int) -> Function:
 
 def _with_channel(weight: Variable, x: Variable, attrs: dict[str, Any], hidden: int = 0) -> tuple[int, dict[str, Any]]:
     """The rank of an operand without channels, counting `hidden` axes, and the attributes once it has a channel."""
-    rank = len(x.shape) + hidden
-    if UNKNOWN_SHAPE in (x.shape, weight.shape) or len(weight.shape) - rank not in (0, 1):
+    rank = max(len(weight.shape) - 1, 1) if x.shape == UNKNOWN_SHAPE else len(x.shape) + hidden
+    if weight.shape == UNKNOWN_SHAPE or len(weight.shape) - rank not in (0, 1):
         raise RuntimeError(f"With reduction_rank=0, a kernel {weight} does not suit the operand {x}.")
     strides, padding = attrs["strides"], attrs["autoPadding"]
     return rank, {
@@ -65,11 +65,14 @@ def _with_channel(weight: Variable, x: Variable, attrs: dict[str, Any], hidden: 
 def _without_channels(weight: Variable, x: Variable, attrs: dict[str, Any], name: str) -> Function:
     rank, attrs = _with_channel(weight, x, attrs)
     transposed = attrs.get("transpose", False)
-    kernel = insert_axes(weight, 1, len(weight.shape) if transposed else rank)
-    op_name = "ConvolutionTranspose" if transposed else "Convolution"
-    return block(
-        op_name, lambda x: apply("Convolution", [kernel, insert_axes(x, 1, rank)], attrs, name), [x], name=name
-    )
+    trailing = len(weight.shape) if transposed else rank
+
+    def body(image: Variable, kernel: Variable = weight) -> Function:
+        return apply("Convolution", [insert_axes(kernel, 1, trailing), insert_axes(image, 1, rank)], attrs, name)
+
+    # A block may hold a parameter or constant, but any other kernel must be one of its operands.
+    operands = [x] if isinstance(weight, Stored) else [x, weight]
+    return block("ConvolutionTranspose" if transposed else "Convolution", body, operands, name=name)
 
 
 def _along_sequence(weight: Variable, x: Variable, attrs: dict[str, Any], has_channels: bool, name: str) -> Function:
