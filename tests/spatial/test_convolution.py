@@ -38,6 +38,9 @@ test_convolutions = table(
     dilated=forward(
         {"auto_padding": SAME, "dilation": 2}, by(correlate, (4, 4), 1, (2, 1), 2), (2, 2, 3, 2), batch(2, 4, 4)
     ),
+    one_channel_one_column=forward(
+        {"auto_padding": NO, "strides": (1, 3)}, by(correlate, (7, 1), (1, 3)), (2, 1, 4, 4), batch(1, 10, 4)
+    ),
     grouped=forward({"auto_padding": SAME, "groups": 2}, by(correlate, (3, 3), groups=2), (4, 2, 2, 2), batch(4, 3, 3)),
     volume=forward({"auto_padding": NO}, by(correlate, (2, 1, 2)), (2, 2, 2, 2, 1), batch(2, 3, 2, 2)),
     four_axes=forward({"auto_padding": NO}, by(correlate, (2, 1, 2, 2)), (2, 2, 2, 2, 1, 2), batch(2, 3, 2, 2, 3)),

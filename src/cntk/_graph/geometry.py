@@ -219,9 +219,13 @@ def geometry(op: str, attrs: Mapping[str, Any], shapes: Sequence[Shape]) -> Geom
     channels, sizes, slides = math.prod(source[:leading]), source[leading:] or (1,), slides[leading:] or [Slide(1)]
     left, right = zip(*map(Slide.padding, slides, sizes), strict=True)
     window, strides, dilation = list(zip(*slides, strict=True))[:3]
+    counts = tuple(map(Slide.positions, slides, sizes))
+    if weight:
+        # A window that never moves needs no stride, and oneDNN miscomputes one on a single channel held last.
+        strides = tuple(stride if count > 1 else 1 for stride, count in zip(strides, counts, strict=True))
     return Geometry(
         source=(channels, *sizes),
-        target=(weight[0] if weight else channels, *map(Slide.positions, slides, sizes)),
+        target=(weight[0] if weight else channels, *counts),
         weight=weight and weight + window,
         result=result,
         window=window,

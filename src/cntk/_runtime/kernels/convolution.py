@@ -51,11 +51,13 @@ def _convolve_slices(form: Geometry) -> Run:
 
     def run(x: Tensor, weight: Tensor) -> Tensor:
         x, weight = padded(x, form).unflatten(1, (form.groups, -1)), weight.unflatten(0, (form.groups, -1))
-        total = x.new_zeros(())
+        total, whole = x.new_zeros(()), [slice(None)] * 3
         for cell in itertools.product(*map(range, form.window)):
             reach = zip(cell, form.dilation, form.strides, form.target[1:], strict=True)
-            cuts = [slice(at * gap, at * gap + (count - 1) * step + 1, step) for at, gap, step, count in reach]
-            total = total + torch.einsum("ngc...,gmc->ngm...", x[:, :, :, *cuts], weight[:, :, :, *cell])
+            cuts: list[Any] = [
+                slice(at * gap, at * gap + (count - 1) * step + 1, step) for at, gap, step, count in reach
+            ]
+            total = total + torch.einsum("ngc...,gmc->ngm...", x[(*whole, *cuts)], weight[(*whole, *cell)])
         return total.flatten(1, 2)
 
     return run
