@@ -205,8 +205,6 @@ class View(TensorOpsMixin):
         attrs = self._node.attrs
         if name not in _SETTABLE or name not in attrs:
             raise RuntimeError(f"The attribute {name!r} of {self._node.op_name} cannot be changed.")
-        if name == "dropoutRate" and not 0 <= value < 1:
-            raise ValueError(f"The dropout rate must be at least 0 and below 1, got {value}.")
         attrs[name] = _SETTABLE[name](value)
         if name == "rngSeed":
             attrs["rngOffset"] = SizeT(0)

@@ -107,7 +107,7 @@ class Block(Node):
             if isinstance(new, Stored) and not was_operand:
                 inner[stand_in] = new
             else:
-                inner[stand_in] = Variable._make(Kind.Placeholder, new._spec, stand_in.name)
+                inner[stand_in] = Variable._make(Kind.Placeholder, new._spec, new.name)
                 inner[stand_in]._actual = new
                 bindings.append((inner[stand_in], new))
         with self._named_in_errors():

@@ -226,12 +226,13 @@ class Stored(Variable):
             if shape is None:
                 raise ValueError(f"A {kind.name} made from an initializer needs a shape.")
             sizes, self._initializer = as_shape(shape), with_seed(content)
-            if 0 in sizes or (FREE in sizes and kind is Kind.Parameter):
+            if (0 in sizes and is_concrete(sizes)) or (FREE in sizes and kind is Kind.Parameter):
                 raise ValueError(f"A {kind.name} cannot have a size that is zero or free, got shape {sizes}.")
         else:
             self._view = NDArrayView.wrap(np.array(content, as_dtype(dtype), order="C"), device)
             sizes = self._view.shape
-        self._define(kind, Spec(sizes, as_dtype(dtype), (), kind is Kind.Parameter), name)
+        is_untyped = self._view is None and isinstance(dtype, int) and dtype == CODE_OF_DTYPE[None]
+        self._define(kind, Spec(sizes, None if is_untyped else as_dtype(dtype), (), kind is Kind.Parameter), name)
 
     @classmethod
     def _holding(cls, view: NDArrayView, name: str = "", uid: str | None = None) -> Self:
@@ -260,6 +261,8 @@ class Stored(Variable):
     def _known_shape(self) -> Shape:
         if not is_concrete(self.shape) or self.shape == UNKNOWN_SHAPE:
             raise ValueError(f"{self} has no value until its shape is known: apply its layer to an input first.")
+        if 0 in self.shape and self._view is None:
+            raise ValueError(f"{self} has a size of zero.")
         return self.shape
 
     def _allocate(self, data: np.ndarray) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 from cntk._base.options import get_global_option
 from cntk._base.shapes import INFERRED, UNKNOWN_SHAPE
 from cntk._graph.nodes import Node
+from cntk._graph.search import search_order
 from cntk._graph.variables import Variable
 from cntk._graph.walk import settle
 from cntk._lower.lowering import arguments_of, lower
@@ -60,7 +61,15 @@ class Session:
             executable = self._executables[key] = Executable(program, context, wrt or (), sparse, path)
         return executable(batches)
 
+    def _check_own(self, outputs: Sequence[Variable]) -> None:
+        others = [output for output in outputs if output not in self._root.outputs]
+        own = set(search_order(self._root, -1)) if others else set()
+        for output in others:
+            if (output._node or output) not in own:
+                raise ValueError(f"{output} is not part of this function; evaluate it on its own, or combine the two.")
+
     def _lower(self, outputs: tuple[Variable, ...], feeds: Feeds) -> Program:
+        self._check_own(outputs)
         for variable in arguments_of(outputs):
             if variable.is_placeholder:
                 raise ValueError(f"{variable} is still open; apply the function to an input, or replace it by one.")

@@ -107,7 +107,7 @@ def pack_sequences(target: Target, items: Sequence[Any], starts: Sequence[bool] 
     for item in items:
         part = as_host(target, item)
         if part.shape[1:] != target.shape or not part.ndim:
-            if target.shape == (1,) and part.shape[-1:] != (1,):
+            if target.shape == (1,) and part.ndim and part.shape[-1] != 1:
                 part = part.reshape((*part.shape, 1))
             leading, sample = _split(target, tuple(part.shape), 1)
             part = part.reshape((math.prod(leading), *sample))

@@ -10,7 +10,7 @@ import numpy as np
 from cntk._base.axes import BATCH, UNKNOWN_AXES, as_dynamic_axes
 from cntk._base.dtypes import as_dtype
 from cntk._base.options import default_override_or, option
-from cntk._base.shapes import UNKNOWN_SHAPE, as_shape
+from cntk._base.shapes import INFERRED, UNKNOWN_SHAPE, as_shape
 from cntk._graph.specs import Spec
 from cntk._graph.variables import Constant, Kind, Parameter, Variable
 from cntk._values.devices import DeviceDescriptor
@@ -56,7 +56,8 @@ def output_variable(shape: Any, dtype: Any, dynamic_axes: Any, needs_gradient: b
 
 def placeholder(shape: Any = None, dynamic_axes: Any = None, name: str = "") -> Variable:
     """A stand-in for a variable that is given later, by a call or by `replace_placeholders`."""
-    sizes = UNKNOWN_SHAPE if shape is None else as_shape(shape)
+    # CNTK reads a name that is passed in the shape's place as one inferred size, and scripts get by with that.
+    sizes = UNKNOWN_SHAPE if shape is None else (INFERRED,) if isinstance(shape, str) else as_shape(shape)
     axes = UNKNOWN_AXES if dynamic_axes is None else as_dynamic_axes(dynamic_axes)
     return Variable._make(Kind.Placeholder, Spec(sizes, None, axes), name)
 

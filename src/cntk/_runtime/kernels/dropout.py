@@ -46,6 +46,8 @@ def _dropout(instruction: Instruction, context: Context) -> Run:
         rate, seed, offset = attrs["dropoutRate"], attrs["rngSeed"], attrs["rngOffset"]
         if not rate:
             return x
+        if not 0 < rate < 1:
+            raise RuntimeError(f"The dropout rate must be at least 0 and below 1, and has been set to {rate}.")
         attrs["rngOffset"] = SizeT((offset + x.numel()) % 2**64)
         keep = host.keep(seed, offset, x.numel(), rate) if x.is_cpu else _keep_on_device(seed, offset, x, rate)
         mask = keep.to(x.dtype).mul_(1 / (1 - rate))
