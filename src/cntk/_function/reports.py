@@ -2,8 +2,19 @@
 
 from __future__ import annotations
 
+import html
+
+from cntk._base.shapes import shape_text
 from cntk._formats.nesting import all_nodes
+from cntk._formats.summary import layers_of
 from cntk._function.view import View
+
+_MOST_ROWS = 200
+"""How many layers a notebook shows; those in the middle are left out."""
+
+
+def _row(cell: str, *texts: str) -> str:
+    return "<tr>" + "".join(f"<{cell}>{html.escape(text)}</{cell}>" for text in texts) + "</tr>"
 
 
 class Reports(View):
@@ -14,3 +25,15 @@ class Reports(View):
         from cntk._runtime.timing import take_report
 
         print(take_report(all_nodes(self._node)))
+
+    def _repr_html_(self) -> str:
+        """The signature, and each layer with its output shape and its number of parameters."""
+        layers = layers_of(self._node)
+        rows = [_row("td", each.op, each.name, shape_text(each.shape), f"{each.parameters:,}") for each in layers]
+        if len(rows) > _MOST_ROWS:
+            rows[_MOST_ROWS // 2 : -_MOST_ROWS // 2] = [_row("td", f"{len(rows) - _MOST_ROWS:,} more", "", "", "")]
+        return (
+            f"<table><caption>{html.escape(str(self))}</caption>"
+            f"<thead>{_row('th', 'Layer', 'Name', 'Output shape', 'Parameters')}</thead><tbody>{''.join(rows)}</tbody>"
+            f"<tfoot>{_row('th', 'Total', '', '', f'{sum(each.parameters for each in layers):,}')}</tfoot></table>"
+        )

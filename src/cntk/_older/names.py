@@ -81,10 +81,11 @@ INCIDENTAL: Table = {
 """What CNTK 2.7's modules imported for their own use, and scripts took from there. All of them also have `np`."""
 
 _RENAMED_OPS = "placeholder_variable reconcile_dynamic_axis"
+_TRAINER_QUERIES = "get_train_eval_criterion get_train_loss"
 
 WARNING_WHEN_CALLED: Table = {
     "cntk": {
-        renamed.__name__: f"{_RENAMED_OPS} adam_sgd get_train_eval_criterion get_train_loss save_model set_default_device",
+        renamed.__name__: f"{_RENAMED_OPS} {_TRAINER_QUERIES} adam_sgd save_model set_default_device",
         preview.__name__: "CNTKTextFormatReader LocalExecutionContext SGDParams input_numpy",
     },
     "cntk.device": {renamed.__name__: "best default set_default_device"},
@@ -115,7 +116,7 @@ FORMER_MODULES = {
 }
 """Where the names of each module of the betas have gone."""
 
-_RENAMED_IN_FORMER = {"cntk.utils": "get_train_eval_criterion get_train_loss one_hot", "cntk.persist": "save_model"}
+_RENAMED_IN_FORMER = {"cntk.utils": f"{_TRAINER_QUERIES} one_hot", "cntk.persist": "save_model"}
 
 
 def _module(path: str) -> ModuleType:

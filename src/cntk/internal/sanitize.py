@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -79,6 +80,9 @@ def sanitize_batch(var: Any, batch: Any, seq_starts: Any = None, device: Any = N
         return batch
     if seq_starts and len(var.dynamic_axes) < 2:
         raise ValueError(f"Sequence start flags were given for {var}, which has no sequence axis.")
+    parts = batch if isinstance(batch, list) else [batch]
+    if any(isinstance(part, np.ndarray) and not part.flags.c_contiguous for part in parts):
+        warnings.warn(f"The data for {var} is not contiguous, so copying it is slower.", RuntimeWarning, stacklevel=2)
     return Value.create(var, batch, seq_starts, device)
 
 

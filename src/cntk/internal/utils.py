@@ -20,11 +20,12 @@ __all__ = ["get_data_type", "get_python_function_arguments"]
 
 def get_data_type(*args: Any) -> DType | None:
     """The widest type among the variables, or else among the data. None if there are only untyped placeholders."""
-    return dtype_of(*(arg if isinstance(arg, Variable | Function) or _is_float(arg) else 0.0 for arg in args))
+    return dtype_of(*(arg if isinstance(arg, Variable | Function) else _typed_like(arg) for arg in args))
 
 
-def _is_float(data: Any) -> bool:
-    return getattr(data, "dtype", None) in FLOATS
+def _typed_like(data: Any) -> np.ndarray:
+    dtype = getattr(data, "dtype", None)
+    return np.zeros((), dtype if any(dtype is not None and dtype == each for each in FLOATS) else np.float32)
 
 
 def get_python_function_arguments(f: Callable[..., Any]) -> tuple[list[str], dict[str, Any]]:

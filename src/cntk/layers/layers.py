@@ -64,7 +64,8 @@ def Embedding(
         raise ValueError("Embedding needs the `shape` of an embedding, or fixed `weights`.")
     else:
         table = Parameter(INFERRED_SHAPE + as_shape(shape), option(Embedding, "init", init), name="E")
-    return BlockFunction("Embedding", name)(lambda x: ops.times(x, table, max(len(table.shape) - 1, 1)))
+    output_rank = len(table.shape) - 1 if weights is None else 1
+    return BlockFunction("Embedding", name)(lambda x: ops.times(x, table, output_rank))
 
 
 def Dropout(

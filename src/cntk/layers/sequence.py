@@ -53,6 +53,8 @@ def _as_step(step_function: Any) -> Function:
             "A step function takes its states and then one input, and returns the new states. "
             f"This one takes {len(step.signature)} arguments and returns {len(step.outputs)} values: {step}"
         )
+    if len(step.outputs) > len(_STATE_NAMES):
+        raise ValueError(f"A recurrence has at most {len(_STATE_NAMES)} states, got {len(step.outputs)}; splice some.")
     return step
 
 
@@ -72,7 +74,7 @@ def RecurrenceFrom(
             state.resolve_to(value)
         return stepped if return_full_state else stepped.outputs[0]
 
-    names = [_STATE_NAMES[index : index + 1] or f"state{index}" for index in range(len(step.outputs))] + ["x"]
+    names = [*_STATE_NAMES[: len(step.outputs)], "x"]
     parameters = [inspect.Parameter(each, inspect.Parameter.POSITIONAL_ONLY) for each in names]
     loop.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     return named(Function(loop), name)
