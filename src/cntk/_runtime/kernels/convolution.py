@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -51,13 +49,11 @@ def _convolve_slices(form: Geometry) -> Run:
 
     def run(x: Tensor, weight: Tensor) -> Tensor:
         x, weight = padded(x, form).unflatten(1, (form.groups, -1)), weight.unflatten(0, (form.groups, -1))
-        total, whole = x.new_zeros(()), [slice(None)] * 3
-        for cell in itertools.product(*map(range, form.window)):
+        total = x.new_zeros(())
+        for cell, taps in zip(np.ndindex(form.window), weight.flatten(3).unbind(3), strict=True):
             reach = zip(cell, form.dilation, form.strides, form.target[1:], strict=True)
-            cuts: list[Any] = [
-                slice(at * gap, at * gap + (count - 1) * step + 1, step) for at, gap, step, count in reach
-            ]
-            total = total + torch.einsum("ngc...,gmc->ngm...", x[(*whole, *cuts)], weight[(*whole, *cell)])
+            cuts = [slice(at * gap, at * gap + (count - 1) * step + 1, step) for at, gap, step, count in reach]
+            total = total + torch.einsum("ngc...,gmc->ngm...", x[tuple([slice(None)] * 3 + cuts)], taps)
         return total.flatten(1, 2)
 
     return run
