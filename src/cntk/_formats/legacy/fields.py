@@ -66,7 +66,7 @@ _WINDOW = (
 def _input(fields: Fields, version: int) -> Iterator[str]:
     yield "rows:Q columns:Q shape:image axes:I@8"
     if fields.get("axes"):
-        yield "axis:text"
+        yield "axis:text@8"
     yield "rate:f@10"
 
 
