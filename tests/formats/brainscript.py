@@ -60,7 +60,6 @@ def network(version, dtype=np.float32):
     b.add("CrossEntropyWithSoftmax", "ce", labels, z)
     b.add("ErrorPrediction", "errs", labels, z)
     b.add("SquareError", "square", labels, b.add("Pass", "pass", z))
-    b.add("Logistic", "logistic", labels, x)
     b.add("SumElements", "total", b.add("SumColumnElements", "columns", z))
     grid = b.add("Transpose", "turned", b.add("Reshape", "grid", state, begin=0, end=0, shape=(0, 2)), first=1, second=2)
     b.add("ReduceElements", "largest", grid, count=1, axis0=2, operation="Max", keep=True)

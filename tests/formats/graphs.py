@@ -161,16 +161,17 @@ def criteria():
     losses = [C.cross_entropy_with_softmax, C.classification_error, C.squared_error, C.binary_cross_entropy]
     best_two = C.classification_error(z, labels, topN=2)
     parts = [loss(z, labels) for loss in losses] + [C.weighted_binary_cross_entropy(z[0], labels[0], z[1]), best_two]
+    ranking = [rank(z[0], C.floor(4 * z[1]), C.floor(z[2])) for rank in (C.ndcg_at_1, C.lambda_rank)]
     negatives = C.cosine_distance_with_negative_samples(z, labels, 1, 1)
-    return joined(*[C.reduce_sum(part, C.Axis.all_axes()) for part in parts + [negatives]])
+    return joined(*[C.reduce_sum(part, C.Axis.all_axes()) for part in parts + ranking + [negatives]])
 
 
 @graph
 def sequence_criteria():
     z, labels = C.sequence.input_variable(3, name="z"), C.sequence.input_variable(3, name="labels")
-    score, gain, group = z[0], C.floor(4 * z[1]), C.floor(z[2])
+    marked = C.labels_to_graph(C.splice(labels * (1 + C.sequence.is_first(labels)), 0 * z[0]))
     distance = C.edit_distance_error(z, labels, 1, 2, 3, True, [2])
-    return joined(distance, C.ndcg_at_1(score, gain, group), C.forward_backward(C.labels_to_graph(2 * labels), z, 2))
+    return joined(distance, C.forward_backward(marked, C.splice(z, z[0]), 3))
 
 
 @graph

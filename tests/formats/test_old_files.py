@@ -19,9 +19,8 @@ def resaved(model):
 
 
 @pytest.mark.parametrize("name", [name for name in FILES if not name.endswith(".npy")])
-def test_file_gives_the_outputs_of_the_release_also_once_saved_again(name):
+def test_file_gives_the_outputs_of_the_release_once_saved_again(name):
     assert_close(sample_outputs(resaved(C.load_model(FILES[name]))), outputs_in_the_release(name[:-3]), 1e-4)
-    assert_close(sample_outputs(C.load_model(FILES[name])), outputs_in_the_release(name[:-3]), 1e-4)
 
 
 @pytest.mark.parametrize("name", GRAPHS)

@@ -75,7 +75,7 @@ def _named(root: Node, name: str, path: Path) -> Variable:
 
 
 def _reads_across_steps(root: Node, ends: list[Variable]) -> bool:
-    across = (*DELAYS, "OptimizedRNNStack", "UnpackSequence", "ToSequence", "Where")
+    across = (*DELAYS, "OptimizedRNNStack", "UnpackSequenceOp", "ToSequenceOp", "Where")
     nodes = all_nodes(root)
     axes = {variable.dynamic_axes for variable in (*ends, *(node.outputs[0] for node in nodes))}
     return len(axes - {()}) > 1 or any(node.primitive.name in across for node in nodes)

@@ -16,7 +16,7 @@ SAME_NAME = (
     "Abs Acos Asin Asinh Assign Atan Atanh Cosh CosDistance CosDistanceWithNegativeSamples ElementTimes Equal Exp "
     "Floor Gather Greater GreaterEqual Hardmax LabelsToGraph Less LessEqual Log LogPlus LogSoftmax Minus Negate "
     "NotEqual PackedIndex Pass Plus Pow Reciprocal ReconcileDynamicAxis Sigmoid Sin Sinh Softmax Sqrt StableSigmoid "
-    "StopGradient StraightThrough Tan Tanh ToSequenceLike"
+    "StopGradient StraightThrough Tan Tanh"
 )
 PLAIN: dict[str, tuple[str, tuple[int, ...]]] = {
     **{name: (name, ()) for name in SAME_NAME.split()},
@@ -34,8 +34,9 @@ PLAIN: dict[str, tuple[str, tuple[int, ...]]] = {
     "ScatterPacked": ("ScatterPacked", (2, 1, 0)),
     "SquareError": ("SquaredError", ()),
     "SumElements": ("SumAll", ()),
-    "ToBatchAxisNode": ("ToBatch", ()),
-    "UnpackBatchAxis": ("UnpackBatch", ()),
+    "ToBatchAxisNode": ("ToBatchAxis", ()),
+    "ToSequenceLike": ("ToSequenceLikeOp", ()),
+    "UnpackBatchAxis": ("UnpackBatchAxis", ()),
 }
 """The node types without fields that are one primitive each: its name, and which inputs are its first operands."""
 

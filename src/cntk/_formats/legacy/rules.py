@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from cntk._base.axes import NEW_LEADING, UNKNOWN_AXES, Axis
+from cntk._base.axes import ALL, ALL_STATIC, NEW_LEADING, UNKNOWN_AXES, Axis
 from cntk._base.shapes import INFERRED, UNKNOWN_SHAPE, Shape, is_concrete
 from cntk._formats.legacy.fields import PLAIN, Fields
 from cntk._formats.legacy.network import NAME_MARK, SPECIAL_AXES, UID_MARK, Record, dynamic_axes
@@ -207,13 +207,22 @@ def _transpose(c: Conversion) -> Variable:
     return c.result("TransposeAxes", axis1=_axis(c.fields.get("first", 1)), axis2=_axis(c.fields.get("second", 2)))
 
 
+def _is_total(variable: Variable) -> bool:
+    owner = variable._node
+    return owner is not None and (not variable.shape or not {ALL, ALL_STATIC}.isdisjoint(owner.attrs.get("axisVec", ())))
+
+
 @rule("Reshape")
 def _reshape(c: Conversion) -> Variable:
     shape, begin, end = c.operands[0].shape, c.fields["begin"], c.fields["end"]
+    new = [size or INFERRED for size in c.fields["shape"]]
+    if _is_total(c.operands[0]):
+        # To BrainScript a computed number has the shape (1,), so an axis of 1 remains unless it is replaced.
+        return c.result("Reshape", newShape=[1] * (end == 1) + new + [1] * (begin > 1))
     rank = MAX_RANK if shape == UNKNOWN_SHAPE else len(shape)
     return c.result(
         "Reshape",
-        newShape=[size or INFERRED for size in c.fields["shape"]],
+        newShape=new,
         beginAxis=Axis(min(max(begin - 1, 0), rank)),
         endAxis=Axis(min(end - 1, rank)) if end > 0 else NEW_LEADING,
     )
@@ -251,6 +260,9 @@ def _reduce(c: Conversion) -> Variable:
     name = c.fields["operation"]
     # CNTK 2.7 always keeps the axes. Where all of them are reduced that does no harm, and scripts expect it.
     keep = c.fields.get("keep", True) or not any(axis.is_static_axis for axis in axes)
+    if ALL in axes:
+        # It cannot run that, though, over a minibatch of samples with several elements.
+        keep = math.prod(c.operands[0].shape) == 1
     return c.result(
         "ReduceElements", axisVec=axes, reductionOpName="Sum" if name == "Plus" else name, reductionKeepDimensions=keep
     )
@@ -271,13 +283,13 @@ def _where(c: Conversion) -> Variable:
 @rule("ToSequence")
 def _to_sequence(c: Conversion) -> Variable:
     name = c.fields["axis"]
-    return c.result("ToSequence", sequenceAxis=name, newDynamicAxes=dynamic_axes(name)[::-1])
+    return c.result("ToSequenceOp", sequenceAxis=name, newDynamicAxes=dynamic_axes(name)[::-1])
 
 
 @rule("UnpackSequence")
 def _unpack(c: Conversion) -> Variable:
     padding, no_mask = c.fields["padding"], c.fields["no_mask"]
-    return c.result("UnpackSequence", sequenceUnpackPaddingValue=padding, sequenceUnpackSuppressMaskOutput=no_mask)
+    return c.result("UnpackSequenceOp", sequenceUnpackPaddingValue=padding, sequenceUnpackSuppressMaskOutput=no_mask)
 
 
 @rule("OutputMultiplexer")

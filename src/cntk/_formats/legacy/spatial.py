@@ -115,7 +115,7 @@ def _batch_normalization(c: Conversion) -> Variable:
         _to_variance(operands[4], epsilon)
     if len(operands) == 5:
         count = fields.get("count", 0) if c.version >= 19 else 0
-        operands.append(c.constant([count], f"{c.record.name}.run_sample_count"))
+        operands.append(c.constant([count], f"{c.identity[0]}.run_sample_count"))
     return c.result(
         "BatchNormalization",
         operands,

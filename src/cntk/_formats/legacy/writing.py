@@ -229,10 +229,10 @@ _WITH_FIELDS: dict[str, tuple[str, Describe]] = {
     "Splice": ("RowStack", lambda node, attrs: {"axis": _number(attrs["axis"], node.outputs[0])}),
     "Squeeze": ("Reshape", _reshape),
     "Times": ("Times", _renamed(output_rank="outputRank", map_rank="inferInputRankToMap")),
-    "ToSequence": ("ToSequence", _new_axis),
+    "ToSequenceOp": ("ToSequence", _new_axis),
     "TransposeAxes": ("TransposeDimensions", _transpose),
     "TransposeTimes": ("TransposeTimes", _renamed({"map_rank": -1}, output_rank="outputRank")),
-    "UnpackSequence": (
+    "UnpackSequenceOp": (
         "UnpackSequence",
         _renamed(padding="sequenceUnpackPaddingValue", no_mask="sequenceUnpackSuppressMaskOutput"),
     ),

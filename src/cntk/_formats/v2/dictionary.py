@@ -155,7 +155,7 @@ def write_dictionary(file: BinaryIO, content: Mapping[str, Any], limit: int | No
         else:
             getattr(target, field).data = array.astype(stored, copy=False).tobytes()
     data = message.SerializeToString()
-    if is_large:
+    if tail:
         file.write(MAGIC + struct.pack("<I", len(data)))
     file.write(data)
     for array, stored in tail:
