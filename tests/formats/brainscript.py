@@ -52,7 +52,9 @@ def network(version, dtype=np.float32):
     scale, bias = b.stored("bn.scale", 1, 3), b.stored("bn.b", 1, 3)
     x = b.add("BatchNormalization", "bn", x, scale, bias, *statistics, *count, **NORMALIZATION)
     x = b.add("AveragePooling", "pool", x, width=2, height=2, across=2, down=1, layout=1)
-    x = b.add("Dropout", "drop", b.add("Sigmoid", "squash", b.times("dense", b.stored("W", 12, 4), x)), seed=9, offset=0)
+    x = b.add(
+        "Dropout", "drop", b.add("Sigmoid", "squash", b.times("dense", b.stored("W", 12, 4), x)), seed=9, offset=0
+    )
     past = b.add("Delay", "past", "state", steps=1, rows=4, columns=0, shape=(4,), initial=0.2)
     state = b.add("Tanh", "state", b.add("Plus", "sum", x, b.times("recur", b.stored("R", 4, 4), past)))
     half = b.add("RowSlice", "half", state, count=1, begin0=1, length0=2, axis0=1, stride0=1)
@@ -61,6 +63,8 @@ def network(version, dtype=np.float32):
     b.add("ErrorPrediction", "errs", labels, z)
     b.add("SquareError", "square", labels, b.add("Pass", "pass", z))
     b.add("SumElements", "total", b.add("SumColumnElements", "columns", z))
-    grid = b.add("Transpose", "turned", b.add("Reshape", "grid", state, begin=0, end=0, shape=(0, 2)), first=1, second=2)
+    grid = b.add(
+        "Transpose", "turned", b.add("Reshape", "grid", state, begin=0, end=0, shape=(0, 2)), first=1, second=2
+    )
     b.add("ReduceElements", "largest", grid, count=1, axis0=2, operation="Max", keep=True)
     return b.network(version, CriterionNodes=["ce"], EvalNodes=["errs"], OutputNodes=["z"])

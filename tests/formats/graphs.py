@@ -81,9 +81,9 @@ def unary():
 @graph
 def binary():
     x, y = C.input_variable(3, name="x"), C.input_variable(3, name="other")
-    names = "plus minus element_times log_add_exp equal not_equal less less_equal greater greater_equal".split()
+    names = "plus minus element_times log_add_exp equal not_equal less less_equal greater greater_equal"
     more = [C.clip(x, 0.3, 0.6), C.element_select(C.less(x, y), x, -y), C.times_transpose(x, weights(2, 3))]
-    return joined(*[getattr(C, name)(x, y) for name in names] + more + [C.cosine_distance(x, y)])
+    return joined(*[getattr(C, name)(x, y) for name in names.split()] + more + [C.cosine_distance(x, y)])
 
 
 @graph

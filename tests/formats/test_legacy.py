@@ -34,7 +34,7 @@ def test_tables_agree():
 
 def test_names_roots_and_early_shapes():
     model = C.load_model(FILES["version_4.v1"])
-    assert [output.name for output in model.outputs] == "ce errs largest mean spread square total z".split()  # noqa: SIM905
+    assert " ".join(output.name for output in model.outputs) == "ce errs largest mean spread square total z"
     assert [(x.name, x.shape, x.dynamic_axes[1].name) for x in model.arguments] == [
         ("features", (2, 6, 5), ""),
         ("labels", (4,), ""),

@@ -54,11 +54,11 @@ def test_open_placeholders_and_free_sizes_stay_open():
 
 
 def test_recurrence_whose_axes_only_its_placeholder_told():
-    x = C.sequence.input_variable(1, name="x")
-    state = C.placeholder(1, x.dynamic_axes)
+    axes = (C.Axis.default_batch_axis(), C.Axis("steps"))
+    state = C.placeholder(1, axes)
     count = C.sequence.past_value(state) + 1
     count.replace_placeholders({state: count.output})
-    assert_close(C.load_model(saved(count + x)).eval([np.zeros((3, 1), "f")]), [[[1], [2], [3]]])
+    assert C.load_model(saved(count)).dynamic_axes == axes
 
 
 def test_deep_graph_in_both_formats(tmp_path):

@@ -209,7 +209,9 @@ def _transpose(c: Conversion) -> Variable:
 
 def _is_total(variable: Variable) -> bool:
     owner = variable._node
-    return owner is not None and (not variable.shape or not {ALL, ALL_STATIC}.isdisjoint(owner.attrs.get("axisVec", ())))
+    return owner is not None and (
+        not variable.shape or not {ALL, ALL_STATIC}.isdisjoint(owner.attrs.get("axisVec", ()))
+    )
 
 
 @rule("Reshape")

@@ -22,7 +22,7 @@ def _check_layout(c: Conversion) -> None:
 
 def _full(values: Sequence[Any], window_rank: int, rest: Sequence[Any]) -> tuple[Any, ...]:
     """A setting for every axis. Its first value repeats over the window's axes, and `rest` supplies the others."""
-    given = (*values[:1] * (window_rank - len(values)), *values)
+    given = (*tuple(values[:1]) * (window_rank - len(values)), *values)
     return (*rest[: max(len(rest) - len(given), 0)], *given)
 
 
