@@ -129,3 +129,8 @@ def test_a_graph_ten_thousand_nodes_deep_builds_clones_and_runs():
         z = z + 1
     assert z.clone("share").eval(np.float32([[5]])).tolist() == [[10005]]
     assert z.grad({x: np.float32([[5]])}).tolist() == [[1]]
+
+
+def test_leaves_that_are_outputs_are_listed_first():
+    x, y, z = (C.input_variable(1) for _ in range(3))
+    assert C.combine([x + y, z, y]).arguments == (z, y, x)

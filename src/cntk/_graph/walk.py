@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterator
+from typing import TypeGuard
 
 from cntk._graph.nodes import Node
 from cntk._graph.variables import Variable
@@ -38,7 +39,12 @@ def nodes_of(root: Node, stops: Container[Variable] = ()) -> list[Node]:
 
 def leaves_of(root: Node, python_order: bool = False) -> list[Variable]:
     """The inputs, placeholders, parameters and constants, in the order in which CNTK lists them."""
-    return [item for item in _walk(root, python_order) if isinstance(item, Variable)]
+    # Leaves that a Combine hands on as its outputs come first.
+    return list(dict.fromkeys(item for item in (*root.outputs, *_walk(root, python_order)) if _is_leaf(item)))
+
+
+def _is_leaf(item: Node | Variable) -> TypeGuard[Variable]:
+    return isinstance(item, Variable) and item._node is None
 
 
 def settle(root: Node) -> None:
