@@ -1,4 +1,4 @@
-"""Convolution, pooling and resizing. They work on channels-last data, which the views show to ONNX as channels-first."""
+"""Convolution, pooling and resizing. They work on channels-last data, which views show to ONNX as channels-first."""
 
 from __future__ import annotations
 
@@ -130,7 +130,7 @@ def _conv_transpose(b: Builder, node: Node, x: Tensor, given: Tensor, bias: Tens
     phased = _phase_weights(weights, groups, strides, [axis[3] for axis in geometry])
     slides = [Slide(n, n + k - 1, k, 1, 1, k - 1, k - 1) for n, k in zip(x.shape[2:], phased.shape[2:], strict=True)]
     y = _convolve(b, _channels_last(as_view(x)), phased, slides, groups)
-    # Interleave the phases: [image, *position, group, *phase, channel] to [image, position, phase, ..., group, channel].
+    # From [image, *position, group, *phase, channel] to [image, position, phase, ..., group, channel].
     y = b.reshape(y, (*y.shape[:-1], groups, *strides, weights.shape[1]))
     pairs = itertools.chain(*((1 + axis, rank + 2 + axis) for axis in range(rank)))
     full = [slide.outputs * stride for slide, stride in zip(slides, strides, strict=True)]
