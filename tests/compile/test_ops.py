@@ -2,27 +2,31 @@
 
 import numpy as np
 import pytest
+import scipy.special
 from onnx import TensorProto, helper
 
 from recntk.c import compile_model, load
 from tests.compile.graphs import Graph, ints, run_onnx
 
 SHAPE = (1, 6, 7, 9)
-CASES = {}
-
-for op in (
+UNARY = (
     "Abs Asinh Atan Ceil Celu Cos Cosh Elu Erf Exp Floor HardSigmoid HardSwish Hardmax LeakyRelu LogSoftmax Mish Neg "
     "Relu Round Selu Sigmoid Sign Sin Sinh Softmax Softplus Softsign Tanh ThresholdedRelu GlobalAveragePool "
     "GlobalMaxPool Flatten Transpose Dropout Shape Size"
-).split():
+)
+BINARY = "Add Sub Mul Max Min Sum Mean Less LessOrEqual Greater GreaterOrEqual PRelu"
+REDUCTIONS = "Sum Prod Max Min Mean L1 L2 SumSquare LogSumExp"
+CASES = {}
+
+for op in UNARY.split():
     CASES[op] = lambda g, x, z, op=op: getattr(g, op)(z)
 for op in "Acosh", "Log", "Reciprocal", "Sqrt":
     CASES[op] = lambda g, x, z, op=op: getattr(g, op)(g.Add(g.Abs(z), 1.5))
 for op in "Acos", "Asin", "Atanh", "Tan":
     CASES[op] = lambda g, x, z, op=op: getattr(g, op)(g.Clip(z, -0.9, 0.9))
-for op in "Add Sub Mul Max Min Sum Mean Less LessOrEqual Greater GreaterOrEqual PRelu".split():
+for op in BINARY.split():
     CASES[op] = lambda g, x, z, op=op: getattr(g, op)(z, g.Neg(x))
-for op in "Sum Prod Max Min Mean L1 L2 SumSquare LogSumExp".split():
+for op in REDUCTIONS.split():
     CASES[f"Reduce{op}"] = lambda g, x, z, op=op: getattr(g, f"Reduce{op}")(z, ints(1, -1), keepdims=0)
 for op in "And", "Or", "Xor":
     CASES[op] = lambda g, x, z, op=op: getattr(g, op)(g.Less(x, 0.5), g.Not(g.Greater(z, 0.0)))
@@ -114,6 +118,7 @@ CASES |= {
     ),
     "empty part": lambda g, x, z: g.Concat(g.Slice(z, ints(3), ints(3), ints(2)), x, axis=2),
     "crop and pad": lambda g, x, z: g.Pad(x, ints(1, -1, 2, 0, 0, 0, -3, 1)),
+    "all cropped": lambda g, x, z: g.Pad(z, ints(0, 0, -7, 0, 0, 0, 2, 0), 4.0),
     "Gather": lambda g, x, z: g.Gather(z, ints(4, -1, 0, 0).reshape(2, 2), axis=2),
     "one index": lambda g, x, z: g.Gather(z, np.int64(-2), axis=1),
     "embedding": lambda g, x, z: g.Gather(g.random(6, 5), g.ArgMax(z, axis=1)),
@@ -170,3 +175,15 @@ def test_op(results, name):
 def test_ops_of_opset_9(tmp_path, quick_compiler):
     for name, pair in run_cases(OLD_CASES, 9, tmp_path).items():
         np.testing.assert_allclose(*pair, rtol=1e-4, atol=2e-5, strict=True, err_msg=name)
+
+
+def test_sigmoid_and_tanh_are_precise_everywhere(tmp_path):
+    magnitudes = np.concatenate([np.geomspace(1e-30, 1e30, 999), np.linspace(0, 90, 999), [np.inf, np.nan]])
+    x = np.concatenate([magnitudes, -magnitudes]).astype(np.float32)
+    g = Graph()
+    g.output("sigmoid", g.Sigmoid(g.input("x", x.shape)))
+    g.output("tanh", g.Tanh("x"))
+    compile_model(g.model(), tmp_path, check=False)
+    sigmoid, tanh = load(tmp_path).predict(x)
+    np.testing.assert_allclose(sigmoid, scipy.special.expit(x.astype(float)), rtol=5e-7, atol=2e-38)
+    np.testing.assert_allclose(tanh, np.tanh(x.astype(float)), rtol=5e-7)

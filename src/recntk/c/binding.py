@@ -9,7 +9,7 @@ from dataclasses import replace
 import onnx
 
 from recntk.c.importer import ELEMENT_LIMIT, Importer, model_inputs, needed_nodes, unsupported_ops
-from recntk.c.program import Program
+from recntk.c.program import Port, Program
 from recntk.c.views import Shape
 
 OLDEST_OPSET = 7
@@ -55,11 +55,22 @@ def _sized(shapes: Mapping[str, Declared], time_axes: Mapping[str, int]) -> dict
     }
 
 
+def _free_axes(shape: Declared) -> Shape:
+    return tuple(axis for axis, size in enumerate(shape) if size is None)
+
+
+def _with_time_axis(port: Port, longer: Port) -> Port:
+    """Mark the axis along which an output grew with the sequence."""
+    grown = (axis for axis, sizes in enumerate(zip(port.shape, longer.shape, strict=False)) if sizes[0] != sizes[1])
+    return replace(port, time_axis=next(grown, None))
+
+
 def _time_candidates(shapes: Mapping[str, Declared]) -> list[dict[str, int]]:
     """The ways in which the inputs could hold time: on axis 0 or on axis 1."""
-    free = {name: [axis for axis, size in enumerate(shape) if size is None] for name, shape in shapes.items()}
+    free = {name: _free_axes(shape) for name, shape in shapes.items()}
     most = max(map(len, free.values()))
-    candidates = [{name: axis for name, axes in free.items() if len(axes) == most and axis in axes} for axis in (0, 1)]
+    timed = {name: axes for name, axes in free.items() if len(axes) == most}
+    candidates = [{name: axis for name, axes in timed.items() if axis in axes} for axis in range(2)]
     return [candidate for candidate in candidates if candidate]
 
 
@@ -90,13 +101,17 @@ def import_model(model: onnx.ModelProto, input_shapes: Mapping[str, Sequence[int
     for candidate in candidates if importer.lengths else ():
         probe = Importer(model)
         try:
-            probe.run(_sized(shapes, candidate))
+            longer = probe.run(_sized(shapes, candidate))
         except ValueError:
             continue  # A model may declare a free batch axis and yet work with one sample only.
         if streaming := {key for key, length in probe.lengths.items() if length != importer.lengths.get(key)}:
             if any(importer.lengths.get(key) != 1 or probe.lengths[key] != _PROBE_LENGTH for key in streaming):
                 raise ValueError("it changes the length of its sequences; give the input one with --input-shape")
             program, time_axes = Importer(model, streaming).run(_sized(shapes, {})), candidate
+            program.outputs = list(map(_with_time_axis, program.outputs, longer.outputs))
             break
-    program.inputs = [replace(port, time_axis=time_axes.get(port.name)) for port in program.inputs]
+    program.inputs = [
+        replace(port, time_axis=time_axes.get(port.name), free_axes=_free_axes(shapes[port.name]))
+        for port in program.inputs
+    ]
     return program

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -86,6 +87,11 @@ class Builder:
 
     def pad(self, x: View, pads: Sequence[tuple[int, int]], value: float = 0.0) -> View:
         """Add `value` before and after each axis. Negative amounts crop."""
+        if any(-min(before, 0) - min(after, 0) >= size for size, (before, after) in zip(x.shape, pads, strict=True)):
+            sizes = [size + sum(amounts) for size, amounts in zip(x.shape, pads, strict=True)]
+            if min(sizes) < 0:
+                raise ValueError(f"pads {list(pads)} crop more than shape {x.shape} has")
+            return self.write(scratch(sizes), value)  # Nothing of `x` is left.
         for axis, (before, after) in enumerate(pads):
             x = x.narrow(axis, range(max(-before, 0), x.shape[axis] - max(-after, 0)))
         order = x.order
@@ -115,15 +121,13 @@ class Builder:
         result = self.call("gather", (*outer, indices.size, *inner), [x.transpose(order), indices], fields)
         return result.transpose(inverse(order))
 
-    def call(self, kernel: str, shape: Sequence[int], inputs: Sequence[Tensor], fields: dict[str, object]) -> View:
+    def call(self, kernel: str, shape: Sequence[int], inputs: Sequence[Tensor], fields: dict[str, Any]) -> View:
         """Run a hand-written kernel whose result is row-major."""
         step = Call(self.label, scratch(shape), kernel, [self.contiguous(x) for x in inputs], fields)
         self.steps.append(step)
         return step.output
 
-    def filter(
-        self, kernel: str, shape: Sequence[int], x: View, weights: np.ndarray, fields: dict[str, object]
-    ) -> View:
+    def filter(self, kernel: str, shape: Sequence[int], x: View, weights: np.ndarray, fields: dict[str, Any]) -> View:
         """Run `conv` or `depthwise`. The last axis of `shape` and the first of `weights` are the output channels."""
         weights, bias = weights.astype(np.float32, copy=False), np.zeros(len(weights), np.float32)
         step = Filter(self.label, scratch(shape), kernel, [self.contiguous(x)], fields, weights, bias)

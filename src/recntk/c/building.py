@@ -17,12 +17,17 @@ from recntk.c.emitter import emit
 from recntk.c.folder import FORMAT, MANIFEST
 from recntk.c.fusion import optimise
 from recntk.c.metadata import read_labels, read_preprocessing
+from recntk.c.program import Port
 from recntk.c.results import Compilation
 from recntk.c.sources import source_files
 from recntk.c.targets import TARGETS, Target
 from recntk.c.toolchain import Toolchain, find_emulator, flash_size
 
 _PROFILED_RUNS = 20
+
+
+def _described(port: Port) -> dict[str, Any]:
+    return {"name": port.name, "shape": port.shape, "time_axis": port.time_axis, "free_axes": port.free_axes}
 
 
 class Build:
@@ -48,8 +53,8 @@ class Build:
             "profile": profile,
             "recurrent": bool(self.program.states),
             "layers": len(self.code.labels),
-            "inputs": [[port.name, list(port.shape)] for port in self.program.inputs],
-            "outputs": [[port.name, list(port.shape)] for port in self.program.outputs],
+            "inputs": list(map(_described, self.program.inputs)),
+            "outputs": list(map(_described, self.program.outputs)),
             "preprocessing": read_preprocessing(model),
             "labels": read_labels(model),
         }

@@ -67,7 +67,8 @@ class _Emitter:
         return f"{base} + {offset + view.offset}".removesuffix(" + 0")
 
     def loop(self, step: Loop, name: str, comment: str) -> str:
-        pointers, parameters, arguments = {step.output: "out"}, [], []
+        pointers, arguments = {step.output: "out"}, []
+        parameters: list[str] = []
         for view in step.inputs:
             if self.pointer(view) == self.pointer(step.output):  # The arena's plan has it overwritten in place.
                 pointers[view] = "out"

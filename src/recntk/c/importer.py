@@ -145,6 +145,8 @@ class Importer:
 
         if proto.op_type not in RULES:
             raise ValueError("the op is not supported")
+        if proto.op_type == "Scan" and self.opset < 9:
+            raise ValueError("Scan needs opset 9 or later")
         node = Node(proto, self.opset, self._type_of(proto.input[0], values) not in _FLOATS, run_graph, streams)
         results = RULES[node.op](self.builder, node, *(values[name] if name else None for name in proto.input))
         if bodies := _subgraphs(proto):

@@ -9,7 +9,7 @@ from recntk.c.literals import c_float
 from recntk.c.program import Apply, Expression, Loop
 from recntk.c.views import View
 
-_FROM_LIBM = "Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor Log Sin Sinh Sqrt Tan Tanh Trunc"
+_FROM_LIBM = "Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor Log Sin Sinh Sqrt Tan Trunc"
 OPERATIONS = {name: name.lower() + "f({0})" for name in _FROM_LIBM.split()} | {
     "Add": "{0} + {1}",
     "Sub": "{0} - {1}",
@@ -23,7 +23,8 @@ OPERATIONS = {name: name.lower() + "f({0})" for name in _FROM_LIBM.split()} | {
     "Max": "at_least({0}, {1})",
     "Min": "at_most({0}, {1})",
     "Sign": "{0} > 0 ? 1.0f : {0} < 0 ? -1.0f : {0}",
-    "Sigmoid": "1.0f / (1.0f + expf(-({0})))",
+    "Sigmoid": "sigmoid({0})",
+    "Tanh": "hyperbolic_tangent({0})",
     "Softplus": "at_least({0}, 0.0f) + log1pf(expf(-fabsf({0})))",
     "Equal": "{0} == {1}",
     "Less": "{0} < {1}",

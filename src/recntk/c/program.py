@@ -91,12 +91,16 @@ Step = Loop | Call
 
 @dataclass(frozen=True)
 class Port:
-    """An input or output of the compiled model. `time_axis` is where the source model lays frames side by side."""
+    """An input or output of the compiled model.
+
+    `time_axis` is where the source model lays frames side by side. `free_axes` are an input's time and batch.
+    """
 
     name: str
     shape: Shape
     buffer: Buffer
     time_axis: int | None = None
+    free_axes: Shape = ()
 
 
 @dataclass

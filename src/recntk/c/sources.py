@@ -73,7 +73,7 @@ def source_files(program: Program, code: Code, description: dict[str, Any], pane
             _Template(_resource(f"templates/{template}.in")).substitute(values, name=name, NAME=name.upper()).encode()
         )
 
-    headers = dict.fromkeys(["vector", *(STRUCTS.get(kernel, kernel) for kernel in code.kernels)])
+    headers = dict.fromkeys(["vector", "squash", *(STRUCTS.get(kernel, kernel) for kernel in code.kernels)])
     files = {f"{name}_kernels.h": "\n".join(_resource(f"kernels/{header}.h") for header in headers).encode()}
     includes = [f"#define USES_{kernel.upper()}" for kernel in code.kernels if kernel in STRUCTS]
     includes.append(f'#include "{name}_kernels.h"')

@@ -20,8 +20,8 @@ class CompiledModel:
     """A compiled library. `inputs` and `outputs` map names to shapes; `labels` and `preprocessing` may be None."""
 
     def __init__(self, description: dict[str, Any], library: Path) -> None:
-        self.inputs = {name: tuple(shape) for name, shape in description["inputs"]}
-        self.outputs = {name: tuple(shape) for name, shape in description["outputs"]}
+        self.inputs = {port["name"]: tuple(port["shape"]) for port in description["inputs"]}
+        self.outputs = {port["name"]: tuple(port["shape"]) for port in description["outputs"]}
         self.labels: list[str] | None = description["labels"]
         self.preprocessing: dict[str, Any] | None = description["preprocessing"]
         self.is_recurrent: bool = description["recurrent"]

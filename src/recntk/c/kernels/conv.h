@@ -32,7 +32,7 @@ INLINE void conv_tile(const struct conv *c, const struct tile *t, const int rows
     for (int tap = 0; tap < c->tap_count; tap++) {
         const float *pixels[TILE_ROWS];
         UNROLLED for (int r = 0; r < rows; r++) pixels[r] = t->input + c->taps[tap] + t->corners[r];
-        for (int k = 0; k < depth; k++, weights += PANEL) {
+        ROLLED for (int k = 0; k < depth; k++, weights += PANEL) { /* unrolled, it would run out of registers */
             vec w[TILE_COLUMNS];
             UNROLLED for (int j = 0; j < columns; j++)
                 w[j] = vec_load(weights + j * LANES / PANEL * panel_size + j * LANES % PANEL);

@@ -9,18 +9,21 @@
 float acosf(float), acoshf(float), asinf(float), asinhf(float), atanf(float), atanhf(float), ceilf(float);
 float cosf(float), coshf(float), erff(float), expf(float), fabsf(float), floorf(float), fmodf(float, float);
 float logf(float), log1pf(float), powf(float, float), rintf(float), sinf(float), sinhf(float), sqrtf(float);
-float tanf(float), tanhf(float), truncf(float);
+float tanf(float), truncf(float);
 #endif
 
 #if defined(__clang__)
 #define INLINE static inline __attribute__((always_inline, unused))
 #define UNROLLED _Pragma("unroll")
+#define ROLLED _Pragma("nounroll")
 #elif defined(__GNUC__) && __GNUC__ >= 8
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 8")
+#define ROLLED
 #else
 #define INLINE static inline
 #define UNROLLED
+#define ROLLED
 #endif
 
 /* With a NaN as `x`, these and their vector forms give NaN. */

@@ -33,7 +33,10 @@ def _divide(b: Builder, node: Node, x: Tensor, y: Tensor) -> View:
 @rule("Mod")
 def _modulo(b: Builder, node: Node, x: Tensor, y: Tensor) -> View:
     rest = b.apply("Fmod", x, y)
-    return rest if node.get("fmod") else b.apply("Fmod", b.apply("Add", rest, y), y)
+    if node.get("fmod"):
+        return rest
+    opposed = b.apply("Less", b.apply("Mul", b.apply("Sign", rest), y), 0)
+    return b.apply("Where", opposed, b.apply("Add", rest, y), rest)
 
 
 @rule("Pow")
@@ -93,17 +96,37 @@ def _gelu(b: Builder, x: View, approximate: str = "none") -> View:
     return b.apply("Mul", b.apply("Mul", x, 0.5), b.apply("Add", gate, 1))
 
 
+def _leaky_relu(b: Builder, x: View, alpha: float = 0.01) -> View:
+    return _leaky(b, None, x, alpha)
+
+
+def _thresholded_relu(b: Builder, x: View, alpha: float = 1.0) -> View:
+    return b.apply("Where", b.apply("Greater", x, alpha), x, 0)
+
+
+def _celu(b: Builder, x: View, alpha: float = 1.0) -> View:
+    return b.apply("Mul", _elu(b, b.apply("Div", x, alpha)), alpha)
+
+
+def _selu(b: Builder, x: View, alpha: float = 1.67326319, gamma: float = 1.05070102) -> View:
+    return b.apply("Mul", _elu(b, x, alpha), gamma)
+
+
+def _swish(b: Builder, x: View, alpha: float = 1.0) -> View:
+    return b.apply("Mul", x, b.apply("Sigmoid", b.apply("Mul", x, alpha)))
+
+
 ACTIVATIONS: dict[str, Callable[..., View]] = {
     "Relu": lambda b, x: b.apply("Max", x, 0),
-    "LeakyRelu": lambda b, x, alpha=0.01: _leaky(b, None, x, alpha),
-    "ThresholdedRelu": lambda b, x, alpha=1.0: b.apply("Where", b.apply("Greater", x, alpha), x, 0),
+    "LeakyRelu": _leaky_relu,
+    "ThresholdedRelu": _thresholded_relu,
     "Elu": _elu,
-    "Celu": lambda b, x, alpha=1.0: b.apply("Mul", _elu(b, b.apply("Div", x, alpha)), alpha),
-    "Selu": lambda b, x, alpha=1.67326319, gamma=1.05070102: b.apply("Mul", _elu(b, x, alpha), gamma),
+    "Celu": _celu,
+    "Selu": _selu,
     "Gelu": _gelu,
     "HardSigmoid": _hard_sigmoid,
     "HardSwish": lambda b, x: b.apply("Mul", x, _hard_sigmoid(b, x, 1 / 6)),
-    "Swish": lambda b, x, alpha=1.0: b.apply("Mul", x, b.apply("Sigmoid", b.apply("Mul", x, alpha))),
+    "Swish": _swish,
     "Mish": lambda b, x: b.apply("Mul", x, b.apply("Tanh", b.apply("Softplus", x))),
     "Softsign": lambda b, x: b.apply("Div", x, b.apply("Add", b.apply("Abs", x), 1)),
     "Reciprocal": lambda b, x: b.apply("Div", 1, x),

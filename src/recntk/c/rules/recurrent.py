@@ -70,8 +70,8 @@ class _Cell:
         x = as_view(
             _frame(self.b, self.projected, 0, self.projected.shape[0] - 1 - position if self.backwards else position)
         )
-        step = {"LSTM": self._lstm, "GRU": self._gru, "RNN": self._plain}[self.node.op]
-        result = step(x, *map(as_view, states))
+        steps: dict[str, Callable[..., list[View]]] = {"LSTM": self._lstm, "GRU": self._gru, "RNN": self._plain}
+        result = steps[self.node.op](x, *map(as_view, states))
         return result, result[:1]
 
     def _gates(self, x: View, first: int, count: int = 1) -> View:
@@ -167,8 +167,6 @@ def _layer(
 
 @rule("Scan")
 def _scan(b: Builder, node: Node, *inputs: Tensor) -> list[Tensor]:
-    if node.opset < 9:
-        raise ValueError("Scan needs opset 9 or later")
     body, scanned = node.get("body"), node.get("num_scan_inputs")
     carried = len(inputs) - scanned
     sequences, produced = inputs[carried:], len(body.output) - carried

@@ -192,10 +192,9 @@ def _resize(b: Builder, node: Node, x: View, *given: Tensor | None) -> View:
         raise ValueError("tf_crop_and_resize is not supported")
     if node.get("keep_aspect_ratio_policy", "stretch") != "stretch":
         raise ValueError("keep_aspect_ratio_policy is not supported")
-    scales, sizes = (
-        [] if value is None else known(value, "scales or sizes").tolist()
-        for value in [*(given if node.opset < 11 else given[1:]), None, None][:2]
-    )
+    given_scales, given_sizes = [*(given if node.opset < 11 else given[1:]), None, None][:2]
+    scales = [] if given_scales is None else known(given_scales, "scales").tolist()
+    sizes = node.integers("sizes", given_sizes) or []
     axes = [axis_of(axis, x.ndim) for axis in node.get("axes", range(x.ndim))]
     for axis, scale, wanted in itertools.zip_longest(axes, node.get("scales", scales), sizes):
         if scale == 1 or wanted == x.shape[axis]:
