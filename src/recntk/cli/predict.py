@@ -20,7 +20,7 @@ def _for_pictures(text: str, metavar: str) -> Any:
 
 
 def predict(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")],
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model file, or a folder from `recntk compile`.")],
     inputs: Annotated[
         list[str],
         typer.Argument(

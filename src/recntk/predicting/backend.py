@@ -45,6 +45,7 @@ class Backend(Protocol):
 
 
 RUNNERS: list[tuple[Callable[[Path], bool], str]] = [
+    (Path.is_dir, "recntk.predicting.compiled:CompiledBackend"),
     (lambda path: True, "recntk.predicting.graph:GraphBackend"),
 ]
 """A test of the path and, as "module:name", what opens it with the arguments of `open_backend`. The first fit wins."""
