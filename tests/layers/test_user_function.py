@@ -195,3 +195,11 @@ def test_mistakes_are_named(method, body, words):
     faulty, x = type("Faulty", (Tanh,), {method: body}), C.input_variable(3, needs_gradient=True)
     with pytest.raises(RuntimeError, match=words):
         C.user_function(faulty(x)).grad(noise(2, 3))
+
+
+def test_in_a_loop_over_a_free_size():
+    x = C.sequence.input_variable(C.FreeDimension)
+    ours = C.layers.Recurrence(lambda h, x: C.user_function(Tanh(h + x)))(x)
+    plain = C.layers.Recurrence(lambda h, x: C.tanh(h + x))(x)
+    for size in (2, 3):
+        assert_close(ours.eval([noise(4, size)]), plain.eval([noise(4, size)]))

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from cntk._base.shapes import Shape, is_concrete
 from cntk._graph.primitive import PRIMITIVES, Site
+from cntk._graph.user import USER
 from cntk._lower.program import Instruction, LayoutSlot, Slot
 from cntk._runtime.context import Context
 from cntk._runtime.kernel import KERNELS, Kernel, Run, dense
@@ -44,6 +45,11 @@ def bind_sizes(instruction: Instruction, shapes: Sequence[Shape]) -> Instruction
         return tuple(dataclasses.replace(s, spec=s.spec._replace(shape=n)) for s, n in zip(slots, sizes, strict=True))
 
     inputs, attrs = resized(instruction.inputs, shapes), dict(instruction.attrs)
+    if instruction.op == USER.name:
+        # Only a call would tell, so an output that is declared like an operand is taken to keep its sizes.
+        alike = dict(zip((slot.shape for slot in instruction.inputs), shapes, strict=True))
+        outputs = resized(instruction.outputs, [alike.get(slot.shape, slot.shape) for slot in instruction.outputs])
+        return dataclasses.replace(instruction, inputs=inputs, outputs=outputs)
     if instruction.op not in PRIMITIVES:
         return dataclasses.replace(instruction, inputs=inputs)
     try:
