@@ -12,6 +12,7 @@ from typing import Any
 
 from cntk._base.dictionary import SizeT
 from cntk._values.devices import DeviceDescriptor, use_default_device
+from cntk.debugging.profiler import enable_profiler
 from cntk.learners._schedules import whole_number
 from cntk.logging._writer import NEVER
 from cntk.train._bar import Bar
@@ -182,6 +183,7 @@ class TrainingSession:
             self.on_checkpoint_start(saved)
             self._save(path, validation if unfinished else None)
             self.on_checkpoint_end(saved)
+            enable_profiler()
         if summary is not None:
             self._trainer.summarize_training_progress()
         return validation is None or self._validate(validation, unfinished)
