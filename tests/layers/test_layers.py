@@ -102,3 +102,9 @@ def test_types_make_inputs():
 def test_mistakes_are_named(build, error, words):
     with pytest.raises(error, match=words):
         build()
+
+
+def test_layer_normalization_of_a_constant_sample_has_a_finite_gradient():
+    x = C.input_variable(3, needs_gradient=True)
+    model = L.LayerNormalization(epsilon=0.5)(x) * [1, 2, 6]
+    assert_close(model.grad(np.ones((1, 3), np.float32)), np.array([[-4, -2, 6]]))

@@ -90,7 +90,8 @@ class UserFunction(Function):
 
     def clone(self, cloned_inputs: Sequence[Variable]) -> Any:  # type: ignore[override]
         """The same op on other inputs. Override it if the constructor takes more than those and `name`."""
-        return type(self)(*cloned_inputs, name=self.name)  # type: ignore[arg-type]
+        subclass: Any = type(self)
+        return subclass(*cloned_inputs, name=self.name)
 
     def serialize(self) -> dict[str, Any] | None:
         """The state to keep in a model file, which `deserialize` gets back."""

@@ -97,4 +97,5 @@ def taking_lists(op: Callable[..., Function]) -> Callable[..., Any]:
             result.__class__, result._lists = _OneHotOfLists, (lists, args[1] if args[1:] else kwargs["num_classes"])
         return result
 
+    either.__module__ = ops.__name__
     return either

@@ -23,6 +23,7 @@ __all__ = ["disable_profiler", "enable_profiler", "start_profiler", "stop_profil
 
 _PHASES = {
     "read minibatch": ("cntk.io", "MinibatchSource", "next_minibatch"),
+    "slice arrays": ("cntk.io", "MinibatchSourceFromData", "next_minibatch"),
     "train minibatch": ("cntk.train", "Trainer", "train_minibatch"),
     "test minibatch": ("cntk.eval", "Evaluator", "_test"),
     "forward": ("cntk._runtime.session", "Session", "run"),

@@ -9,4 +9,4 @@ from cntk.layers.sequence import *
 from cntk.layers.typing import *
 
 # A star import of this package must not hide the ops of `cntk.sequence` behind our module of that name.
-from cntk.ops import sequence as sequence  # type: ignore[no-redef]  # isort: skip
+from cntk.ops import sequence as sequence  # isort: skip
