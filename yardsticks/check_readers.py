@@ -79,7 +79,7 @@ def prepare(corpus, folder):
     write_features("long.htk", random.randn(lengths.sum(), 1))
     write_features("speakers.htk", random.randn(300, 2))
     ranges = enumerate(zip(np.cumsum(lengths), lengths))
-    write("long.scp", "".join("%d.f=.../long.htk[%d,%d]\n" % (i, end - n, end - 1) for i, (end, n) in ranges))
+    write("long.scp", "".join("%d.f=long.htk[%d,%d]\n" % (i, end - n, end - 1) for i, (end, n) in ranges))
     write("speakers.scp", "".join("%d.f=speakers.htk[%d,%d]\n" % (i, i, i) for i in range(300)))
     write("states", "a\nb\nc\n")
     texts, binary = ["#!MLF!#\n"] * 2, b"MLF" + struct.pack("<H", 2)
@@ -106,13 +106,14 @@ def prepare(corpus, folder):
 
 
 def text_cases(io):
+    from cntk.cntk_py import DictionaryValue
+
     def text(name, chunk_bytes=None, counted=None):
         widths = TEXT_FILES[name].items()
         streams = {f: io.StreamDef(f, abs(n), n < 0, defines_mb_size=f == counted) for f, n in widths}
         deserializer = io.CTFDeserializer(name, streams)
         if chunk_bytes:
-            wrap = getattr(sys.modules["cntk.cntk_py"], "DictionaryValue", int)
-            deserializer["chunkSizeInBytes"] = wrap(chunk_bytes)
+            deserializer["chunkSizeInBytes"] = DictionaryValue(chunk_bytes)
         return deserializer
 
     binary = ["cbf/dense.bin", "cbf/jagged_sparse.bin", "dense.txt.cbf", "jagged_sparse.txt.cbf", "atis.ctf.cbf"]
@@ -204,11 +205,13 @@ def sweep(io, deserializers, options, size, partition):
         state = {k: int(v) for k, v in source.get_checkpoint_state().items() if not k.startswith("draws.")}
         found = {"state": sorted(state.items())}
         for info, data in minibatch.items():
-            padded = data.data.data.asarray() if data.is_sparse else data.asarray()
+            padded = data.data.data.asarray()
             mask = np.asarray(getattr(data.data, "mask", []))  # 2.7 has none where all sequences are whole and alike.
             mask = mask if mask.size else np.repeat([[2] + [1] * (data.shape[1] - 1)], data.shape[0], 0)
             facts = [tuple(data.shape), data.num_sequences, data.num_samples, data.end_of_sweep, data.is_sparse]
             found[info.m_name] = facts + [mask.astype(np.int8).tobytes(), np.asarray(padded)[mask > 0]]
+            if hasattr(data.data, "erase"):
+                data.data.erase()  # Else 2.7 may fail to reuse its buffers.
         seen.append(found)
     return seen
 
@@ -256,8 +259,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         prepare(os.path.abspath(options.corpus), folder)
         command = [release, os.path.join(HERE, "check_readers.py"), folder, *options.names, "--record", "recorded"]
-        with open("log", "w+") as log:
-            process = subprocess.Popen(command, stdout=log, stderr=log)
+        with open("log", "w+") as log, subprocess.Popen(command, stdout=log, stderr=log) as process:
             ours = read_all(options.names)
             if process.wait():
                 log.seek(0)

@@ -27,13 +27,13 @@ def whole_number(name: str, value: Any, least: int = 0) -> int:
 
 
 def plain(value: Any) -> Any:
-    """A copy of a description or a checkpoint without the wrappers of native dictionary values and enumerations."""
+    """A copy of a description or a checkpoint without the wrappers of native dictionary values."""
+    value = getattr(value, "content", value)
     if isinstance(value, Mapping):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
-    inner = getattr(value, "value", value)
-    return inner() if callable(inner) else inner
+    return value
 
 
 class Choice:
@@ -85,7 +85,7 @@ def to_dictionary(config: MinibatchSourceConfig) -> dict[str, Any]:
         "frameMode": config.is_frame_mode_enabled,
         "multiThreadedDeserialization": has_images if chosen is None else chosen,
         "randomize": bool(window),
-        "traceLevel": plain(config.trace_level),
+        "traceLevel": int(config.trace_level),
     }
     if window:
         entries["randomizationWindow"], entries["randomizationSeed"] = window, config.randomization_seed
