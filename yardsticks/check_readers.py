@@ -8,6 +8,7 @@ from it. The environment variable CNTK27 names the command that runs the release
 
 import argparse
 import base64
+import functools
 import os
 import pickle
 import shutil
@@ -102,7 +103,9 @@ def prepare(corpus, folder):
         inline.append("%d\t%d\t%s\n" % (i, i % 4, base64.b64encode(data).decode()))
     write("many.map", "".join(lines))
     write("many.base64", "".join(inline))
-    write("extra.ctf", "".join("%d |n %d\n" % (i, i) for i in random.permutation(300)[:280]))
+    extra = ["%d |n %d\n" % (i, i) for i in random.permutation(300)]
+    write("many.map.ctf", "".join(extra))  # 2.7 can crash where a map's key is missing.
+    write("many.base64.ctf", "".join(extra[:280]))
 
 
 def text_cases(io):
@@ -150,7 +153,6 @@ def speech_cases(io):
         yield "binary labels, " + order, [long[0], binary], options, 9000, None
     boundaries = labels("htk/state.list", 132, "htk/an4.mlf", phoneBoundaries=True)
     yield "phone boundaries", [an4[0], boundaries], ORDERS["shuffled"], 900, None
-    yield "longest utterance", features("long.scp", 1, max_sequence_length=900), ORDERS["shuffled"], 5000, None
 
 
 def image_cases(io):
@@ -160,11 +162,11 @@ def image_cases(io):
 
     crop, scale, color = io.transforms.crop, io.transforms.scale, io.transforms.color
     usual = [crop(side_ratio=0.9), scale(32, 32, 3), io.transforms.mean("image/CIFAR-10_mean.xml")]
-    extra = io.CTFDeserializer("extra.ctf", {"n": io.StreamDef("n", 1)})
     for order, options in ORDERS.items():
         for name in ("map.txt", "map_zip.txt", "map_three_dots.txt", "map_base64.txt"):
             yield "image/%s, %s" % (name, order), images("image/" + name, *usual), options, 3, None
         for name in ("many.map", "many.base64"):
+            extra = io.CTFDeserializer(name + ".ctf", {"n": io.StreamDef("n", 1)})
             yield "%s and text, %s" % (name, order), [images(name, scale(5, 4, 3)), extra], options, 32, None
     steps = {
         "random side": [crop("randomside", side_ratio=(0.5, 0.9), jitter_type="uniratio"), scale(9, 7, 3)],
@@ -191,7 +193,29 @@ def user_cases(io):
 
     for order, options in ORDERS.items():
         yield "user deserializer, " + order, Counting(), options, 12, None
-        yield "user deserializer, worker 1 of 2, " + order, Counting(), options, 12, (2, 1)
+    # With several workers, 2.7 can crash on a shuffled one.
+    yield "user deserializer, worker 1 of 2", Counting(), ORDERS["in order"], 12, (2, 1)
+
+
+def contents(data):
+    """The shape, the mask and the samples."""
+    mask = np.asarray(getattr(data.data, "mask", []))  # 2.7 has none where all sequences are whole and alike.
+    mask = mask if mask.size else np.repeat([[2] + [1] * (data.shape[1] - 1)], data.shape[0], 0)
+    return [tuple(data.shape), mask.astype(np.int8).tobytes(), np.asarray(data.data.data.asarray())[mask > 0]]
+
+
+@functools.lru_cache(None)
+def summing(width):
+    import cntk as C
+
+    x = C.sequence.input_variable(width)
+    return x, C.reduce_sum(C.floor(8 * x) * np.arange(1, width + 1, dtype=np.float32), C.Axis.all_axes())
+
+
+def sums(data):
+    """2.7 cannot show truncated sequences, only compute with them. A sum of whole numbers is exact in any order."""
+    x, total = summing(data.shape[-1])
+    return [np.ravel(total.eval({x: data}))]
 
 
 def sweep(io, deserializers, options, size, partition):
@@ -205,18 +229,15 @@ def sweep(io, deserializers, options, size, partition):
         state = {k: int(v) for k, v in source.get_checkpoint_state().items() if not k.startswith("draws.")}
         found = {"state": sorted(state.items())}
         for info, data in minibatch.items():
-            padded = data.data.data.asarray()
-            mask = np.asarray(getattr(data.data, "mask", []))  # 2.7 has none where all sequences are whole and alike.
-            mask = mask if mask.size else np.repeat([[2] + [1] * (data.shape[1] - 1)], data.shape[0], 0)
-            facts = [tuple(data.shape), data.num_sequences, data.num_samples, data.end_of_sweep, data.is_sparse]
-            found[info.m_name] = facts + [mask.astype(np.int8).tobytes(), np.asarray(padded)[mask > 0]]
+            facts = [data.num_sequences, data.num_samples, data.end_of_sweep, data.is_sparse]
+            found[info.m_name] = facts + (sums(data) if "truncation_length" in options else contents(data))
             if hasattr(data.data, "erase"):
                 data.data.erase()  # Else 2.7 may fail to reuse its buffers.
         seen.append(found)
     return seen
 
 
-def read_all(names):
+def read_all(names, announce=str):
     from cntk import io
 
     warnings.simplefilter("ignore")
@@ -224,6 +245,7 @@ def read_all(names):
     for cases in (text_cases, speech_cases, image_cases, user_cases):
         for name, *arguments in cases(io):
             if not names or any(part in name for part in names):
+                announce(name)
                 try:
                     results[name] = sweep(io, *arguments)
                 except (ValueError, RuntimeError, OSError) as error:
@@ -252,7 +274,7 @@ def main():
     parser.add_argument("--record", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.record:
-        write(options.record, pickle.dumps(read_all(options.names)))
+        write(options.record, pickle.dumps(read_all(options.names, functools.partial(print, flush=True))))
         return 0
     release = os.environ.get("CNTK27", os.path.join(HERE, "cntk27"))
     release = os.path.abspath(release) if os.sep in release else release

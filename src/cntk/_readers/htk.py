@@ -141,7 +141,7 @@ class FeatureDeserializer(ChunkedDeserializer):
             settings.warn(f"{where} As in CNTK 2.7, all {len(repeated)} utterances that share names are skipped.")
         return [one for one in utterances if counts[one.key] == 1]
 
-    def _without_long(self, utterances: list[_Utterance], most: int, settings: Settings) -> list[_Utterance]:
+    def _without_long(self, utterances: list[_Utterance], most: float, settings: Settings) -> list[_Utterance]:
         if long := [one for one in utterances if one.frames > most]:
             where = f"{self.path}, line {long[0].line}: {long[0].frames} frames exceed max_sequence_length={most}."
             if len(long) == len(utterances):

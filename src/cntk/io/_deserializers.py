@@ -30,6 +30,9 @@ Streams = Mapping[str, Mapping[str, Any]]
 
 StreamDefs = Record
 
+_ANY_LENGTH = 65535
+"""The default of `max_sequence_length`. 2.7 reads longer utterances all the same, so it sets no limit."""
+
 
 def StreamDef(
     field: str | None = None,
@@ -41,7 +44,7 @@ def StreamDef(
     mlf: Path | Sequence[Path] | None = None,
     broadcast: bool | None = None,
     defines_mb_size: bool = False,
-    max_sequence_length: int = 65535,
+    max_sequence_length: int = _ANY_LENGTH,
 ) -> Record:
     """One stream of a deserializer: its `field` in the file, and the `shape` of a sample as a number of values.
 
@@ -126,12 +129,13 @@ def HTKFeatureDeserializer(streams: Streams) -> dict[str, Any]:
     members = []
     for name, stream in _without_fields(streams).items():
         left, right = stream.get("context", (0, 0))
+        longest = whole_number("max_sequence_length", stream.get("max_sequence_length", _ANY_LENGTH))
         own = {
             "scpFile": os.fspath(_needed(name, stream, "scp", "scp")),
             "dim": _width(name, stream),
             "contextWindow": [whole_number("context", left), whole_number("context", right)],
             "expandToUtterance": bool(stream.get("broadcast")),
-            "maxSequenceLength": whole_number("max_sequence_length", stream.get("max_sequence_length", 65535)),
+            "maxSequenceLength": math.inf if longest == _ANY_LENGTH else longest,
             "definesMBSize": bool(stream.get("defines_mb_size")),
         }
         members.append({"type": "HTKFeatureDeserializer", "input": {name: own}})

@@ -45,9 +45,7 @@ def _open(config: MinibatchSourceConfig) -> Feed:
     shuffling = Shuffling(window, bool(in_samples), config.randomization_seed) if window else None
     limits = Limits(config.max_samples, config.max_sweeps)
     if deserializers and all(isinstance(one, Mapping) for one in deserializers):
-        settings = Settings(
-            config.max_errors, not config.trace_level, config.is_multithreaded.chosen is not False
-        )
+        settings = Settings(config.max_errors, not config.trace_level, config.is_multithreaded.chosen is not False)
         feed = open_feed(plain(deserializers), settings, shuffling, limits, config.is_frame_mode_enabled)
     elif len(deserializers) == 1 and isinstance(deserializers[0], UserDeserializer):
         feed = deserializers[0]._open(shuffling, limits, config.is_frame_mode_enabled)
