@@ -64,6 +64,13 @@ def test_state_that_cannot_be_saved_leaves_the_old_checkpoint(tmp_path):
     assert len(C.load_model(tmp_path / "run").parameters) == 3
 
 
+def test_external_state_keeps_large_whole_numbers(tmp_path):
+    trainer = exchange.make_trainer("sgd", 0)
+    trainer.save_checkpoint(tmp_path / "run", {"ids": np.array([2**24 + 1]), "range": [-(2**40), 2**60 + 1]})
+    state = trainer.restore_from_checkpoint(tmp_path / "run")
+    assert (state["ids"].tolist(), state["range"]) == ([2**24 + 1], [-(2**40), 2**60 + 1])
+
+
 def put(folder, text):
     FilePair(folder / "run").replace(lambda file: file.write(b"m" + text), lambda file: file.write(b"s" + text))
 

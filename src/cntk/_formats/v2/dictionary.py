@@ -199,8 +199,10 @@ def _encode(message: Any, value: Any, arrays: list[Any], depth: int) -> None:
     elif isinstance(value, bool):
         message.kind, message.flag = _BOOL, value
     elif isinstance(value, int):
-        if isinstance(value, SizeT) or not -(2**31) <= value < 2**31:
+        if isinstance(value, SizeT) or value >= 2**31:
             message.kind, message.size = _SIZE, SizeT(value)
+        elif value < -(2**31):
+            message.kind, message.double = _DOUBLE, value
         else:
             message.kind, message.integer = _INT, value
     elif isinstance(value, Float32):
@@ -245,7 +247,8 @@ def _encode_shape(message: Any, shape: tuple[int, ...]) -> None:
 def _encode_array(message: Any, value: np.ndarray | NDArrayView, arrays: list[Any]) -> None:
     data = value.host() if isinstance(value, NDArrayView) else value
     array = data if isinstance(data, np.ndarray) else data.toarray()
-    array = array.astype(as_dtype(array.dtype), copy=False)
+    is_wide_integer = array.dtype.kind in "iu" and array.dtype.itemsize > 2
+    array = array.astype(np.float64 if is_wide_integer else as_dtype(array.dtype), copy=False)
     message.dtype = CODE_OF_DTYPE[array.dtype.type]
     _encode_shape(message.shape, array.shape)
     if array.dtype.type in _RAW:
