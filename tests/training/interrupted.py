@@ -1,6 +1,7 @@
 """`interrupted.py FOLDER COUNT` kills a session at COUNT random moments, and compares each resumed one's weights.
 
-Each session runs in a fork of this process, so that PyTorch is loaded once.
+Each session runs in a fork of this process, so that PyTorch is loaded once. RECNTK_TEST_LENGTH multiplies
+its length; from 17 on, it goes over to native code on the way.
 """
 
 import os
@@ -18,6 +19,7 @@ import cntk as C
 
 
 def train(data, folder):
+    scale = int(os.environ.get("RECNTK_TEST_LENGTH", "1"))
     C.cntk_py.reset_random_seed(1)
     x, y = C.input_variable(4), C.input_variable(2)
     layers = [C.layers.Dense(8, C.tanh), C.layers.Dropout(0.3), C.layers.Dense(2)]
@@ -39,9 +41,9 @@ def train(data, folder):
         source,
         8,
         {x: source.streams.x, y: source.streams.y},
-        max_samples=150,
-        checkpoint_config=C.CheckpointConfig(folder / "model", 24, preserve_all=folder.name.endswith("0")),
-        cv_config=C.CrossValidationConfig(reader(max_sweeps=1), 36, 16, lower_rate),
+        max_samples=scale * 150,
+        checkpoint_config=C.CheckpointConfig(folder / "model", scale * 24, preserve_all=folder.name.endswith("0")),
+        cv_config=C.CrossValidationConfig(reader(max_sweeps=1), scale * 36, 16, lower_rate),
     ).train(C.cpu())
     np.save(folder / "weights.npy", np.concatenate([parameter.value.ravel() for parameter in model.parameters]))
 

@@ -12,6 +12,8 @@ import pytest
 
 import cntk as C
 from cntk._formats.v2.dictionary import read_dictionary
+from cntk._runtime import executable
+from cntk._runtime.paths import on_path
 from cntk.train import _file_pair
 from cntk.train._file_pair import FilePair
 from tests.training import exchange
@@ -37,7 +39,8 @@ def test_training_goes_on_from_a_checkpoint_of_cntk(name):
 @pytest.mark.parametrize("name", exchange.LEARNERS)
 def test_our_checkpoint_has_the_form_of_cntks_and_goes_on_alike(name, tmp_path):
     exchange.check(tmp_path, name, exchange.save(tmp_path, name))
-    assert outline(read_dictionary(tmp_path / f"{name}.ckp")) == outline(read_dictionary(SAVED / f"{name}.ckp"))
+    ours = {key: item for key, item in read_dictionary(tmp_path / f"{name}.ckp").items() if "recntk." not in key}
+    assert outline(ours) == outline(read_dictionary(SAVED / f"{name}.ckp"))
     assert sorted(os.listdir(tmp_path)) == [name, f"{name}.ckp"]
 
 
@@ -62,6 +65,26 @@ def test_state_that_cannot_be_saved_leaves_the_old_checkpoint(tmp_path):
     assert trainer.restore_from_checkpoint(tmp_path / "run") == {"epoch": 1}
     assert sorted(os.listdir(tmp_path)) == ["run", "run.ckp"]
     assert len(C.load_model(tmp_path / "run").parameters) == 3
+
+
+def test_restored_trainer_goes_native_at_the_same_step(tmp_path, monkeypatch):
+    """Paths round differently, so a change of path at another step would give other weights."""
+    steps = []
+    monkeypatch.setattr(executable, "HOT_AFTER_CALLS", 5)
+    monkeypatch.setattr(
+        executable.Executable,
+        "_go_native",
+        lambda _: steps.append(trainer.total_number_of_units_seen(C.DataUnit.minibatch)),
+    )
+    with on_path("auto"):
+        trainer = exchange.make_trainer("sgd", 0)
+        exchange.train(trainer, range(3))
+        trainer.save_checkpoint(tmp_path / "run")
+        exchange.train(trainer, range(3, 6))
+        trainer = exchange.make_trainer("sgd", 0)
+        trainer.restore_from_checkpoint(tmp_path / "run")
+        exchange.train(trainer, range(3, 6))
+    assert steps == [5, 5]
 
 
 def test_external_state_keeps_large_whole_numbers(tmp_path):

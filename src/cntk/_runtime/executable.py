@@ -80,6 +80,15 @@ class Executable:
             with contextlib.suppress(statements.Unsupported):
                 self._native = programs.NativeProgram(self.program, self._wrt, self._sparse, self.context)
 
+    @property
+    def warmth(self) -> list[int]:
+        """The calls and the loop steps that have counted towards going native."""
+        return [self._calls, self._steps]
+
+    @warmth.setter
+    def warmth(self, counts: Sequence[int]) -> None:
+        self._calls, self._steps = counts
+
     def _warm_up(self, batches: Sequence[Batch]) -> None:
         if self._calls >= HOT_AFTER_CALLS or self._steps >= HOT_AFTER_STEPS:
             self._go_native()

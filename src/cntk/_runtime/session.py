@@ -36,6 +36,16 @@ class Session:
         self._programs: dict[tuple[Variable, ...], Program] = {}
         self._executables: dict[Any, Executable] = {}
         self._carried: dict[Node | None, Any] = {}
+        self._head_start: dict[bool, list[int]] = {}
+
+    def warmth(self) -> list[list[int]]:
+        """How near evaluation and training are to going native. That changes the rounding, so checkpoints keep it."""
+        seen = [*self._head_start.items(), *((one.context.training, one.warmth) for one in self._executables.values())]
+        return [max((counts for mode, counts in seen if mode == wanted), default=[0, 0]) for wanted in (False, True)]
+
+    def resume(self, warmth: Sequence[list[int]]) -> None:
+        """Have the next new program of each mode go on from a `warmth`."""
+        self._head_start = dict(zip((False, True), warmth, strict=True))
 
     def run(
         self,
@@ -59,6 +69,7 @@ class Session:
             path = first_path()
             context = Context(device, wrt is not None, path != "interpreter", self._carried)
             executable = self._executables[key] = Executable(program, context, wrt or (), sparse, path)
+            executable.warmth = self._head_start.pop(context.training, executable.warmth)
         return executable(batches)
 
     def _check_own(self, outputs: Sequence[Variable]) -> None:

@@ -48,7 +48,7 @@ class ProgressPrinter(ProgressWriter):
         super().__init__(self.freq, first, self.test_freq, test_first, sync, distributed_first)
         self.first, self.num_epochs, self.tag = first, num_epochs, f"[{tag}] " if tag else ""
         self.metric_is_pct, self.gen_heartbeat, self.log_to_file = metric_is_pct, gen_heartbeat, log_to_file
-        self._next_heartbeat = 0.0
+        self.metric_multiplier, self._next_heartbeat = 100.0 if metric_is_pct else 1.0, 0.0
 
         # These serve scripts that feed the printer themselves, through `update`.
         self.loss_since_start = self.metric_since_start = self.loss_since_last = self.metric_since_last = 0.0
@@ -92,8 +92,8 @@ class ProgressPrinter(ProgressWriter):
         count = samples[1] - samples[0] if isinstance(samples, tuple) else samples
         parts = [] if loss is None else [f"loss = {average(loss, count):.6f} * {count}"]
         if metric is not None:
-            mean = average(metric, count)
-            parts.append(f"metric = {f'{mean * 100:.2f}%' if self.metric_is_pct else f'{mean:.6f}'} * {count}")
+            mean = average(metric, count) * self.metric_multiplier
+            parts.append(f"metric = {f'{mean:.2f}%' if self.metric_is_pct else f'{mean:.6f}'} * {count}")
         return ", ".join(parts)
 
     def _print_update(self, title: str, freq: int, samples: Counts, updates: Counts, loss: Any, metric: Any) -> None:

@@ -17,6 +17,7 @@ from cntk.learners._custom import UserLearner
 from cntk.train._file_pair import FilePair
 
 _INTERNAL, _EXTERNAL = "internal_worker_state", "external_worker_state"
+_WARMTH = "recntk.warmth"
 
 
 def random_nodes(graph: Function) -> list[Node]:
@@ -45,6 +46,7 @@ def save(
     def write(of_workers: list[dict[str, Any]]) -> None:
         by_rank = {str(rank): state for rank, state in enumerate(of_workers)} if workers.count > 1 else {}
         content = {"Version": SizeT(1), "Learners": states, "ExternalState": external, "DistributedState": by_rank}
+        content[_WARMTH] = graph._session.warmth()
         FilePair(path).replace(graph.save, lambda file: write_dictionary(file, content))
 
     workers.on_main({_INTERNAL: streams, _EXTERNAL: external}, write)
@@ -71,6 +73,9 @@ def restore(
         if own is not None:
             external = own[_EXTERNAL]
             commits.append(_plan_streams(graph, Function.load(model_path), own[_INTERNAL]))
+        if _WARMTH in content:
+            testing, training = ([int(calls), int(steps)] for calls, steps in content[_WARMTH])
+            commits.append(lambda: graph._session.resume([testing, training]))
         assert external is not None
         commits += _plan_learners(learners, states, lambda: use_external and use_external(external))
     except (ValueError, RuntimeError) as error:
