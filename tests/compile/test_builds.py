@@ -71,6 +71,15 @@ def test_targets_agree_under_emulation(tmp_path, name):
 
 
 @needs_zig
+@pytest.mark.skipif(not find_emulator(TARGETS["pi3"]), reason="needs qemu-user")
+def test_zig_does_not_reuse_the_weights_of_an_earlier_model(tmp_path):
+    for factor in 1, -1:
+        g = Graph()
+        g.output("y", g.MatMul(g.input("x", [1, 300]), g.random(300, 300) * factor))
+        assert compile_model(g.model(), tmp_path, target="pi3").errors["qemu-arm"] < 1e-5
+
+
+@needs_zig
 def test_the_cortex_m4_library_links_without_an_operating_system(tmp_path):
     g = Graph()
     g.output("y", g.Softmax(g.Flatten(g.Conv(g.input("x", [1, 1, 8, 8]), g.random(4, 1, 3, 3), pads=[1] * 4))))

@@ -44,6 +44,8 @@ def test_the_command_reports_error_sizes_and_times(tmp_path, capsys):
         assert expected in report
     model = load(tmp_path / "out")
     model.predict(np.ones(300))
+    with pytest.raises(ValueError, match=r"array has shape \(10, 10, 3\)"):
+        model.predict(np.ones((10, 10, 3)))
     assert [label.split()[0] for label, seconds in model.profile() if seconds >= 0] == ["Conv", "Conv", "output"]
     assert command(capsys, path, "-o", tmp_path / "out", "--input-shape", "3,ten")[0] == 2
 
@@ -160,10 +162,12 @@ def test_names_stay_text_in_c_and_python(tmp_path):
 
 def test_pictures_are_prepared_as_opencv_does(tmp_path):
     cv2 = pytest.importorskip("cv2")
-    compile_model(relu_model((1, 3, 4, 6), preprocessing=json.dumps(PREPROCESSING)), tmp_path)
+    compile_model(relu_model((1, 72), preprocessing=json.dumps(PREPROCESSING)), tmp_path)
     picture = np.random.default_rng(0).uniform(0, 255, (10, 31, 3)).astype(np.float32)
     expected = (cv2.resize(picture[:, 8:23], (6, 4)) * 0.5 - [1, 2, 3]) / [2, 4, 8]
-    np.testing.assert_allclose(load(tmp_path).prepare(picture, "BGR"), expected.transpose(2, 0, 1), atol=1e-3)
+    model = load(tmp_path)
+    np.testing.assert_allclose(prepared := model.prepare(picture, "BGR"), expected.transpose(2, 0, 1), atol=1e-3)
+    np.testing.assert_array_equal(model.predict(prepared)[0], prepared.clip(0).ravel())
 
 
 @needs_cc
@@ -178,3 +182,19 @@ def test_cmake_rebuilds_a_model_whose_weights_are_a_file(tmp_path):
         subprocess.run(["cmake", *arguments], cwd=folder, check=True, capture_output=True)
     x = g.random(1, 300)
     np.testing.assert_allclose(load(folder).predict(x), run_onnx(g.model(), {"x": x})["y"], atol=1e-4)
+
+
+def test_a_model_that_magnifies_rounding_passes_the_check(tmp_path):
+    g = Graph()
+    g.output("y", g.Sin(g.MatMul(g.input("x", [1, 200]), g.random(200, 50) * 1e4)))
+    assert 1e-3 < compile_model(g.model(), tmp_path).errors["host"] < 0.5
+
+
+@needs_cc
+def test_a_wrong_build_is_an_error(tmp_path, monkeypatch):
+    g = Graph()
+    g.output("y", g.Cos(g.input("x", [1, 8])))
+    (tmp_path / "wrong.h").write_text("#include <math.h>\n#define cosf(x) (1.01f * cosf(x))\n")
+    monkeypatch.setenv("CC", f"cc -DRECNTK_PORTABLE -include '{tmp_path / 'wrong.h'}'")
+    with pytest.raises(RuntimeError, match=r"on the host, output 'y' differs from the source by 0\.01 "):
+        compile_model(g.model(), tmp_path / "out")

@@ -99,9 +99,10 @@ def test_images_with_a_time_axis_need_no_state(tmp_path):
     assert (result.is_recurrent, result.inputs, result.outputs) == (False, {"x": (1, 1, 2, 5, 5)}, {"y": (1, 1, 3)})
 
 
-def test_a_model_that_looks_across_frames_is_refused(tmp_path):
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_model_that_looks_across_frames_is_refused(tmp_path, axis):
     g = Graph()
-    g.output("y", g.ReduceSum(g.input("x", ["time", "batch", 4]), ints(0), keepdims=0))
-    with pytest.raises(RuntimeError, match=r"'y' differs from the source.*--input-shape"):
+    g.output("y", g.ReduceSum(g.input("x", ["first", "second", 4]), ints(axis), keepdims=0))
+    with pytest.raises(RuntimeError, match=r"output 'y'.*frames.*--input-shape"):
         compile_model(g.model(), tmp_path / "out")
     assert not any(tmp_path.iterdir())

@@ -107,6 +107,7 @@ class Build:
         except RuntimeError as error:
             raise RuntimeError(f"it cannot be compared with its source (--no-check skips this): {error}") from error
         errors = {"host": comparison.error(on_host, "on the host")}
+        comparison.check_second_axis()
         if find_emulator(self.target):
             emulator = self.target.emulator[0]
             progress(f"Running under {emulator}; the first time, Zig builds a C library, which can take minutes")

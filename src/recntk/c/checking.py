@@ -18,6 +18,8 @@ TOLERANCE = 1e-3
 """The largest error that passes, as a share of an output's largest magnitude."""
 _HALF_TOLERANCE = 3e-2
 _SMALLEST_SCALE = 1e-3
+_NUDGE = 1e-5
+"""An error also passes if the source moves as far when its inputs change by this share: it then magnifies rounding."""
 
 
 def random_frames(model: onnx.ModelProto, program: Program, steps: dict[str, Any] | None) -> list[np.ndarray]:
@@ -58,14 +60,25 @@ def _as_frames(port: Port, whole: np.ndarray) -> np.ndarray:
     raise RuntimeError(f"output {port.name!r} has shape {port.shape} for one frame, but {whole.shape} for {FRAMES}")
 
 
+def _difference(actual: np.ndarray, expected: np.ndarray) -> float:
+    """The largest error where `expected` is finite, as a share of its largest magnitude."""
+    finite = np.isfinite(expected)
+    wanted = expected[finite].astype(float)
+    return float(abs(actual[finite] - wanted).max(initial=0) / abs(wanted).max(initial=_SMALLEST_SCALE))
+
+
 class Comparison:
     """The source model's results on `frames`, to hold each build against."""
 
     def __init__(self, model: onnx.ModelProto, program: Program, frames: list[np.ndarray]) -> None:
-        self.program, self.frames = program, list(frames)
+        self.program, self._reference = program, Reference(model)
         self.is_sequence = any(port.time_axis is not None for port in program.inputs)
-        reference, used = Reference(model), {port.name for port in program.inputs}
-        feeds = {
+        self.frames = [
+            values[[0] * FRAMES] if self.is_sequence and port.time_axis is None else values
+            for port, values in zip(program.inputs, frames, strict=True)
+        ]
+        used = {port.name for port in program.inputs}
+        self._unused = {
             value.name: np.zeros(
                 [max(axis.dim_value, 1) for axis in value.type.tensor_type.shape.dim],
                 onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type),
@@ -73,33 +86,59 @@ class Comparison:
             for value in model_inputs(model)
             if value.name not in used
         }
-        if self.is_sequence:
-            for index, (port, values) in enumerate(zip(program.inputs, frames, strict=True)):
-                if port.time_axis is None:
-                    feeds[port.name], self.frames[index] = values[0], values[[0] * FRAMES]
-                else:
-                    feeds[port.name] = np.concatenate(list(values), port.time_axis)
-            self.expected = [_as_frames(*pair) for pair in zip(program.outputs, reference.run(feeds), strict=True)]
-        else:
-            pairs = list(zip(program.inputs, frames, strict=True))
-            runs = [reference.run(feeds | {p.name: x[index, ...] for p, x in pairs}) for index in range(FRAMES)]
-            self.expected = [np.stack(results).reshape(FRAMES, -1) for results in zip(*runs, strict=True)]
+        self.expected = self._results(self.frames)
+        random = np.random.default_rng(1)
+        nudged = [
+            (x * random.normal(1, _NUDGE, x.shape)).astype(x.dtype) if x.dtype.kind == "f" else x for x in self.frames
+        ]
+        self._tolerances = [
+            max(_HALF_TOLERANCE if expected.dtype == np.float16 else TOLERANCE, _difference(moved, expected))
+            for moved, expected in zip(self._results(nudged), self.expected, strict=True)
+        ]
+
+    def _results(self, frames: list[np.ndarray], time_axis: int | None = None) -> list[np.ndarray]:
+        """For each output, a row for each frame. `time_axis` overrides that of the inputs which have one."""
+        pairs = list(zip(self.program.inputs, frames, strict=True))
+        if not self.is_sequence:
+            feeds = ({port.name: x[index, ...] for port, x in pairs} for index in range(FRAMES))
+            runs = [self._reference.run(self._unused | feed) for feed in feeds]
+            return [np.stack(results).reshape(FRAMES, -1) for results in zip(*runs, strict=True)]
+        whole = {
+            port.name: x[0, ...] if port.time_axis is None else np.concatenate(list(x), time_axis or port.time_axis)
+            for port, x in pairs
+        }
+        return list(map(_as_frames, self.program.outputs, self._reference.run(self._unused | whole)))
+
+    def check_second_axis(self) -> None:
+        """Without a recurrent node to tell time from batch, neither free axis may mix frames. Try the second."""
+        if not self.is_sequence or self.program.states:
+            return
+        try:
+            others = self._results(self.frames, time_axis=1)
+        except RuntimeError:
+            return  # The source takes only one sample.
+        for port, other, expected, limit in zip(
+            self.program.outputs, others, self.expected, self._tolerances, strict=True
+        ):
+            if not _difference(other[-1:], expected[-1:]) <= limit:
+                raise RuntimeError(
+                    f"output {port.name!r} mixes the frames along axis 1; fix their number with --input-shape"
+                )
 
     def error(self, command: Sequence[str], where: str) -> float:
         """Run a build and give its largest relative error. Raises if that is above the tolerance."""
         rows, worst, start = run_frames(command, self.frames)[0], 0.0, 0
-        for port, expected in zip(self.program.outputs, self.expected, strict=True):
+        for port, expected, limit in zip(self.program.outputs, self.expected, self._tolerances, strict=True):
             if expected.shape[1] != port.buffer.size:
                 raise RuntimeError(
-                    f"output {port.name!r} has shape {port.shape}, but {expected.shape[1]} source values"
+                    f"output {port.name!r} has shape {port.shape}, but the source gives {expected.shape[1]} values"
                 )
-            finite = np.isfinite(expected)
-            wanted, actual = expected[finite].astype(float), rows[-len(expected) :, start : start + port.buffer.size]
-            error = float(abs(actual[finite] - wanted).max(initial=0) / abs(wanted).max(initial=_SMALLEST_SCALE))
-            if not error <= (_HALF_TOLERANCE if expected.dtype == np.float16 else TOLERANCE):
+            error = _difference(rows[-len(expected) :, start : start + port.buffer.size], expected)
+            if not error <= limit:
                 raise RuntimeError(
                     f"{where}, output {port.name!r} differs from the source by {error:.2g} of its largest value."
                     + self.is_sequence * " If the model looks across frames, fix their number with --input-shape."
+                    + " To keep the build anyway, use --no-check."
                 )
             worst, start = max(worst, error), start + port.buffer.size
         return worst

@@ -45,13 +45,14 @@ class CompiledModel:
     def predict(self, *inputs: Any) -> Any:
         """Run one sample or frame. Gives an array, or a tuple of them for several outputs.
 
-        An input has the model's shape, with or without its axes of size 1, or is flat.
+        An input has the model's shape, apart from axes of size 1. If either shape is flat, only the size counts.
         """
         if len(inputs) != len(self.inputs):
             raise ValueError(f"the model takes the inputs {list(self.inputs)}, but got {len(inputs)} arrays")
         arrays = [np.require(x, np.float32, ["C", "A", "E"]) for x in inputs]
         for array, (name, shape) in zip(arrays, self.inputs.items()):  # noqa: B905 (boards have older Pythons)
-            if array.squeeze().shape not in (tuple(size for size in shape if size != 1), (np.prod(shape),)):
+            given, wanted = (tuple(size for size in sizes if size != 1) for sizes in (array.shape, shape))
+            if array.size != np.prod(shape) or (given != wanted and len(given) > 1 and len(wanted) > 1):
                 raise ValueError(f"input {name!r} has shape {shape}, but the array has shape {array.shape}")
         results = [np.empty(shape, np.float32) for shape in self.outputs.values()]
         with self._lock:
