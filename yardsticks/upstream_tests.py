@@ -7,7 +7,7 @@
     ./cntk27 upstream_tests.py --write-baseline  count what the release itself passes
 
 The tests come from the installed release and are adapted in a temporary folder: only their imports
-and their use of NumPy names since removed are changed. The yardstick is upstream_baseline.tsv, the
+and their use of NumPy features since removed are changed. The yardstick is upstream_baseline.tsv, the
 cases of each test function that the release passes on a CPU. Runs on Python 3.6 and later.
 """
 
@@ -33,6 +33,7 @@ import pytest
 
 for old, new in dict(float=float, int=int, product=np.prod, alltrue=np.all).items():
     np.__dict__.setdefault(old, new)
+np.lib.__dict__.setdefault("pad", np.pad)
 
 import cntk
 import cntk.debugging
@@ -71,6 +72,16 @@ def _ragged(convert):
     return tolerant
 
 array, asarray = _ragged(np.array), _ragged(np.asarray)
+
+def clip(x, low, high):
+    """Where the bounds cross, the lower one used to be tried first."""
+    return np.where(x < low, low, np.where(x > high, high, x))
+
+def assert_array_almost_equal(actual, desired, *args, **kwargs):
+    """A list that mixes numbers with arrays of one element used to count as one of numbers."""
+    if isinstance(desired, list) and len({np.ndim(item) for item in desired}) > 1:
+        desired = [np.asarray(item).item() for item in desired]
+    np.testing.assert_array_almost_equal(actual, desired, *args, **kwargs)
 '''
 
 
@@ -85,7 +96,9 @@ def adapt(source, package):
     source = re.sub(r"\bcntk((?:\.\w+)*\.tests)\b", r"upstream\1", source)
     source = re.sub(r"from (\w+_test) import", r"from upstream.{}.\1 import".format(".".join(package[1:])), source)
     source = source.replace("from _cntk_py import", "from cntk.cntk_py import")
-    return re.sub(r"\bnp\.(asarray|array)\b", r'__import__("old_numpy").\1', source)
+    source = source.replace("[ax_slices]", "[tuple(ax_slices)]")
+    changed = r"\bnp\.(?:testing\.)?(asarray|array|clip|assert_array_almost_equal)\b"
+    return re.sub(changed, r'__import__("old_numpy").\1', source)
 
 
 def lay_out(root):
