@@ -1,5 +1,6 @@
-"""The mixin that gives variables and functions Python's operators."""
+"""The mixins that give variables and functions Python's operators, and data its `asarray`."""
 
 from cntk._graph.operators import TensorOpsMixin
+from cntk._values.arrays import ArrayMixin
 
-__all__ = ["TensorOpsMixin"]
+__all__ = ["ArrayMixin", "TensorOpsMixin"]

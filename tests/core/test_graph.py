@@ -121,6 +121,8 @@ def test_constants_give_way_to_the_type_of_the_other_operand():
     assert (x + C.constant(1)).eval(np.ones((1, 1))).dtype == np.float64
     with pytest.raises(ValueError, match="float64 and float32"):
         x + C.parameter(1)
+    with pytest.raises(ValueError, match="lose precision"):
+        (C.input_variable(1) + C.constant(np.ones(1))).eval([[1]])
 
 
 def test_a_graph_ten_thousand_nodes_deep_builds_clones_and_runs():

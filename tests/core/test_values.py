@@ -49,6 +49,12 @@ def test_results_share_no_memory_with_inputs_or_parameters():
     assert p.value.tolist() == [0, 0]
 
 
+def test_numpy_takes_ragged_results_as_it_did_before_version_1_24():
+    result = (C.sequence.input_variable(2) + 0).eval([noise(3, 2), noise(1, 2)])
+    assert isinstance(result, list)
+    assert [part.shape for part in np.array(result)] == [(3, 2), (1, 2)]
+
+
 def test_a_borrowed_array_is_shared():
     array = np.zeros(2, np.float32)
     view = C.NDArrayView.from_dense(array, borrow=True)

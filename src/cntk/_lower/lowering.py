@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from cntk._base.axes import UNKNOWN_AXES, Axes
 from cntk._base.dtypes import CODE_OF_DTYPE, DType
 from cntk._base.shapes import UNKNOWN_SHAPE
@@ -111,6 +113,11 @@ class _Lowering:
         for operand in self.operands(node):
             slot = self._slot(operand)
             if isinstance(operand, Constant) and dtype and operand.dtype != dtype and not node.primitive.mixed_dtypes:
+                if operand.dtype is np.float64:
+                    raise ValueError(
+                        f"{node.op_name} works in {dtype.__name__}, and its float64 {operand} would lose precision. "
+                        f"Make the constant with dtype=np.{dtype.__name__}."
+                    )
                 if (slot, dtype) not in self._casts:
                     cast = self._casts[slot, dtype] = Slot(slot.spec._replace(dtype=dtype))
                     self.steps.append(Instruction("Cast", (slot,), (cast,), {"newDataType": CODE_OF_DTYPE[dtype]}))

@@ -25,7 +25,19 @@ def to_user(data: Host) -> Any:
     return data
 
 
-class NDArrayView:
+class ArrayMixin:
+    """Gives a container of data its `asarray`."""
+
+    def _whole(self) -> Host:
+        """All the data as one tensor."""
+        raise NotImplementedError
+
+    def asarray(self) -> Any:
+        """A copy as a NumPy array, or as a CSR matrix if the data is sparse and has at most two axes."""
+        return to_user(self._whole().copy())
+
+
+class NDArrayView(ArrayMixin):
     """A dense or sparse tensor on a device. A new one is dense and filled with zeros.
 
     Dense data lies in a NumPy array until a GPU asks for it, and then on that GPU. Writes happen in place, so a tensor
@@ -158,9 +170,8 @@ class NDArrayView:
         data = self.host()
         return data.toarray() if isinstance(data, Sparse) else data.copy()
 
-    def asarray(self) -> Any:
-        """A copy as a NumPy array, or as a CSR matrix if the data is sparse."""
-        return to_user(self.host().copy())
+    def _whole(self) -> Host:
+        return self.host()
 
     def copy_from(self, source: NDArrayView | np.ndarray) -> None:
         """Overwrite the data with that of a view or array of the same shape."""

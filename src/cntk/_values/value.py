@@ -14,14 +14,14 @@ import numpy as np
 from cntk._base.dtypes import CODE_OF_DTYPE, DType, as_dtype
 from cntk._base.shapes import Shape, as_shape, shape_text
 from cntk._values import batches
-from cntk._values.arrays import Host, NDArrayView, to_user
+from cntk._values.arrays import ArrayMixin, Host, NDArrayView, to_user
 from cntk._values.batches import Batch, Target
 from cntk._values.devices import DeviceDescriptor
 from cntk._values.layout import Layout
 from cntk._values.sparse import Sparse
 
 
-class Value:
+class Value(ArrayMixin):
     """A dense or sparse minibatch. With `seq_starts`, `batch` is `[sequences, time, ...]` and has one flag for each.
 
     Without a layout, the variable that the value is fed to decides what its leading axes mean.
@@ -161,11 +161,10 @@ class Value:
         """A value with a copy of the data."""
         return Value.packed(self._view.host().copy(), self._layout, self.device, read_only)
 
-    def asarray(self) -> Any:
-        """The padded data as an array, or as a CSR matrix where it is sparse and has at most two axes."""
+    def _whole(self) -> Host:
         if self._layout is not None and self._layout.is_ragged:
-            warnings.warn("asarray() pads the shorter sequences with zeros; as_sequences() does not.", stacklevel=2)
-        return self.data.asarray()
+            warnings.warn("asarray() pads the shorter sequences with zeros; as_sequences() does not.", stacklevel=3)
+        return self.data.host()
 
     def as_sequences(self, variable: Any = None) -> list[Any]:
         """A list with one array, or CSR matrix, for each sequence."""
@@ -197,12 +196,25 @@ def _lists_sequences(target: Target, data: Any) -> bool:
     return isinstance(data, list | tuple) and not (len(data) and isinstance(data[0], numbers.Number) and target.shape)
 
 
+class _Ragged(list[np.ndarray]):
+    """Sequences of unequal length. Scripts hand these to `np.array`, which used to give an array of objects."""
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if len({np.shape(part) for part in self}) == 1 or dtype not in (None, object):
+            return np.array(list(self), dtype)
+        return np.fromiter(self, object, len(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+
 def split_sequences(rows: Host, layout: Layout) -> list[Any]:
     """Cut packed rows into one array or CSR matrix per sequence. The arrays share the memory of `rows`."""
     bounds = list(itertools.pairwise(layout.offsets.tolist()))
     if isinstance(rows, Sparse):
         return [to_user(rows.take(np.arange(begin, end))) for begin, end in bounds]
-    return [rows[begin:end] for begin, end in bounds]
+    parts = [rows[begin:end] for begin, end in bounds]
+    return _Ragged(parts) if layout.is_ragged else parts
 
 
 def read_batch(target: Target, data: Any, starts: Sequence[bool] | None = None) -> Batch:
