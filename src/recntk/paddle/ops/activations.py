@@ -1,0 +1,155 @@
+"""Functions of one tensor, element by element."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from recntk.paddle.arrays import cast, number_as, reshape, softmax
+from recntk.paddle.graph import Value, apply
+from recntk.paddle.ops.table import Node, rule
+
+_DIRECT = {
+    **{name.lower(): name for name in ["Abs", "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Ceil", "Cos", "Cosh", "Erf", "Exp", "Floor", "Log"]},
+    **{name.lower(): name for name in ["Reciprocal", "Relu", "Sigmoid", "Sign", "Sin", "Sinh", "Softsign", "Sqrt", "Tan", "Tanh"]},
+    "logical_not": "Not", "isnan": "IsNaN", "isnan_v2": "IsNaN", "isinf": "IsInf", "isinf_v2": "IsInf",
+}  # fmt: skip
+
+
+def _softplus(x: Value, beta: float, threshold: float) -> Value:
+    scaled = x * beta
+    return apply("Where", apply("Greater", scaled, threshold), x, apply("Softplus", scaled) / beta)
+
+
+def _shrink(x: Value, limit: float, bias: float) -> Value:
+    return apply("Shrink", x, lambd=float(limit), bias=float(bias))
+
+
+_FORMULAS: dict[str, Callable[[Node, Value], Value]] = {
+    "brelu hardtanh": lambda n, x: apply("Clip", x, n.get("t_min", 0.0), n.get("t_max", 24.0)),
+    "celu": lambda n, x: apply("Elu", x / n.get("alpha", 1.0)) * n.get("alpha", 1.0),
+    "elu": lambda n, x: apply("Elu", x, alpha=n.get("alpha", 1.0)),
+    "expm1": lambda n, x: apply("Exp", x) - 1,
+    "hard_shrink hardshrink": lambda n, x: _shrink(x, n.get("threshold", 0.5), 0),
+    "hard_sigmoid hardsigmoid": lambda n, x: apply(
+        "HardSigmoid", x, alpha=n.get("slope", 0.2), beta=n.get("offset", 0.5)
+    ),
+    "isfinite_v2": lambda n, x: apply("Less", apply("Abs", x), math.inf),
+    "leaky_relu": lambda n, x: apply("LeakyRelu", x, alpha=n.get("alpha negative_slope", 0.02)),
+    "log10": lambda n, x: apply("Log", x) / math.log(10),
+    "log1p": lambda n, x: apply("Log", x + 1),
+    "log2": lambda n, x: apply("Log", x) / math.log(2),
+    "logsigmoid": lambda n, x: apply("Neg", apply("Softplus", apply("Neg", x))),
+    "mish": lambda n, x: x * apply("Tanh", apply("Softplus", x)),
+    "relu6": lambda n, x: apply("Clip", x, 0.0, n.get("threshold", 6.0)),
+    "rsqrt": lambda n, x: apply("Reciprocal", apply("Sqrt", x)),
+    "selu": lambda n, x: apply("Selu", x, alpha=n.get("alpha", None), gamma=n.get("scale", None)),
+    "silu swish": lambda n, x: x * apply("Sigmoid", x * n.get("beta", 1.0)),
+    "softplus": lambda n, x: _softplus(x, n.get("beta", 1.0), n.get("threshold", 20.0)),
+    "softshrink": lambda n, x: _shrink(x, n.get("lambda threshold", 0.5), n.get("lambda threshold", 0.5)),
+    "square": lambda n, x: x * x,
+    "stanh": lambda n, x: apply("Tanh", x * n.get("scale_a", 0.67)) * n.get("scale_b", 1.7159),
+    "tanh_shrink": lambda n, x: x - apply("Tanh", x),
+    "thresholded_relu": lambda n, x: apply(
+        "Where", apply("Greater", x, n.get("threshold", 1.0)), x, n.get("value", 0.0)
+    ),
+}
+_BY_NAME = {name: formula for names, formula in _FORMULAS.items() for name in names.split()}
+_BY_NAME["isfinite"] = _BY_NAME["isfinite_v2"]
+
+
+@rule(" ".join(_DIRECT))
+def _direct(n: Node) -> Value:
+    return apply(_DIRECT[n.type], cast(n.x, bool) if n.type == "logical_not" else n.x)
+
+
+# Fluid's isfinite gives one answer for the whole tensor.
+@rule(" ".join(_FORMULAS), pir=" ".join(_BY_NAME))
+def _formula(n: Node) -> Value:
+    return _BY_NAME[n.type](n, n.x)
+
+
+@rule("round")
+def _round(n: Node) -> Value:
+    n.expect("decimals", 0)
+    if n.is_pir:
+        return apply("Round", n.x)
+    return apply("Sign", n.x) * apply("Floor", apply("Abs", n.x) + 0.5)
+
+
+@rule("hard_swish", pir="hardswish")
+def _hard_swish(n: Node) -> Value:
+    top, scale, offset = n.get("threshold", 6.0), n.get("scale", 6.0), n.get("offset", 3.0)
+    if (top, scale, offset) == (6, 6, 3) and n.graph.opset >= 14:
+        return apply("HardSwish", n.x)
+    return n.x * apply("HardSigmoid", n.x, alpha=1 / top, beta=offset / top) * (top / scale)
+
+
+@rule("gelu")
+def _gelu(n: Node) -> Value:
+    x, approximate = n.x, n.get("approximate", False)
+    if n.graph.opset >= 20:
+        return apply("Gelu", x, approximate="tanh" if approximate else "none")
+    if approximate:
+        return x * (apply("Tanh", (x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1) * 0.5
+    return x * (apply("Erf", x / math.sqrt(2)) + 1) * 0.5
+
+
+@rule("prelu", takes="X Alpha")
+def _prelu(n: Node) -> Value:
+    x, slope = n.x, n["Alpha"]
+    along_channels = [-1] if n.channels_last else [-1] + [1] * (x.rank - 2)
+    shape = n.choice("mode", {"all": [1], "channel": along_channels, "element": None})
+    return apply("PRelu", x, slope if shape is None else reshape(slope, shape))
+
+
+@rule("softmax log_softmax")
+def _softmax(n: Node) -> Value:
+    return softmax(n.x, n.get("axis", -1), "Softmax" if n.type == "softmax" else "LogSoftmax")
+
+
+@rule("clip", takes="X min max")
+def _clip(n: Node) -> Value:
+    low, high = (
+        n.scalar(names, n.x.dtype) if n.optional(names) else number_as(n.get(names), n.x.dtype)
+        for names in ("Min min", "Max max")
+    )
+    return apply("Clip", n.x, low, high)
+
+
+@rule("scale", takes="X scale")
+def _scale(n: Node) -> Value:
+    x = n.x
+    factor, bias = n.scalar("ScaleTensor scale", x.dtype, 1.0), n.scalar("bias", x.dtype, 0.0)
+    return x * factor + bias if n.get("bias_after_scale", True) else (x + bias) * factor
+
+
+@rule("increment")
+def _increment(n: Node) -> Value:
+    return n.x + n.get("step value", 1.0)
+
+
+@rule("pow")
+def _pow(n: Node) -> Value:
+    base = n.x if n.x.dtype.kind == "f" else cast(n.x, np.float64)
+    return cast(apply("Pow", base, n.scalar("FactorTensor factor y", base.dtype, 1.0)), n.x.dtype)
+
+
+@rule("dropout", takes="X Seed p")
+def _dropout(n: Node) -> Value:
+    scales = {"downgrade_in_infer": True, "downscale_in_infer": True, "upscale_in_train": False}
+    if n.choice("dropout_implementation mode", scales, "downgrade_in_infer"):
+        return n.x * (1 - n.get("dropout_prob p", 0.5))
+    return n.x
+
+
+@rule("cast")
+def _cast(n: Node) -> Value:
+    return cast(n.x, n.dtype("out_dtype dtype"))
+
+
+@rule("assign share_data memcpy")
+def _assign(n: Node) -> Value:
+    return n.x

@@ -1,0 +1,96 @@
+"""Turning a finished graph into an ONNX model."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+import onnx
+from onnx import helper, numpy_helper
+
+from recntk import __version__
+from recntk.paddle.graph import UNNAMED, Graph, Step, Value
+
+
+def _needed(steps: list[Step], outputs: Sequence[Value]) -> list[Step]:
+    wanted: set[Value | None] = set(outputs)
+    kept = []
+    for step in reversed(steps):
+        if not wanted.isdisjoint(step.outputs):
+            kept.append(step)
+            wanted.update(step.inputs)
+    return kept[::-1]
+
+
+def _join_biases(graph: Graph, steps: list[Step], outputs: Sequence[Value]) -> list[Step]:
+    """Paddle adds a convolution's bias with an op of its own. Give it to the convolution."""
+    readers = Counter([*outputs, *(value for step in steps for value in step.inputs)])
+    bare = {step.outputs[0]: step for step in steps if step.op in ("Conv", "ConvTranspose") and len(step.inputs) == 2}
+    kept = []
+    for step in steps:
+        x, bias = step.inputs if step.op == "Add" else (None, None)
+        if x is not None and x in bare and readers[x] == 1 and bias is not None and bias.array is not None:
+            per_channel = (x.shape[1], *[1] * (x.rank - 2))
+            if bias.shape in (per_channel, (1, *per_channel)):
+                bare[x].inputs.append(graph.constant(bias.array.ravel(), name=bias.name))
+                bare[x].outputs = step.outputs
+                continue
+        kept.append(step)
+    return kept
+
+
+class _Names:
+    """Gives each value a name of its own, as near to the one it asks for as can be."""
+
+    def __init__(self) -> None:
+        self.of: dict[Value, str] = {}
+        self._taken: set[str] = {""}
+        self._tries: Counter[str] = Counter()
+
+    def give(self, value: Value, wish: str) -> str:
+        name = wish
+        while value not in self.of:
+            if name not in self._taken:
+                self._taken.add(name)
+                self.of[value] = name
+            else:
+                self._tries[wish] += 1
+                name = f"{wish}_{self._tries[wish]}"
+        return self.of[value]
+
+
+def _described(name: str, value: Value) -> onnx.ValueInfoProto:
+    shape = [None if str(size).startswith(UNNAMED) else size for size in value.shape]
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), shape)
+
+
+def write_model(
+    graph: Graph, name: str, inputs: Sequence[Value], outputs: Sequence[tuple[str, Value]]
+) -> onnx.ModelProto:
+    """The model that computes the named `outputs`."""
+    names = _Names()
+    for value in inputs:
+        names.give(value, value.name)
+    results = []
+    for wish, value in outputs:
+        if value in names.of or value.array is not None:
+            value = graph.add("Identity", value)[0]
+        names.give(value, wish)
+        results.append(value)
+
+    opsets = [helper.make_opsetid("", graph.opset)]
+    model = onnx.ModelProto(producer_name="ReCNTK", producer_version=__version__, opset_import=opsets)
+    model.ir_version = helper.find_min_ir_version_for(opsets)
+    model.graph.name, model.doc_string = name, "\n".join(dict.fromkeys(graph.notes))
+    for step in _join_biases(graph, _needed(graph.steps, results), results):
+        for operand in step.inputs:
+            if operand is not None and operand.array is not None and operand not in names.of:
+                model.graph.initializer.append(
+                    numpy_helper.from_array(operand.array, names.give(operand, operand.name))
+                )
+        read = ["" if operand is None else names.of[operand] for operand in step.inputs]
+        written = [names.give(value, value.name) for value in step.outputs]
+        model.graph.node.append(helper.make_node(step.op, read, written, written[0], **step.attributes))
+    model.graph.input.extend(_described(names.of[value], value) for value in inputs)
+    model.graph.output.extend(_described(names.of[value], value) for value in results)
+    return model
