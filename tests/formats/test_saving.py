@@ -102,6 +102,7 @@ def test_restore_from_another_model_changes_nothing(tmp_path):
         return C.layers.Dense(2, init=init)(C.layers.Dense(3, init=init)(C.input_variable(width)))
 
     model = build(4, 1)
+    assert [C.cntk_py.are_equivalent(model, build(width, 2)) for width in (4, 5)] == [True, False]
     build(5, 2).save(tmp_path / "wider.model")
     with pytest.raises(ValueError, match=r"wider\.model.*\[5 x 3\].*\[4 x 3\]"):
         model.restore(tmp_path / "wider.model")

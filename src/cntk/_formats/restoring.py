@@ -22,8 +22,7 @@ def plan_restore(root: Node, source: Source, options: LoadOptions | None = None)
         if saved.format == "CNTK v1":
             pairs, streams = _pairs_by_uid(root, saved.root), []
         else:
-            pairs = _paired("inputs, parameters and constants", leaves_of(root), leaves_of(saved.root))
-            pairs += _paired("outputs", root.outputs, saved.root.outputs)
+            pairs = _ends(root, saved.root)
             streams = _paired("random ops", _random_nodes(root), _random_nodes(saved.root))
         for own, other in pairs:
             _check_alike(own, other, by_kind=saved.format != "CNTK v1")
@@ -38,6 +37,21 @@ def plan_restore(root: Node, source: Source, options: LoadOptions | None = None)
             own.attrs.update(rngSeed=SizeT(other.attrs["rngSeed"]), rngOffset=SizeT(other.attrs.get("rngOffset", 0)))
 
     return commit
+
+
+def are_equivalent(first: Any, second: Any) -> bool:
+    """Whether two variables are alike, or two functions have leaves and outputs that are, as `restore` asks."""
+    try:
+        for own, other in [(first, second)] if isinstance(first, Variable) else _ends(first._node, second._node):
+            _check_alike(own, other, by_kind=True)
+    except ValueError:
+        return False
+    return True
+
+
+def _ends(root: Node, other: Node) -> list[tuple[Any, Any]]:
+    leaves = _paired("inputs, parameters and constants", leaves_of(root), leaves_of(other))
+    return leaves + _paired("outputs", root.outputs, other.outputs)
 
 
 def _paired(what: str, own: list[Any], saved: list[Any]) -> list[tuple[Any, Any]]:
