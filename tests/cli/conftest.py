@@ -12,6 +12,7 @@ def recntk(capsys, tmp_path, monkeypatch):
         with pytest.raises(SystemExit) as ended:
             main(line.split())
         printed = capsys.readouterr()
+        run.notes = printed.err
         assert ended.value.code == status, printed.err
         if status == 1:
             assert printed.err.splitlines()[-1].startswith("recntk: ") and "Traceback" not in printed.err

@@ -51,6 +51,7 @@ def test_text_forms(net, recntk, content):
         ("1,2\n\nx,2\n", "line 3: 'x' is not a number"),
         ("1,2\n,2\n", "line 2: a cell is empty"),
         ("1,234\t2\n", "decimals or thousands"),
+        ("1,2\n#DIV/0!,2\n", "line 2: '#DIV/0!' is not a number"),
         ("a,b\n", "no rows"),
         ("|a 1 2 |b 3 4\n", "--field x=FIELD"),
     ],
@@ -59,6 +60,21 @@ def test_bad_text_leaves_no_output(net, recntk, content, cause):
     Path("data").write_text(content)
     assert cause in recntk("predict net data -o out.csv", 1)
     assert not Path("out.csv").exists()
+
+
+def test_columns_by_heading_or_number(net, recntk):
+    Path("data").write_text('name,b,a,again\n"rose; red",-2,1.5,-2\niris,4,0.25,4\n')
+    for columns in ("a,b", "3-4", "a,2"):
+        assert_close(table(recntk(f"predict net data --columns {columns}")), np.tanh(ROWS @ WEIGHTS))
+    assert "--columns" in recntk("predict net data", 1)
+    assert "name, b, a, again" in recntk("predict net data --columns a,5", 1)
+
+
+def test_header_of_numbers_gets_a_warning(recntk):
+    C.relu(C.input_variable(3)).save("net")
+    Path("data").write_text("0,1,2\n5,5,5\n")
+    assert recntk("predict net data") == "0.0,1.0,2.0\n5.0,5.0,5.0\n"
+    assert recntk.notes.startswith("recntk: Line 1 of data looks like a header")
 
 
 def test_npy_in_and_out_and_an_inner_layer(net, recntk):

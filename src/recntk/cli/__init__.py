@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import pkgutil
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -30,6 +31,10 @@ def _options(
     """Open, run, convert, retarget and compile CNTK models."""
 
 
+def _report(message: object) -> None:
+    print("recntk:", *str(message).splitlines(), file=sys.stderr)
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line and exit."""
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -38,7 +43,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if not module.name.startswith("_"):
             importlib.import_module(f"{__name__}.{module.name}").register(app)
     try:
-        app(args=arguments, prog_name="recntk")
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *place: _report(message)
+            app(args=arguments, prog_name="recntk")
     except USER_ERRORS as error:
-        print(f"recntk: {error}", file=sys.stderr)
+        _report(error)
         sys.exit(1)

@@ -34,6 +34,9 @@ def predict(
     field: Annotated[
         list[str] | None, typer.Option(help="The field of a CTF file that feeds an input.", metavar="[NAME=]FIELD")
     ] = None,
+    columns: Annotated[
+        str, typer.Option(help="The columns of a CSV file, by heading, number from 1, or range.", metavar="A,B,3-5")
+    ] = "",
     batch_size: Annotated[int, typer.Option(min=1, help="How many samples or sequences run at once.")] = 32,
     labels: Annotated[Path | None, _for_pictures("A text file with a class name on each line.", "FILE")] = None,
     size: Annotated[str | None, _for_pictures("The size to which they are scaled.", "HEIGHTxWIDTH")] = None,
@@ -48,7 +51,7 @@ def predict(
 
     \b
     Examples:
-      recntk predict iris.model flowers.csv
+      recntk predict iris.model flowers.csv --columns 1-4
       recntk predict resnet.model photos/ --labels classes.txt
       recntk predict tagger.dnn test.ctf --field S0 -o tags.csv
       recntk predict ranker.model query=q.npy page=p.npy -o scores.npy
@@ -66,7 +69,8 @@ def predict(
         if len(sides) > 2:
             raise typer.BadParameter("expected a height and a width, as in 224x224", param_hint="--size")
         given |= {"height": sides[0], "width": sides[-1]}
-    job = Job(model, inputs, node, field or [], {key: value for key, value in given.items() if value is not None})
+    given = {key: value for key, value in given.items() if value is not None}
+    job = Job(model, inputs, node, field or [], [name.strip() for name in columns.split(",") if name], given)
     if labels is not None and not job.pictures:
         raise ValueError("--labels applies to pictures only.")
     if output is not None and output.exists() and any(map(output.samefile, [model, *job.files])):

@@ -5,8 +5,9 @@ from __future__ import annotations
 import itertools
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,7 @@ def npy_items(path: Path, port: Port) -> Iterator[Any]:
     """One sample or a stack of them. For a sequence input a stack is one sequence, and one more axis lists several."""
     try:
         array = np.load(path, mmap_mode="r", allow_pickle=False)
-    except (ValueError, EOFError, SyntaxError) as error:
+    except (ValueError, EOFError, SyntaxError, TokenError) as error:
         raise ValueError(f"{path} is not a whole array of numbers: {error}.") from None
     if array.dtype.kind not in "biuf" or not array.size:
         raise ValueError(f"{path} holds no numbers, but an array of type {array.dtype} and shape {array.shape}.")
@@ -61,10 +62,10 @@ def npy_items(path: Path, port: Port) -> Iterator[Any]:
     raise ValueError(f"{path} has the shape {array.shape}, but a sample of {port.name!r} has the shape {wanted}.")
 
 
-def csv_items(path: Path, port: Port) -> Iterator[Any]:
+def csv_items(path: Path, port: Port, columns: Sequence[str] = ()) -> Iterator[Any]:
     """A sample in each row. For a sequence input the file is one sequence, or each row is one if rows are longer."""
     size, sequences = port.size, []
-    for number, values in number_rows(path):
+    for number, values in number_rows(path, columns):
         if len(values) % size if port.is_sequence else len(values) != size:
             amount = f"{size} for each step" if port.is_sequence else size
             raise ValueError(

@@ -31,12 +31,13 @@ class Job:
         arguments: Sequence[str],
         node: str | None,
         fields: Sequence[str],
+        columns: Sequence[str],
         preprocessing: Mapping[str, Any],
     ) -> None:
         named = [(name, file) for name, path in map(_split, arguments) for file in _files(path)]
         self._kinds = {path: kind_of(path) for _, path in named}
         self._fields = {name: field for name, _, field in (text.rpartition("=") for text in fields)}
-        self._preprocessing = preprocessing
+        self._columns, self._preprocessing = columns, preprocessing
         self.backend = open_backend(model, node, {name for name, _ in named if name} | self._fields.keys())
         names = [port.name for port in self.backend.inputs]
         self._files = [[path for name, path in named if name in (None, own)] for own in names]
@@ -53,6 +54,8 @@ class Job:
             raise ValueError("--size, --channels, --scale, --mean and --std apply to pictures only.")
         if fields and "ctf" not in self._kinds.values():
             raise ValueError("--field applies to CTF files only.")
+        if columns and "csv" not in self._kinds.values():
+            raise ValueError("--columns applies to CSV files only.")
 
     def _items(self, port: Port, files: list[Path]) -> Iterator[Any]:
         if files == self.pictures:
@@ -64,8 +67,10 @@ class Job:
                 yield from ctf_items(
                     path, port, self._fields.get(port.name, self._fields.get("")), len(self._files) == 1
                 )
+            elif self._kinds[path] == "csv":
+                yield from csv_items(path, port, self._columns)
             else:
-                yield from (npy_items if self._kinds[path] == "npy" else csv_items)(path, port)
+                yield from npy_items(path, port)
 
     def results(self, batch_size: int) -> Iterator[np.ndarray]:
         """The output for each item, in the order of the files."""

@@ -5,36 +5,50 @@ from __future__ import annotations
 import csv
 import itertools
 import re
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from cntk._readers.files import quoted, text_lines
 
-_NUMBER = re.compile(r"[+-]?(([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[+-]?[0-9]+)?|inf|infinity|nan)", re.IGNORECASE)
+_NUMBER = re.compile(r"[+-]?(([0-9]+([.,][0-9]*)?|[.,][0-9]+)(e[+-]?[0-9]+)?|inf|infinity|nan)", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
+_PLACES = re.compile(r"([1-9][0-9]*)(?:-([1-9][0-9]*))?")
+# A comment needs its space, or a spreadsheet's #DIV/0! would make a row vanish.
+_IDLE = re.compile(r'#(\s.*)?|[,;"\s]*')
 
 
-def number_rows(path: Path) -> Iterator[tuple[int, np.ndarray]]:
-    """The line number and the values of each row.
+def number_rows(path: Path, columns: Sequence[str] = ()) -> Iterator[tuple[int, np.ndarray]]:
+    """The line number and the values of each row: all, or `columns`, which are headings, numbers from 1 or ranges.
 
-    Cells are parted by tabs, semicolons, commas or spaces. Comments after `#`, empty rows, and rows without any number
-    above the data are passed over. Where commas do not part the cells they may be decimal marks.
+    Cells are parted by tabs, semicolons, commas or spaces. Comments, empty rows, and rows without any number above
+    the data are passed over. Where commas do not part the cells they may be decimal marks.
     """
-    lines = ((number, text) for number, text in text_lines(str(path)) if not text.startswith("#"))
-    filled = ((number, text) for number, text in lines if text.strip(',;"\t '))
-    data = itertools.dropwhile(
-        lambda line: not any(map(_NUMBER.fullmatch, _cells(line[1], _separator(line[1])))), filled
-    )
-    head = list(itertools.islice(data, 100))
-    if not head:
+    filled = ((number, text) for number, text in text_lines(str(path)) if not _IDLE.fullmatch(text))
+    lines = ((number, text.replace("\N{MINUS SIGN}", "-")) for number, text in filled)
+    header = ""
+    for line in lines:
+        if any(map(_NUMBER.fullmatch, _cells(line[1], _separator(line[1])))):
+            break
+        header = line[1]
+    else:
         raise ValueError(f"{path} has no rows of numbers.")
+    head = [line, *itertools.islice(lines, 100)]
     separator = _separator("".join(text for _, text in head))
-    with_commas = [cell for _, text in head for cell in _cells(text, separator) if "," in cell]
+    first = _cells(line[1], separator)
+    if not header and len(first) > 2 and first == [str(index) for index in range(len(first))]:
+        warnings.warn(f"Line {line[0]} of {path} looks like a header from pandas, but is read as data.", stacklevel=2)
+    chosen = [place for column in columns for place in _places(column, _cells(header, separator), len(first), path)]
+    with_commas = [
+        cell for _, text in head for cell in _cells(text, separator) if _NUMBER.fullmatch(cell) and "," in cell
+    ]
     decimal_commas = separator == ";" or not all(map(_THOUSANDS.fullmatch, with_commas))
-    for number, text in itertools.chain(head, data):
+    for number, text in itertools.chain(head, lines):
         cells = _cells(text, separator)
+        if chosen:
+            cells = [cells[place] if place < len(cells) else "" for place in chosen]
         try:
             if "_" in text or not text.isascii():
                 raise ValueError
@@ -45,20 +59,37 @@ def number_rows(path: Path) -> Iterator[tuple[int, np.ndarray]]:
 
 
 def _separator(text: str) -> str:
-    return next((mark for mark in "\t;," if mark in text), " ")
+    bare = re.sub(r'"[^"]*"', "", text)
+    return next((mark for mark in "\t;," if mark in bare), " ")
 
 
 def _cells(text: str, separator: str) -> list[str]:
     text = text.rstrip(separator + " ")
-    if '"' in text:
+    if '"' in text and "\r" not in text and len(text) < csv.field_size_limit():
         return [cell.strip() for cell in next(csv.reader([text], delimiter=separator, skipinitialspace=True))]
-    return text.split() if separator == " " else [cell.strip() for cell in text.split(separator)]
+    return text.split() if separator == " " else [cell.strip(' "') for cell in text.split(separator)]
+
+
+def _places(column: str, headings: list[str], width: int, path: Path) -> Sequence[int]:
+    if headings.count(column) == 1:
+        if width > len(headings):
+            raise ValueError(f"{path} has {width} columns and {len(headings)} headings; choose columns by number.")
+        return [headings.index(column)]
+    found = _PLACES.fullmatch(column)
+    if found is None or not int(found[1]) <= int(found[2] or found[1]) <= width:
+        raise ValueError(
+            f"{path} has no single column {column!r}; it has {width}: {', '.join(headings) or 'no headings'}."
+        )
+    return range(int(found[1]) - 1, int(found[2] or found[1]))
 
 
 def _value(cell: str, decimal_commas: bool, place: str) -> float:
-    cell = cell.replace("\N{MINUS SIGN}", "-")
+    if not cell:
+        raise ValueError(f"{place}: a cell is empty.")
     if not _NUMBER.fullmatch(cell):
-        raise ValueError(f"{place}: {quoted(cell) + ' is not a number' if cell else 'a cell is empty'}.")
+        raise ValueError(
+            f"{place}: {quoted(cell)} is not a number; correct it, or choose other columns with --columns."
+        )
     if "," in cell and not decimal_commas:
         raise ValueError(f"{place}: the comma in {quoted(cell)} may mark decimals or thousands; write it without one.")
     return float(cell.replace(",", "."))
