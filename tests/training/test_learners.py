@@ -128,6 +128,12 @@ def test_learner_follows_its_formula(name, dtypes, options):
         )
 
 
+def test_sgd_rounds_as_its_formula_does():
+    weight, gradient = C.parameter(init=noise(2000)), noise(2001)[1:]
+    C.sgd([weight], 0.3).update({weight: gradient}, 1)
+    np.testing.assert_array_equal(weight.value, noise(2000) - np.float32(0.3) * gradient)
+
+
 def train_table(make, sparse_steps, gaps=True, **options):
     table = C.parameter(init=noise(6, 3))
     made, gradients = make([table], **options), gradients_for((6, 3), np.float32)

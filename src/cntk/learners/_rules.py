@@ -19,6 +19,8 @@ Tensors = list[Tensor]
 Decay = Callable[[Schedule], float]
 """Gives the momentum that a schedule means for the minibatch at hand."""
 
+_ONE = torch.ones((), dtype=torch.float32, device="cpu")
+
 
 class Rule:
     """Plain gradient descent, and the base of the other rules."""
@@ -41,7 +43,11 @@ class Rule:
 
     def dense(self, weights: Tensors, gradients: Tensors, state: Sequence[Tensors], rate: float) -> None:
         """Update whole weights from contiguous gradients. `state` has a list for each slot."""
-        torch._foreach_add_(weights, gradients, alpha=-rate)
+        if weights[0].is_cpu:
+            # Dividing by 1 has the product rounded before the sum, so the step is `w - rate * g` to the last bit.
+            torch._foreach_addcdiv_(weights, gradients, [_ONE] * len(weights), -rate)
+        else:
+            torch._foreach_add_(weights, gradients, alpha=-rate)
 
     def rows(self, key: int, weight: Tensor, rows: Tensor, gradient: Tensor, state: Tensor, rate: float) -> None:
         """Update some rows of the weight numbered `key`. The first axis of `state` runs over the slots."""
