@@ -42,6 +42,8 @@ ORDERS = {
     },
 }
 MOST_MINIBATCHES = 30
+OPENED = []
+"""2.7 can crash when a source is freed while it prefetches, so none is."""
 
 
 def write(path, data):
@@ -209,7 +211,7 @@ def summing(width):
     import cntk as C
 
     x = C.sequence.input_variable(width)
-    return x, C.reduce_sum(C.floor(8 * x) * np.arange(1, width + 1, dtype=np.float32), C.Axis.all_axes())
+    return x, C.reduce_sum(C.floor(C.clip(8 * x, -9, 9)) * np.arange(1, width + 1, dtype=np.float32), C.Axis.all_axes())
 
 
 def sums(data):
@@ -221,12 +223,13 @@ def sums(data):
 def sweep(io, deserializers, options, size, partition):
     """Everything that the first minibatches show."""
     source, seen = io.MinibatchSource(deserializers, **options), []
+    OPENED.append(source)
     while len(seen) < MOST_MINIBATCHES:
         minibatch = source.next_minibatch(size, None, None, *(partition or ()))
         if not minibatch:
             break
-        # Our checkpoints also say how far random transforms have drawn.
-        state = {k: int(v) for k, v in source.get_checkpoint_state().items() if not k.startswith("draws.")}
+        # Our checkpoints have further keys, with dots, for random transforms and truncated sequences.
+        state = {k: int(v) for k, v in source.get_checkpoint_state().items() if "." not in k}
         found = {"state": sorted(state.items())}
         for info, data in minibatch.items():
             facts = [data.num_sequences, data.num_samples, data.end_of_sweep, data.is_sparse]
@@ -275,7 +278,7 @@ def main():
     options = parser.parse_args()
     if options.record:
         write(options.record, pickle.dumps(read_all(options.names, functools.partial(print, flush=True))))
-        return 0
+        os._exit(0)
     release = os.environ.get("CNTK27", os.path.join(HERE, "cntk27"))
     release = os.path.abspath(release) if os.sep in release else release
     with tempfile.TemporaryDirectory() as folder:

@@ -61,7 +61,7 @@ def record(folder, kind, setting, workers):
             numbers = data.data.data.asarray()[:, 0, 0]
         minibatches.append(" ".join(str(int(number)) for number in numbers) + "*" * data.end_of_sweep)
         if len(minibatches) == 3:
-            state = dict(source.get_checkpoint_state())
+            state = {key: value for key, value in source.get_checkpoint_state().items() if "." not in key}
         if hasattr(data.data, "erase"):
             data.data.erase()
 

@@ -40,7 +40,8 @@ SPELLINGS = {
     "blank lines and trailing tabs": "\n" + MAP.replace("\n", "\t\n\n"),
     "keys": "".join(f"{key}\t{line}\n" for key, line in enumerate(MAP.splitlines())),
     "zip": MAP.replace("in/", "in.zip@/"),
-    "classes as floats": MAP.replace("\n", ".0\n"),
+    "classes as floats": MAP.replace("\n", ".00e+00\n"),
+    "quoted cells, two tabs": '"' + MAP.replace("\t", '"\t\t"').replace("\n", '"\n"')[:-1],
 }
 
 

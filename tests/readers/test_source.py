@@ -140,6 +140,20 @@ def test_truncation_loses_no_frame_when_the_size_changes(tmp_path):
     assert frames == sum(LENGTHS)
 
 
+@pytest.mark.parametrize("kind", ["file", "user"])
+def test_a_restored_truncated_source_loses_no_frame(tmp_path, kind):
+    def rest_of(source):
+        return [lists(data) for minibatch in iter(lambda: source.next_minibatch(9), {}) for data in minibatch.values()]
+
+    for count in (1, 7, 15):
+        source, restored = (record_orders.open_source(tmp_path, kind, "truncated") for _ in range(2))
+        for _ in range(count):
+            source.next_minibatch(9)
+        restored.restore_from_checkpoint(source.get_checkpoint_state())
+        assert restored.get_checkpoint_state() == source.get_checkpoint_state()
+        assert rest_of(restored) == rest_of(source) != []
+
+
 def test_files_are_joined_by_key(tmp_path):
     first = text(put(tmp_path / "a.ctf", "7 |x 7\n18446744073709551615 |x 1\n3 |x 3\n5 |x 5\n"), 10, x=1)
     second = text(put(tmp_path / "b.ctf", "05 |y 50\n05 |y 51\n18446744073709551615 |y 10\n7 |y 70\n"), 10, y=1)

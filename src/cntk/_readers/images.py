@@ -27,7 +27,8 @@ from cntk._values.sparse import Sparse
 
 MOST_PACKED_BYTES = 1 << 29
 """The largest image file that is taken out of a zip archive."""
-_CLASS = re.compile(r"\+?(\d{1,18})(?:\.0*)?", re.ASCII)
+_CLASS = re.compile(r"\+?\d{1,15}(\.\d*)?([eE][-+]?0*\d)?", re.ASCII)
+_QUOTED = re.compile(r'^"(.*)"$')
 
 
 class _Canvas:
@@ -83,9 +84,8 @@ class _ImageDeserializer(Deserializer):
             self._keys = np.array([key.encode() for key in plain])
 
     def _class(self, line: int, text: str) -> int | None:
-        match = _CLASS.fullmatch(text.strip())
-        if match is not None and (not self._classes or int(match[1]) < self._classes):
-            return int(match[1])
+        if _CLASS.fullmatch(text.strip()) and float(text).is_integer() and float(text) < (self._classes or 2**62):
+            return int(float(text))
         wanted = f"from 0 to {self._classes - 1}" if self._classes else "from 0"
         self._settings.forgive(f"{self.path}, line {line}: the class must be a whole number {wanted}: {quoted(text)}.")
         return None
@@ -167,9 +167,10 @@ class MapDeserializer(_ImageDeserializer):
         self._lock = threading.Lock()
         rows = []
         for place, (line, text) in enumerate(text_lines(self.path)):
-            fields = [field.strip() for field in text.split("\t")]
+            fields = [_QUOTED.sub(r"\1", field.strip()) for field in text.split("\t") if field.strip()]
             if len(fields) < 2:
-                settings.forgive(f"{self.path}, line {line}: expected a path, a tab and a class, found {quoted(text)}.")
+                cause = f"expected a path, a tab and a class, but the line ends in {quoted(text[-40:])}."
+                settings.forgive(f"{self.path}, line {line}: {cause}")
                 continue
             key, path, label = fields[:3] if len(fields) > 2 else [str(place), *fields]
             if (number := self._class(line, label)) is not None:

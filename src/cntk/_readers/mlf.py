@@ -231,7 +231,7 @@ class BinaryLabelDeserializer(_LabelDeserializer):
         at = 5
         while at < file.size:
             if version == 1:
-                key, at = b"%d" % struct.unpack("<I", file.read(at, 4)), at + 4
+                key, at = b"%d" % int.from_bytes(file.read(at, 4), "little"), at + 4
             else:
                 (size,) = struct.unpack("<H", file.read(at, 2))
                 key, at = file.read(at + 2, size).partition(b"\0")[0], at + 2 + size

@@ -89,7 +89,12 @@ class UserFeed:
         self._thread = ThreadPoolExecutor(1, "cntk-chunks")
         self._next: Future[_Stretch] | None = None
         self._partition = Partition()
-        self.restore(dict.fromkeys([_SWEEPS, _SAMPLES, _PLACE, *self._keys], 0))
+        self._sweeps = self._samples = 0
+        self._window: Start = (0, 0)
+        self._place = self._index = 0
+        """The next sequence, counted from the start of the window and from that of the stretch."""
+        self._stretches: Iterator[_Stretch] | None = None
+        self._stretch_now: _Stretch | None = None
 
     def _load(self, chunk: int) -> list[Column]:
         data, where = self._get_chunk(chunk), f"Chunk {chunk} of the UserDeserializer"
@@ -220,6 +225,4 @@ class UserFeed:
         if self._next is not None and not self._next.cancel():
             wait([self._next])
         self._sweeps, self._samples, self._place, self._window = sweeps, samples, place, (chunk, other)
-        self._next, self._index = None, 0
-        self._stretches: Iterator[_Stretch] | None = None
-        self._stretch_now: _Stretch | None = None
+        self._next = self._stretches = self._stretch_now = None
