@@ -37,12 +37,13 @@ def generate(path, size):
 
 def sweep(path, cap, window):
     resource.setrlimit(resource.RLIMIT_DATA, (cap << 20, cap << 20))
+    from cntk.device import cpu
     from cntk.io import CTFDeserializer, MinibatchSource, StreamDef
 
     started, sequences = time.perf_counter(), 0
     streams = {"x": StreamDef("x", WIDTH), "w": StreamDef("w", WORDS, is_sparse=True)}
     source = MinibatchSource(CTFDeserializer(path, streams), max_sweeps=1, randomization_window_in_chunks=window)
-    while minibatch := source.next_minibatch(2048):
+    while minibatch := source.next_minibatch(2048, device=cpu()):  # Looking for a GPU would load PyTorch.
         sequences += minibatch[source.streams.x].num_sequences
     with open("/proc/self/status") as status:
         peak = next(int(line.split()[1]) for line in status if line.startswith("VmHWM"))

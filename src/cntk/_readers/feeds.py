@@ -95,7 +95,9 @@ class FileFeed:
     def _cut(self, share: Share, first: int, last: int) -> list[Column]:
         self._enter(share)
         if self._slab is None or last > self._slab_start + self._slab.count:
-            end = max(int(share.offsets.searchsorted(share.offsets[first] + self._slab_samples)), last)
+            # Each chunk of the window costs a few array operations, so a wide window gets a larger slab.
+            samples = self._slab_samples * min(1 + len(share.chunks) // 16, 8)
+            end = max(int(share.offsets.searchsorted(share.offsets[first] + samples)), last)
             self._slab, self._slab_start = Slab(self._data.fetch(share.sequences[first:end])), first
         return self._slab.cut(first - self._slab_start, last - self._slab_start)
 
