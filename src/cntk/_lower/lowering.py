@@ -37,6 +37,11 @@ def arguments_of(outputs: Sequence[Variable]) -> list[Variable]:
     return [leaf for leaf in dict.fromkeys(read) if leaf._node is None and not isinstance(leaf, Stored)]
 
 
+def resolved(variable: Variable) -> Variable:
+    """The origin of the slot that a variable is lowered to."""
+    return _Lowering().resolve(variable)
+
+
 class _Lowering:
     def __init__(self) -> None:
         self.slots: dict[Variable, Slot] = {}

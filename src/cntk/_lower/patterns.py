@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +19,11 @@ _SAME_AS = {"StableSigmoid": "Sigmoid"}
 
 def matches(loop: Loop, goals: list[tuple[Pattern, Slot]]) -> Iterator[dict[str, Slot]]:
     """Each way to give the names slots so that the loop's body computes every goal's slot by its pattern."""
-    makers = {instruction.output: instruction for instruction in loop.body}
+    return matches_among({instruction.output: instruction for instruction in loop.body}, goals)
+
+
+def matches_among(makers: Mapping[Slot, Instruction], goals: list[tuple[Pattern, Slot]]) -> Iterator[dict[str, Slot]]:
+    """Like `matches`, for any instructions, given by their outputs."""
 
     def solve(open_goals: list[tuple[Pattern, Slot]], bound: dict[str, Slot]) -> Iterator[dict[str, Slot]]:
         if not open_goals:
