@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from cntk._formats.models import read_model, write_model
+from cntk._formats.onnx.export import save_onnx
 from cntk._formats.restoring import plan_restore
 from cntk._formats.source import LoadOptions, Model, Source
 from cntk._function.view import View
@@ -51,9 +52,10 @@ class Files(View):
 
         External parameter files are a feature of ONNX; a CNTK file of any size holds all its values.
         """
-        write_model(
-            filename, Model(self._node, self.name, self.uid if self.is_composite else None), _format_key(format)
-        )
+        if _format_key(format) == "onnx":
+            save_onnx(filename, self._node, use_external_files_to_store_parameters)
+        else:
+            write_model(filename, Model(self._node, self.name, self.uid if self.is_composite else None))
 
     def restore(self, filename: Source) -> None:
         """Take the parameters, constants and random state from a saved copy of this graph, all of them or none."""

@@ -1,0 +1,7 @@
+"""How each primitive is written in ONNX, a file for each family. Importing this fills `table.RULES`."""
+
+import importlib
+import pkgutil
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

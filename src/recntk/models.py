@@ -1,0 +1,70 @@
+"""Any model file as ONNX."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import onnx
+
+__all__ = ["to_onnx"]
+
+
+def _read_onnx(path: Path) -> onnx.ModelProto:
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    try:
+        model = onnx.load(path, format="protobuf")
+    except (DecodeError, onnx.checker.ValidationError) as error:
+        raise ValueError(f"Cannot read '{path}' as an ONNX model: {error}") from error
+    if not model.HasField("graph"):
+        raise ValueError(f"Cannot read '{path}' as an ONNX model: it has no graph.")
+    return model
+
+
+def _refuse_options(path: Path, kind: str, **given: object) -> None:
+    if used := [name for name, value in given.items() if value]:
+        raise ValueError(f"'{path}' is {kind}, and {' and '.join(used)} can only be chosen for a CNTK model.")
+
+
+def to_onnx(
+    path: str | os.PathLike[str],
+    *,
+    outputs: Sequence[str] = (),
+    drop_criteria: bool = False,
+    lengths: bool = False,
+    sparse_as_indices: bool = False,
+    opset: int | None = None,
+) -> onnx.ModelProto:
+    """The model in a CNTK v1, v2, checkpoint or ONNX file, or a Paddle model, with a free batch size.
+
+    `outputs` names outputs or layers of a CNTK model. Without it, `drop_criteria` leaves out losses and metrics with
+    their labels. The other options are those of `recntk convert`. The result is not run, so PyTorch is not loaded.
+    """
+    from cntk._base.extras import require
+
+    require("onnx", "onnx", "Converting a model to ONNX")
+    from cntk._formats.models import file_format
+    from recntk.paddle.files import is_paddle
+
+    path, outputs = Path(path), [outputs] if isinstance(outputs, str) else outputs
+    for_cntk = {"outputs": outputs, "lengths": lengths, "sparse_as_indices": sparse_as_indices}
+    if is_paddle(path):
+        from recntk.paddle.converting import convert_files
+        from recntk.paddle.files import locate
+
+        _refuse_options(path, "a Paddle model", **for_cntk)
+        return convert_files(locate(path), opset)
+    if file_format(path) == "onnx":
+        _refuse_options(path, "an ONNX model already", opset=opset, **for_cntk)
+        return _read_onnx(path)
+
+    from cntk._formats.onnx.export.options import DEFAULT_OPSET, Options
+    from recntk.converting.graphs import export_file
+
+    options = Options(DEFAULT_OPSET if opset is None else opset, lengths, sparse_as_indices)
+    return export_file(path, options, outputs, drop_criteria).whole()

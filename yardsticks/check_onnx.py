@@ -1,0 +1,59 @@
+"""Converts each saved CNTK model in a folder to ONNX, and compares it with its source in ONNX Runtime.
+
+    check_onnx.py MODEL_DIR [-v]
+
+Each model is exported three ways: as `recntk convert` does, with lengths and indices as inputs, and as `save` does.
+The first two run at two batch sizes and two lengths. Files that end in .npz or .ckp are passed over.
+"""
+
+import argparse
+import sys
+from collections import Counter
+from pathlib import Path
+
+from cntk._formats.onnx.export.options import Options
+from recntk.converting.checking import check_model
+from recntk.converting.graphs import export_file
+from recntk.converting.samples import made_up_cases
+
+TOLERANCE = 1e-4  # times the largest magnitude in the output
+WAYS = [(Options(), (1, 3)), (Options(lengths=True, sparse_as_indices=True), (2, 4)), (Options(classic=True), (1,))]
+
+
+def check(path):
+    """The largest error, and the ops of the plain conversion."""
+    errors, ops = [], []
+    for options, batches in WAYS:
+        exported = export_file(path, options)
+        cases, reason = made_up_cases(exported, batches)
+        if reason:
+            raise RuntimeError(reason)
+        errors.append(check_model(exported.whole(), cases, TOLERANCE))
+        ops.append(Counter(node.op_type for node in exported.skeleton.graph.node))
+    return max(errors), ops[0]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("model_dir", type=Path)
+    parser.add_argument("-v", "--verbose", action="store_true", help="list each model with its error and its ops")
+    args = parser.parse_args()
+    paths = [path for path in sorted(args.model_dir.iterdir()) if path.suffix not in (".npz", ".ckp")]
+    matches = 0
+    for path in paths:
+        try:
+            error, ops = check(path)
+        except (ValueError, RuntimeError) as problem:
+            print(f"{path.name}: {problem}", flush=True)
+            continue
+        matches += 1
+        if args.verbose:
+            print(
+                f"{path.name}: {error:.2g};", ", ".join(f"{count} {op}" for op, count in ops.most_common()), flush=True
+            )
+    print(f"{matches} of {len(paths)} models match")
+    return 0 if paths and matches == len(paths) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
