@@ -39,7 +39,7 @@ FORMATS = {
         "cntk._formats.legacy.reading:read_legacy",
         "cntk._formats.legacy.writing:write_legacy",
     ),
-    "onnx": Format("ONNX", rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a\x42\x72]"),
+    "onnx": Format("ONNX", rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a\x42\x72]", "cntk._onnx_import:read_onnx"),
 }
 """Tried in this order."""
 

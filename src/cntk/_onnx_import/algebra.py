@@ -1,0 +1,126 @@
+"""Sums along axes: reductions, running sums and matrix products."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from cntk import ops
+from cntk._base.axes import stored_axis
+from cntk._onnx_import.arranging import concat, expand, move, pick, replaced, reshape, squeeze, unsqueeze
+from cntk._onnx_import.lifting import Steps
+from cntk._onnx_import.sizes import Dim, Unfit, check_count, dynamic_symbols, is_time, product, static_dims
+from cntk._onnx_import.tensors import FLOAT32, INT64, Tensor, cast, each, joint_dims, known, widest
+from cntk.ops._reductions import reduce_elements
+
+_ON_ARRAYS: dict[str, Callable[..., Any]] = {"Sum": np.sum, "Prod": np.prod, "Max": np.max, "Min": np.min}
+_OVER_TIME: dict[str, Callable[..., Any]] = {
+    "Sum": ops.sequence.reduce_sum,
+    "Max": ops.sequence.reduce_max,
+    "Min": lambda x: -ops.sequence.reduce_max(-x),
+    "Mean": lambda x: ops.sequence.reduce_sum(x) / ops.sequence.reduce_sum(ops.ones_like(x)),
+}
+_MOST_PRODUCTS = 64
+"""A stack of more matrices than this is multiplied by broadcasting, and not one matrix at a time."""
+_LONGEST_TRIANGLE = 1024
+
+
+def reduce(kind: str, x: Tensor, axes: Iterable[int]) -> Tensor:
+    """One of CNTK's reductions along these axes, which stay with size 1."""
+    axes = sorted(axes, reverse=True)
+    if x.is_known and kind in _ON_ARRAYS and not (x.is_symbolic and kind in ("Max", "Min")):
+        return x.knowing(_ON_ARRAYS[kind](x.array, tuple(axes), keepdims=True))
+    for axis in axes:
+        if is_time(x.dims[axis]) and kind in _OVER_TIME:
+            x = unsqueeze(x.holding(_OVER_TIME[kind](x.spread()), replaced(x.dims, axis)), axis)
+        else:
+            variable = reduce_elements(x.variable, kind, stored_axis(x.place(axis)))
+            x = x.holding(variable, replaced(x.dims, axis, 1))
+    return x
+
+
+def running_sum(x: Tensor, axis: int, backwards: bool = False) -> Tensor:
+    """For each entry along an axis, the sum of it and those before it."""
+    size = x.dims[axis]
+    if x.is_known:
+        way = (slice(None),) * axis + (slice(None, None, -1 if backwards else 1),)
+        return x.knowing(np.cumsum(x.array[way], axis)[way])
+    if isinstance(size, int) and size <= _LONGEST_TRIANGLE:
+        triangle = known(np.tri(size) if backwards else np.tri(size).T, x.dtype)
+        return move(matmul(move(x, axis, -1), triangle), -1, axis)
+    steps = Steps(move(x, axis, 0))
+    start = expand(known(0, x.dtype), steps.first.dims)
+    (sums,) = steps.recur([start], lambda before: [before + steps.first], backwards)
+    return move(steps.stacked(sums), 0, axis)
+
+
+def positions(size: Dim, axis: int = 0, rank: int = 1) -> Tensor:
+    """0, 1, 2, ... along one axis of a tensor whose other axes have size 1."""
+    if isinstance(size, int):
+        check_count([size])
+        line = known(np.arange(size), INT64)
+    else:
+        line = cast(running_sum(expand(known(1, FLOAT32), [size]), 0) - 1, INT64)
+    return reshape(line, replaced((1,) * rank, axis, size))
+
+
+def _by_matrix(a: Tensor, b: Tensor) -> Tensor:
+    """The product with a matrix whose other axes, if it has any, are dynamic."""
+    dims = (*joint_dims(a.dims[:-2], b.dims[:-2]), *a.dims[-2:-1], b.dims[-1])
+    dtype = widest([a, b])
+    left, right = (x.typed(dtype) if x.is_known else x.holding(x.exact()).typed(dtype) for x in (a, b))
+    return a.holding(ops.times(left, right), dims)
+
+
+def _stacked_product(a: Tensor, b: Tensor) -> Tensor:
+    stack = joint_dims(a.dims[:-2], b.dims[:-2])
+    counts = static_dims(stack)
+    if not all(isinstance(count, int) for count in counts) or math.prod(counts) > _MOST_PRODUCTS:  # type: ignore[arg-type]
+        return squeeze(reduce("Sum", unsqueeze(a, a.rank) * unsqueeze(b, b.rank - 2), [len(stack) + 1]), len(stack) + 1)
+    a, b = (expand(x, (*stack, *x.dims[-2:])) for x in (a, b))
+    count = product(counts)
+    # These views leave out the dynamic axes, which the variables carry along.
+    left, right = (
+        reshape(x.holding(x.variable, static_dims(x.dims)), (count, *static_dims(x.dims[-2:]))) for x in (a, b)
+    )
+    assert isinstance(count, int)
+    parts = [unsqueeze(_by_matrix(pick(left, 0, index), pick(right, 0, index)), 0) for index in range(count)]
+    dims = (*stack, a.dims[-2], b.dims[-1])
+    return a.holding(reshape(concat(parts, 0), static_dims(dims)).variable, dims)
+
+
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    """NumPy's matrix product."""
+    if not a.rank or not b.rank:
+        raise ValueError("a scalar has no matrix product")
+    if b.rank == 1:
+        result = matmul(a, unsqueeze(b, 1))
+        return squeeze(result, result.rank - 1)
+    if a.rank == 1 and b.rank > 2:
+        return squeeze(matmul(unsqueeze(a, 0), b), b.rank - 2)
+    if isinstance(a.dims[-1], int) and isinstance(b.dims[-2], int) and a.dims[-1] != b.dims[-2]:
+        raise ValueError(f"the shapes {list(a.dims)} and {list(b.dims)} have no matrix product")
+    if dynamic_symbols(a.dims[-1], b.dims[-2]) or (dynamic_symbols(b.dims[-1]) and dynamic_symbols(*a.dims[-2:])):
+        raise Unfit(f"the product of shapes {list(a.dims)} and {list(b.dims)} mixes samples or steps")
+    if dynamic_symbols(b.dims[-1]) and a.rank > 1:
+        return move(matmul(move(b, -1, -2), move(a, -1, -2)), -1, -2)
+    b.place(b.rank - 1)
+    return _by_matrix(a, b) if b.rank == 2 else _stacked_product(a, b)
+
+
+def softmax(x: Tensor, axis: int) -> Tensor:
+    """Exponentials that sum to 1 along an axis."""
+    if is_time(x.dims[axis]):
+        return x.holding(ops.sequence.softmax(x.spread()))
+    return x.holding(ops.softmax(x.variable, x.place(axis)))
+
+
+def normalized(x: Tensor, axes: list[int], epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
+    """The tensor with mean 0 and variance 1 along these axes, then the mean and the inverse deviation that it had."""
+    mean = reduce("Mean", x, axes)
+    centred = x - mean
+    gain = each("Reciprocal", each("Sqrt", reduce("Mean", centred * centred, axes) + epsilon))
+    return centred * gain, mean, gain

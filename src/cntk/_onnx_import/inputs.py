@@ -1,0 +1,114 @@
+"""Which axes of a model's inputs become batch and sequence axes. There are several plans, to be tried in turn."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+
+from cntk._base.axes import BATCH, SEQUENCE, Axis
+from cntk._formats.source import MAX_RANK
+from cntk._graph.variables import Variable
+from cntk._onnx_import.file import element_type
+from cntk._onnx_import.sizes import Dim, Size, Symbol, as_shape, static_dims
+from cntk._onnx_import.tensors import Tensor, storage_type
+from cntk._onnx_import.walking import all_nodes
+
+_LOOPS = ("LSTM", "GRU", "RNN", "Scan", "Loop")
+_TIME_NAME, _BATCH_NAME = re.compile("(?i)seq|time"), re.compile("(?i)batch")
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input as the file declares it. An unknown size is a name, which may be empty."""
+
+    name: str
+    dtype: np.dtype
+    sizes: tuple[int | str, ...]
+
+    def is_open(self, *axes: int) -> bool:
+        """Whether all these axes exist and have an unknown size."""
+        return all(axis < len(self.sizes) and isinstance(self.sizes[axis], str) for axis in axes)
+
+
+def ports_of(graph: onnx.GraphProto) -> list[Port]:
+    """The inputs that need data. Older files also list their weights as inputs."""
+    stored, ports = {tensor.name for tensor in graph.initializer}, []
+    for info in graph.input:
+        if info.name in stored:
+            continue
+        if not info.type.HasField("tensor_type") or not info.type.tensor_type.HasField("shape"):
+            raise ValueError(f"the input {info.name!r} is not a tensor with a known number of axes")
+        dims = info.type.tensor_type.shape.dim
+        if len(dims) > MAX_RANK or any(dim.HasField("dim_value") and not dim.dim_value for dim in dims):
+            raise ValueError(f"the input {info.name!r} is empty, or has more than {MAX_RANK} axes")
+        sizes = tuple(dim.dim_value if dim.dim_value > 0 else dim.dim_param.strip("?") for dim in dims)
+        ports.append(Port(info.name, element_type(info.type.tensor_type.elem_type), sizes))
+    return ports
+
+
+Places = tuple[int | None, int | None]
+"""Where an input has its batch axis and its sequence axis."""
+Plan = tuple[Places, ...]
+
+
+def _batch_place(port: Port, names: set[int | str]) -> int | None:
+    return next((axis for axis, size in enumerate(port.sizes) if size in names), None)
+
+
+def _sequence_plans(ports: Sequence[Port], batch: int) -> Iterator[Plan]:
+    """For inputs whose first two axes are unknown: as sequences, and then with a free static axis for time."""
+    names = {port.sizes[batch] for port in ports if port.is_open(0, 1)} - {""}
+    for time in (1 - batch, None):
+        yield tuple((batch, time) if port.is_open(0, 1) else (_batch_place(port, names), None) for port in ports)
+
+
+def plans(model: onnx.ModelProto, ports: Sequence[Port], widen: bool) -> list[Plan]:
+    """The ways to give the inputs dynamic axes, the most useful first. The last gives them none.
+
+    With `widen`, a first axis of size 1 may become the batch axis too.
+    """
+    found: list[Plan] = []
+    pairs = [(str(port.sizes[0]), str(port.sizes[1])) for port in ports if port.is_open(0, 1)]
+    has_loop = any(node.op_type in _LOOPS for node in all_nodes(model.graph.node))
+    if any(_BATCH_NAME.search(second) and not _BATCH_NAME.search(first) for first, second in pairs):
+        found += _sequence_plans(ports, 1)
+    elif pairs and has_loop:
+        found += [*_sequence_plans(ports, 0), *_sequence_plans(ports, 1)]
+    is_time = [port.is_open(0) and bool(_TIME_NAME.search(str(port.sizes[0]))) for port in ports]
+    if any(port.is_open(0) for port in ports) and not any(is_time):
+        found.append(tuple((0 if port.is_open(0) else None, None) for port in ports))
+    elif widen and not any(is_time):
+        found.append(tuple((0 if port.sizes[:1] == (1,) and port.sizes[1:] else None, None) for port in ports))
+    return list(dict.fromkeys([*found, ((None, None),) * len(ports)]))
+
+
+def make_inputs(ports: Sequence[Port], plan: Plan) -> dict[str, Tensor]:
+    """The input variables, as tensors by name."""
+    is_one = any(place is not None and not port.is_open(place) for port, (place, _) in zip(ports, plan, strict=True))
+    batch, inputs = Symbol("batch", BATCH, is_one), {}
+    times: dict[int | str, Symbol] = {}
+    free: dict[str, Symbol] = {}
+    for port, (batch_place, time_place) in zip(ports, plan, strict=True):
+        dims: list[Dim] = []
+        axes = [] if batch_place is None else [BATCH]
+        for place, size in enumerate(port.sizes):
+            if place == batch_place:
+                dims.append(Size([batch]))
+            elif place == time_place:
+                axis = Axis(f"{size}Axis") if times else SEQUENCE
+                dims.append(Size([times.setdefault(size, Symbol(str(size) or "time", axis))]))
+                axes.append(times[size].axis or axis)
+            elif isinstance(size, str):
+                dims.append(Size([free.setdefault(size, Symbol(size)) if size else Symbol("?")]))
+            else:
+                dims.append(size)
+        variable = Variable(as_shape(static_dims(dims)), storage_type(port.dtype), dynamic_axes=axes, name=port.name)
+        for place, dim in enumerate(dims):
+            if isinstance(dim, Size) and dim.symbols[0].source is None:
+                dim.symbols[0].source = (variable, len(static_dims(dims[:place])))
+        inputs[port.name] = Tensor(tuple(dims), port.dtype, variable, name=port.name)
+    return inputs

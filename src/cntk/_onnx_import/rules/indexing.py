@@ -1,0 +1,129 @@
+"""Ops that pick or place elements by index."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from cntk import ops
+from cntk._onnx_import.algebra import positions, reduce
+from cntk._onnx_import.arranging import cut, expand, move, pick, replaced, reshape, squeeze, take, unsqueeze
+from cntk._onnx_import.sizes import Dim, product
+from cntk._onnx_import.table import Call, rule
+from cntk._onnx_import.tensors import INT64, Tensor, cast, each, known, where
+
+_EXACT = 2**24
+"""Indices are held as float32, which counts exactly up to here."""
+
+
+def _from_front(indices: Tensor, size: Dim) -> Tensor:
+    return where(indices < 0, indices + known(size, INT64), indices)
+
+
+def _hits(indices: Tensor, axis: int, size: Dim) -> Tensor:
+    """Whether each index is each place of an axis, which is put in at `axis`."""
+    return each("Equal", unsqueeze(_from_front(indices, size), axis), positions(size, axis, indices.rank + 1))
+
+
+@rule("Gather")
+def _gather(call: Call, x: Tensor, indices: Tensor) -> Tensor:
+    is_embedding = x.rank > 1 and not indices.is_known
+    return take(x.learned() if is_embedding else x, indices, call.axis())
+
+
+@rule("GatherElements")
+def _gather_elements(call: Call, x: Tensor, indices: Tensor) -> Tensor:
+    axis = call.axis()
+    for other, size in enumerate(indices.dims):
+        x = cut(x, other, 0, size) if other != axis and isinstance(size, int) else x
+    chosen = where(_hits(indices, axis, x.dims[axis]), unsqueeze(x, axis + 1), 0)
+    return squeeze(reduce("Sum", chosen, [axis]), axis)
+
+
+def _flat_indices(indices: Tensor, sizes: tuple[Dim, ...]) -> Tensor:
+    """One index into merged axes for each row of indices into them."""
+    if math.prod(size for size in sizes if isinstance(size, int)) > _EXACT and not indices.is_known:
+        raise ValueError(f"it indexes more than {_EXACT} elements")
+    flat = known(0, INT64)
+    for column, size in enumerate(sizes):
+        flat = flat * known(size, INT64) + _from_front(pick(indices, indices.rank - 1, column), size)
+    return flat
+
+
+def _depth(indices: Tensor) -> int:
+    if not isinstance(indices.dims[-1], int):
+        raise ValueError(f"the last axis of the indices must have a fixed size, got shape {list(indices.dims)}")
+    return indices.dims[-1]
+
+
+@rule("GatherND")
+def _gather_nd(call: Call, x: Tensor, indices: Tensor) -> Tensor:
+    shared = call.attrs.get("batch_dims", 0)
+    end = shared + _depth(indices)
+    flat = _flat_indices(indices, x.dims[shared:end])
+    for axis in reversed(range(shared)):
+        flat = flat + positions(x.dims[axis], axis, flat.rank) * known(product(x.dims[axis + 1 : end]), INT64)
+    return take(reshape(x, [product(x.dims[:end]), *x.dims[end:]]), flat, 0)
+
+
+_NEUTRAL = {"add": ("Sum", 0), "mul": ("Prod", 1), "max": ("Max", -np.inf), "min": ("Min", np.inf)}
+
+
+def _scattered(call: Call, x: Tensor, hits: Tensor, updates: Tensor, axis: int) -> Tensor:
+    """`x` with the updates, which lie along `axis` of the other two, put in where they hit."""
+    mode = call.choice("reduction", "none", *_NEUTRAL)
+    kind, neutral = _NEUTRAL.get(mode, _NEUTRAL["add"])
+    wide = updates if updates.is_float else cast(updates, np.float32)
+    new = cast(squeeze(reduce(kind, where(hits, wide, neutral), [axis]), axis), wide.dtype)
+    old = cast(x, wide.dtype)
+    if mode in ("add", "mul"):
+        return cast(old + new if mode == "add" else old * new, x.dtype)
+    is_new = squeeze(reduce("Max", hits, [axis]), axis) if mode == "none" else new > old if mode == "max" else new < old
+    return cast(where(is_new, new, old), x.dtype)
+
+
+@rule("ScatterElements", "Scatter")
+def _scatter_elements(call: Call, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    axis = call.axis()
+    if replaced(indices.dims, axis) != replaced(x.dims, axis):
+        raise ValueError(f"the shapes {list(x.dims)} and {list(indices.dims)} may differ on axis {axis} alone")
+    return _scattered(call, x, _hits(indices, axis + 1, x.dims[axis]), unsqueeze(updates, axis + 1), axis)
+
+
+@rule("ScatterND")
+def _scatter_nd(call: Call, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    depth, count = _depth(indices), product(indices.dims[:-1])
+    rows, rest = product(x.dims[:depth]), x.dims[depth:]
+    hits = _hits(reshape(_flat_indices(indices, x.dims[:depth]), [count, *[1] * len(rest)]), 1, rows)
+    return reshape(_scattered(call, reshape(x, [rows, *rest]), hits, reshape(updates, [count, 1, *rest]), 0), x.dims)
+
+
+@rule("OneHot")
+def _one_hot(call: Call, indices: Tensor, depth: Tensor, values: Tensor) -> Tensor:
+    hits = _hits(cast(indices, INT64), call.axis(-1, indices.rank + 1), call.ints(1)[0])
+    return where(hits, pick(values, 0, 1), pick(values, 0, 0))
+
+
+@rule("TopK")
+def _top_k(call: Call, x: Tensor, count: Tensor | None = None) -> list[Tensor]:
+    axis, (k,), largest = call.axis(-1), call.ints(1, "k"), call.attrs.get("largest", 1)
+    rows = move(x if largest else -x, axis, -1)
+    rows.place(x.rank - 1)
+    dims = (*rows.dims[:-1], k)
+    values, places = ops.top_k(rows.exact(), k).outputs
+    found = rows.holding(values, dims)
+    indices = cast(rows.holding(places, dims), np.float32)
+    return [
+        move(found if largest else -found, -1, axis),
+        move(indices.holding(indices.variable, None, INT64), -1, axis),
+    ]
+
+
+@rule("ReverseSequence")
+def _reverse_sequences(call: Call, x: Tensor, lengths: Tensor) -> Tensor:
+    time, batch = call.attrs.get("time_axis", 0), call.attrs.get("batch_axis", 1)
+    x.place(time)
+    steps, ends = positions(x.dims[time], time, x.rank), reshape(lengths, replaced((1,) * x.rank, batch, x.dims[batch]))
+    sources = expand(where(steps < ends, ends - steps - 1, steps), replaced(ends.dims, time, x.dims[time]))
+    return squeeze(reduce("Sum", where(_hits(sources, time, x.dims[time]), unsqueeze(x, time + 1), 0), [time]), time)

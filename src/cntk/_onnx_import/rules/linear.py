@@ -1,0 +1,95 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import string
+
+from cntk._onnx_import.algebra import matmul, positions, reduce
+from cntk._onnx_import.arranging import expand, reshape, squeeze, transpose
+from cntk._onnx_import.sizes import product
+from cntk._onnx_import.table import Call, rule
+from cntk._onnx_import.tensors import Tensor, cast, each, joint_dims, where
+
+
+def _weight(x: Tensor, other: Tensor) -> Tensor:
+    return x if other.is_known and not x.is_stored else x.learned()
+
+
+@rule("MatMul")
+def _matmul(call: Call, a: Tensor, b: Tensor) -> Tensor:
+    return matmul(_weight(a, b), _weight(b, a))
+
+
+@rule("MatMulInteger")
+def _matmul_integer(call: Call, a: Tensor, b: Tensor, *zeros: Tensor | None) -> Tensor:
+    a, b = cast(a, "i4"), cast(b, "i4")
+    if zero := call.given(2):
+        a = a - cast(reshape(zero, [*zero.dims, 1]) if zero.rank == 1 else zero, "i4")
+    return matmul(a, b - cast(zero, "i4") if (zero := call.given(3)) else b)
+
+
+@rule("Gemm")
+def _gemm(call: Call, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
+    # Early files leave out the Flatten before this op.
+    a, b = (reshape(x, [x.dims[0], product(x.dims[1:])]) if x.rank > 2 else x for x in (a, b))
+    a, b = (transpose(x, [1, 0]) if call.attrs.get(key) else x for x, key in ((a, "transA"), (b, "transB")))
+    alpha, beta = call.attrs.get("alpha", 1), call.attrs.get("beta", 1)
+    result = matmul(_weight(a, b), _weight(b, a))
+    result = result if alpha == 1 else result * alpha
+    if c is None or not beta:
+        return result
+    bias = (squeeze(c, 0) if c.rank == 2 and c.dims[0] == 1 else c).learned()
+    return result + (bias if beta == 1 else bias * beta)
+
+
+Term = tuple[Tensor, str]
+"""A tensor with a letter for each axis."""
+
+
+def _summed(term: Term, kept: str) -> Term:
+    """The term without the axes whose letters are not kept, and with only the diagonal of a repeated letter."""
+    x, letters = term
+    for axis, letter in enumerate(letters):
+        if (first := letters.index(letter)) < axis:
+            x = where(each("Equal", *(positions(x.dims[each], each, x.rank) for each in (first, axis))), x, 0)
+    gone = [axis for axis, letter in enumerate(letters) if letter not in kept or letters.index(letter) < axis]
+    return squeeze(reduce("Sum", x, gone), *gone), "".join(c for axis, c in enumerate(letters) if axis not in gone)
+
+
+def _ordered(term: Term, letters: str) -> Tensor:
+    return transpose(term[0], [term[1].index(letter) for letter in letters])
+
+
+def _contracted(left: Term, right: Term, kept: str) -> Term:
+    left, right = _summed(left, kept + right[1]), _summed(right, kept + left[1])
+    stack, inner = ("".join(c for c in left[1] if c in right[1] and (c in kept) == keep) for keep in (True, False))
+    rows, columns = ("".join(c for c in own[1] if c not in other[1]) for own, other in ((left, right), (right, left)))
+    a, b, split = _ordered(left, stack + rows + inner), _ordered(right, stack + inner + columns), len(stack)
+    heights, widths = a.dims[split : split + len(rows)], b.dims[split + len(inner) :]
+    depths = joint_dims(a.dims[split + len(rows) :], b.dims[split : split + len(inner)])
+    a = reshape(expand(a, depths), [*a.dims[:split], product(heights), product(depths)])
+    b = reshape(expand(b, depths + widths), [*b.dims[:split], product(depths), product(widths)])
+    result = matmul(a, b)
+    return reshape(result, result.dims[:split] + heights + widths), stack + rows + columns
+
+
+@rule("Einsum")
+def _einsum(call: Call, *operands: Tensor) -> Tensor:
+    equation = call.attrs["equation"].replace(" ", "")
+    given, arrow, wanted = equation.partition("->")
+    pairs = list(zip(operands, given.split(","), strict=True))
+    hidden = [x.rank - len(letters) + 3 if "..." in letters else 0 for x, letters in pairs]
+    spare = "".join(letter for letter in string.ascii_letters if letter not in equation)[: max(hidden)]
+    terms = [
+        (x.learned() if x.is_stored else x, letters.replace("...", spare[len(spare) - count :]))
+        for (x, letters), count in zip(pairs, hidden, strict=True)
+    ]
+    once = sorted(letter for letter, count in collections.Counter(given).items() if count == 1 and letter.isalpha())
+    wanted = wanted.replace("...", spare) if arrow else spare + "".join(once)
+
+    def join(left: Term, index: int) -> Term:
+        return _contracted(left, terms[index], wanted + "".join(letters for _, letters in terms[index + 1 :]))
+
+    return _ordered(_summed(functools.reduce(join, range(1, len(terms)), terms[0]), wanted), wanted)

@@ -1,0 +1,133 @@
+"""Normalizations."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from cntk import ops
+from cntk._graph.variables import Constant, Variable
+from cntk._onnx_import.algebra import matmul, normalized, reduce
+from cntk._onnx_import.arranging import move, reshape
+from cntk._onnx_import.lifting import per_sample
+from cntk._onnx_import.sizes import check_count, divided
+from cntk._onnx_import.table import Call, rule, settled
+from cntk._onnx_import.tensors import Tensor, cast, each, known, where
+
+_MINIBATCH = 48
+"""ONNX's momentum is per minibatch and CNTK's time constant is in samples. CNTK 2.7 assumes this size between them."""
+
+
+def _by_channel(factor: Tensor, rank: int) -> Tensor:
+    return reshape(factor, [*factor.dims, *[1] * (rank - 2)])
+
+
+@rule("BatchNormalization")
+def _batch_normalization(call: Call, x: Tensor, scale: Tensor, bias: Tensor, *moments: Tensor) -> Any:
+    epsilon, momentum = call.attrs.get("epsilon", 1e-5), call.attrs.get("momentum", 0.9)
+    if call.attrs.get("training_mode"):
+        axes = [0, *range(2, x.rank)]
+        result, mean, _ = normalized(x, axes, epsilon)
+        fresh = (mean, reduce("Mean", (x - mean) * (x - mean), axes))
+        kept = [
+            old * momentum + reshape(new, old.dims) * (1 - momentum) for old, new in zip(moments, fresh, strict=True)
+        ]
+        return [result * _by_channel(scale, x.rank).learned() + _by_channel(bias, x.rank).learned(), *kept]
+    time = math.inf if momentum >= 1 else -_MINIBATCH / math.log(momentum) if momentum > 0 else 0
+    dtype = np.float64 if x.dtype == np.float64 else np.float32
+    # Training writes to the statistics, so each node gets its own.
+    statistics = [each.knowing(each.array) if each.value is not None else each for each in moments]
+    factors = [each.typed(dtype) for each in (scale.learned(), bias.learned(), *statistics)]
+    spatial = bool(call.attrs.get("spatial", 1)) and x.rank > 2
+
+    def op(sample: Variable) -> Any:
+        # With a count of zero, the first minibatch of training would replace the statistics.
+        count = Constant(1, (), dtype, name="aggregate_count")
+        return ops.batch_normalization(sample, *factors, spatial, time, 0, epsilon, running_count=count)
+
+    wide = reshape(x, [x.dims[0], 1]) if x.rank == 1 else x
+    return reshape(per_sample(wide, op, wide.dims[1:]), x.dims)
+
+
+@rule("InstanceNormalization")
+def _instance_normalization(call: Call, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
+    result = normalized(x, list(range(2, x.rank)), call.attrs.get("epsilon", 1e-5))[0]
+    gain, shift = (_by_channel(each, x.rank) for each in (scale, bias))
+    return result * (gain.learned() if gain.is_stored else gain) + (shift.learned() if shift.is_stored else shift)
+
+
+@rule("GroupNormalization")
+def _group_normalization(call: Call, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
+    groups = call.attrs["num_groups"]
+    grouped = reshape(x, [x.dims[0], groups, divided(x.dims[1], groups), *x.dims[2:]])
+    result = normalized(grouped, list(range(2, x.rank + 1)), call.attrs.get("epsilon", 1e-5))[0]
+    result = result if call.opset < 21 and scale.dims == (groups,) else reshape(result, x.dims)
+    return reshape(
+        result * _by_channel(scale, result.rank).learned() + _by_channel(bias, result.rank).learned(), x.dims
+    )
+
+
+@rule("LayerNormalization")
+def _layer_normalization(call: Call, x: Tensor, scale: Tensor, bias: Tensor | None = None) -> list[Tensor]:
+    wide = cast(x, np.float32) if x.dtype == np.float16 else x
+    result, mean, gain = normalized(wide, list(range(call.axis(-1), x.rank)), call.attrs.get("epsilon", 1e-5))
+    result = cast(result, x.dtype) * scale.learned()
+    return [result if bias is None else result + bias.learned(), mean, gain]
+
+
+@rule("RMSNormalization")
+def _rms_normalization(call: Call, x: Tensor, scale: Tensor) -> Tensor:
+    wide = cast(x, np.float32) if x.dtype == np.float16 else x
+    square = reduce("Mean", wide * wide, range(call.axis(-1), x.rank)) + call.attrs.get("epsilon", 1e-5)
+    return cast(wide / each("Sqrt", square), x.dtype) * scale.learned()
+
+
+@rule("MeanVarianceNormalization")
+def _mean_variance_normalization(call: Call, x: Tensor) -> Tensor:
+    default = range(x.rank) if call.attrs.get("across_channels") else [0, *range(2, x.rank)]
+    axes = [settled(axis, x.rank) for axis in call.attrs.get("axes", default)]
+
+    def standardized(y: Tensor, over: list[int]) -> Tensor:
+        centred = y - reduce("Mean", y, over)
+        if not call.attrs.get("normalize_variance", 1):
+            return centred
+        return centred / (each("Sqrt", reduce("Mean", centred * centred, over)) + 1e-9)
+
+    if x.rank < 2 or (0 in axes and x.dims[0] != 1):
+        return standardized(x, axes)
+    within = [axis - 1 for axis in axes if axis]
+    return per_sample(x, lambda sample: standardized(x.holding(sample, x.dims[1:]), within).variable, x.dims[1:])
+
+
+@rule("LpNormalization")
+def _lp_normalization(call: Call, x: Tensor) -> Tensor:
+    axes = [call.axis(-1)]
+    norm = reduce("Sum", abs(x), axes) if call.choice("p", 2, 1) == 1 else each("Sqrt", reduce("Sum", x * x, axes))
+    return where(norm > 0, x / norm, 0)
+
+
+@rule("LRN")
+def _local_response_normalization(call: Call, x: Tensor) -> Tensor:
+    size, channels = call.attrs["size"], x.dims[1]
+    alpha, beta, bias = (call.attrs.get(*pair) for pair in (("alpha", 1e-4), ("beta", 0.75), ("bias", 1.0)))
+    if not isinstance(channels, int):
+        raise ValueError(f"the number of channels must be fixed, got shape {list(x.dims)}")
+    if size % 2 and x.rank == 4 and size <= channels:
+        return per_sample(x, lambda y: ops.local_response_normalization(y, size // 2, bias, alpha, beta), x.dims[1:])
+    check_count([channels, channels])
+    distance = np.subtract.outer(np.arange(channels), np.arange(channels))
+    band = known((distance >= -((size - 1) // 2)) & (distance <= size // 2), x.dtype)
+
+    def op(sample: Variable) -> Variable:
+        y = x.holding(sample, x.dims[1:])
+        return (y * each("Pow", move(matmul(move(y * y, 0, -1), band), -1, 0) * (alpha / size) + bias, -beta)).variable
+
+    return per_sample(x, op, x.dims[1:])
+
+
+@rule("ImageScaler")
+def _image_scaler(call: Call, x: Tensor) -> Tensor:
+    scale, shift = known(call.attrs.get("scale", 1), x.dtype), known(call.attrs.get("bias", [0]), x.dtype)
+    return per_sample(x, lambda image: image * scale.variable + _by_channel(shift, x.rank).variable, x.dims[1:])

@@ -1,0 +1,108 @@
+"""Resize and Upsample, as a choice or a weighted sum of cells along each axis in turn."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from cntk._onnx_import.algebra import matmul
+from cntk._onnx_import.arranging import FAR, concat, cut, expand, move, replaced, reshape, take, unsqueeze
+from cntk._onnx_import.sizes import Dim, Size, check_count, quotient
+from cntk._onnx_import.table import Call, rule, settled
+from cntk._onnx_import.tensors import INT64, Tensor, known
+
+_SOURCES: dict[str, Callable[[np.ndarray, float, int, int], Any]] = {
+    "half_pixel": lambda at, scale, old, new: (at + 0.5) / scale - 0.5,
+    "pytorch_half_pixel": lambda at, scale, old, new: (at + 0.5) / scale - 0.5 if new > 1 else at * 0.0,
+    "half_pixel_symmetric": lambda at, scale, old, new: (old - new / scale) / 2 + (at + 0.5) / scale - 0.5,
+    "align_corners": lambda at, scale, old, new: at * (old - 1) / max(new - 1, 1),
+    "asymmetric": lambda at, scale, old, new: at / scale,
+    "tf_half_pixel_for_nn": lambda at, scale, old, new: (at + 0.5) / scale,
+}
+"""Where in the old axis each cell of the new one lies."""
+_NEAREST: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "round_prefer_floor": lambda at: np.ceil(at - 0.5),
+    "round_prefer_ceil": lambda at: np.floor(at + 0.5),
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+
+
+def _influence(call: Call, distance: np.ndarray) -> np.ndarray:
+    if call.attrs["mode"] != "cubic":
+        return np.maximum(1 - distance, 0)
+    a = call.attrs.get("cubic_coeff_a", -0.75)
+    near, far = (distance - 1) * ((a + 2) * distance**2 - distance - 1), a * (distance - 1) * (distance - 2) ** 2
+    return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
+
+
+def _weights(call: Call, old: int, new: int, scale: float) -> np.ndarray:
+    """The share of each old cell in each new one."""
+    check_count([old * 5 + 4, new])
+    is_early = call.opset < 11
+    way = "asymmetric" if is_early else call.choice("coordinate_transformation_mode", *_SOURCES)
+    sources = _SOURCES[way](np.arange(new), scale, old, new)
+    if call.choice("mode", "nearest", "linear", "bilinear", "cubic") == "nearest":
+        rounding = ("floor" if scale >= 1 else "ceil") if is_early else call.choice("nearest_mode", *_NEAREST)
+        return np.equal.outer(np.arange(old), _NEAREST[rounding](sources).clip(0, old - 1)).astype(float)
+    squeeze = min(scale, 1) if call.attrs.get("antialias") else 1
+    reach = 0 if call.attrs.get("exclude_outside") else min(math.ceil(2 / squeeze), 2 * old + 2)
+    cells = np.arange(-reach, old + reach)
+    shares, weights = _influence(call, np.abs(np.subtract.outer(cells, sources)) * squeeze), np.zeros((old, new))
+    np.add.at(weights, cells.clip(0, old - 1), shares / shares.sum(0))
+    return weights
+
+
+def _enlarged(call: Call, x: Tensor, axis: int, scale: Any) -> Tensor:
+    """An axis of unknown size made a whole number of times as long, from each cell and its two neighbours."""
+    varies = call.attrs.get("coordinate_transformation_mode") == "align_corners" or call.attrs.get("mode") == "cubic"
+    if varies or not isinstance(scale, int | float) or scale != int(scale):
+        raise ValueError(f"this kind of resizing needs a fixed size on axis {axis} of shape {list(x.dims)}")
+    count = int(scale)
+    shares = _weights(call, 3, 3 * count, count)[:, count : 2 * count]
+    cells, spread = unsqueeze(x, axis + 1), replaced(x.dims, axis, x.dims[axis], count)
+    if (shares[1] == 1).all():
+        result = expand(cells, spread)
+    else:
+        before = concat([cut(cells, axis, 0, 1), cut(cells, axis, 0, -1)], axis)
+        after = concat([cut(cells, axis, 1, FAR), cut(cells, axis, -1, FAR)], axis)
+        rows = [known(row.reshape(-1, *[1] * (x.rank - axis - 1)), x.dtype) for row in shares]
+        result = cells * rows[1] + before * rows[0] + after * rows[2]
+    return reshape(result, replaced(x.dims, axis, x.dims[axis] * count))
+
+
+def _resized(call: Call, x: Tensor, axis: int, new: Dim | None, scale: Any) -> Tensor:
+    old = x.dims[axis]
+    if new is not None and scale is None:
+        scale = new / old if isinstance(new, int) and isinstance(old, int) else quotient(new, old)
+    if scale == 1:
+        return x
+    if isinstance(old, Size) or isinstance(new, Size):
+        return _enlarged(call, x, axis, scale)
+    if not 0 < scale < math.inf:
+        raise ValueError(f"the scale {scale} is not a positive number")
+    weights = _weights(call, old, math.floor(np.float32(old * scale)) if new is None else new, scale)
+    if (weights.max(0) == 1).all() and not (weights < 0).any():
+        return take(x, known(weights.argmax(0), INT64), axis)
+    return move(matmul(move(x, axis, -1), known(weights, x.dtype)), -1, axis)
+
+
+@rule("Resize", "Upsample")
+def _resize(call: Call, x: Tensor, *_: Tensor) -> Tensor:
+    axes = [settled(axis, x.rank) for axis in call.attrs.get("axes", range(x.rank))]
+    sizes: list[Any] = call.sizes(3) or [None] * len(axes)
+    scales: list[Any] = [None] * len(axes)
+    policy = call.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
+    if None in sizes:
+        given = call.given(1 if call.opset < 11 else 2)
+        scales = call.attrs["scales"] if given is None else given.array.tolist()
+    elif policy != "stretch":
+        olds: list[Any] = [x.dims[axis] for axis in axes]
+        scale = (min if policy == "not_larger" else max)(new / old for new, old in zip(sizes, olds, strict=True))
+        sizes, scales = [math.floor(old * scale + 0.5) for old in olds], [scale] * len(axes)
+    for axis, size, scale in zip(axes, sizes, scales, strict=True):
+        x = _resized(call, x, axis, size, scale)
+    return x

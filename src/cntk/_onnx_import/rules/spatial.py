@@ -1,0 +1,219 @@
+"""Convolution and pooling."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from cntk import ops
+from cntk._base.shapes import UNKNOWN_SHAPE
+from cntk._graph.geometry import AVG_POOLING, MAX_POOLING, Slide
+from cntk._graph.variables import Variable
+from cntk._onnx_import.algebra import reduce
+from cntk._onnx_import.arranging import FAR, concat, cut, reshape, split, take
+from cntk._onnx_import.lifting import per_sample
+from cntk._onnx_import.rules.shaping import padded
+from cntk._onnx_import.sizes import Dim, as_shape, check_count
+from cntk._onnx_import.table import Call, rule
+from cntk._onnx_import.tensors import INT64, Tensor, each, known
+from cntk.ops._build import apply
+
+
+def _plain_slides(call: Call, x: Tensor, window: Sequence[int]) -> list[Slide]:
+    rank = x.rank - 2
+    pads = call.attrs.get("pads") or [0] * 2 * rank
+    if call.attrs.get("auto_pad") == "VALID":
+        pads = [0] * 2 * rank
+    strides, dilations = (call.attrs.get(key) or [1] * rank for key in ("strides", "dilations"))
+    if rank < 1 or {len(window), len(strides), len(dilations), len(pads) / 2} != {rank}:
+        raise ValueError(f"the window {list(window)} or its strides or pads do not suit shape {list(x.dims)}")
+    if min(*window, *strides, *dilations) < 1:
+        raise ValueError("the window, strides and dilations must be positive")
+    return [
+        Slide(*row, False, pads[a], pads[rank + a])
+        for a, row in enumerate(zip(window, strides, dilations, strict=True))
+    ]
+
+
+def _shared_out(call: Call, slide: Slide, total: int) -> Slide:
+    lower = total // 2 if call.attrs.get("auto_pad") == "SAME_UPPER" else total - total // 2
+    return slide._replace(lower=lower, upper=total - lower)
+
+
+def _slides(call: Call, x: Tensor, window: Sequence[int]) -> list[Slide]:
+    """How the window moves along each spatial axis, with explicit padding."""
+    slides = _plain_slides(call, x, window)
+    if not call.choice("auto_pad", "NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER").startswith("SAME"):
+        return slides
+    for axis, (slide, size) in enumerate(zip(slides, x.dims[2:], strict=True)):
+        if not isinstance(size, int) and slide.stride > 1:
+            raise ValueError("auto_pad with a stride needs an image of a fixed size")
+        last = (size - 1) % slide.stride if isinstance(size, int) else 0
+        slides[axis] = _shared_out(call, slide, max(slide.span - 1 - last, 0))
+    return slides
+
+
+def _is_automatic(slide: Slide, size: Dim) -> bool:
+    """Whether CNTK's own padding gives the same windows."""
+    if not isinstance(size, int):
+        return slide.stride == 1 and slide.lower == (slide.span - 1) // 2 and slide.upper == slide.span // 2
+    own = slide._replace(auto_pad=True)
+    return own.positions(size) == slide.positions(size) and own.padding(size) == slide.padding(size)
+
+
+def _sliding(slides: Sequence[Slide], sizes: Sequence[Dim], depth: int) -> dict[str, Any]:
+    """The attributes for a window that takes a stride of `depth` over the channels."""
+    pairs = zip(slides, sizes, strict=True)
+    automatic = all(_is_automatic(slide, size) or not slide.lower + slide.upper for slide, size in pairs)
+    return {
+        "strides": (depth, *(slide.stride for slide in slides)),
+        "autoPadding": [automatic and bool(slide.lower + slide.upper) for slide in reversed(slides)] + [False],
+        "lowerPad": (0, *(0 if automatic else slide.lower for slide in slides)),
+        "upperPad": (0, *(0 if automatic else slide.upper for slide in slides)),
+    }
+
+
+def _kept_sizes(slides: Sequence[Slide], sizes: Sequence[Dim]) -> list[Dim | None]:
+    keeps = [slide.stride == 1 and slide.lower + slide.upper == slide.span - 1 for slide in slides]
+    return [None, *(size if keep else None for size, keep in zip(sizes, keeps, strict=True))]
+
+
+def _window_of(weight: Tensor) -> tuple[int, ...]:
+    if weight.rank < 3 or not all(isinstance(size, int) for size in weight.dims):
+        raise ValueError(f"the weights need a fixed shape of at least 3 axes, got {list(weight.dims)}")
+    return as_shape(weight.dims[2:])
+
+
+def _per_channel(bias: Tensor, rank: int) -> Tensor:
+    return reshape(bias, [*bias.dims, *[1] * (rank - 2)]).learned()
+
+
+def _convolve(x: Tensor, weight: Tensor, slides: Sequence[Slide], groups: int, bias: Tensor | None = None) -> Tensor:
+    channels = as_shape(weight.dims)[1] * groups
+    if isinstance(x.dims[1], int) and x.dims[1] != channels:
+        raise ValueError(f"weights of shape {list(weight.dims)} in {groups} group(s) do not suit {list(x.dims)}")
+    x = x if isinstance(x.dims[1], int) else x.holding(x.variable, [x.dims[0], channels, *x.dims[2:]])
+    attrs = {**_sliding(slides, x.dims[2:], channels), "groups": groups, "sequential": False}
+    attrs["dilation"] = (1, *(slide.dilation for slide in slides))
+
+    def op(image: Variable) -> Any:
+        result = apply("Convolution", [weight.exact(), image], attrs)
+        return result if bias is None else result + _per_channel(bias, x.rank).variable
+
+    return per_sample(x, op, _kept_sizes(slides, x.dims[2:]))
+
+
+@rule("Conv")
+def _convolution(call: Call, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return _convolve(x, weight.learned(), _slides(call, x, _window_of(weight)), call.attrs.get("group", 1), bias)
+
+
+def _spread_out(x: Tensor, weight: Tensor, slides: Sequence[Slide]) -> Tensor:
+    """A transposed convolution with no padding and one group."""
+    channels = as_shape(weight.dims)[1]
+    attrs = {**_sliding([slide._replace(lower=0, upper=0) for slide in slides], x.dims[2:], channels)}
+    attrs |= {"transpose": True, "sequential": False, "dilation": (1, *(slide.dilation for slide in slides))}
+    return per_sample(x, lambda image: apply("Convolution", [weight.exact(), image], attrs))
+
+
+@rule("ConvTranspose")
+def _transposed_convolution(call: Call, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    slides, groups = _plain_slides(call, x, _window_of(weight)), call.attrs.get("group", 1)
+    extra = call.attrs.get("output_padding") or [0] * len(slides)
+    wanted = call.attrs.get("output_shape", [])[-len(slides) :]
+    for axis, (slide, size) in enumerate(zip(slides, x.dims[2:], strict=True)):
+        if wanted and isinstance(size, int):
+            total = (size - 1) * slide.stride + slide.span + extra[axis] - wanted[axis]
+            slides[axis] = _shared_out(call, slide, total) if total > 0 else slide._replace(lower=0, upper=total)
+        elif wanted:
+            raise ValueError("output_shape needs an image of a fixed size")
+        elif call.attrs.get("auto_pad", "").startswith("SAME"):
+            slides[axis] = _shared_out(call, slide, slide.span + extra[axis] - slide.stride)
+    if groups < 1 or weight.dims[0] != x.dims[1] or as_shape(weight.dims)[0] % groups:
+        raise ValueError(f"weights of shape {list(weight.dims)} in {groups} group(s) do not suit {list(x.dims)}")
+    shares = [as_shape(weight.dims)[0] // groups] * groups
+    parts = zip(split(x, 1, shares), split(weight.learned(), 0, shares), strict=True)
+    result = concat([_spread_out(part, kernel, slides) for part, kernel in parts], 1)
+    margins = [(slide.lower, slide.upper - more) for slide, more in zip(slides, extra, strict=True)]
+    result = padded(result, [(0, 0)] * 2 + [(max(-before, 0), max(-after, 0)) for before, after in margins])
+    for axis, (before, after) in enumerate(margins, 2):
+        result = cut(result, axis, max(before, 0), -after if after > 0 else FAR)
+    return per_sample(result, lambda y: y if bias is None else y + _per_channel(bias, x.rank).variable, result.dims[1:])
+
+
+def _rounded_up(slide: Slide, size: Dim) -> Slide:
+    """The slide with the padding that makes room for a last window, unless that would start outside the image."""
+    if not isinstance(size, int):
+        return slide._replace(ceil=True)
+    count = slide._replace(ceil=True).positions(size)
+    count -= (count - 1) * slide.stride >= size + slide.lower
+    return slide._replace(upper=max(slide.upper, (count - 1) * slide.stride + slide.span - size - slide.lower))
+
+
+def _pool(x: Tensor, kind: int, slides: Sequence[Slide], include_pad: bool = False) -> Tensor:
+    attrs = _sliding(slides, x.dims[2:], 1) | {"poolingType": kind, "includePad": include_pad}
+    attrs |= {"poolingWindowShape": (1, *(slide.window for slide in slides))}
+    attrs |= {"ceilOutDim": any(slide.ceil for slide in slides)}
+    return per_sample(x, lambda image: apply("Pooling", [image], attrs), _kept_sizes(slides, x.dims[2:]))
+
+
+def _cells(slide: Slide, size: Dim) -> np.ndarray:
+    """For each window, the indices of its cells in the unpadded axis."""
+    if not isinstance(size, int):
+        raise ValueError("this kind of pooling needs an image of a fixed size")
+    check_count([slide.positions(size), slide.window])
+    starts = np.arange(slide.positions(size)) * slide.stride - slide.lower
+    return starts[:, None] + np.arange(slide.window) * slide.dilation
+
+
+def _pool_by_index(x: Tensor, kind: str, slides: Sequence[Slide]) -> Tensor:
+    """The maximum or the sum of each window, one axis at a time. Unlike CNTK's pooling, this can dilate."""
+    for axis, slide in enumerate(slides, 2):
+        cells = known(_cells(slide, x.dims[axis]) + slide.lower, INT64)
+        widths = [(slide.lower, slide.upper) if each == axis else (0, 0) for each in range(x.rank)]
+        wide = padded(x, widths, filler=-math.inf if kind == "Max" else 0)
+        pooled = reduce(kind, take(wide, cells, axis), [axis + 1])
+        x = reshape(pooled, pooled.dims[: axis + 1] + pooled.dims[axis + 2 :])
+    return x
+
+
+def _sums(x: Tensor, slides: Sequence[Slide]) -> Tensor:
+    if any(slide.dilation > 1 for slide in slides):
+        return _pool_by_index(x, "Sum", slides)
+    return _pool(x, AVG_POOLING, slides, include_pad=True) * math.prod(slide.window for slide in slides)
+
+
+@rule("MaxPool", "AveragePool", "LpPool")
+def _pooling(call: Call, x: Tensor) -> Tensor:
+    given = slides = _slides(call, x, call.attrs["kernel_shape"])
+    if call.attrs.get("ceil_mode"):
+        slides = list(map(_rounded_up, given, x.dims[2:]))
+    is_dilated, with_pad = any(slide.dilation > 1 for slide in slides), bool(call.attrs.get("count_include_pad"))
+    if call.op == "MaxPool":
+        return _pool_by_index(x, "Max", slides) if is_dilated else _pool(x, MAX_POOLING, slides)
+    if call.op == "LpPool":
+        power = call.attrs.get("p", 2)
+        return each("Pow", _sums(each("Pow", abs(x), power), slides), 1 / power)
+    if not is_dilated and (slides == given or not with_pad):
+        return _pool(x, AVG_POOLING, slides, with_pad)
+    counts = np.ones(())
+    for slide, own, size in zip(slides, given, x.dims[2:], strict=True):
+        cells = _cells(slide, size)
+        inside = (cells >= -own.lower * with_pad) & (cells < as_shape([size])[0] + own.upper * with_pad)
+        counts = np.multiply.outer(counts, inside.sum(1))
+    return _sums(x, slides) / known(counts, x.dtype)
+
+
+@rule("GlobalAveragePool", "GlobalMaxPool")
+def _global_pooling(call: Call, x: Tensor) -> Tensor:
+    kind = AVG_POOLING if call.op == "GlobalAveragePool" else MAX_POOLING
+    return x if x.rank < 3 else per_sample(x, lambda image: ops.pooling(image, kind, UNKNOWN_SHAPE))
+
+
+@rule("GlobalLpPool")
+def _global_norm(call: Call, x: Tensor) -> Tensor:
+    power = call.attrs.get("p", 2)
+    return each("Pow", reduce("Sum", each("Pow", abs(x), power), range(2, x.rank)), 1 / power)

@@ -1,0 +1,298 @@
+"""An ONNX tensor during import, and element-wise operations on it. Operations on known values are done at once."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cntk import ops
+from cntk._base.axes import BATCH
+from cntk._base.dtypes import FLOATS
+from cntk._function.view import as_variable
+from cntk._graph.variables import Constant, Parameter, Stored, Variable
+from cntk._onnx_import.sizes import (
+    Dim,
+    Dims,
+    Size,
+    Unfit,
+    as_shape,
+    check_count,
+    dynamic_symbols,
+    is_dynamic,
+    measured,
+    static_dims,
+    static_part,
+)
+from cntk._values.arrays import NDArrayView
+from cntk.ops._build import broadcast_op
+
+BOOL, INT64, FLOAT32 = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float32)
+
+
+def storage_type(dtype: np.dtype) -> Any:
+    """The CNTK type that holds values of an ONNX type. Integers and booleans are held as float32."""
+    return dtype.type if dtype.type in FLOATS else np.float32
+
+
+@dataclass(eq=False)
+class Tensor:
+    """A value with ONNX's axes and element type: a known array, a variable of the graph, or both.
+
+    The variable has a static axis for each of `dims` that is not purely dynamic. It may lack a dynamic axis that
+    `dims` has; then it is the same all along that axis.
+    """
+
+    dims: Dims
+    dtype: np.dtype
+    held: Variable | None = None
+    value: np.ndarray | None = None
+    """Has the type `object` if some of the elements are a `Size`."""
+    name: str = ""
+    is_stored: bool = False
+    """Whether the value comes from an initializer, as learned values do."""
+    _leaves: dict[Any, Stored] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        axes = [symbol.axis == BATCH for symbol in dynamic_symbols(*self.dims)]
+        if len(set(axes)) < len(axes):
+            raise Unfit(f"a tensor of shape {list(self.dims)} has two batch axes or two sequence axes")
+
+    @property
+    def rank(self) -> int:
+        """The number of axes in ONNX."""
+        return len(self.dims)
+
+    @property
+    def is_known(self) -> bool:
+        """Whether operations on this tensor are done at once, and leave nothing in the graph."""
+        return self.held is None
+
+    @property
+    def is_float(self) -> bool:
+        """Whether the ONNX type is neither an integer nor a boolean."""
+        return self.dtype.kind not in "iub"
+
+    @property
+    def is_symbolic(self) -> bool:
+        """Whether the value is known in terms of unknown sizes."""
+        return self.value is not None and self.value.dtype == object
+
+    @property
+    def array(self) -> np.ndarray:
+        """The value, which must not depend on the model's data."""
+        if self.value is None:
+            raise ValueError(f"its input {self.name!r} must be a constant, but is computed from the model's data")
+        return self.value
+
+    @property
+    def variable(self) -> Variable:
+        """The tensor in the graph."""
+        return self.typed(storage_type(self.dtype))
+
+    def typed(self, dtype: Any) -> Variable:
+        """The tensor in the graph, with this CNTK type."""
+        if self.held is None and not self.is_symbolic:
+            return self._leaf(Constant, dtype)
+        variable = self.held
+        if variable is None:
+            variable = ops.reshape(
+                ops.splice(*[ops.reshape(measured(n), 1) for n in self.array.flat]), self.dims
+            ).output
+        return variable if variable.dtype is dtype else ops.cast(variable, dtype).output
+
+    def _leaf(self, kind: type[Stored], dtype: Any) -> Stored:
+        if (kind, dtype) not in self._leaves:
+            if not self.array.size:
+                raise ValueError(f"CNTK has no empty tensors, and this one has shape {list(self.dims)}")
+            with np.errstate(over="ignore"):
+                data = np.array(self.array, dtype, order="C")
+            self._leaves[kind, dtype] = kind._holding(NDArrayView.wrap(data, None), self.name)
+        return self._leaves[kind, dtype]
+
+    def learned(self) -> Tensor:
+        """This tensor as a parameter, if it is a known array of floats."""
+        if not self.is_known or not self.is_float or self.is_symbolic:
+            return self
+        return Tensor(self.dims, self.dtype, self._leaf(Parameter, storage_type(self.dtype)), self.value, self.name)
+
+    def holding(self, variable: Any, dims: Sequence[Dim] | None = None, dtype: Any = None) -> Tensor:
+        """A tensor for a variable or function, with this tensor's sizes and type unless others are given."""
+        dtype = self.dtype if dtype is None else np.dtype(dtype)
+        return Tensor(self.dims if dims is None else tuple(dims), dtype, as_variable(variable))
+
+    def knowing(self, value: Any) -> Tensor:
+        """A tensor for an array that was computed from this one's."""
+        return known(value, self.dtype, self.name, self.is_stored)
+
+    def place(self, axis: int) -> int:
+        """The static axis of the variable that is this axis of the tensor."""
+        if dynamic_symbols(self.dims[axis]):
+            raise Unfit(f"it works along axis {axis} of shape {list(self.dims)}, which is a batch or sequence axis")
+        return len(static_dims(self.dims[:axis]))
+
+    def exact(self) -> Variable:
+        """The variable with each known size in its shape, where `unpack_batch` may have left it free."""
+        variable = self.variable
+        for place, size in enumerate(as_shape(static_dims(self.dims))):
+            if variable.shape[place] < 0 < size:
+                variable = ops.reshape(variable, size, place, place + 1).output
+        return variable
+
+    def spread(self, variable: Variable | None = None) -> Variable:
+        """The variable, or one that stands for it, with every dynamic axis that the tensor has."""
+        variable = self.variable if variable is None else variable
+        for symbol in sorted(dynamic_symbols(*self.dims), key=lambda symbol: symbol.axis == BATCH):
+            if symbol.axis not in variable.dynamic_axes:
+                variable = ops.reconcile_dynamic_axes(variable, symbol.ones).output
+        return variable
+
+    def __add__(self, other: Any) -> Tensor:
+        return each("Plus", self, other)
+
+    def __sub__(self, other: Any) -> Tensor:
+        return each("Minus", self, other)
+
+    def __rsub__(self, other: Any) -> Tensor:
+        return each("Minus", other, self)
+
+    def __mul__(self, other: Any) -> Tensor:
+        return each("ElementTimes", self, other)
+
+    def __truediv__(self, other: Any) -> Tensor:
+        return self * (each("Reciprocal", other) if isinstance(other, Tensor) else 1 / other)
+
+    def __neg__(self) -> Tensor:
+        return each("Negate", self)
+
+    def __abs__(self) -> Tensor:
+        return each("Abs", self)
+
+    def __lt__(self, other: Any) -> Tensor:
+        return each("Less", self, other)
+
+    def __gt__(self, other: Any) -> Tensor:
+        return each("Greater", self, other)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+
+def known(value: Any, dtype: Any = None, name: str = "", is_stored: bool = False) -> Tensor:
+    """A tensor for an array, whose elements may be sizes."""
+    array = np.asarray(value)
+    dtype = np.dtype(array.dtype if dtype is None else dtype)
+    if array.dtype != object or not any(isinstance(element, Size) for element in array.flat):
+        with np.errstate(all="ignore"):
+            array = array.astype(dtype, copy=False)
+    return Tensor(array.shape, dtype, None, array, name, is_stored)
+
+
+def cast(x: Tensor, dtype: Any) -> Tensor:
+    """The tensor with another type. Fractions are cut off towards zero."""
+    dtype = np.dtype(dtype)
+    if x.is_known:
+        return known(x.array != 0 if dtype == BOOL else x.array, dtype, x.name, x.is_stored)
+    if dtype == BOOL != x.dtype:
+        return each("NotEqual", x, 0)
+    if x.is_float and dtype.kind in "iu":
+        x = where(x < 0, -each("Floor", -x), each("Floor", x))
+    return x.holding(x.typed(storage_type(dtype)), dtype=dtype)
+
+
+def _joint(left: Dim, right: Dim) -> Dim | None:
+    if left == 1 or right == 1:
+        return right if left == 1 else left
+    ours, theirs = dynamic_symbols(left), dynamic_symbols(right)
+    if ours and theirs and left == right and str(left) == str(right):
+        return left
+    if ours or theirs:
+        if bool(ours) != bool(theirs) and all(symbol.declared_one for symbol in ours + theirs):
+            return (left if ours else right) if static_part(left) == static_part(right) else None
+        raise Unfit(f"it pairs axes of sizes {left} and {right}")
+    if isinstance(left, int) and isinstance(right, int):
+        return left if left == right else None
+    return right if isinstance(right, int) else left
+
+
+def joint_dims(*shapes: Sequence[Dim]) -> Dims:
+    """The shape to which these broadcast."""
+    joint: list[Any] = []
+    for shape in shapes:
+        joint = [_joint(*pair) for pair in itertools.zip_longest(joint, reversed(shape), fillvalue=1)]
+        if None in joint:
+            raise ValueError(f"the shapes {', '.join(str(list(shape)) for shape in shapes)} do not broadcast")
+    return tuple(reversed(joint))
+
+
+def aligned(x: Tensor, dims: Dims) -> Tensor:
+    """The tensor without those of its axes of size 1 that broadcast along a dynamic axis of `dims`."""
+    spare = [axis for axis in range(x.rank) if x.dims[axis] == 1 and is_dynamic(dims[axis - x.rank])]
+    if not spare:
+        return x
+    if x.is_known:
+        return x.knowing(x.array.squeeze(tuple(spare)))
+    variable = x.variable
+    for place in reversed([x.place(axis) for axis in spare]):
+        variable = ops.reshape(variable, (), place, place + 1).output
+    return x.holding(variable, [dim for axis, dim in enumerate(x.dims) if axis not in spare])
+
+
+def widest(tensors: Sequence[Tensor]) -> Any:
+    """The CNTK type in which to combine these."""
+    types = [storage_type(x.dtype) for x in tensors if not x.is_known] or [storage_type(x.dtype) for x in tensors]
+    return max(types, key=lambda dtype: np.dtype(dtype).itemsize)
+
+
+_ON_SIZES: dict[str, Callable[..., Any]] = {
+    "Plus": np.add,
+    "Minus": np.subtract,
+    "ElementTimes": np.multiply,
+    "Negate": np.negative,
+    "Equal": np.equal,
+    "NotEqual": np.not_equal,
+    "Select": np.where,
+}
+_ON_NUMBERS: dict[str, Callable[..., Any]] = {
+    **_ON_SIZES,
+    **{op: getattr(np, op.lower()) for op in ("Abs", "Floor", "Exp", "Log", "Sqrt", "Sin", "Cos", "Less", "Greater")},
+    "Reciprocal": lambda x: 1 / x,
+    "Pow": np.power,
+    "LessEqual": np.less_equal,
+    "GreaterEqual": np.greater_equal,
+    "Clip": np.clip,
+}
+_COMPARISONS = ("Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual")
+
+
+def each(op: str, *operands: Any) -> Tensor:
+    """An element-wise primitive on tensors and numbers, which broadcast. Numbers take the type of the tensors."""
+    typical = [x for x in operands[op == "Select" :] if isinstance(x, Tensor)]
+    dtype = typical[0].dtype if typical else FLOAT32
+    tensors = [x if isinstance(x, Tensor) else known(x, FLOAT32 if dtype == BOOL else dtype) for x in operands]
+    dims, result = joint_dims(*(x.dims for x in tensors)), BOOL if op in _COMPARISONS else dtype
+    fold = (_ON_SIZES if any(x.is_symbolic for x in tensors) else _ON_NUMBERS).get(op)
+    if fold is not None and all(x.is_known for x in tensors):
+        check_count(dims)
+        with np.errstate(all="ignore"):
+            value = fold(*(x.array.astype(np.int8) if x.dtype == BOOL else x.array for x in tensors))
+        origin = max(tensors, key=lambda x: (x.is_stored, x.array.size))
+        return known(value, result, origin.name, origin.is_stored)
+    common = widest([x for x in tensors if x.is_float] or tensors)
+    variable = broadcast_op(op, [aligned(x, dims).typed(common) for x in tensors]).output
+    if variable.dtype is not storage_type(result):
+        variable = ops.cast(variable, storage_type(result)).output
+    return Tensor(dims, result, variable)
+
+
+def where(condition: Tensor, if_true: Any, if_false: Any) -> Tensor:
+    """One of two values for each element."""
+    return each("Select", condition, if_true, if_false)
+
+
+def through(op: Callable[..., Any], x: Tensor, *arguments: Any) -> Tensor:
+    """One of CNTK's ops that keep their operand's shape."""
+    return x.holding(op(x.variable, *arguments))
