@@ -8,18 +8,18 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import onnx
 
+from recntk.paddle.applying import convert_ops
 from recntk.paddle.desc import read_desc
 from recntk.paddle.files import ModelFiles, is_json, locate
 from recntk.paddle.graph import Graph, Size, Value
-from recntk.paddle.ops import RULES, Node
+from recntk.paddle.ops import RULES
 from recntk.paddle.pir import read_pir
-from recntk.paddle.program import MAX_GRAPH_BYTES, Op, Program
+from recntk.paddle.program import MALFORMED, MAX_GRAPH_BYTES, Op, Program
 from recntk.paddle.weights import read_weights
 from recntk.paddle.writing import write_model
 
 OLDEST_OPSET = 9
 DEFAULT_OPSET = 17
-_MALFORMED = (LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 
 
 def read_program(files: ModelFiles) -> Program:
@@ -32,18 +32,15 @@ def read_program(files: ModelFiles) -> Program:
             raise ValueError("it fetches no output, so it is not an inference model")
     except ValueError as error:
         raise ValueError(f"Cannot read {files.graph}: {error}.") from None
-    except _MALFORMED as error:
+    except MALFORMED as error:
         raise ValueError(f"Cannot read {files.graph}: the graph is malformed ({error!r}).") from None
     return program
 
 
 def _with_bodies(ops: Iterable[Op]) -> list[Op]:
-    found, seen = list(ops), set()
+    found = list(ops)
     for op in found:
-        for body in op.blocks:
-            if id(body) not in seen:
-                seen.add(id(body))
-                found.extend(body)
+        found.extend(inner for body in op.blocks for inner in body)
     return found
 
 
@@ -51,8 +48,10 @@ def _needed(program: Program) -> tuple[list[Op], set[str]]:
     """The ops that the outputs depend on, and the variables that they read."""
     wanted, ops = {variable for _, variable in program.outputs}, []
     for op in reversed(program.ops):
-        if op.blocks or any(name in wanted for names in op.outputs.values() for name in names):
+        if any(name in wanted for names in op.outputs.values() for name in names):
             ops.append(op)
+            if op.blocks:
+                wanted.update(name for names in op.outputs.values() for name in names)
             wanted.update(name for inner in _with_bodies([op]) for names in inner.inputs.values() for name in names)
     return ops[::-1], wanted
 
@@ -74,31 +73,6 @@ def _inputs(graph: Graph, program: Program, shapes: Mapping[str, Sequence[int]])
     return values
 
 
-def _convert_op(graph: Graph, op: Op, program: Program, values: dict[str, Value]) -> None:
-    rule = RULES[program.is_pir, op.type]
-    inputs, outputs = rule.slots(op, program.is_pir)
-    written = [name for slot in rule.gives for name in outputs.get(slot, [])]
-    graph.scope = written[0] if written else op.type
-    first = len(graph.steps)
-    try:
-        rank = program.ranks.get(graph.scope)
-        results = rule.convert(Node(graph, op.type, program.is_pir, inputs, outputs, op.attributes, values, rank))
-        for name in (name for names in op.outputs.values() for name in names):
-            values.pop(name, None)
-        fresh = {value for step in graph.steps[first:] for value in step.outputs}
-        for slot, result in zip(rule.gives, results if isinstance(results, tuple) else [results], strict=False):
-            if names := outputs.get(slot):
-                for name, value in zip(names, result if isinstance(result, list) else [result], strict=True):
-                    values[name] = value
-                    if value in fresh:
-                        value.name = name
-    except (ValueError, *_MALFORMED) as error:
-        read = [values[name] for names in inputs.values() for name in names if name in values]
-        shapes = ", ".join(str([size if isinstance(size, int) else -1 for size in value.shape]) for value in read)
-        reason = error if isinstance(error, ValueError) else f"it is malformed ({error!r})"
-        raise ValueError(f"the {op.type} op that gives {graph.scope!r}, on shapes {shapes}: {reason}") from error
-
-
 def convert_files(
     files: ModelFiles, opset: int | None = None, shapes: Mapping[str, Sequence[int]] | None = None
 ) -> onnx.ModelProto:
@@ -118,8 +92,7 @@ def convert_files(
     try:
         inputs = _inputs(graph, program, shapes or {})
         values.update((value.name, value) for value in inputs)
-        for op in ops:
-            _convert_op(graph, op, program, values)
+        convert_ops(graph, program, ops, values)
         if absent := [name for name, variable in program.outputs if variable not in values]:
             raise ValueError(f"its output {absent[0]!r} is not computed, or is not supported")
     except ValueError as error:

@@ -6,7 +6,7 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from recntk.paddle.program import Declared, Op, Program, dtype_of
+from recntk.paddle.program import DTYPE_CODES, Declared, Op, Program, dtype_of
 from recntk.paddle.schema import ProgramMessage
 
 _DENSE = 7
@@ -68,14 +68,19 @@ def read_desc(data: bytes) -> Program:
     program.parameters = {
         name: _declared(item) for name, item in variables.items() if item.persistable and item.type.kind == _DENSE
     }
-    program.ranks = {name: len(item.type.dense.tensor.dims) for name, item in variables.items()}
+    for name, item in variables.items():
+        if item.type.kind == _DENSE and item.type.dense.tensor.dtype in DTYPE_CODES:
+            program.declared[name] = _declared(item)
     bodies = [[_read_op(message) for message in block.ops] for block in blocks]
+    unclaimed = set(range(len(bodies)))
     for index, body in enumerate(bodies):
+        unclaimed.discard(index)
         for op in body:
-            if "sub_block" in op.attributes:
-                if not index < op.attributes["sub_block"] < len(bodies):
-                    raise ValueError(f"the body of its {op.type} op is missing")
-                op.blocks.append(bodies[op.attributes["sub_block"]])
+            if (inner := op.attributes.get("sub_block")) is not None:
+                if inner not in unclaimed:
+                    raise ValueError(f"its {op.type} op has no body of its own")
+                unclaimed.remove(inner)
+                op.blocks.append(bodies[inner])
     program.ops = [op for op in bodies[0] if op.type not in ("feed", "fetch")]
     for op in sorted(bodies[0], key=lambda op: op.attributes.get("col", 0)):
         if op.type == "feed":

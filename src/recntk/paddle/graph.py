@@ -80,6 +80,15 @@ class Step:
     attributes: dict[str, Any]
 
 
+@dataclass
+class Body:
+    """A branch or the inside of a loop, as the attribute of a step."""
+
+    inputs: list[Value]
+    steps: list[Step]
+    outputs: list[Value]
+
+
 @functools.cache
 def _schema(op: str, opset: int) -> onnx.defs.OpSchema:
     if not onnx.defs.has(op, opset):

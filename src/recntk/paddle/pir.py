@@ -11,8 +11,8 @@ _DTYPES = {
     "bool": "bool", "i8": "int8", "ui8": "uint8", "i16": "int16", "i32": "int32", "i64": "int64", "f16": "float16",
     "bf16": "bfloat16", "f32": "float32", "f64": "float64",
 }  # fmt: skip
-# The underscore of these stands for a change to their statistics or random state, and not to their first operand.
-_KEEP_THEIR_OPERAND = ("batch_norm_", "sync_batch_norm_", "rnn_", "assign_out_")
+# An underscore ends the name of an op that overwrites an operand: the first, except in these.
+_OVERWRITTEN = {"batch_norm_": None, "sync_batch_norm_": None, "rnn_": None, "assign_out_": 1}
 
 
 def _attribute(entry: dict[str, Any]) -> Any:
@@ -35,12 +35,19 @@ class _Reader:
     def __init__(self) -> None:
         self.program = Program(is_pir=True)
         self.names: dict[int, list[str]] = {0: []}
+        self.outer: set[int] = set()
+        """The values from outside the branch or loop that is being read."""
         self.fetches: list[tuple[int, str, str]] = []
 
-    def block(self, block: dict[str, Any]) -> list[Op]:
+    def block(self, block: dict[str, Any], owner: Op | None = None) -> list[Op]:
+        outer, self.outer = self.outer, set(self.names) if owner else set()
         for argument in block.get("args", []):
             self.names[argument["#"]] = [f"argument.{argument['#']}"]
-        return [op for entry in block["ops"] if (op := self.op(entry))]
+        if owner:
+            owner.attributes["arguments"] = [self.names[argument["#"]][0] for argument in block.get("args", [])]
+        ops = [op for entry in block["ops"] if (op := self.op(entry))]
+        self.outer = outer
+        return ops
 
     def parameter(self, name: str, result: dict[str, Any], saved: bool) -> None:
         if saved:
@@ -74,13 +81,17 @@ class _Reader:
     def computation(self, entry: dict[str, Any], operands: list[list[str]], attributes: dict[str, Any]) -> Op:
         kind = entry["#"].split(".", 1)[-1]
         op = Op(kind.removesuffix("_"), {str(index): names for index, names in enumerate(operands)}, {}, attributes)
-        op.blocks = [self.block(block) for region in entry.get("regions", []) for block in region["blocks"]]
+        op.blocks = [self.block(block, op) for region in entry.get("regions", []) for block in region["blocks"]]
         for index, result in enumerate(entry.get("O", [])):
             name, declared = f"{op.type}.{result['%']}", result["TT"]
             names = [f"{name}.{k}" for k in range(len(declared["D"]))] if declared["#"] == "0.t_vec" else [name]
             op.outputs[str(index)] = self.names[result["%"]] = names
-        if kind.endswith("_") and kind not in _KEEP_THEIR_OPERAND and operands and operands[0] and op.outputs:
-            self.names[entry["I"][0]["%"]] = op.outputs["0"]
+        if kind.endswith("_") and (place := _OVERWRITTEN.get(kind, 0)) is not None and op.outputs:
+            if (target := entry["I"][place]["%"]) in self.outer:
+                raise ValueError(
+                    f"its {kind} op changes a tensor from outside its branch or loop, which is not supported"
+                )
+            self.names[target] = op.outputs["0"]
         return op
 
 

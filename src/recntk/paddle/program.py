@@ -10,9 +10,13 @@ from onnx import TensorProto, helper
 
 MAX_GRAPH_BYTES = 1 << 29
 """The largest graph file that is read. Weights are in other files."""
+MAX_NESTING = 12
+"""How deep branches and loops may lie within each other."""
+MALFORMED = (LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
+"""What a graph raises whose parts are missing or of the wrong kind."""
 
 BFLOAT16 = helper.tensor_dtype_to_np_dtype(TensorProto.BFLOAT16)
-_CODES = {
+DTYPE_CODES = {
     0: "bool", 1: "int16", 2: "int32", 3: "int64", 4: "float16", 5: "float32", 6: "float64", 20: "uint8", 21: "int8",
     22: "bfloat16",
 }  # fmt: skip
@@ -20,8 +24,8 @@ _CODES = {
 
 def dtype_of(given: int | str) -> np.dtype:
     """The element type that a ProgramDesc gives by number, and PIR by name."""
-    name = _CODES.get(given) if isinstance(given, int) else given
-    if name not in _CODES.values():
+    name = DTYPE_CODES.get(given) if isinstance(given, int) else given
+    if name not in DTYPE_CODES.values():
         raise ValueError(f"the element type {given!r} is not supported")
     return BFLOAT16 if name == "bfloat16" else np.dtype(name)
 
@@ -60,5 +64,5 @@ class Program:
     """For each output, its name and the variable that holds it."""
     parameters: dict[str, Declared] = field(default_factory=dict)
     """Those that the weight files hold."""
-    ranks: dict[str, int] = field(default_factory=dict)
-    """The declared rank of variables, in formats that may hold a scalar as a vector."""
+    declared: dict[str, Declared] = field(default_factory=dict)
+    """A ProgramDesc's variables. Their types tell apart ops whose results changed between releases."""

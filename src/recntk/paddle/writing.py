@@ -9,7 +9,13 @@ import onnx
 from onnx import helper, numpy_helper
 
 from recntk import __version__
-from recntk.paddle.graph import UNNAMED, Graph, Step, Value
+from recntk.paddle.graph import UNNAMED, Body, Graph, Step, Value
+
+
+def _reads(step: Step) -> list[Value | None]:
+    """The step's inputs, and those of the steps in its bodies."""
+    bodies = [body for body in step.attributes.values() if isinstance(body, Body)]
+    return [*step.inputs, *(value for body in bodies for inner in body.steps for value in _reads(inner))]
 
 
 def _needed(steps: list[Step], outputs: Sequence[Value]) -> list[Step]:
@@ -17,14 +23,17 @@ def _needed(steps: list[Step], outputs: Sequence[Value]) -> list[Step]:
     kept = []
     for step in reversed(steps):
         if not wanted.isdisjoint(step.outputs):
+            for body in step.attributes.values():
+                if isinstance(body, Body):
+                    body.steps = _needed(body.steps, body.outputs)
             kept.append(step)
-            wanted.update(step.inputs)
+            wanted.update(_reads(step))
     return kept[::-1]
 
 
 def _join_biases(graph: Graph, steps: list[Step], outputs: Sequence[Value]) -> list[Step]:
     """Paddle adds a convolution's bias with an op of its own. Give it to the convolution."""
-    readers = Counter([*outputs, *(value for step in steps for value in step.inputs)])
+    readers = Counter([*outputs, *(value for step in steps for value in _reads(step))])
     bare = {step.outputs[0]: step for step in steps if step.op in ("Conv", "ConvTranspose") and len(step.inputs) == 2}
     kept = []
     for step in steps:
@@ -82,15 +91,23 @@ def write_model(
     model = onnx.ModelProto(producer_name="ReCNTK", producer_version=__version__, opset_import=opsets)
     model.ir_version = helper.find_min_ir_version_for(opsets)
     model.graph.name, model.doc_string = name, "\n".join(dict.fromkeys(graph.notes))
-    for step in _join_biases(graph, _needed(graph.steps, results), results):
-        for operand in step.inputs:
-            if operand is not None and operand.array is not None and operand not in names.of:
-                model.graph.initializer.append(
-                    numpy_helper.from_array(operand.array, names.give(operand, operand.name))
-                )
-        read = ["" if operand is None else names.of[operand] for operand in step.inputs]
-        written = [names.give(value, value.name) for value in step.outputs]
-        model.graph.node.append(helper.make_node(step.op, read, written, written[0], **step.attributes))
-    model.graph.input.extend(_described(names.of[value], value) for value in inputs)
-    model.graph.output.extend(_described(names.of[value], value) for value in results)
+
+    def fill(target: onnx.GraphProto, body: Body) -> onnx.GraphProto:
+        target.input.extend(_described(names.give(value, value.name), value) for value in body.inputs)
+        for step in _join_biases(graph, body.steps, body.outputs):
+            for operand in step.inputs:
+                if operand is not None and operand.array is not None and operand not in names.of:
+                    stored = numpy_helper.from_array(operand.array, names.give(operand, operand.name))
+                    model.graph.initializer.append(stored)
+            read = ["" if operand is None else names.of[operand] for operand in step.inputs]
+            written = [names.give(value, value.name) for value in step.outputs]
+            attributes = {
+                key: fill(onnx.GraphProto(name=key), item) if isinstance(item, Body) else item
+                for key, item in step.attributes.items()
+            }
+            target.node.append(helper.make_node(step.op, read, written, written[0], **attributes))
+        target.output.extend(_described(names.of[value], value) for value in body.outputs)
+        return target
+
+    fill(model.graph, Body(list(inputs), _needed(graph.steps, results), results))
     return model

@@ -11,11 +11,12 @@ from recntk.paddle.arrays import cast, number_as, reshape, softmax
 from recntk.paddle.graph import Value, apply
 from recntk.paddle.ops.table import Node, rule
 
-_DIRECT = {
-    **{name.lower(): name for name in ["Abs", "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Ceil", "Cos", "Cosh", "Erf", "Exp", "Floor", "Log"]},
-    **{name.lower(): name for name in ["Reciprocal", "Relu", "Sigmoid", "Sign", "Sin", "Sinh", "Softsign", "Sqrt", "Tan", "Tanh"]},
-    "logical_not": "Not", "isnan": "IsNaN", "isnan_v2": "IsNaN", "isinf": "IsInf", "isinf_v2": "IsInf",
-}  # fmt: skip
+_SAME_NAME = (
+    "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor Log Reciprocal Relu Sigmoid Sign Sin Sinh "
+    "Softsign Sqrt Tan Tanh"
+)
+_DIRECT = {name.lower(): name for name in _SAME_NAME.split()}
+_DIRECT |= {"logical_not": "Not", "isnan": "IsNaN", "isnan_v2": "IsNaN", "isinf": "IsInf", "isinf_v2": "IsInf"}
 
 
 def _softplus(x: Value, beta: float, threshold: float) -> Value:
@@ -60,12 +61,12 @@ _BY_NAME = {name: formula for names, formula in _FORMULAS.items() for name in na
 _BY_NAME["isfinite"] = _BY_NAME["isfinite_v2"]
 
 
-@rule(" ".join(_DIRECT))
+# Fluid's isnan, isinf and isfinite give one answer for the whole tensor, unlike those of PIR.
+@rule(" ".join(name for name in _DIRECT if name not in ("isnan", "isinf")), pir=" ".join(_DIRECT))
 def _direct(n: Node) -> Value:
     return apply(_DIRECT[n.type], cast(n.x, bool) if n.type == "logical_not" else n.x)
 
 
-# Fluid's isfinite gives one answer for the whole tensor.
 @rule(" ".join(_FORMULAS), pir=" ".join(_BY_NAME))
 def _formula(n: Node) -> Value:
     return _BY_NAME[n.type](n, n.x)
@@ -150,6 +151,6 @@ def _cast(n: Node) -> Value:
     return cast(n.x, n.dtype("out_dtype dtype"))
 
 
-@rule("assign share_data memcpy")
+@rule("assign share_data memcpy", pir="assign assign_out share_data memcpy")
 def _assign(n: Node) -> Value:
     return n.x

@@ -88,8 +88,7 @@ def _floor_divide(n: Node) -> Value:
     x, y = _pair(n)
     if x.dtype.kind == "f":
         return apply("Floor", x / y)
-    # Before PIR the quotient of integers was rounded towards zero.
-    return (x - _remainder(x, y)) / y if n.is_pir else x / y
+    return (x - _remainder(x, y)) / y
 
 
 @rule("sum", pir="add_n")
@@ -110,8 +109,10 @@ def _reduced_axes(n: Node) -> list[int]:
 @rule(" ".join(f"reduce_{name}" for name in _REDUCTIONS) + " mean", pir=" ".join(_REDUCTIONS), takes="X dim")
 def _reduce(n: Node) -> Value:
     kind = _REDUCTIONS[n.type.removeprefix("reduce_")]
-    widens = kind == "Sum" and (n.x.dtype == bool or (n.is_pir and n.x.dtype == np.int32))
-    x = cast(n.x, n.dtype("out_dtype dtype", np.int64 if widens else n.x.dtype))
+    x = n.x
+    if kind == "Sum" and x.dtype in (bool, np.int32):
+        x = cast(x, n.declared.dtype if n.declared else np.int64)
+    x = cast(x, n.dtype("out_dtype dtype", x.dtype))
     return n.fitted(reduce(kind, x, _reduced_axes(n), n.get("keep_dim keepdim", False)))
 
 

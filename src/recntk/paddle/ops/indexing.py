@@ -15,6 +15,9 @@ def _region(n: Node, x: Value) -> Value:
     starts, ends = n.sizes("StartsTensor StartsTensorList starts"), n.sizes("EndsTensor EndsTensorList ends")
     axes = n.ints("axes")
     steps = n.sizes("StridesTensor StridesTensorList StepsTensorList strides steps", [1] * len(axes))
+    if not n.is_pir and ends.array is not None and steps.array is not None:
+        # Going backwards, an end of -1 lies before the first element.
+        ends = n.graph.constant(np.where((ends.array == -1) & (steps.array < 0), -arrays.END, ends.array))
     return sliced(x, axes, starts, ends, steps)
 
 

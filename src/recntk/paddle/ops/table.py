@@ -2,7 +2,7 @@
 
 Rules use a ProgramDesc's names. PIR's operands have no names, so a rule lists them in order: each is the name of a
 slot, or of the attribute that the operand has replaced. Where the formats name an attribute differently, a rule gives
-both names in one string, parted by a space.
+both names in one string, parted by a space. The slot "*" gathers all of a PIR op's operands or results.
 """
 
 from __future__ import annotations
@@ -15,11 +15,11 @@ import numpy as np
 
 from recntk.paddle.arrays import cast, reshape, vector
 from recntk.paddle.graph import Graph, Value
-from recntk.paddle.program import Op, dtype_of
+from recntk.paddle.program import Declared, Op, dtype_of
 
 Slots = dict[str, list[str]]
-Result = Value | list[Value] | tuple[Value | list[Value], ...]
-"""What fills the first output slot, or a tuple with that of each."""
+Result = Value | list[Value] | tuple[Value | list[Value], ...] | dict[str, Value]
+"""What fills the first output slot, a tuple with that of each, or the values of variables by name."""
 _REQUIRED: Any = object()
 
 
@@ -34,8 +34,11 @@ class Node:
     outputs: Slots
     attributes: dict[str, Any]
     values: Mapping[str, Value]
-    rank: int | None
-    """The rank that the file declares for the first result."""
+    declared: Declared | None
+    """What a ProgramDesc says of the first result."""
+    blocks: list[list[Op]]
+    run: Callable[[list[Op], dict[str, Value]], Mapping[str, Value]]
+    """Converts a block, given its own variables, and returns all variables as they are after it."""
 
     def all(self, slots: str) -> list[Value]:
         """The operands in the first of these slots that has any."""
@@ -117,7 +120,7 @@ class Node:
 
     def fitted(self, result: Value) -> Value:
         """A scalar result as a vector, if the file is from before Paddle had scalars."""
-        return reshape(result, [1]) if not result.rank and self.rank == 1 else result
+        return reshape(result, [1]) if not result.rank and self.declared and len(self.declared.shape) == 1 else result
 
     @property
     def channels_last(self) -> bool:
@@ -137,8 +140,13 @@ class Rule:
         """The op's inputs and outputs under the names that the rule uses."""
         if not is_pir:
             return op.inputs, op.outputs
-        inputs = dict(zip(self.takes, op.inputs.values(), strict=False))
-        return inputs, dict(zip(self.gives, op.outputs.values(), strict=False))
+        return _named(self.takes, op.inputs), _named(self.gives, op.outputs)
+
+
+def _named(names: list[str], slots: Slots) -> Slots:
+    if names == ["*"]:
+        return {"*": [name for members in slots.values() for name in members]}
+    return dict(zip(names, slots.values(), strict=False))
 
 
 RULES: dict[tuple[bool, str], Rule] = {}
