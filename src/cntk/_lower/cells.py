@@ -16,6 +16,13 @@ from cntk._lower.program import Instruction, Loop, Slot
 
 _ACTIVATIONS = ("Tanh", "ReLU", "Sigmoid")
 _MOST_TERMS = 64
+_MIXTURES = [
+    ("Plus", ("ElementTimes", ("Minus", "one", "z"), "n"), ("ElementTimes", "z", "before")),
+    ("Plus", "n", ("ElementTimes", "z", ("Minus", "before", "n"))),
+]
+"""The ways in which a GRU's update gate `z` mixes the candidate `n` with the state."""
+
+_Drive = tuple[Slot, int] | None
 
 
 @dataclass(frozen=True)
@@ -77,9 +84,9 @@ class _Matcher:
             slot, factors = rest, (*factors, factor)
         return slot, factors
 
-    def terms(self, drive: Slot) -> Iterator[Term]:
-        """The terms that add up to a vector."""
-        waiting: list[tuple[Slot, int, tuple[Slot, ...]]] = [(drive, 0, ())]
+    def terms(self, drive: Slot, first: int) -> Iterator[Term]:
+        """The terms that add up to a vector, from its column `first` on."""
+        waiting: list[tuple[Slot, int, tuple[Slot, ...]]] = [(drive, first, ())]
         while waiting:
             slot, start, factors = waiting.pop()
             if not slot.is_dynamic:
@@ -94,10 +101,8 @@ class _Matcher:
                 yield whole
             elif maker.op == "Plus" and alike and all(x.shape == slot.shape for x in operands):
                 waiting.extend((x, start, factors) for x in reversed(operands))
-            elif maker.op == "Slice" and alike and [cut[3] for cut in slice_ranges(maker.attrs, 1)] == [1]:
-                waiting.append(
-                    (operands[0], start + slice_ranges(maker.attrs, 1)[0][1] % operands[0].shape[0], factors)
-                )
+            elif sliced := self._sliced(slot):
+                waiting.append((sliced[0], start + sliced[1], factors))
             elif maker.op == "Times" and static == [operands[0]] and self._is_product(*operands, slot):
                 source, factors = self._unscaled(operands[1], factors)
                 yield replace(whole, source=source, weight=static[0], factors=factors)
@@ -113,32 +118,51 @@ class _Matcher:
             x.rank == 1 and x.shape[0] > 0 and weight.shape == (*x.shape, *result.shape) and x.layout is result.layout
         )
 
-    def gate(
-        self, drive: Slot, is_state: Callable[[Slot], bool], memory: Slot | None = None
-    ) -> tuple[Gate, list[Term]]:
+    def _sliced(self, slot: Slot) -> tuple[Slot, int] | None:
+        """The vector that this one is a run of, and where the run begins."""
+        maker = self._maker(slot)
+        if maker is None or maker.op != "Slice" or slot.rank != 1 or maker.inputs[0].shape[0] < 1:
+            return None
+        cuts = slice_ranges(maker.attrs, 1)
+        return (maker.inputs[0], cuts[0][1] % maker.inputs[0].shape[0]) if len(cuts) == cuts[0][3] == 1 else None
+
+    def _drive(self, value: Slot, activation: str) -> tuple[Slot, int] | None:
+        """The vector that a gate's value is this activation of, and the column at which the gate begins there."""
+        whole, start = self._sliced(value) or (value, 0)
+        found = next(matches(self.loop, [((activation, "drive"), whole)]), None)
+        return (found["drive"], start) if found and value.shape == (self.size,) else None
+
+    def gate(self, drive: _Drive, state: Slot | None, memory: Slot | None = None) -> tuple[Gate, list[Term]] | None:
         """A drive's terms sorted, and those that are of no known kind."""
         gate, others = Gate(), list[Term]()
-        terms = list(itertools.islice(self.terms(drive), _MOST_TERMS)) if drive.shape == (self.size,) else []
+        terms = list(itertools.islice(self.terms(*drive), _MOST_TERMS)) if drive else []
         if not 0 < len(terms) < _MOST_TERMS:
-            return gate, [Term(drive, drive, 0, 0, ())]
+            return None
         for term in terms:
             is_product = term.weight is not None and term.weight.rank == 2
             if term.source is None:
                 gate.biases.append(term)
             elif term.source not in self.inside and term.source.layout is self.loop.layout:
                 gate.inputs.append(term)
-            elif is_product and is_state(term.source):
+            elif is_product and term.source is state:
                 gate.state.append(term)
-            elif term.source is memory and term.weight is not None and not is_product and term.width == self.size:
+            elif (
+                term.source is memory
+                and term.weight is not None
+                and not is_product
+                and term.source.shape == term.weight.shape
+                and not term.start
+            ):
                 gate.peepholes.append(term)
             else:
                 others.append(term)
         return gate, others
 
-    def gates(self, state: Slot, *drives: tuple[Slot, Slot | None]) -> list[Gate] | None:
-        """The gates for drives, each with the memory that it may peep at, if they have no other terms."""
-        found = [self.gate(drive, lambda source: source is state, memory) for drive, memory in drives]
-        return None if any(others for _, others in found) else [gate for gate, _ in found]
+    def gates(self, state: Slot, *drives: tuple[_Drive, Slot | None]) -> list[Gate]:
+        """The gates for drives, each with the memory that it may peep at; or none if any has other terms."""
+        found = [self.gate(drive, state, memory) for drive, memory in drives]
+        plain = [pair[0] for pair in found if pair and not pair[1]]
+        return plain if len(plain) == len(drives) else []
 
     def lstm(self) -> Iterator[Cell]:
         """The loop as an LSTM."""
@@ -146,50 +170,45 @@ class _Matcher:
             itertools.permutations(self.loop.delays, 2), _ACTIVATIONS, _ACTIVATIONS
         ):
             h, c, before = hidden.inputs[0], memory.inputs[0], memory.output
-            kept, added = ("ElementTimes", ("Sigmoid", "f"), "before"), ("ElementTimes", ("Sigmoid", "i"), (first, "g"))
-            goals: list[tuple[Pattern, Slot]] = [("c", c), ("before", before), (("Plus", kept, added), c)]
-            for found in matches(self.loop, [*goals, (("ElementTimes", ("Sigmoid", "o"), (last, "c")), h)]):
-                drives = (found["i"], before), (found["o"], c), (found["f"], before), (found["g"], None)
+            update = ("Plus", ("ElementTimes", "f", "before"), ("ElementTimes", "i", "g"))
+            goals: list[tuple[Pattern, Slot]] = [("c", c), ("before", before), (update, c)]
+            for found in matches(self.loop, [*goals, (("ElementTimes", "o", (last, "c")), h)]):
+                i, o, f = (self._drive(found[name], "Sigmoid") for name in "iof")
+                drives = (i, before), (o, c), (f, before), (self._drive(found["g"], first), None)
                 if gates := self.gates(hidden.output, *drives):
                     yield Cell("LSTM", (hidden, memory), gates, ["Sigmoid", first, last])
 
-    def _gated(self, product: Slot) -> Iterator[tuple[Slot, Slot]]:
-        """A gate's drive and what the gate multiplies, if this is such a product."""
-        for found in matches(self.loop, [(("ElementTimes", ("Sigmoid", "drive"), "x"), product)]):
-            yield found["drive"], found["x"]
-
-    def _candidates(self, drive: Slot, state: Slot) -> Iterator[tuple[Gate, Slot, bool]]:
-        """A GRU's candidate gate, the drive of its reset gate, and whether that acts after the product."""
-        gate, others = self.gate(drive, lambda source: False)
+    def _candidates(self, drive: _Drive, state: Slot) -> Iterator[tuple[Gate, Slot, bool]]:
+        """A GRU's candidate gate, the value of its reset gate, and whether that acts after the product."""
+        gate, others = self.gate(drive, None) or (Gate(), [])
         if len(others) != 1 or (term := others[0]).source is None:
             return
-        for reset, x in self._gated(term.source):
-            if term.weight is not None and term.weight.rank == 2 and x is state:
-                yield replace(gate, state=[term]), reset, False
-            elif term == Term(term.source, None, 0, self.size, ()):
-                for inner in self.gates(state, (x, None)) or ():
+        for found in matches(self.loop, [(("ElementTimes", "reset", "x"), term.source)]):
+            if term.weight is not None and term.weight.rank == 2 and found["x"] is state:
+                yield replace(gate, state=[term]), found["reset"], False
+            elif term == Term(term.source, None, 0, self.size, ()) and found["x"].shape == (self.size,):
+                for inner in self.gates(state, ((found["x"], 0), None)):
                     if not inner.inputs:
-                        yield replace(gate, state=inner.state, state_biases=inner.biases), reset, True
+                        yield replace(gate, state=inner.state, state_biases=inner.biases), found["reset"], True
 
     def gru(self) -> Iterator[Cell]:
         """The loop as a GRU."""
         (hidden,) = self.loop.delays
-        for activation in _ACTIVATIONS:
-            fresh = ("ElementTimes", ("Minus", "one", ("Sigmoid", "z")), (activation, "n"))
-            mixed = ("Plus", fresh, ("ElementTimes", ("Sigmoid", "z"), "before"))
-            for found in matches(self.loop, [("before", hidden.output), (mixed, hidden.inputs[0])]):
-                for candidate, reset, after in self._candidates(found["n"], hidden.output):
-                    gates = self.gates(hidden.output, (found["z"], None), (reset, None))
-                    if gates and self.number(found["one"]) == 1:
+        for mixture, activation in itertools.product(_MIXTURES, _ACTIVATIONS):
+            for found in matches(self.loop, [("before", hidden.output), (mixture, hidden.inputs[0])]):
+                if "one" in found and self.number(found["one"]) != 1:
+                    continue
+                for candidate, reset, after in self._candidates(self._drive(found["n"], activation), hidden.output):
+                    drives = [(self._drive(value, "Sigmoid"), None) for value in (found["z"], reset)]
+                    if gates := self.gates(hidden.output, *drives):
                         yield Cell("GRU", (hidden,), [*gates, candidate], ["Sigmoid", activation], after)
 
     def plain(self) -> Iterator[Cell]:
         """The loop as one activation of a sum."""
         (hidden,) = self.loop.delays
         for activation in _ACTIVATIONS:
-            for found in matches(self.loop, [((activation, "drive"), hidden.inputs[0])]):
-                if gates := self.gates(hidden.output, (found["drive"], None)):
-                    yield Cell("RNN", (hidden,), gates, [activation])
+            if gates := self.gates(hidden.output, (self._drive(hidden.inputs[0], activation), None)):
+                yield Cell("RNN", (hidden,), gates, [activation])
 
 
 def match_cell(loop: Loop, outside: Mapping[Slot, Instruction], number: Callable[[Slot], float | None]) -> Cell | None:

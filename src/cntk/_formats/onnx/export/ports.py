@@ -99,7 +99,6 @@ class Ports:
             raise ValueError(f"{variable} has no known number of classes, so it cannot be taken as indices.")
         x = Tensor(np.int64 if as_indices else dtype_of(slot))
         shape = slot.shape[: slot.rank - as_indices]
-        sample = [n if n >= 0 else self._free(size(x, at), f"{name}_{at}") for at, n in enumerate(shape, len(axes))]
         if axes and self._batch is None:
             self._batch = 1 if self.options.classic else self._free(size(x, len(axes) - 1), "batch")
         lead: list[Dim] = [self._batch] if axes and self._batch else []
@@ -110,6 +109,7 @@ class Ports:
             (time, lengths), steps = self._given[slot.layout], scope.layouts[slot.layout]
             lead.insert(0, time)
             port.lengths = lengths.name if lengths else None
+        sample = [n if n >= 0 else self._free(size(x, at), f"{name}_{at}") for at, n in enumerate(shape, len(axes))]
         x.dims = [*lead, *sample]
         if slot.layout is not None:
             rows = x if steps.mask is None else cut(x, 0, 0, steps.time)

@@ -120,6 +120,13 @@ _FOLDS: dict[str, Callable[..., np.ndarray]] = {
 }
 
 
+_ARITHMETIC: dict[str, Callable[..., np.ndarray]] = _FOLDS | {
+    "Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Reciprocal": np.reciprocal, "Exp": np.exp, "Log": np.log,
+    "Softplus": lambda x: np.logaddexp(x, 0), "Less": np.less, "Equal": np.equal, "Where": np.where,
+    "Identity": np.asarray,
+}  # fmt: skip
+
+
 def constant(value: Any, dtype: Any = np.int64) -> Tensor:
     """A constant that is no part of the model's weights."""
     with np.errstate(over="ignore"):
@@ -133,6 +140,19 @@ def derived(value: np.ndarray, sources: Sequence[Tensor]) -> Tensor:
     result.stored, result.learnable = any(x.stored for x in sources), any(x.learnable for x in sources)
     result.label = next((x.label for x in sources if x.stored), "")
     return result
+
+
+def worked_out(x: Tensor) -> Tensor:
+    """`x` as a constant if it is simple arithmetic on constants, such as a weight times a stabilizer's factor."""
+    known: dict[Tensor | None, Tensor] = {}
+    for node in ordered_calls([x]):
+        operands = [known.get(operand, operand) for operand in node.inputs if operand]
+        if node.op not in _ARITHMETIC or any(operand.value is None for operand in operands):
+            return x
+        with np.errstate(all="ignore"):
+            value = _ARITHMETIC[node.op](*(operand.value for operand in operands), **node.attrs)
+        known[node.outputs[0]] = derived(np.asarray(value, node.outputs[0].dtype), operands)
+    return known.get(x, x)
 
 
 def call(name: str, inputs: Sequence[Tensor | None], dtypes: Sequence[Any], **attrs: Any) -> list[Tensor]:

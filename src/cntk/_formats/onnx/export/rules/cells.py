@@ -11,7 +11,18 @@ import numpy as np
 from cntk._formats.onnx.export.rules.sequences import history
 from cntk._formats.onnx.export.rules.table import rule, translate
 from cntk._formats.onnx.export.scope import Scope, Steps, dtype_of
-from cntk._formats.onnx.export.tensors import Tensor, cast, concat, constant, cut, derived, op, reshape, transpose
+from cntk._formats.onnx.export.tensors import (
+    Tensor,
+    cast,
+    concat,
+    constant,
+    cut,
+    derived,
+    op,
+    reshape,
+    transpose,
+    worked_out,
+)
 from cntk._graph.primitives.rnnstack import directions, unpack_weights
 from cntk._lower.cells import Cell, Term, match_cell
 from cntk._lower.program import Instruction, Loop, Slot
@@ -35,7 +46,7 @@ def _coefficients(scope: Scope, cell: Cell, term: Term, dtype: Any) -> Tensor:
     if term.weight is None:
         x = constant(np.eye(term.width, cell.size, -term.start), dtype)
     else:
-        x = cut(scope[term.weight], term.weight.rank - 1, term.start, term.start + cell.size)
+        x = cut(worked_out(scope[term.weight]), term.weight.rank - 1, term.start, term.start + cell.size)
     for factor in term.factors:
         x = x * reshape(scope[factor], [])
     return x
@@ -43,7 +54,7 @@ def _coefficients(scope: Scope, cell: Cell, term: Term, dtype: Any) -> Tensor:
 
 def _block(scope: Scope, cell: Cell, terms: Sequence[Term], shape: list[int], dtype: Any) -> Tensor:
     parts = [_coefficients(scope, cell, term, dtype) for term in terms]
-    return sum(parts[1:], parts[0]) if parts else constant(np.zeros(shape), dtype)
+    return worked_out(sum(parts[1:], parts[0])) if parts else constant(np.zeros(shape), dtype)
 
 
 def standard_cell(scope: Scope, loop: Loop) -> bool:

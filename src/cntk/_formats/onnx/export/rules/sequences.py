@@ -102,20 +102,20 @@ class _Range(NamedTuple):
     end: int
 
 
-def _range(scope: Scope, flags: Slot) -> _Range | None:
+def _range(scope: Scope, flags: Slot, depth: int = 3) -> _Range | None:
     """The frames on which a condition is 1, if it is made of delays of constants as `sequence.slice` makes it."""
     maker = scope.makers.get(flags)
-    if maker is None:
+    if maker is None or not depth:
         return None
     if maker.op in DELAYS and scope[maker.inputs[1]].number() == 1:
         zeros, offset = scope.makers.get(maker.inputs[0]), int(maker.attrs["offset"])
         if zeros and zeros.op == "ReconcileDynamicAxis" and scope[zeros.inputs[0]].number() == 0:
             return _Range(0, offset) if maker.op == "PastValue" else _Range(-offset, 0)
     if maker.op == "Minus" and scope[maker.inputs[0]].number() == 1:
-        if (rest := _range(scope, maker.inputs[1])) and not (rest.begin and rest.end):
+        if (rest := _range(scope, maker.inputs[1], depth - 1)) and not (rest.begin and rest.end):
             return _Range(rest.end, rest.begin)
     elif maker.op == "ElementTimes":
-        a, b = (_range(scope, slot) for slot in maker.inputs)
+        a, b = (_range(scope, slot, depth - 1) for slot in maker.inputs)
         if a and b and not (a.begin and b.begin) and not (a.end and b.end):
             return _Range(a.begin + b.begin, a.end + b.end)
     return None
