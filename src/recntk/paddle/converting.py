@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
+import numpy as np
 import onnx
 
 from recntk.paddle.applying import convert_ops
 from recntk.paddle.desc import read_desc
-from recntk.paddle.files import ModelFiles, is_json, locate
+from recntk.paddle.files import ModelFiles, is_json
 from recntk.paddle.graph import Graph, Size, Value
 from recntk.paddle.ops import RULES
 from recntk.paddle.pir import read_pir
@@ -19,7 +19,7 @@ from recntk.paddle.weights import read_weights
 from recntk.paddle.writing import write_model
 
 OLDEST_OPSET = 9
-DEFAULT_OPSET = 17
+DEFAULT_OPSET = 18
 
 
 def read_program(files: ModelFiles) -> Program:
@@ -57,11 +57,14 @@ def _needed(program: Program) -> tuple[list[Op], set[str]]:
 
 
 def _inputs(graph: Graph, program: Program, shapes: Mapping[str, Sequence[int]]) -> list[Value]:
+    if "" in shapes and len(program.inputs) == 1:
+        shapes = {name or next(iter(program.inputs)): shape for name, shape in shapes.items()}
     if unknown := [name for name in shapes if name not in program.inputs]:
-        raise ValueError(f"it has no input {unknown[0]!r}; its inputs are {', '.join(program.inputs)}")
+        raise ValueError(f"a shape is given for {unknown[0]!r}, but its inputs are {', '.join(program.inputs)}")
     values = []
     for name, declared in program.inputs.items():
-        given = shapes.get(name, declared.shape)
+        given = shapes.get(name, ())
+        given = (*declared.shape[: max(len(declared.shape) - len(given), 0)], *given)
         if len(given) != len(declared.shape) or any(0 <= a != b for a, b in zip(declared.shape, given, strict=True)):
             raise ValueError(f"the shape {list(given)} does not suit the input {name!r}, {list(declared.shape)}")
         # Paddle does not say that two free sizes are equal, so each has its own name.
@@ -73,10 +76,14 @@ def _inputs(graph: Graph, program: Program, shapes: Mapping[str, Sequence[int]])
     return values
 
 
-def convert_files(
+def convert_parts(
     files: ModelFiles, opset: int | None = None, shapes: Mapping[str, Sequence[int]] | None = None
-) -> onnx.ModelProto:
-    """A Paddle model as ONNX. `shapes` fixes free sizes of inputs. The doc string says what users should know."""
+) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
+    """A Paddle model as ONNX without its initializers, and those.
+
+    `shapes` fixes the sizes of the last axes of inputs; the only input may be named "".
+    The model's doc string says what its users should know.
+    """
     opset = DEFAULT_OPSET if opset is None else opset
     if not OLDEST_OPSET <= opset <= onnx.defs.onnx_opset_version():
         raise ValueError(f"The opset must be from {OLDEST_OPSET} to {onnx.defs.onnx_opset_version()}, got {opset}.")
@@ -101,6 +108,11 @@ def convert_files(
     return write_model(graph, files.graph.resolve().parent.name or "paddle", inputs, outputs)
 
 
-def to_onnx(path: str | os.PathLike[str]) -> onnx.ModelProto:
-    """The Paddle model in a folder or a file, as ONNX."""
-    return convert_files(locate(path))
+def convert_files(
+    files: ModelFiles, opset: int | None = None, shapes: Mapping[str, Sequence[int]] | None = None
+) -> onnx.ModelProto:
+    """The same as one ONNX model."""
+    model, arrays = convert_parts(files, opset, shapes)
+    for name, array in arrays.items():
+        model.graph.initializer.add().CopyFrom(onnx.numpy_helper.from_array(array, name))
+    return model

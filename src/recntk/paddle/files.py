@@ -40,7 +40,7 @@ def _is_pir(path: Path) -> bool:
 
 
 def is_paddle(path: str | os.PathLike[str]) -> bool:
-    """Whether `path` is meant as a Paddle model. No other kind of model is a folder."""
+    """Whether `path` is meant as a Paddle model. Any folder is taken for one."""
     path = Path(path)
     named = path.name in ("__model__", "__params__") or path.suffix in (".pdmodel", ".pdiparams", *_OTHER_FILES)
     return named or path.is_dir() or _is_pir(path) or (not path.exists() and bool(_graphs_named(path)))
@@ -50,10 +50,15 @@ def _graphs_named(prefix: Path) -> list[Path]:
     return [path for suffix in (".json", ".pdmodel") if (path := Path(f"{prefix}{suffix}")).is_file()]
 
 
-def _graph_in(folder: Path) -> Path:
+def graphs_in(folder: Path) -> list[Path]:
+    """The Paddle graphs in a folder, with the newest format first."""
     found = [*filter(_is_pir, sorted(folder.glob("*.json"))), *sorted(folder.glob("*.pdmodel"))]
     found = [path for path in found if not path.name.startswith("._")]
-    found = found or [folder / name for name in _FLUID_GRAPHS if (folder / name).is_file()][:1]
+    return found or [folder / name for name in _FLUID_GRAPHS if (folder / name).is_file()][:1]
+
+
+def _graph_in(folder: Path) -> Path:
+    found = graphs_in(folder)
     if not found:
         raise ValueError(f"{folder} holds no Paddle model: expected __model__, NAME.pdmodel or NAME.json.")
     if len({path.stem for path in found}) > 1:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
+import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from recntk import __version__
 from recntk.paddle.graph import UNNAMED, Body, Graph, Step, Value
@@ -75,8 +76,9 @@ def _described(name: str, value: Value) -> onnx.ValueInfoProto:
 
 def write_model(
     graph: Graph, name: str, inputs: Sequence[Value], outputs: Sequence[tuple[str, Value]]
-) -> onnx.ModelProto:
-    """The model that computes the named `outputs`."""
+) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
+    """The model that computes the named `outputs`, and apart from it its initializers."""
+    arrays: dict[str, np.ndarray] = {}
     names = _Names()
     for value in inputs:
         names.give(value, value.name)
@@ -97,8 +99,7 @@ def write_model(
         for step in _join_biases(graph, body.steps, body.outputs):
             for operand in step.inputs:
                 if operand is not None and operand.array is not None and operand not in names.of:
-                    stored = numpy_helper.from_array(operand.array, names.give(operand, operand.name))
-                    model.graph.initializer.append(stored)
+                    arrays[names.give(operand, operand.name)] = operand.array
             read = ["" if operand is None else names.of[operand] for operand in step.inputs]
             written = [names.give(value, value.name) for value in step.outputs]
             attributes = {
@@ -110,4 +111,4 @@ def write_model(
         return target
 
     fill(model.graph, Body(list(inputs), _needed(graph.steps, results), results))
-    return model
+    return model, arrays

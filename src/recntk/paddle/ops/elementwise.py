@@ -58,7 +58,7 @@ def _not_equal(n: Node) -> Value:
 def _or_equal(n: Node) -> Value:
     x, y = _pair(n)
     strict = "Less" if n.type == "less_equal" else "Greater"
-    if n.graph.opset >= 12:
+    if n.graph.opset >= 16:
         return apply(f"{strict}OrEqual", x, y)
     return apply("Or", apply(strict, x, y), apply("Equal", x, y))
 

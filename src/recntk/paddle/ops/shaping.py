@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 import numpy as np
 
 from recntk.paddle import arrays
@@ -91,8 +93,10 @@ def _split(n: Node) -> list[Value]:
         for piece in (piece for piece, size in zip(pieces, known, strict=True) if size != -1):
             rest = rest - piece
         pieces[known.index(-1)] = rest
-    shape = [None if index == axis else size for index, size in enumerate(x.shape)]
-    return n.graph.add("Split", x, arrays.vector(n.graph, pieces), count=count, axis=axis, shape=shape)
+    if (lengths := arrays.vector(n.graph, pieces)).array is not None:
+        return n.graph.add("Split", x, lengths, count=count, axis=axis)
+    borders: list[int | Value] = [0, *itertools.accumulate(pieces)]
+    return [cut(x, axis, start, end) for start, end in itertools.pairwise(borders)]
 
 
 @rule("expand_v2", pir="expand", takes="X shape")
