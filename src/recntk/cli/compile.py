@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import re
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from recntk.cli._shapes import input_shapes
 
 if TYPE_CHECKING:
     from recntk.c import Compilation
@@ -20,20 +21,6 @@ recntk compile fruit.model --target pi3 -o fruit-pi3
 
 recntk compile detector.onnx --input-shape 3,224,224 --profile -o detector
 """
-
-
-def _input_shapes(options: list[str]) -> dict[str, list[int]] | list[int] | None:
-    shapes = {}
-    for option in options:
-        name, _, sizes = option.rpartition("=")
-        if not re.fullmatch(r"\s*\d+(\s*[,x]\s*\d+)*\s*", sizes):
-            raise typer.BadParameter(
-                f"expected 3,224,224 or NAME=3,224,224, not {option!r}", param_hint="--input-shape"
-            )
-        shapes[name] = [int(size) for size in re.findall(r"\d+", sizes)]
-    if len(shapes) < len(options) or ("" in shapes and len(shapes) > 1):
-        raise typer.BadParameter("give each a name of its own, as in NAME=3,224,224", param_hint="--input-shape")
-    return shapes.get("") or shapes or None
 
 
 def _size(count: int) -> str:
@@ -85,7 +72,7 @@ def _compile(
         output,
         target=target,
         name=name,
-        input_shapes=_input_shapes(input_shape or []),
+        input_shapes=input_shapes(input_shape or []),
         profile=profile,
         check=check,
         progress=lambda stage: print(f"{stage} ...", file=sys.stderr),

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import inspect
 import pkgutil
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from recntk.cli._shapes import input_shapes
 from recntk.paddle.files import is_paddle, locate
 
 CONVERTERS: list[tuple[Callable[[Path, Path], bool], str]] = [
@@ -75,16 +75,10 @@ def paddle_to_onnx(
         require(module, "onnx", "Converting a model to ONNX")
     from recntk.converting.paddle import write_checked
 
-    files, shapes = locate(old, model_filename, params_filename), dict(map(_named_shape, input_shape or ()))
+    files, shapes = locate(old, model_filename, params_filename), input_shapes(input_shape or [])
+    shapes = {"": shapes} if isinstance(shapes, list) else shapes
     checks: dict[str, Any] = {"expect": expect, "python": paddle, "tolerance": tolerance}
     print(*write_checked(files, new, opset=opset, shapes=shapes, external=external_data, **checks), sep="\n")
-
-
-def _named_shape(text: str) -> tuple[str, list[int]]:
-    name, _, sizes = text.rpartition("=")
-    if not re.fullmatch(r"(-1|[1-9]\d{0,9})([,x](-1|[1-9]\d{0,9}))*", sizes):
-        raise typer.BadParameter(f"expected sizes as in x=3,48,192, got {text!r}", param_hint="--input-shape")
-    return name, [int(size) for size in re.split("[,x]", sizes)]
 
 
 def _for_paddle(help: str, *flags: str, **more: Any) -> Any:
