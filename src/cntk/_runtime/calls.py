@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 from cntk._base.shapes import Shape, is_concrete
 from cntk._graph.primitive import PRIMITIVES, Site
 from cntk._graph.user import USER
-from cntk._lower.program import Instruction, LayoutSlot, Slot
+from cntk._lower.program import Instruction, LayoutSlot, Loop, Slot
+from cntk._runtime.agreement import Agreement
 from cntk._runtime.context import Context
 from cntk._runtime.kernel import KERNELS, Kernel, Run, dense
 from cntk._runtime.timing import timed
@@ -26,7 +27,7 @@ BINDINGS_KEPT = 256
 
 
 class Call(NamedTuple):
-    """`results = run(*arguments)`, with a tuple unpacked if there are several."""
+    """`results = run(*arguments)`, with a tuple unpacked if there are several. A check has none."""
 
     run: Run
     arguments: tuple[Ref, ...]
@@ -73,6 +74,7 @@ class Planner:
         self.context, self.calls = context, list[Call]()
         self._maybe_sparse, self._in_loop = maybe_sparse, in_loop
         self._dense_twins: dict[Slot, Slot] = {}
+        self._agreement = Agreement()
 
     def dense(self, slot: Slot) -> Slot:
         """A slot with the same data that is sure to be dense."""
@@ -88,6 +90,8 @@ class Planner:
         found = KERNELS.get(instruction.op)
         if found is None:
             raise NotImplementedError(f"The op {instruction.op} cannot be run; see docs/compatibility.md.")
+        if not self._in_loop:
+            self.calls += [Call(*check, ()) for check in self._agreement.checks(instruction)]
         arguments: list[Ref] = [slot if found.sparse else self.dense(slot) for slot in instruction.inputs]
         if found.layouts:
             arguments += [None if self._in_loop else slot.layout for slot in instruction.inputs]
@@ -99,6 +103,13 @@ class Planner:
             run = timed(run, instruction.node, self.context.device)
         self.calls.append(Call(run, tuple(arguments), results))
 
+    def add_loop(self, loop: Loop, run: Run) -> None:
+        """Append the call for a loop. `run` takes its layout, its inputs, and the layout of each input."""
+        frames = [slot for slot in loop.captured if slot.spec.axes == loop.delays[0].output.spec.axes]
+        self.calls += [Call(*check, ()) for check in self._agreement.between(frames)]
+        operands = (loop.layout, *map(self.dense, loop.inputs), *(slot.layout for slot in loop.inputs))
+        self.calls.append(Call(run, operands, loop.outputs))
+
 
 def interpret(calls: Sequence[Call], parameters: Sequence[Ref], results: Sequence[Ref]) -> Run:
     """A function from the values of `parameters` to a tuple with those of `results`."""
@@ -107,7 +118,8 @@ def interpret(calls: Sequence[Call], parameters: Sequence[Ref], results: Sequenc
         values: dict[Ref, Any] = {None: None, **dict(zip(parameters, given, strict=True))}
         for call in calls:
             returned = call.run(*[values[ref] for ref in call.arguments])
-            values.update(zip(call.results, returned if len(call.results) > 1 else (returned,), strict=True))
+            if call.results:
+                values.update(zip(call.results, returned if len(call.results) > 1 else (returned,), strict=True))
         return tuple(values[ref] for ref in results)
 
     return run

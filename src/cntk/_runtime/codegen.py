@@ -22,7 +22,7 @@ def generate(calls: Sequence[Call], parameters: Sequence[Ref], results: Sequence
         scope[f"k{index}"] = call.run
         arguments = ", ".join(names[ref] for ref in call.arguments)
         names.update((ref, f"v{index}_{place}") for place, ref in enumerate(call.results))
-        lines.append(f"    {', '.join(names[ref] for ref in call.results)} = k{index}({arguments})")
+        lines.append(f"    {', '.join(names[ref] for ref in call.results) or '_'} = k{index}({arguments})")
         done = {names[ref] for ref in (*call.arguments, *call.results) if last_use[ref] == index and ref not in kept}
         if done:
             lines.append(f"    del {', '.join(sorted(done))}")

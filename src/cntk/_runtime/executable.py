@@ -13,7 +13,7 @@ from torch import Tensor
 import cntk._runtime.kernels  # noqa: F401
 from cntk._graph.variables import Variable
 from cntk._lower.program import Loop, Program
-from cntk._runtime.calls import Call, Planner, Ref, interpret
+from cntk._runtime.calls import Planner, Ref, interpret
 from cntk._runtime.codegen import generate
 from cntk._runtime.context import Context
 from cntk._runtime.fusion import fuse
@@ -62,9 +62,7 @@ class Executable:
         planner = Planner(self.context, {slot for slot, flag in zip(arguments, self._sparse, strict=True) if flag})
         for step in program.steps:
             if isinstance(step, Loop):
-                operands = (step.layout, *map(planner.dense, step.inputs), *(slot.layout for slot in step.inputs))
-                run = (native_loop(step) or StepwiseLoop)(step, self.context, assemble)
-                planner.calls.append(Call(run, operands, step.outputs))
+                planner.add_loop(step, (native_loop(step) or StepwiseLoop)(step, self.context, assemble))
             else:
                 planner.add(step)
         parameters: list[Ref] = [*arguments, *self._layout_sources, *program.stored.values()]

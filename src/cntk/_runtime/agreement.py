@@ -1,0 +1,78 @@
+"""Checking that operands with the same dynamic axes have the same rows, where the program does not make sure of it.
+
+Two selections may declare one axis and pick different numbers of frames, and a batch may meet the last frames of
+another number of sequences. Kernels would broadcast a single row silently, or pair frames of different sequences.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
+
+from cntk._lower.program import Instruction, LayoutSlot, Slot
+from cntk._runtime.kernel import Run
+from cntk._values.layout import Layout
+
+_COMPARE_FOR_THEMSELVES = frozenset(
+    {
+        *("PastValue", "FutureValue", "FusedLSTM", "ReconcileDynamicAxis", "ToSequenceLikeOp"),
+        *("PackedIndex", "GatherPacked", "ScatterPacked", "ForwardBackward", "EditDistanceError"),
+    }
+)
+"""Ops whose operands may differ in their rows, and whose kernels refuse what does not fit."""
+
+Check = tuple[Run, tuple[Slot | LayoutSlot | None, ...]]
+
+
+class Agreement:
+    """Follows where each slot's rows come from. Most programs have one source, and get no check at all."""
+
+    def __init__(self) -> None:
+        self._batches: dict[Slot, Hashable] = {}
+        self._compared: set[frozenset[Hashable]] = set()
+
+    def _source(self, slot: Slot) -> Hashable:
+        # Arguments with the same axes have been compared before the program runs.
+        return slot.layout or self._batches.get(slot, slot.spec.axes)
+
+    def checks(self, instruction: Instruction) -> list[Check]:
+        """The calls to make before an instruction. Instructions must be given in the program's order."""
+        dynamic = [slot for slot in instruction.inputs if slot.is_dynamic]
+        for output in instruction.outputs:
+            if output.is_dynamic and output.layout is None:
+                alike = [slot for slot in dynamic if slot.layout is None] or dynamic
+                self._batches[output] = self._source(alike[-1]) if alike else output
+        return [] if instruction.op in _COMPARE_FOR_THEMSELVES else list(self.between(dynamic))
+
+    def between(self, slots: Sequence[Slot]) -> Iterator[Check]:
+        """A call for each pair of these slots that share their axes, unless their rows are known to agree."""
+        first_on: dict[Any, Slot] = {}
+        for slot in slots:
+            first = first_on.setdefault(slot.spec.axes, slot)
+            pair = frozenset(map(self._source, (first, slot)))
+            if len(pair) > 1 and pair not in self._compared:
+                self._compared.add(pair)
+                if slot.layout:
+                    yield functools.partial(_same_lengths, first, slot), (first.layout, slot.layout)
+                else:
+                    yield functools.partial(_same_count, first, slot), (first, slot)
+
+
+def _title(slot: Slot) -> str:
+    return repr(slot.origin) if slot.origin else "an intermediate result"
+
+
+def _same_lengths(left: Slot, right: Slot, one: Layout, other: Layout) -> None:
+    if not one.same_lengths(other):
+        raise ValueError(
+            f"{_title(left)} and {_title(right)} share a sequence axis, but their sequences have the lengths "
+            f"{one.lengths.tolist()} and {other.lengths.tolist()}."
+        )
+
+
+def _same_count(left: Slot, right: Slot, one: Any, other: Any) -> None:
+    if one.shape[0] != other.shape[0]:
+        raise ValueError(
+            f"The minibatch has {one.shape[0]} items for {_title(left)} but {other.shape[0]} for {_title(right)}."
+        )
