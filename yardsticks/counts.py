@@ -20,6 +20,7 @@ RECORDED = HERE / "counts.json"
 CHECKS = {
     "public names": "{here}/api_surface.py -v",
     "upstream tests": "{here}/upstream_tests.py -v",
+    "random graphs": "{here}/check_graphs.py",
     "programs": "{material}/programs/check_programs.py {material}/programs",
     "models": "{material}/corpus/check_models.py {material}/corpus/models",
     "models saved again": "{here}/check_resaved.py {material}/corpus/models",

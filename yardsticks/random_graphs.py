@@ -247,7 +247,7 @@ def normalize(b, x):
         lambda v: C.log_softmax(v, axis) * 0.3,
         lambda v: C.hardmax(b.untied(x).var) + C.tanh(v),
         lambda v: C.argmax(b.untied(x).var, axis) / float(v.shape[axis]) + C.tanh(v),
-        lambda v: C.layers.LayerNormalization(epsilon=0.5)(b.untied(x).var) if v.shape[axis] > 2 else C.tanh(v),
+        lambda v: C.layers.LayerNormalization(epsilon=0.5)(b.untied(x).var) if rank == 1 < v.shape[0] else C.tanh(v),
     )
     return b.term(function(x.var), x.axis, 2)
 
@@ -266,7 +266,7 @@ def rearrange(b, x):
         options += [
             lambda v: C.slice(v, axis, begin, end),
             lambda v: C.slice(v, axis - rank, begin - shape[axis], end),
-            lambda v: C.slice(v, axis, begin, end, b.pick(2, -1)),
+            lambda v: C.slice(v, axis, begin, end, b.pick(2, -1) if end - begin > 1 else 1),
             lambda v: C.pad(v, widths, b.between(0, 2), 0.25),
         ]
     if 0 < rank < 3:
@@ -378,7 +378,7 @@ def convolution(b, x):
     options = {"pad": b.chance(0.5), "strides": strides, "bias": b.chance(0.7), "init_bias": 0.1}
     activation = b.pick(C.relu, C.tanh, C.layers.identity, C.layers.identity)
     y = b.term(layer(window, b.pick(1, 2, 4), activation, b.initializer(), **options)(x.var), x.axis, x.bound + 0.5)
-    if b.chance(0.3):
+    if x.axis == BATCH and b.chance(0.6):
         maps = y.var.shape[:1]
         statistics = [C.constant(b.numbers(maps, 0.3)), C.constant(b.numbers(maps, 0.3) + 1)]
         scale, bias = (C.parameter(init=b.numbers(maps), name=name) for name in ("scale", "bias"))
@@ -489,12 +489,15 @@ def loop(b, x):
     backwards = b.chance(0.4)
     shapes = [b.pick(x.var.shape or (1,), b.shape()) for _ in range(b.pick(1, 1, 2))]
     holes = [C.placeholder(shape, x.var.dynamic_axes) for shape in shapes]
-    earlier = [b.term(delay(b, hole, initial_state(b, x, hole.shape), backwards), x.axis, 1) for hole in holes]
+    starts = [initial_state(b, x, shape) for shape in shapes]
+    earlier = [b.term(delay(b, hole, start, backwards), x.axis, 1) for hole, start in zip(holes, starts)]
+    alone = any(getattr(start, "dynamic_axes", ()) for start in starts)
+    outside = [term for term in b.pool if term.axis == STATIC or (term.axis == x.axis and not alone)]
     states = []
-    with b.inside([term for term in b.pool if term.axis in (x.axis, STATIC)] + earlier, in_loop=True):
+    with b.inside(outside + earlier, in_loop=True, closed=b.closed or alone):
         for shape, own, source in zip(shapes, earlier, earlier[::-1]):
             inner = b.project(b.grow(b.between(0, 3), source), shape)
-            total = inner.var * (1 / max(inner.bound, 1.0)) + b.project(x, shape).var
+            total = b.project(x, shape).var + inner.var * (1 / max(inner.bound, 1.0))
             total = total + own.var * b.weight(shape[-1:], 0.5) if b.chance(0.5) else total
             states.append(b.term(b.pick(C.tanh, C.sigmoid, C.sin)(total), x.axis, 1))
     closed = C.combine([state.var for state in states])
@@ -597,6 +600,17 @@ def pieces(value):
     return [np.asarray(piece.toarray() if scipy.sparse.issparse(piece) else piece) for piece in value]
 
 
+def gradient_pieces(var, value):
+    if not var.is_parameter:
+        return pieces(value.as_sequences(var) if len(var.dynamic_axes) > 1 else value.asarray())
+    if not value.is_sparse:
+        return [value.asarray()]
+    # 2.7 cannot make an array of a gradient that has only some rows, but its learners can apply one.
+    total = C.parameter(var.shape, 0)
+    C.sgd([total], C.learning_parameter_schedule_per_sample(1)).update({total: value.data}, 1)
+    return [-total.value]
+
+
 def observe(graph, model=None, gradients=True, **sizes):
     """What `model` is and computes, by label: text, or a list of arrays.
 
@@ -621,19 +635,22 @@ def observe(graph, model=None, gradients=True, **sizes):
         seen["training output %d" % number] = pieces(values[output])
         random = np.random.RandomState(number)
         root = [random.uniform(-1, 1, piece.shape).astype(np.float32) for piece in pieces(values[output])]
-        found = whole.backward(state, {output: root if len(output.dynamic_axes) > 1 else np.array(root)}, set(leaves))
+        root = root if len(output.dynamic_axes) > 1 else np.array(root)
+        found = whole.backward(state, {output: root}, set(leaves), as_numpy=False)
         for place, var in enumerate(leaves):
             label = "gradient of output %d by leaf %d (%s)" % (number, place, var.name)
-            seen[label] = pieces([found[var]] if var.is_parameter else found[var])
+            seen[label] = gradient_pieces(var, found[var])
     return seen
 
 
 def differences(got, want, tolerance=1e-4):
-    """A line for each label of `got` that is not as in `want`. Errors are relative to an array's largest value, or 1."""
+    """A line for each label on which two observations differ. Errors are relative to an array's largest value, or 1."""
     lines = []
-    for label, mine in got.items():
-        theirs = want.get(label)
-        if isinstance(mine, str) or theirs is None:
+    for label in list(got) + [label for label in want if label not in got]:
+        mine, theirs = got.get(label), want.get(label)
+        if mine is None or theirs is None:
+            lines.append("%s: %s" % (label, "missing" if mine is None else "unexpected %.300s" % mine))
+        elif isinstance(mine, str):
             lines += ["%s: %s, expected %s" % (label, mine, theirs)] if mine != theirs else []
         elif [a.shape for a in mine] != [a.shape for a in theirs]:
             lines.append("%s: shapes %s, expected %s" % (label, [a.shape for a in mine], [a.shape for a in theirs]))
