@@ -26,6 +26,14 @@ def _read_onnx(path: Path) -> onnx.ModelProto:
     return model
 
 
+def refuse_ell(path: str | os.PathLike[str]) -> None:
+    """Raise for one of ELL's models, saying what to use instead."""
+    if Path(path).suffix.lower() == ".ell":
+        raise ValueError(
+            f"{path} is an ELL file. Use the model that it was imported from, such as its CNTK or ONNX file."
+        )
+
+
 def _refuse_options(path: Path, kind: str, **given: object) -> None:
     if used := [name for name, value in given.items() if value]:
         raise ValueError(f"'{path}' is {kind}, and {' and '.join(used)} can only be chosen for a CNTK model.")
@@ -53,6 +61,7 @@ def to_onnx(
 
     path, outputs = Path(path), [outputs] if isinstance(outputs, str) else outputs
     for_cntk = {"outputs": outputs, "lengths": lengths, "sparse_as_indices": sparse_as_indices}
+    refuse_ell(path)
     if is_paddle(path):
         from recntk.paddle.converting import convert_files
         from recntk.paddle.files import locate

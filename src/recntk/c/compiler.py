@@ -40,15 +40,17 @@ def compile_model(
     target: str = "host",
     name: str | None = None,
     input_shapes: Mapping[str, Sequence[int]] | Sequence[int] | None = None,
+    nodes: Sequence[str] = (),
     profile: bool = False,
     check: bool = True,
     progress: Callable[[str], None] = lambda stage: None,
 ) -> Compilation:
-    """Compile a model to C and build it for `target`, in the folder `output`.
+    """Compile a CNTK, ONNX or Paddle model to C and build it for `target`, in the folder `output`.
 
     `name` prefixes the files and the C names. `input_shapes` gives the sizes of an input's last axes, by name if there
-    are several inputs. `profile` builds timers into the library. With `check`, a build that disagrees with the source
-    is an error. `progress` hears of each stage. After an error, `output` is as it was.
+    are several inputs. `nodes` names layers of a CNTK model to compute in place of its predictions. `profile` builds
+    timers into the library. With `check`, a build that disagrees with the source is an error. `progress` hears of each
+    stage. After an error, `output` is as it was.
     """
     if target not in TARGETS:
         raise ValueError(f"there is no target {target!r}; the targets are {', '.join(TARGETS)}")
@@ -62,7 +64,7 @@ def compile_model(
         raise ImportError(f"Compiling needs the package {error.name!r}. {advice}") from error
     path = os.fspath(model) if isinstance(model, str | os.PathLike) else None
     progress("Reading the model")
-    source = open_model(model)
+    source = open_model(model, [nodes] if isinstance(nodes, str) else nodes, check)
     with replacing(Path(output)) as draft, tempfile.TemporaryDirectory(prefix="recntk-") as work:
         try:
             build = Build(source, name or _default_name(path), TARGETS[target], input_shapes, profile)

@@ -3,28 +3,40 @@
 from __future__ import annotations
 
 import os
-from pathlib import Path
+from collections.abc import Sequence
 
 import onnx
 import onnx.inliner
-from google.protobuf.message import DecodeError
+
+from cntk._formats.models import file_format
+from cntk._formats.onnx.export.options import Options
+from recntk.converting.checking import CheckFailed
+from recntk.converting.graphs import check_exported, export_file
+from recntk.models import refuse_ell, to_onnx
+from recntk.paddle.files import is_paddle
 
 
-def _read(path: Path) -> onnx.ModelProto:
-    if path.suffix.lower() == ".ell":
-        raise ValueError(
-            f"{path} is an ELL file. Use the model that it was imported from, such as its CNTK or ONNX file."
-        )
+def _read(path: str | os.PathLike[str], outputs: Sequence[str], check: bool) -> onnx.ModelProto:
+    refuse_ell(path)
+    if is_paddle(path) or file_format(path) == "onnx":
+        return to_onnx(path, outputs=outputs)
+    exported = export_file(path, Options(), outputs, drop_criteria=True)
     try:
-        model = onnx.load(path, format="protobuf")
-    except (DecodeError, onnx.checker.ValidationError) as error:
-        raise ValueError(f"{path} is not an ONNX model: {error}") from error
-    if not model.HasField("graph"):
-        raise ValueError(f"{path} is not an ONNX model: it has no graph")
-    return model
+        if check:
+            check_exported(exported)
+    except CheckFailed as error:
+        raise CheckFailed(f"{path}: on its way through ONNX, {error}. To go on anyway, use --no-check.") from error
+    return exported.whole()
 
 
-def open_model(source: onnx.ModelProto | str | os.PathLike[str]) -> onnx.ModelProto:
-    """Read a model, and expand the functions that it defines."""
-    model = source if isinstance(source, onnx.ModelProto) else _read(Path(source))
+def open_model(
+    source: onnx.ModelProto | str | os.PathLike[str], outputs: Sequence[str] = (), check: bool = False
+) -> onnx.ModelProto:
+    """Read a model, and expand the functions that it defines.
+
+    Of a CNTK model it takes the `outputs` so named, or else the predictions. `check` tests their ONNX form.
+    """
+    if isinstance(source, onnx.ModelProto) and outputs:
+        raise ValueError("outputs can only be chosen for a CNTK model")
+    model = source if isinstance(source, onnx.ModelProto) else _read(source, outputs, check)
     return onnx.inliner.inline_local_functions(model) if model.functions else model

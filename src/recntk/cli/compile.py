@@ -51,7 +51,7 @@ def _report(result: Compilation, target: str) -> None:
 
 
 def _compile(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="The model file.", show_default=False)],
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A CNTK, ONNX or Paddle model.", show_default=False)],
     output: Annotated[Path, typer.Option("--output", "-o", help="A new folder, or an earlier compile to replace.")],
     target: Annotated[str, typer.Option(help="host, aarch64, pi3_64, pi3, orangepi0, pi0 or cortex-m4.")] = "host",
     name: Annotated[str | None, typer.Option(help="The prefix of files and C names. Default: the file's stem.")] = None,
@@ -60,6 +60,10 @@ def _compile(
         typer.Option(
             metavar="[NAME=]SIZES", help="The sizes of an input's last axes, where the model leaves them free."
         ),
+    ] = None,
+    node: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A layer of a CNTK model to compute in place of its predictions."),
     ] = None,
     profile: Annotated[bool, typer.Option("--profile", help="Time each layer, here and in the library.")] = False,
     check: Annotated[bool, typer.Option(help="Compare the compiled model with its source.")] = True,
@@ -73,6 +77,7 @@ def _compile(
         target=target,
         name=name,
         input_shapes=input_shapes(input_shape or []),
+        nodes=node or (),
         profile=profile,
         check=check,
         progress=lambda stage: print(f"{stage} ...", file=sys.stderr),

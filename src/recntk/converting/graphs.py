@@ -69,6 +69,11 @@ def _cases(exported: Exported) -> tuple[list[Case], str]:
     return cases, "" if cases else f"the source model does not run on made-up data: {reason}"
 
 
+def check_exported(exported: Exported) -> None:
+    """Raise `CheckFailed` unless the model agrees with its source in ONNX Runtime."""
+    check_model(exported.whole(), _cases(exported)[0])
+
+
 def write_checked(exported: Exported, path: Path, external: bool = False, tolerance: float | None = None) -> str:
     """Write a model if it passes the check, and return a sentence on what the check found."""
     cases, reason = _cases(exported)
