@@ -25,6 +25,7 @@ CHECKS = {
     "models": "{material}/corpus/check_models.py {material}/corpus/models",
     "models saved again": "{here}/check_resaved.py {material}/corpus/models",
     "data files": "{here}/check_readers.py {material}/corpus/data",
+    "retargeted models": "{here}/check_retarget.py {material}/corpus",
     "cases": "-m pytest -q -p no:cacheprovider -c /dev/null --rootdir {material}/cases --tb=line {material}/cases",
 }
 

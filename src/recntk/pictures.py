@@ -50,6 +50,11 @@ class Preprocessing:
         if not all(map(math.isfinite, (self.scale, *self.mean, *self.std))) or 0 in self.std:
             raise ValueError("The scale, mean and std must be finite, and the std cannot be 0.")
 
+    def __str__(self) -> str:
+        mean, std = (",".join(f"{value:g}" for value in values) for values in (self.mean, self.std))
+        colours = f"--channels {self.channels} --scale {self.scale:g} --mean {mean} --std {std}"
+        return f"--size {self.height}x{self.width} {colours}"
+
     @property
     def shape(self) -> tuple[int, int, int]:
         """The shape of a prepared picture."""
@@ -87,14 +92,18 @@ class Preprocessing:
 
 def load_picture(path: str | os.PathLike[str]) -> np.ndarray:
     """The picture in a file, upright, as bytes of shape (height, width, 3) with blue first."""
+    return decode_picture(Path(path).read_bytes(), os.fspath(path))
+
+
+def decode_picture(data: bytes, title: str) -> np.ndarray:
+    """The picture in a file's content, as `load_picture` gives it. An error calls it `title`."""
     cv2 = require("cv2", "images", "Reading pictures")
-    data = np.frombuffer(Path(path).read_bytes(), np.uint8)
     try:
-        picture = cv2.imdecode(data, cv2.IMREAD_COLOR)
+        picture = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)
     except cv2.error:
         picture = None
     if picture is None:
-        raise ValueError(f"{os.fspath(path)} is not a picture, or is damaged.")
+        raise ValueError(f"{title} is not a picture, or is damaged.")
     return picture
 
 

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from recntk.cli._pictures import height_and_width
+
 if TYPE_CHECKING:
     from cntk._readers.survey import Survey
 
@@ -103,6 +105,45 @@ def convert(
     survey = _survey(source, stream, target)
     print(f"Wrote {target}: {_contents(survey)}")
     _report(survey, bool(stream))
+
+
+@group.command()
+def gsdf(
+    source: Annotated[Path, typer.Argument(help="A folder with a subfolder for each class, or a map file.")],
+    target: Annotated[Path, typer.Argument(help="The .gsdf file to write.")],
+    size: Annotated[str, typer.Option(metavar="HEIGHTxWIDTH", help="The size to scale the pictures to.")] = "224x224",
+    channels: Annotated[str, typer.Option(metavar="BGR|RGB|GRAY", help="The order of colours.")] = "BGR",
+    labels: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The classes' names in order, one on each line.")
+    ] = None,
+    positive: Annotated[
+        str | None, typer.Option(metavar="CLASS", help="Label this class +1, and all others -1.")
+    ] = None,
+    skip_unreadable: Annotated[
+        bool, typer.Option("--skip-unreadable", help="Name a picture that cannot be read, and go on.")
+    ] = False,
+) -> None:
+    """Write labelled pictures in ELL's .gsdf format, which `recntk retarget` reads too.
+
+    Examples:
+
+    recntk data gsdf photos/ fruit.gsdf --size 64x64
+
+    recntk data gsdf photos/ squirrels.gsdf --positive squirrel
+    """
+    from recntk.retarget import write_gsdf
+
+    counts = write_gsdf(
+        source,
+        target,
+        size=height_and_width(size) or (0, 0),
+        channels=channels.upper(),
+        labels=labels,
+        positive=positive,
+        skip_unreadable=skip_unreadable,
+    )
+    listed = ", ".join(f"{name!r} ({count})" for name, count in counts.items())
+    print(f"Wrote {target}: {sum(counts.values())} pictures of {listed}")
 
 
 def register(app: typer.Typer) -> None:

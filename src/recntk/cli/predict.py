@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from recntk.cli._pictures import height_and_width, numbers
+
 if TYPE_CHECKING:
     import numpy as np
 
@@ -64,10 +66,8 @@ def predict(
     if output is not None and output.suffix.lower() not in SUFFIXES:
         raise typer.BadParameter("the file's name must end in .npy or .csv", param_hint="--output")
     given: dict[str, Any] = {"channels": channels and channels.upper(), "scale": scale}
-    given |= {"mean": _numbers("--mean", mean, ",", float), "std": _numbers("--std", std, ",", float)}
-    if sides := _numbers("--size", size, "x", int):
-        if len(sides) > 2:
-            raise typer.BadParameter("expected a height and a width, as in 224x224", param_hint="--size")
+    given |= {"mean": numbers("--mean", mean), "std": numbers("--std", std)}
+    if sides := height_and_width(size):
         given |= {"height": sides[0], "width": sides[-1]}
     given = {key: value for key, value in given.items() if value is not None}
     job = Job(model, inputs, node, field or [], [name.strip() for name in columns.split(",") if name], given)
@@ -90,13 +90,6 @@ def predict(
     else:
         for line in csv_lines(results, job.backend.output):
             print(line)
-
-
-def _numbers(option: str, text: str | None, separator: str, kind: type) -> tuple[Any, ...] | None:
-    try:
-        return None if text is None else tuple(map(kind, text.lower().split(separator)))
-    except ValueError:
-        raise typer.BadParameter(f"expected numbers parted by {separator!r}, got {text!r}", param_hint=option) from None
 
 
 def _announced(results: Iterable[np.ndarray], paths: list[Path], labels: list[str] | None) -> Iterator[np.ndarray]:

@@ -41,7 +41,7 @@ class GraphBackend:
             )
         if node is None and list(model.outputs) != [output]:
             self.notes.append(f"computing {_title(output)!r}; choose another layer with --node")
-        steps = _reads_across_steps(self._function._node, [*self._arguments, output])
+        steps = reads_across_steps(self._function._node, [*self._arguments, output])
         self.inputs = [_port(argument, steps) for argument in self._arguments]
         self.output = _port(output, steps)
 
@@ -74,7 +74,8 @@ def _named(root: Node, name: str, path: Path) -> Variable:
     return outputs[0]
 
 
-def _reads_across_steps(root: Node, ends: list[Variable]) -> bool:
+def reads_across_steps(root: Node, ends: list[Variable]) -> bool:
+    """Whether a graph does more with a sequence than treat each step alone. `ends` are its inputs and outputs."""
     across = (*DELAYS, "OptimizedRNNStack", "UnpackSequenceOp", "ToSequenceOp", "Where")
     nodes = all_nodes(root)
     axes = {variable.dynamic_axes for variable in (*ends, *(node.outputs[0] for node in nodes))}

@@ -17,7 +17,7 @@ def _channels_last(shape: tuple[int, ...]) -> bool:
     return len(shape) == 3 and shape[0] not in (1, 3) and shape[2] in (1, 3)
 
 
-def _picture_shape(port: Port) -> tuple[int, ...]:
+def picture_shape(port: Port) -> tuple[int, ...]:
     """The channels, height and width that an input suggests. A vector is taken for a square picture."""
     shape = port.shape
     while len(shape) > 3 and shape[0] == 1:
@@ -33,7 +33,7 @@ def preprocessing_for(port: Port, metadata: Mapping[str, Any], given: Mapping[st
     if PREPROCESSING_KEY in metadata:
         found = dataclasses.replace(Preprocessing.from_json(metadata[PREPROCESSING_KEY]), **given)
     else:
-        planes, height, width = _picture_shape(port)
+        planes, height, width = picture_shape(port)
         fields = {"height": height, "width": width, "channels": "GRAY" if planes == 1 else "BGR", **given}
         if min(fields["height"], fields["width"]) < 0:
             raise ValueError(f"The input {port.name!r} takes pictures of any size; choose one with --size.")
@@ -41,7 +41,7 @@ def preprocessing_for(port: Port, metadata: Mapping[str, Any], given: Mapping[st
     if len(port.shape) == 1:
         fits = math.prod(found.shape) == port.size
     else:
-        sides_fit = all(size < 0 or size == own for size, own in zip(_picture_shape(port), found.shape, strict=True))
+        sides_fit = all(size < 0 or size == own for size, own in zip(picture_shape(port), found.shape, strict=True))
         fits = sides_fit and set(port.shape[:-3]) <= {1}
     if not fits:
         raise ValueError(f"Pictures of shape {found.shape} do not suit the input {port.name!r} of shape {port.shape}.")
