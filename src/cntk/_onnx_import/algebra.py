@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from cntk import ops
-from cntk._base.axes import stored_axis
+from cntk._base.axes import BATCH, stored_axis
 from cntk._onnx_import.arranging import concat, expand, move, pick, replaced, reshape, squeeze, unsqueeze
 from cntk._onnx_import.lifting import Steps
-from cntk._onnx_import.sizes import Dim, Unfit, check_count, dynamic_symbols, is_time, product, static_dims
+from cntk._onnx_import.sizes import Dim, Unfit, check_count, dynamic_symbols, is_batch, is_dynamic, is_time, product, retyped, static_dims
 from cntk._onnx_import.tensors import FLOAT32, INT64, Tensor, cast, each, joint_dims, known, widest
 from cntk.ops._reductions import reduce_elements
 
@@ -28,14 +27,25 @@ _MOST_PRODUCTS = 64
 _LONGEST_TRIANGLE = 1024
 
 
+def _over_dynamic_axes(kind: str, x: Tensor, axis: int) -> Any:
+    variable, symbols = x.spread(), dynamic_symbols(x.dims[axis])
+    if any(symbol.axis != BATCH for symbol in symbols):
+        variable = _OVER_TIME[kind](variable).output
+    if all(symbol.axis != BATCH for symbol in symbols):
+        return variable
+    if variable.has_sequence_axis() or any(symbol.declared_one for symbol in symbols):
+        raise Unfit(f"it reduces the batch axis of shape {list(x.dims)}")
+    return reduce_elements(variable, kind, BATCH)
+
+
 def reduce(kind: str, x: Tensor, axes: Iterable[int]) -> Tensor:
     """One of CNTK's reductions along these axes, which stay with size 1."""
     axes = sorted(axes, reverse=True)
     if x.is_known and kind in _ON_ARRAYS and not (x.is_symbolic and kind in ("Max", "Min")):
         return x.knowing(_ON_ARRAYS[kind](x.array, tuple(axes), keepdims=True))
-    for axis in axes:
-        if is_time(x.dims[axis]) and kind in _OVER_TIME:
-            x = unsqueeze(x.holding(_OVER_TIME[kind](x.spread()), replaced(x.dims, axis)), axis)
+    for axis in sorted(axes, key=lambda axis: is_batch(x.dims[axis])):
+        if is_dynamic(x.dims[axis]) and kind in _OVER_TIME:
+            x = unsqueeze(x.holding(_over_dynamic_axes(kind, x, axis), replaced(x.dims, axis)), axis)
         else:
             variable = reduce_elements(x.variable, kind, stored_axis(x.place(axis)))
             x = x.holding(variable, replaced(x.dims, axis, 1))
@@ -71,22 +81,20 @@ def _by_matrix(a: Tensor, b: Tensor) -> Tensor:
     """The product with a matrix whose other axes, if it has any, are dynamic."""
     dims = (*joint_dims(a.dims[:-2], b.dims[:-2]), *a.dims[-2:-1], b.dims[-1])
     dtype = widest([a, b])
-    left, right = (x.typed(dtype) if x.is_known else x.holding(x.exact()).typed(dtype) for x in (a, b))
+    left, right = (x.typed(dtype) if x.is_known else retyped(x.exact(), dtype) for x in (a, b))
     return a.holding(ops.times(left, right), dims)
 
 
 def _stacked_product(a: Tensor, b: Tensor) -> Tensor:
     stack = joint_dims(a.dims[:-2], b.dims[:-2])
-    counts = static_dims(stack)
-    if not all(isinstance(count, int) for count in counts) or math.prod(counts) > _MOST_PRODUCTS:  # type: ignore[arg-type]
+    count = product(static_dims(stack))
+    if not isinstance(count, int) or count > _MOST_PRODUCTS:
         return squeeze(reduce("Sum", unsqueeze(a, a.rank) * unsqueeze(b, b.rank - 2), [len(stack) + 1]), len(stack) + 1)
     a, b = (expand(x, (*stack, *x.dims[-2:])) for x in (a, b))
-    count = product(counts)
     # These views leave out the dynamic axes, which the variables carry along.
     left, right = (
         reshape(x.holding(x.variable, static_dims(x.dims)), (count, *static_dims(x.dims[-2:]))) for x in (a, b)
     )
-    assert isinstance(count, int)
     parts = [unsqueeze(_by_matrix(pick(left, 0, index), pick(right, 0, index)), 0) for index in range(count)]
     dims = (*stack, a.dims[-2], b.dims[-1])
     return a.holding(reshape(concat(parts, 0), static_dims(dims)).variable, dims)
@@ -115,7 +123,8 @@ def softmax(x: Tensor, axis: int) -> Tensor:
     """Exponentials that sum to 1 along an axis."""
     if is_time(x.dims[axis]):
         return x.holding(ops.sequence.softmax(x.spread()))
-    return x.holding(ops.softmax(x.variable, x.place(axis)))
+    place, is_whole = x.place(axis), product(static_dims(x.dims)) == x.dims[axis]
+    return x.holding(ops.softmax(x.exact()) if is_whole else ops.softmax(x.variable, place))
 
 
 def normalized(x: Tensor, axes: list[int], epsilon: float) -> tuple[Tensor, Tensor, Tensor]:

@@ -26,6 +26,7 @@ from cntk._onnx_import.sizes import (
     is_time,
     product,
     quotient,
+    retyped,
     size_of,
     static_dims,
     static_part,
@@ -213,7 +214,7 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
     others = joint_dims(*(replaced(x.dims, axis, 1) for x in parts))
     parts = [expand(x, replaced(others, axis, x.dims[axis])) for x in parts]
     places, dtype = [x.place(axis) for x in parts], widest(parts)
-    variable = ops.splice(*(x.holding(x.exact()).typed(dtype) for x in parts), axis=places[0]).output
+    variable = ops.splice(*(retyped(x.exact(), dtype) for x in parts), axis=places[0]).output
     total = functools.reduce(lambda left, right: left + right, (x.dims[axis] for x in parts))
     size = total if isinstance(total, int) else size_of(variable, places[0])
     return parts[0].holding(variable, replaced(others, axis, size))
@@ -236,8 +237,7 @@ def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     x.place(axis)
     table = move(x, axis, 0) if axis else x
     dtype = np.float64 if x.dtype == np.float64 else np.float32
-    variable = ops.gather(table.holding(table.exact()).typed(dtype), indices.typed(dtype))
-    variable = variable if dtype is storage_type(x.dtype) else ops.cast(variable, storage_type(x.dtype))
+    variable = retyped(ops.gather(retyped(table.exact(), dtype), indices.typed(dtype)).output, storage_type(x.dtype))
     order = [*range(indices.rank, indices.rank + axis), *range(indices.rank), *range(indices.rank + axis, len(dims))]
     return transpose(x.holding(variable, (*indices.dims, *table.dims[1:])), order)
 

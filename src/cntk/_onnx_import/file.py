@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import os
 from pathlib import Path, PureWindowsPath
@@ -39,6 +40,12 @@ def folder_of(file: BinaryIO) -> Path | None:
 def opset_of(model: onnx.ModelProto | onnx.FunctionProto, default: int = 1) -> int:
     """The version of the standard ops."""
     return next((entry.version for entry in model.opset_import if entry.domain in _STANDARD_DOMAINS), default)
+
+
+def fixed_weights(model: onnx.ModelProto) -> set[str]:
+    """The initializers that were constants in the CNTK model from which this one was made."""
+    listed = next((entry.value for entry in model.metadata_props if entry.key == "recntk.constants"), "[]")
+    return set(json.loads(listed))
 
 
 def op_of(node: onnx.NodeProto) -> str:

@@ -12,6 +12,7 @@ import onnx
 from cntk._base.axes import BATCH, SEQUENCE, Axis
 from cntk._formats.source import MAX_RANK
 from cntk._graph.variables import Variable
+from cntk._onnx_import.arranging import unsqueeze
 from cntk._onnx_import.file import element_type
 from cntk._onnx_import.sizes import Dim, Size, Symbol, as_shape, static_dims
 from cntk._onnx_import.tensors import Tensor, storage_type
@@ -28,6 +29,8 @@ class Port:
     name: str
     dtype: np.dtype
     sizes: tuple[int | str, ...]
+    meanings: tuple[str, ...]
+    """For each axis its denotation, or else the name of its size."""
 
     def is_open(self, *axes: int) -> bool:
         """Whether all these axes exist and have an unknown size."""
@@ -46,13 +49,18 @@ def ports_of(graph: onnx.GraphProto) -> list[Port]:
         if len(dims) > MAX_RANK or any(dim.HasField("dim_value") and not dim.dim_value for dim in dims):
             raise ValueError(f"the input {info.name!r} is empty, or has more than {MAX_RANK} axes")
         sizes = tuple(dim.dim_value if dim.dim_value > 0 else dim.dim_param.strip("?") for dim in dims)
-        ports.append(Port(info.name, element_type(info.type.tensor_type.elem_type), sizes))
+        meanings = tuple(dim.denotation or dim.dim_param for dim in dims)
+        ports.append(Port(info.name, element_type(info.type.tensor_type.elem_type), sizes, meanings))
     return ports
 
 
 Places = tuple[int | None, int | None]
 """Where an input has its batch axis and its sequence axis."""
 Plan = tuple[Places, ...]
+
+
+class OneByOne(Plan):
+    """A plan in which the graph does not see the batch axis: it takes each sample as a batch of one."""
 
 
 def _batch_place(port: Port, names: set[int | str]) -> int | None:
@@ -72,18 +80,19 @@ def plans(model: onnx.ModelProto, ports: Sequence[Port], widen: bool) -> list[Pl
     With `widen`, a first axis of size 1 may become the batch axis too.
     """
     found: list[Plan] = []
-    pairs = [(str(port.sizes[0]), str(port.sizes[1])) for port in ports if port.is_open(0, 1)]
+    pairs = [port.meanings[:2] for port in ports if port.is_open(0, 1)]
     has_loop = any(node.op_type in _LOOPS for node in all_nodes(model.graph.node))
     if any(_BATCH_NAME.search(second) and not _BATCH_NAME.search(first) for first, second in pairs):
         found += _sequence_plans(ports, 1)
     elif pairs and has_loop:
         found += [*_sequence_plans(ports, 0), *_sequence_plans(ports, 1)]
-    is_time = [port.is_open(0) and bool(_TIME_NAME.search(str(port.sizes[0]))) for port in ports]
+    is_time = [port.is_open(0) and bool(_TIME_NAME.search(port.meanings[0])) for port in ports]
     if any(port.is_open(0) for port in ports) and not any(is_time):
         found.append(tuple((0 if port.is_open(0) else None, None) for port in ports))
     elif widen and not any(is_time):
-        found.append(tuple((0 if port.sizes[:1] == (1,) and port.sizes[1:] else None, None) for port in ports))
-    return list(dict.fromkeys([*found, ((None, None),) * len(ports)]))
+        ones = tuple((0 if port.sizes[:1] == (1,) and port.sizes[1:] else None, None) for port in ports)
+        found += [ones, OneByOne(ones)] if any(place is not None for place, _ in ones) else []
+    return [*found, ((None, None),) * len(ports)]
 
 
 def make_inputs(ports: Sequence[Port], plan: Plan) -> dict[str, Tensor]:
@@ -110,5 +119,7 @@ def make_inputs(ports: Sequence[Port], plan: Plan) -> dict[str, Tensor]:
         for place, dim in enumerate(dims):
             if isinstance(dim, Size) and dim.symbols[0].source is None:
                 dim.symbols[0].source = (variable, len(static_dims(dims[:place])))
-        inputs[port.name] = Tensor(tuple(dims), port.dtype, variable, name=port.name)
+        inputs[port.name] = x = Tensor(tuple(dims), port.dtype, variable, name=port.name)
+        if isinstance(plan, OneByOne) and batch_place is not None:
+            inputs[port.name] = unsqueeze(x.holding(variable, dims[1:]), 0)
     return inputs

@@ -9,7 +9,7 @@ from cntk import ops
 from cntk._function.view import as_variable
 from cntk._graph.variables import Variable
 from cntk._onnx_import.arranging import move, squeeze, unsqueeze
-from cntk._onnx_import.sizes import Dim, Unfit, dynamic_symbols, is_batch, is_dynamic, is_time, size_of
+from cntk._onnx_import.sizes import Dim, Unfit, dynamic_symbols, is_batch, is_dynamic, is_time, laid_along, retyped, size_of
 from cntk._onnx_import.tensors import Tensor
 
 
@@ -79,8 +79,9 @@ class Steps:
         else:
             x = squeeze(x, 1) if self._batch == 1 else x
             variable = x.spread(x.exact())
+        like = None if self._like is None else retyped(self._like, variable.dtype)
         return x.holding(
-            ops.to_sequence(variable) if self._like is None else ops.to_sequence_like(variable, self._like), dims
+            ops.to_sequence(variable) if like is None else ops.to_sequence_like(variable, like), dims
         )
 
     def _unbatched(self, x: Tensor, variable: Any, dims: Sequence[Dim]) -> Tensor:
@@ -95,7 +96,7 @@ class Steps:
         """A frame's variable with the axes of the loop, even if it is the same at each step."""
         variable = x.variable
         is_inside = variable.dynamic_axes == self.sequence.dynamic_axes
-        return variable if is_inside else ops.reconcile_dynamic_axes(variable, self.sequence).output
+        return variable if is_inside else laid_along(variable, self.sequence)
 
     def stacked(self, x: Tensor) -> Tensor:
         """All frames as a tensor whose first axis is time."""

@@ -11,8 +11,9 @@ from cntk import ops
 from cntk._formats.source import LoadOptions, Model
 from cntk._function.function import Function
 from cntk._graph.variables import Variable
+from cntk._onnx_import.arranging import squeeze
 from cntk._onnx_import.file import folder_of, opset_of, parse
-from cntk._onnx_import.inputs import Plan, Port, make_inputs, plans, ports_of
+from cntk._onnx_import.inputs import OneByOne, Plan, Port, make_inputs, plans, ports_of
 from cntk._onnx_import.sizes import Unfit, dynamic_symbols, is_batch, is_time
 from cntk._onnx_import.tensors import Tensor
 from cntk._onnx_import.walking import Build, Scope, unsupported_ops
@@ -22,14 +23,16 @@ _CARRIED = ("recntk.labels", "recntk.preprocessing")
 _OWN_PRODUCERS = ("cntk", "recntk")
 
 
-def _output(build: Build, x: Tensor, name: str) -> Variable:
+def _output(build: Build, x: Tensor, name: str, plan: Plan) -> Variable:
     for axis, dim in enumerate(x.dims):
         symbols = dynamic_symbols(dim)
         is_moved = any(symbol.declared_one for symbol in symbols) and any(size != 1 for size in x.dims[:axis])
         if is_moved or (symbols and not is_batch(dim) and not is_time(dim)):
             raise Unfit(f"the output {name!r} has shape {list(x.dims)}")
     variable = x.spread()
-    if variable.dynamic_axes and not any(map(is_batch, x.dims)):
+    if variable.dynamic_axes and isinstance(plan, OneByOne) and x.dims[:1] == (1,):
+        variable = squeeze(x, 0).variable
+    elif variable.dynamic_axes and not any(map(is_batch, x.dims)):
         raise Unfit(f"the output {name!r} differs between samples, but has no batch axis")
     return variable if variable.name == name and variable.is_output else build.label(x.holding(variable), name).variable
 
@@ -37,7 +40,7 @@ def _output(build: Build, x: Tensor, name: str) -> Variable:
 def _attempt(model: onnx.ModelProto, folder: Path | None, ports: list[Port], plan: Plan) -> Function:
     build = Build(model, folder, folds=bool(ports))
     results = Scope(build, opset_of(model)).run(model.graph, make_inputs(ports, plan))
-    outputs = [_output(build, x, info.name) for x, info in zip(results, model.graph.output, strict=True)]
+    outputs = [_output(build, x, info.name, plan) for x, info in zip(results, model.graph.output, strict=True)]
     node = outputs[0]._node
     return Function._composite(node) if node is not None and node.outputs == outputs else ops.combine(outputs)
 

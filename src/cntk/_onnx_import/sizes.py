@@ -8,6 +8,8 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
+
 from cntk import ops
 from cntk._base.axes import BATCH, Axis
 from cntk._base.shapes import FREE, Shape
@@ -19,6 +21,16 @@ MAX_ELEMENTS = 2**28
 
 class Unfit(ValueError):
     """The graph does something to an axis that CNTK cannot do to a batch or sequence axis."""
+
+
+def retyped(variable: Variable, dtype: Any) -> Variable:
+    """A variable with this CNTK type."""
+    return variable if variable.dtype is dtype else ops.cast(variable, dtype).output
+
+
+def laid_along(variable: Variable, like: Variable) -> Variable:
+    """A variable repeated along the dynamic axes of another."""
+    return ops.reconcile_dynamic_axes(variable, retyped(like, variable.dtype)).output
 
 
 class Symbol:
@@ -41,15 +53,14 @@ class Symbol:
         if self.source is None:
             raise ValueError(f"no tensor can be made with an axis of the computed size {self.name}")
         variable, place = self.source
-        if self.axis == BATCH and variable.has_sequence_axis():
-            variable = ops.sequence.first(ops.reconcile_dynamic_axes(scalar(1), variable)).output
         if self.axis is not None:
-            return ops.reconcile_dynamic_axes(scalar(1), variable).output
+            ones = laid_along(scalar(1), variable)
+            return ops.sequence.first(ones).output if self.axis == BATCH and ones.has_sequence_axis() else ones
         ones = ops.ones_like(variable)
         others = [axis for axis in range(len(variable.shape)) if axis != place]
         ones = ops.reshape(ops.reduce_max(ones, others), -1) if others else ones
         ones = ops.sequence.first(ones) if variable.has_sequence_axis() else ones
-        return ops.stop_gradient(ones if ones.dtype is scalar(1).dtype else ops.cast(ones, scalar(1).dtype)).output
+        return ops.stop_gradient(retyped(ones.output, np.float32)).output
 
     @functools.cached_property
     def count(self) -> Variable:

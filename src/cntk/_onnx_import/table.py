@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from cntk._onnx_import.sizes import Dim, Size, Unfit
 from cntk._onnx_import.tensors import Tensor
@@ -77,13 +77,14 @@ def settled(axis: int, rank: int) -> int:
 
 Rule = Callable[..., Tensor | Sequence[Tensor | None]]
 """Takes the `Call` and then its inputs, and gives the outputs."""
+R = TypeVar("R", bound=Rule)
 RULES: dict[str, Rule] = {}
 
 
-def rule(*ops: str) -> Callable[[Rule], Rule]:
+def rule(*ops: str) -> Callable[[R], R]:
     """Make the decorated function the rule for these ops."""
 
-    def register(function: Rule) -> Rule:
+    def register(function: R) -> R:
         RULES.update(dict.fromkeys(ops, function))
         return function
 

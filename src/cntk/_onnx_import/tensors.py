@@ -24,7 +24,9 @@ from cntk._onnx_import.sizes import (
     check_count,
     dynamic_symbols,
     is_dynamic,
+    laid_along,
     measured,
+    retyped,
     static_dims,
     static_part,
 )
@@ -55,6 +57,8 @@ class Tensor:
     name: str = ""
     is_stored: bool = False
     """Whether the value comes from an initializer, as learned values do."""
+    is_fixed: bool = False
+    """Whether the file says that the value is not to be learned."""
     _leaves: dict[Any, Stored] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -103,7 +107,7 @@ class Tensor:
             variable = ops.reshape(
                 ops.splice(*[ops.reshape(measured(n), 1) for n in self.array.flat]), self.dims
             ).output
-        return variable if variable.dtype is dtype else ops.cast(variable, dtype).output
+        return retyped(variable, dtype)
 
     def _leaf(self, kind: type[Stored], dtype: Any) -> Stored:
         if (kind, dtype) not in self._leaves:
@@ -116,7 +120,7 @@ class Tensor:
 
     def learned(self) -> Tensor:
         """This tensor as a parameter, if it is a known array of floats."""
-        if not self.is_known or not self.is_float or self.is_symbolic:
+        if not self.is_known or not self.is_float or self.is_symbolic or self.is_fixed:
             return self
         return Tensor(self.dims, self.dtype, self._leaf(Parameter, storage_type(self.dtype)), self.value, self.name)
 
@@ -125,9 +129,11 @@ class Tensor:
         dtype = self.dtype if dtype is None else np.dtype(dtype)
         return Tensor(self.dims if dims is None else tuple(dims), dtype, as_variable(variable))
 
-    def knowing(self, value: Any) -> Tensor:
+    def knowing(self, value: Any, dtype: Any = None) -> Tensor:
         """A tensor for an array that was computed from this one's."""
-        return known(value, self.dtype, self.name, self.is_stored)
+        x = known(value, self.dtype if dtype is None else dtype, self.name, self.is_stored)
+        x.is_fixed = self.is_fixed
+        return x
 
     def place(self, axis: int) -> int:
         """The static axis of the variable that is this axis of the tensor."""
@@ -148,7 +154,7 @@ class Tensor:
         variable = self.variable if variable is None else variable
         for symbol in sorted(dynamic_symbols(*self.dims), key=lambda symbol: symbol.axis == BATCH):
             if symbol.axis not in variable.dynamic_axes:
-                variable = ops.reconcile_dynamic_axes(variable, symbol.ones).output
+                variable = laid_along(variable, symbol.ones)
         return variable
 
     def __add__(self, other: Any) -> Tensor:
@@ -195,7 +201,7 @@ def cast(x: Tensor, dtype: Any) -> Tensor:
     """The tensor with another type. Fractions are cut off towards zero."""
     dtype = np.dtype(dtype)
     if x.is_known:
-        return known(x.array != 0 if dtype == BOOL else x.array, dtype, x.name, x.is_stored)
+        return x.knowing(x.array != 0 if dtype == BOOL else x.array, dtype)
     if dtype == BOOL != x.dtype:
         return each("NotEqual", x, 0)
     if x.is_float and dtype.kind in "iu":
@@ -280,12 +286,10 @@ def each(op: str, *operands: Any) -> Tensor:
         with np.errstate(all="ignore"):
             value = fold(*(x.array.astype(np.int8) if x.dtype == BOOL else x.array for x in tensors))
         origin = max(tensors, key=lambda x: (x.is_stored, x.array.size))
-        return known(value, result, origin.name, origin.is_stored)
+        return origin.knowing(value, result)
     common = widest([x for x in tensors if x.is_float] or tensors)
     variable = broadcast_op(op, [aligned(x, dims).typed(common) for x in tensors]).output
-    if variable.dtype is not storage_type(result):
-        variable = ops.cast(variable, storage_type(result)).output
-    return Tensor(dims, result, variable)
+    return Tensor(dims, result, retyped(variable, storage_type(result)))
 
 
 def where(condition: Tensor, if_true: Any, if_false: Any) -> Tensor:

@@ -14,7 +14,7 @@ from onnx import helper
 from cntk import ops
 from cntk._graph.variables import Variable
 from cntk._onnx_import import rules  # noqa: F401
-from cntk._onnx_import.file import array_of, attribute_value, dense_array_of, op_of, opset_of
+from cntk._onnx_import.file import array_of, attribute_value, dense_array_of, fixed_weights, op_of, opset_of
 from cntk._onnx_import.sizes import Unfit
 from cntk._onnx_import.table import RULES, Call
 from cntk._onnx_import.tensors import Tensor, known
@@ -97,6 +97,7 @@ class Build:
         self.folder, self.functions = folder, _functions(model)
         self.folds = folds
         """Whether arithmetic on stored floats is done at once."""
+        self.fixed = fixed_weights(model)
         self.named: set[Variable] = set()
         self.nodes_left = MAX_NODES
         readers = [node for node in all_nodes(model.graph.node) if node.op_type in _WEIGHT_READERS]
@@ -132,6 +133,9 @@ class Scope:
         self.build, self._opset, self._depth = build, opset, depth
         self._values: collections.ChainMap[str, Tensor] = outer._values.new_child() if outer else collections.ChainMap()
         self._arguments: Mapping[str, onnx.AttributeProto] = outer._arguments if outer else {}
+        self._absent: frozenset[str] = outer._absent if outer else frozenset([""])
+        """The names of inputs that were left out."""
+        self._is_definition: bool = outer._is_definition if outer else False
 
     def run(self, graph: onnx.GraphProto, inputs: Mapping[str, Tensor]) -> list[Tensor]:
         """The outputs of a graph."""
@@ -148,6 +152,7 @@ class Scope:
         """A tensor that the file holds, put into the graph at once if it must not be folded."""
         if not x.is_float or 0 in x.dims:
             return x
+        x.is_fixed = x.name in self.build.fixed
         if not self.build.folds:
             return Tensor(x.dims, x.dtype, x.variable, x.value, x.name)
         return x.learned() if x.name in self.build.tied and x.is_stored and x.rank else x
@@ -208,9 +213,6 @@ class Scope:
             x.name = x.name or name
             self._values[name] = x
 
-    _absent: frozenset[str] = frozenset([""])
-    _is_definition = False
-
     def _definition(self, node: onnx.NodeProto, inputs: list[Any]) -> tuple[onnx.FunctionProto, dict[str, Any]]:
         """The body of an op that has no rule, and the defaults of its attributes."""
         function = self.build.functions.get((node.domain, node.op_type, node.overload))
@@ -230,7 +232,11 @@ class Scope:
             else onnx.TypeProto()
             for x in inputs
         ]
-        body = schema.get_context_dependent_function(node.SerializeToString(), [t.SerializeToString() for t in types])
+        plain = helper.make_node(node.op_type, node.input, node.output)
+        for name, attribute in self._attributes(node).items():
+            plain.attribute.append(attribute)
+            plain.attribute[-1].name = name
+        body = schema.get_context_dependent_function(plain.SerializeToString(), [t.SerializeToString() for t in types])
         return onnx.FunctionProto.FromString(body), defaults
 
     def _expand(self, node: onnx.NodeProto, inputs: list[Any], wanted: list[bool]) -> list[Tensor | None]:

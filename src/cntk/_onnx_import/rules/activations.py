@@ -73,6 +73,7 @@ def _parametric_relu(call: Call, x: Tensor, slope: Tensor) -> Tensor:
 def _dropout(call: Call, x: Tensor, *_: Tensor) -> list[Tensor | None]:
     """As everywhere in CNTK, elements are dropped during training and at no other time."""
     rate, mode = call.number(1, "ratio", 0.5), call.given(2)
-    has_mask = call.wants(1) and not (rate and mode is not None and mode.array.any())
-    mask = expand(known(True, BOOL), x.dims) if has_mask else None
+    if rate and mode is not None and mode.array.any():
+        raise ValueError("it drops elements even outside training, which CNTK's dropout does not")
+    mask = expand(known(True, BOOL), x.dims) if call.wants(1) else None
     return [through(ops.dropout, x, rate) if rate else x, mask]

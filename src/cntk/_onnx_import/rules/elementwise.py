@@ -115,11 +115,19 @@ def _binary(call: Call, a: Tensor, b: Tensor) -> Tensor:
     return _BINARY[call.op](a, b)
 
 
+def _log_of_one_plus(x: Tensor) -> Tensor:
+    """Near zero, 1 + x would lose the digits of x."""
+    near = each("Clip", x, -0.5, 0.5)
+    return where(abs(x) < 0.5, each("Atanh", near / (near + 2)) * 2, each("Log", x + 1))
+
+
 _FORMULAS: dict[str, Callable[..., Tensor]] = {
     "Ceil": lambda x: -each("Floor", -x),
     "Round": rounded,
     "Sign": sign,
     "Acosh": lambda x: each("Log", x + each("Sqrt", x * x - 1)),
+    "Log1p": _log_of_one_plus,
+    "Expm1": lambda x: where(abs(x) < 1, each("Sinh", x * 0.5) * each("Exp", x * 0.5) * 2, each("Exp", x) - 1),
     "Not": lambda x: each("Equal", x, 0),
     "IsNaN": lambda x: each("NotEqual", x, x),
     "Where": where,

@@ -7,7 +7,7 @@ import functools
 import string
 
 from cntk._onnx_import.algebra import matmul, positions, reduce
-from cntk._onnx_import.arranging import expand, reshape, squeeze, transpose
+from cntk._onnx_import.arranging import expand, move, reshape, squeeze, transpose
 from cntk._onnx_import.sizes import product
 from cntk._onnx_import.table import Call, rule
 from cntk._onnx_import.tensors import Tensor, cast, each, joint_dims, where
@@ -32,9 +32,10 @@ def _matmul_integer(call: Call, a: Tensor, b: Tensor, *zeros: Tensor | None) -> 
 
 @rule("Gemm")
 def _gemm(call: Call, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
-    # Early files leave out the Flatten before this op.
-    a, b = (reshape(x, [x.dims[0], product(x.dims[1:])]) if x.rank > 2 else x for x in (a, b))
-    a, b = (transpose(x, [1, 0]) if call.attrs.get(key) else x for x, key in ((a, "transA"), (b, "transB")))
+    if call.opset < 9:
+        # Early files leave out the Flatten before this op.
+        a, b = (reshape(x, [x.dims[0], product(x.dims[1:])]) if x.rank > 2 else x for x in (a, b))
+    a, b = (move(x, -1, -2) if call.attrs.get(key) else x for x, key in ((a, "transA"), (b, "transB")))
     alpha, beta = call.attrs.get("alpha", 1), call.attrs.get("beta", 1)
     result = matmul(_weight(a, b), _weight(b, a))
     result = result if alpha == 1 else result * alpha

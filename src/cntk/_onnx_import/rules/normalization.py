@@ -93,7 +93,7 @@ def _mean_variance_normalization(call: Call, x: Tensor) -> Tensor:
         centred = y - reduce("Mean", y, over)
         if not call.attrs.get("normalize_variance", 1):
             return centred
-        return centred / (each("Sqrt", reduce("Mean", centred * centred, over)) + 1e-9)
+        return centred / (each("Sqrt", reduce("Mean", centred * centred, over)) + call.attrs.get("epsilon", 1e-9))
 
     if x.rank < 2 or (0 in axes and x.dims[0] != 1):
         return standardized(x, axes)
@@ -114,6 +114,8 @@ def _local_response_normalization(call: Call, x: Tensor) -> Tensor:
     alpha, beta, bias = (call.attrs.get(*pair) for pair in (("alpha", 1e-4), ("beta", 0.75), ("bias", 1.0)))
     if not isinstance(channels, int):
         raise ValueError(f"the number of channels must be fixed, got shape {list(x.dims)}")
+    if x.dtype == np.float16:
+        return cast(_local_response_normalization(call, cast(x, np.float32)), x.dtype)
     if size % 2 and x.rank == 4 and size <= channels:
         return per_sample(x, lambda y: ops.local_response_normalization(y, size // 2, bias, alpha, beta), x.dims[1:])
     check_count([channels, channels])

@@ -236,20 +236,26 @@ def _repeat_edges(x: Tensor, axis: int, pair: tuple[int, int], mode: Any) -> Ten
     return concat([*before, x, *after], axis)
 
 
+def _trimmed(x: Tensor, widths: list[tuple[int, int]]) -> Tensor:
+    for axis, (before, after) in enumerate(widths):
+        x = cut(x, axis, max(-before, 0), after if after < 0 else FAR)
+    return x
+
+
 @rule("Pad")
 def _pad(call: Call, x: Tensor, *_: Tensor) -> Tensor:
     pads = call.ints(1, "pads") or call.attrs["paddings"]
     axes = [settled(axis, x.rank) for axis in call.ints(3, "", range(x.rank))]
     given = dict(zip(axes, zip(pads[: len(axes)], pads[len(axes) :], strict=True), strict=True))
-    for axis, (before, after) in given.items():
-        x = cut(x, axis, max(-before, 0), after if after < 0 else FAR)
-    widths = [(max(before, 0), max(after, 0)) for before, after in (given.get(a, (0, 0)) for a in range(x.rank))]
+    pairs = [given.get(axis, (0, 0)) for axis in range(x.rank)]
+    widths = [(max(before, 0), max(after, 0)) for before, after in pairs]
     mode = call.choice("mode", "constant", "reflect", "edge", "wrap")
     if mode == "constant" and x.is_known:
         check_count(size + sum(pair) for size, pair in zip(x.array.shape, widths, strict=True))
-        return x.knowing(np.pad(x.array, widths, constant_values=call.number(2, "value", 0)))
+        return _trimmed(x.knowing(np.pad(x.array, widths, constant_values=call.number(2, "value", 0))), pairs)
     if mode == "constant":
-        return padded(x, widths, ops.CONSTANT_PAD, call.number(2, "value", 0))
+        return _trimmed(padded(x, widths, ops.CONSTANT_PAD, call.number(2, "value", 0)), pairs)
+    x = _trimmed(x, pairs)
     for axis, pair in enumerate(widths):
         x = _repeat_edges(x, axis, pair, mode) if any(pair) else x
     return x
