@@ -10,7 +10,7 @@ import typer
 
 
 def inspect(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model file. Its content tells its format.")],
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model file, or the folder of a Paddle model.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
     plot: Annotated[
         Path | None, typer.Option(help="Draw the graph as .svg, .pdf, .png or .dot.", metavar="FILE")
@@ -28,14 +28,24 @@ def inspect(
     from cntk._formats.models import read_model
     from cntk.logging import graph
     from recntk.describing import describe, show
+    from recntk.models import to_onnx
+    from recntk.paddle.files import is_paddle, locate
 
-    loaded = read_model(model)
-    if plot is not None:
+    if is_paddle(model):
+        converted = to_onnx(model)
+        from recntk.describing_onnx import describe_onnx
+
+        facts = describe_onnx(converted, "PaddlePaddle", locate(model).format)
+        loaded = None if plot is None else read_model(converted.SerializeToString())
+    else:
+        loaded = read_model(model)
+        facts = describe(loaded)
+    if plot is not None and loaded is not None:
         graph.plot(Function._composite(loaded.root), plot)
     if as_json:
-        print(json.dumps(describe(loaded), indent=2))
+        print(json.dumps(facts, indent=2))
     else:
-        show(describe(loaded))
+        show(facts)
 
 
 def register(app: typer.Typer) -> None:

@@ -73,7 +73,7 @@ def predict(
     job = Job(model, inputs, node, field or [], [name.strip() for name in columns.split(",") if name], given)
     if labels is not None and not job.pictures:
         raise ValueError("--labels applies to pictures only.")
-    if output is not None and output.exists() and any(map(output.samefile, [model, *job.files])):
+    if output is not None and output.exists() and any(map(output.samefile, filter(Path.exists, [model, *job.files]))):
         raise ValueError(f"{output} is read by this command, so it cannot take the results.")
     for note in job.backend.notes:
         print(f"recntk: {note}", file=sys.stderr)

@@ -23,6 +23,11 @@ class ModelFiles:
     weights: Path | None
     """The file with all the parameters, or None if each has a file of its own beside the graph."""
 
+    @property
+    def format(self) -> str:
+        """The name of the graph's format."""
+        return "PIR" if is_json(self.graph) else "ProgramDesc"
+
 
 def is_json(path: Path) -> bool:
     """Whether a graph is PIR's JSON rather than a ProgramDesc."""
