@@ -60,5 +60,5 @@ def test_batches_that_never_meet_row_by_row_may_differ():
 
 def test_a_batch_made_from_a_tensor_is_compared_too():
     y = C.input_variable(2)
-    with pytest.raises(ValueError, match="1 items .* but 3"):
+    with pytest.raises(ValueError, match=r"1 items .* but 3"):
         (C.to_batch(C.constant(noise(1, 2))) + y).eval({y: noise(3, 2)})
