@@ -135,7 +135,7 @@ class Running(View):
         if not wanted:
             raise ValueError("At least one output must be asked for.")
         wrt = tuple(leaf for leaf in self._whole()._leaves(False) if leaf.needs_gradient) if kept else None
-        run = self._session.run(wanted, feeds, device, wrt)
+        run = self._session.run(wanted, feeds, device, wrt, lasting=bool(kept))
         values = {key: user_result(run.batch(index), as_numpy, device) for index, key in enumerate(keys)}
         if not kept:
             run.finish()

@@ -53,13 +53,17 @@ class Session:
         feeds: Feeds,
         device: DeviceDescriptor,
         wrt: tuple[Variable, ...] | None = None,
+        lasting: bool = False,
     ) -> Pass:
         """Compute `outputs`: in training mode, and ready for their gradients, if `wrt` is given.
 
-        The caller calls `finish` on the result once any backward pass is over.
+        The caller calls `finish` on the result once any backward pass is over. A `lasting` pass works on copies of
+        the data, so that users can refill their arrays before they go backward.
         """
         program = self._programs.get(outputs) or self._lower(outputs, feeds)
         batches = [_read(variable, feeds, wrt or ()) for variable in program.arguments]
+        if lasting:
+            batches = [batch._replace(data=batch.data.copy()) for batch in batches]
         if len(batches) > 1:
             _check_agreement(list(program.arguments), batches)
         sparse = tuple([isinstance(batch.data, Sparse) for batch in batches])
@@ -106,9 +110,9 @@ def _read(variable: Variable, feeds: Feeds, wrt: tuple[Variable, ...]) -> Batch:
         raise ValueError(f"The data for {variable} has an empty sequence, at position {batch.layout.lengths.argmin()}.")
     if variable.dynamic_axes and not len(batch.data):
         raise ValueError(f"The minibatch for {variable} is empty.")
-    if variable.needs_gradient and variable in wrt:
-        # The gradient is dense, and must not change if the caller reuses the array before going backward.
-        return batch._replace(data=batch.data.toarray() if isinstance(batch.data, Sparse) else batch.data.copy())
+    if variable.needs_gradient and isinstance(batch.data, Sparse) and variable in wrt:
+        # Its gradient is dense.
+        return batch._replace(data=batch.data.toarray())
     return batch
 
 
