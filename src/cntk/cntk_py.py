@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import operator
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,14 @@ _ELSEWHERE = {
     "Dictionary": "cntk.internal._dictionary:Dictionary",
     "DictionaryValue": "cntk.internal._dictionary:DictionaryValue",
     "AdditionalLearningOptions": "cntk.learners._native:AdditionalLearningOptions",
+    "DistributedCommunicator": "cntk.train.distributed:Communicator",
+    "DistributedLearner": "cntk.train.distributed:DistributedLearner",
+    "DistributedWorkerDescriptor": "cntk.train.distributed:WorkerDescriptor",
+    "mpicommunicator": "cntk.train.distributed:mpi_communicator",
+    "number_of_workers": "cntk.train.distributed:Communicator.num_workers",
+    "worker_global_rank": "cntk.train.distributed:Communicator.rank",
+    "get_max_num_cputhreads": "cntk._workers.group:get_max_num_cputhreads",
+    "set_max_num_cputhreads": "cntk._workers.group:set_max_num_cputhreads",
     "Evaluator": "cntk.eval:Evaluator",
     "Learner": "cntk.learners._base:LearnerBase",
     "MinibatchData": "cntk.io:MinibatchData",
@@ -64,7 +73,7 @@ def __getattr__(name: str) -> Any:
     if name not in _ELSEWHERE:
         raise AttributeError(f"cntk.cntk_py has no {name!r}: it holds only the native names that are in common use.")
     module, attribute = _ELSEWHERE[name].split(":")
-    return getattr(importlib.import_module(module), attribute)
+    return operator.attrgetter(attribute)(importlib.import_module(module))
 
 
 class _NativeParameter(type):
@@ -91,6 +100,16 @@ def always_allow_setting_default_device() -> None:
 def should_force_deterministic_algorithms() -> bool:
     """Whether `force_deterministic_algorithms` has been called."""
     return get_global_option("force_deterministic", False)
+
+
+def use_sparse_gradient_aggregation_in_data_parallel_sgd(enable: bool) -> None:
+    """Choose whether workers add up sparse gradients by rows, or make them dense first. All must choose alike."""
+    set_global_option("sparse_gradient_aggregation", bool(enable))
+
+
+def should_use_sparse_gradient_aggregation_in_data_parallel_sgd() -> bool:
+    """Whether workers add up sparse gradients by rows."""
+    return get_global_option("sparse_gradient_aggregation", True)
 
 
 def is_native_user_function_registered(op_id: str) -> bool:

@@ -6,6 +6,7 @@ import enum
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from cntk._base.launch import read_launch
 from cntk._base.record import Record
 
 
@@ -97,12 +98,16 @@ def all_devices() -> tuple[DeviceDescriptor, ...]:
 
 
 def use_default_device() -> DeviceDescriptor:
-    """The device used where none is named: the one that was set, else the first GPU, else the CPU."""
+    """The device used where none is named: the one that was set, else a GPU, else the CPU.
+
+    The workers of a job on one machine take the GPUs in turn.
+    """
     if _choice.default is None:
         allowed = [device for device in all_devices() if device not in _choice.excluded]
         if not allowed:
             raise RuntimeError("No default device can be chosen: every device is excluded.")
-        _choice.default = allowed[0]
+        gpus = [device for device in allowed if device != CPU]
+        _choice.default = gpus[read_launch().local_rank % len(gpus)] if gpus else CPU
     return _choice.default
 
 

@@ -11,6 +11,7 @@ from cntk._function.running import match_feeds
 from cntk._graph.variables import Variable
 from cntk._values.devices import DeviceDescriptor, use_default_device
 from cntk._values.sparse import Sparse
+from cntk._workers.group import whole_job
 from cntk.eval._totals import sum_of
 from cntk.learners._base import Workers
 from cntk.logging._writer import ProgressWriter, as_writers
@@ -103,7 +104,7 @@ class Evaluator:
             samples = run.values[-1].shape[0] if self._test_outputs[-1].dynamic_axes else 1
             run.finish()
         if distributed:
-            total, count = self._workers.add_up([total, samples])
+            total, count = whole_job().add_up([total, samples])
             samples = round(count)
         if samples and self._writers:
             self._test_total += total

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import warnings
 from collections.abc import Callable, Iterable, Sequence
@@ -25,6 +26,8 @@ Commit = Callable[[], None]
 """Carries out a restore that has been checked, and so cannot fail."""
 
 RATE_KEY = "learnig_rate_schedule"  # So spelt in the file format.
+DISTRIBUTED_KEY = "localLearners"
+"""Where a distributed learner keeps the state of the learner inside it."""
 
 
 @dataclass(slots=True)
@@ -54,6 +57,17 @@ class Workers:
         """Each number summed over the workers."""
         return numbers
 
+    def barrier(self) -> None:
+        """Wait for all workers."""
+
+    def pool(self, totals: Callable[[], tuple[float, float]]) -> Callable[[], tuple[float, float]]:
+        """The loss and metric for a summary, from those of this worker's steps."""
+        return totals
+
+    def in_session(self) -> contextlib.AbstractContextManager[None]:
+        """Entered while a session takes the steps."""
+        return contextlib.nullcontext()
+
     def on_main(self, state: dict[str, Any], action: Callable[[list[dict[str, Any]]], None]) -> None:
         """Call `action` on the first worker, with every worker's `state`. All wait until it has returned."""
         action([state])
@@ -65,7 +79,8 @@ class LearnerBase:
     ignored_minibatch_size = IGNORE
     is_minibatch_size_explicitly_specified = False
     _MINIBATCH_SIZE = "MinibatchSize"
-    _workers = Workers()
+    _restores_at_once = False
+    """Whether `_prepare_restore` already changes something."""
 
     def __init__(self, parameters: Iterable[Parameter], lr_schedule: Any) -> None:
         self._learned = checked_parameters(parameters)
@@ -129,6 +144,20 @@ class LearnerBase:
         self._minibatches_seen += 1
         self._sweeps_seen += step.sweep_end
 
+    def _counts(self) -> tuple[int, int, int]:
+        return self._samples_seen, self._minibatches_seen, self._sweeps_seen
+
+    def _agreed_counts(self) -> tuple[int, int, int]:
+        """The counts when last they were the same in all workers."""
+        return self._counts()
+
+    def _before_checkpoint(self) -> None:
+        """Reach a state that a checkpoint can hold."""
+
+    def _own_state(self) -> dict[str, Any]:
+        """Those entries of `_state` that differ between workers."""
+        return {}
+
     def _state(self) -> dict[str, Any]:
         """The learner's entry in a checkpoint."""
         return {
@@ -142,6 +171,10 @@ class LearnerBase:
 
     def _prepare_restore(self, state: dict[str, Any]) -> Commit:
         """Check an entry of a checkpoint, and change nothing yet."""
+        if DISTRIBUTED_KEY in state or "base" in state:
+            raise ValueError(
+                "This is the state of a distributed learner; wrap the learner in one, which also runs alone."
+            )
         try:
             schedule = Schedule.deserialize(state[RATE_KEY])
             counts = state["sample_count"], state["minibatchCount"], state.get("sweepCount", 0)

@@ -49,6 +49,8 @@ class UserLearner(LearnerBase):
     It gets the gradients as NDArrayViews, which with `as_numpy` also work in NumPy expressions.
     """
 
+    _restores_at_once = True
+
     def __init__(self, parameters: Iterable[Parameter], lr_schedule: Any, as_numpy: bool = True) -> None:
         super().__init__(parameters, lr_schedule)
         self.as_numpy = as_numpy

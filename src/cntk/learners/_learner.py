@@ -69,7 +69,7 @@ class Learner(LearnerBase):
         """Take one step, given each parameter's gradient summed over so many samples. False if the rate is 0."""
         samples = whole_number(training_sample_count, "training_sample_count", 1)
         device = self._learned[0].get_value().device
-        gradients = [_as_gradient(parameter, gradient_values, device) for parameter in self._learned]
+        gradients = [as_gradient(parameter, gradient_values, device) for parameter in self._learned]
         return self._step(gradients, Step(samples, bool(is_sweep_end), device))
 
     def _step(self, gradients: Gradients, step: Step) -> bool:
@@ -185,7 +185,8 @@ def _from_stored(parameter: Parameter, stored: Any, state: NDArrayView, spare: b
     )
 
 
-def _as_gradient(parameter: Parameter, given: Mapping[Parameter, Any], device: DeviceDescriptor) -> Tensor:
+def as_gradient(parameter: Parameter, given: Mapping[Parameter, Any], device: DeviceDescriptor) -> Tensor:
+    """The gradient that a user has given for a parameter, as a checked copy on `device`."""
     import torch
 
     if parameter not in given:

@@ -1,6 +1,14 @@
-"""Training: the Trainer, and sessions that drive it."""
+"""Training: the Trainer, sessions that drive it, and learners for several workers."""
 
-from cntk.train import trainer
+from cntk.train import distributed, trainer
+from cntk.train.distributed import (
+    Communicator,
+    DistributedLearner,
+    WorkerDescriptor,
+    block_momentum_distributed_learner,
+    data_parallel_distributed_learner,
+    mpi_communicator,
+)
 from cntk.train.trainer import Trainer
 from cntk.train.training_session import (
     CheckpointConfig,
@@ -14,12 +22,19 @@ from cntk.train.training_session import (
 
 __all__ = [
     "CheckpointConfig",
+    "Communicator",
     "CrossValidationConfig",
     "DataUnit",
+    "DistributedLearner",
     "TestConfig",
     "Trainer",
     "TrainingSession",
+    "WorkerDescriptor",
+    "block_momentum_distributed_learner",
+    "data_parallel_distributed_learner",
+    "distributed",
     "minibatch_size_schedule",
+    "mpi_communicator",
     "trainer",
     "training_session",
 ]

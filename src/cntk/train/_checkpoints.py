@@ -13,11 +13,10 @@ from cntk._formats.v2.dictionary import read_dictionary, write_dictionary
 from cntk._function.function import Function
 from cntk._graph.nodes import Node
 from cntk.learners._base import Commit, LearnerBase, Workers
-from cntk.learners._custom import UserLearner
 from cntk.train._file_pair import FilePair
 
 _INTERNAL, _EXTERNAL = "internal_worker_state", "external_worker_state"
-_WARMTH = "recntk.warmth"
+_WARMTH, _OWN_LEARNERS = "recntk.warmth", "recntk.learners"
 
 
 def random_nodes(graph: Function) -> list[Node]:
@@ -40,7 +39,9 @@ def save(
     if not isinstance(external, Mapping | None):
         raise TypeError(f"The external state must be a dictionary, got {type(external).__name__}.")
     external = dict(external or {})
-    states = [learner._state() for learner in learners]
+    for learner in learners:
+        learner._before_checkpoint()
+    states = [] if workers.rank else [learner._state() for learner in learners]
     streams = {node.uid: _position(node.attrs) for node in random_nodes(graph)}
 
     def write(of_workers: list[dict[str, Any]]) -> None:
@@ -49,7 +50,10 @@ def save(
         content[_WARMTH] = graph._session.warmth()
         FilePair(path).replace(graph.save, lambda file: write_dictionary(file, content))
 
-    workers.on_main({_INTERNAL: streams, _EXTERNAL: external}, write)
+    own: dict[str, Any] = {_INTERNAL: streams, _EXTERNAL: external}
+    if workers.rank:
+        own |= {_OWN_LEARNERS: [learner._own_state() for learner in learners], _WARMTH: graph._session.warmth()}
+    workers.on_main(own, write)
 
 
 def restore(
@@ -71,7 +75,9 @@ def restore(
             raise ValueError(f"It holds the state of {len(states)} learners, and the trainer has {len(learners)}.")
         own = content.get("DistributedState", {}).get(str(workers.rank)) if workers.rank else None
         if own is not None:
-            external = own[_EXTERNAL]
+            external, content = own[_EXTERNAL], content | own
+            differences = own.get(_OWN_LEARNERS, [{}] * len(states))
+            states = [state | difference for state, difference in zip(states, differences, strict=True)]
             commits.append(_plan_streams(graph, Function.load(model_path), own[_INTERNAL]))
         if _WARMTH in content:
             testing, training = ([int(calls), int(steps)] for calls, steps in content[_WARMTH])
@@ -84,6 +90,7 @@ def restore(
         raise ModelFileError(f"Cannot restore from '{state_path}': it makes no sense here ({error!r}).") from error
     for commit in commits:
         commit()
+    workers.barrier()
     return external
 
 
@@ -93,8 +100,8 @@ def _plan_learners(
     """A user's learner restores its own part at once, so it comes late, and is put back if something then fails."""
     commits, undo = [], []
     try:
-        for learner, state in sorted(zip(learners, states, strict=True), key=lambda x: isinstance(x[0], UserLearner)):
-            before = learner._state() if isinstance(learner, UserLearner) else None
+        for learner, state in sorted(zip(learners, states, strict=True), key=lambda x: x[0]._restores_at_once):
+            before = learner._state() if learner._restores_at_once else None
             commits.append(learner._prepare_restore(state))
             undo += [] if before is None else [(learner, before)]
         last_check()

@@ -81,4 +81,5 @@ class Feed:
                 evaluator.summarize_test_progress()
                 return total, samples, minibatches
             total, samples, minibatches = total + metric, samples + count, minibatches + 1
-            is_over = sweep_end and self.from_arrays
+            # A worker that gets nothing of a sweep's last minibatch does not see it end.
+            is_over = self.from_arrays and workers.add_up([sweep_end])[0] > 0

@@ -19,10 +19,12 @@ from cntk._values.devices import CPU, DeviceDescriptor, use_default_device
 from cntk.eval._totals import Total, sum_of
 from cntk.eval.evaluator import Evaluator, as_function, kept_result, with_sum
 from cntk.learners._base import Gradients, LearnerBase, Step
+from cntk.train.distributed import DistributedLearner
 
 if TYPE_CHECKING:
     from cntk._runtime.passes import Pass
     from cntk._runtime.session import Feeds
+    from cntk.train.distributed._team import Team
 
 __all__ = ["Trainer"]
 
@@ -37,6 +39,9 @@ class DataUnit(enum.IntEnum):
     sweep = 0
     sample = 1
     minibatch = 2
+
+
+_PLACE_OF_UNIT = {DataUnit.sample: 0, DataUnit.minibatch: 1, DataUnit.sweep: 2}
 
 
 class Trainer(Evaluator):
@@ -60,8 +65,14 @@ class Trainer(Evaluator):
         self._learners = _checked_learners(parameter_learners, self._graph.parameters)
         self._learned = tuple(parameter for learner in self._learners for parameter in learner._learned)
         bounds = itertools.pairwise(itertools.accumulate((len(each._learned) for each in self._learners), initial=0))
-        self._shares = [(learner, slice(*bound)) for learner, bound in zip(self._learners, bounds, strict=True)]
-        self._workers = self._learners[0]._workers
+        shares = [(learner, slice(*bound)) for learner, bound in zip(self._learners, bounds, strict=True)]
+        self._shares: Sequence[tuple[LearnerBase | Team, slice]] = shares
+        self._leader = self._learners[0]
+        if any(isinstance(learner, DistributedLearner) for learner in self._learners):
+            from cntk.train.distributed import _team
+
+            self._workers = team = _team.Team(shares, self._writers)
+            self._shares, self._leader = [(team, slice(None))], team.leader
         for learner in self._learners:
             learner.add_progress_writers(self._writers)
         self._last = Step(0, False, CPU)
@@ -107,7 +118,7 @@ class Trainer(Evaluator):
     @property
     def total_number_of_samples_seen(self) -> int:
         """The samples that the first learner has learnt from, also before a checkpoint."""
-        return self._learners[0].total_number_of_samples_seen()
+        return self._leader._samples_seen
 
     def train_minibatch(
         self,
@@ -171,19 +182,19 @@ class Trainer(Evaluator):
 
     def summarize_training_progress(self) -> None:
         """Have the writers sum up the training minibatches since the last summary, as an epoch."""
+        totals = self._workers.pool(self._training_totals)
         for writer in self._writers:
-            writer._summarize_training(self._training_totals)
+            writer._summarize_training(totals)
         self._loss_total.clear()
         self._metric_total.clear()
 
     def total_number_of_units_seen(self, unit: DataUnit = DataUnit.sample) -> int:
         """The samples, minibatches or sweeps that the first learner has learnt from."""
-        learner = self._learners[0]
-        if unit == DataUnit.sample:
-            return learner.total_number_of_samples_seen()
-        if DataUnit(unit) is DataUnit.sweep:
-            return learner.total_number_of_sweeps_seen()
-        return learner.total_number_of_minibatches_seen()
+        return self._leader._counts()[_PLACE_OF_UNIT[DataUnit(unit)]]
+
+    def _agreed_units(self, unit: DataUnit) -> int:
+        """The count when last it was the same in all workers. A session acts on that, so that all act together."""
+        return self._leader._agreed_counts()[_PLACE_OF_UNIT[unit]]
 
     def save_checkpoint(self, filename: FilePath, external_state: dict[str, Any] = {}) -> None:
         """Write the model to `filename`, and the learners' state with `external_state` to `filename + ".ckp"`.

@@ -55,14 +55,14 @@ class _Clock:
 
     def set(self, trainer: Trainer) -> None:
         """Go to the period that the trainer is in."""
-        self.index = trainer.total_number_of_units_seen(self.unit) // (self.period or NEVER)
+        self.index = trainer._agreed_units(self.unit) // (self.period or NEVER)
         self.struck_at = self.index * self.period
 
     def strike(self, trainer: Trainer, at_end: bool) -> int | None:
         """The index of the period that has just ended, if any. At the end of training, one that has begun counts."""
         if not self.period:
             return None
-        count, ended = trainer.total_number_of_units_seen(self.unit), self.index
+        count, ended = trainer._agreed_units(self.unit), self.index
         if not (count % self.period and count != self.struck_at if at_end else count // self.period != ended):
             return None
         self.index, self.struck_at = count // self.period, count
@@ -132,7 +132,7 @@ class TrainingSession:
         self._check_sources()
         os.makedirs(os.path.dirname(saving._filename) or ".", exist_ok=True)
         restored_at, goes_on = self._resume() if saving._restore else (0, True)
-        with Bar(trainer, self._limit if self._limit < NEVER else None) as bar:
+        with Bar(trainer, self._limit if self._limit < NEVER else None) as bar, trainer._workers.in_session():
             is_learning = True
             while is_learning:
                 # The last round has no data: other workers may still have some, and wait for this one.

@@ -6,6 +6,7 @@ from typing import Any
 
 from cntk._base.dictionary import NDShape, SizeT, vector
 from cntk._base.dtypes import DTYPE_OF_CODE, FLOATS, DType
+from cntk._base.launch import read_launch
 from cntk._base.seeds import take_seed
 from cntk._base.shapes import Shape, is_concrete
 from cntk._graph.primitive import Site, declare, no_axes, primitive, same_shape
@@ -15,8 +16,9 @@ _FRESH = {"rngSeed": 0, "rngOffset": 0}
 
 
 def new_stream(seed: int | None) -> dict[str, Any]:
-    """The attributes of a stream that has not been drawn from."""
-    return {"rngSeed": take_seed(seed), "rngOffset": 0}
+    """The attributes of a stream that has not been drawn from. Each worker of a job gets its own automatic seed."""
+    launch = read_launch()
+    return {"rngSeed": take_seed(seed, workers=launch.count, rank=launch.rank), "rngOffset": 0}
 
 
 declare("Dropout", 15, 1, same_shape, attributes={"dropoutRate": float, **_STREAM}, defaults=_FRESH)

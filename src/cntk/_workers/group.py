@@ -1,0 +1,141 @@
+"""The job's workers as one object, which connects on first use."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import json
+import os
+import socket
+import weakref
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Protocol
+
+from cntk._base.launch import Launch, read_launch
+from cntk._base.options import get_global_option, set_global_option
+from cntk._workers.roll_call import Call, Purpose, Verdict, decide, describe_clash, is_served
+
+if TYPE_CHECKING:
+    from cntk._workers.links import Links
+
+_NUMBERS = 5
+"""How many numbers a worker can send along with its call."""
+
+
+class Partner(Protocol):
+    """A learner that other workers may need while this one waits for something else."""
+
+    def _serve(self, verdict: Verdict) -> None:
+        """Take part in the exchange that the verdict asks for."""
+
+
+class Group:
+    """All workers of the job. With several, making it waits until each has made its own."""
+
+    def __init__(self, launch: Launch) -> None:
+        self.rank, self.count, self.hosts = launch.rank, launch.count, [socket.gethostname()]
+        self._partners: weakref.WeakValueDictionary[int, Partner] = weakref.WeakValueDictionary()
+        self._numbering = itertools.count()
+        self._has_left = False
+        if launch.count > 1:
+            from cntk._workers.links import Connected
+
+            self.links = Connected(launch)
+            places = [json.loads(each) for each in self.links.gather_bytes(json.dumps(_place()).encode())]
+            self.hosts = [host for host, _ in places]
+            _share_cores(places[self.rank][1], [cores for host, cores in places if host == self.hosts[self.rank]])
+
+    @functools.cached_property
+    def links(self) -> Links:
+        """The connections. Use them only after a roll call has shown that all workers are about to."""
+        from cntk._workers.links import Links
+
+        return Links()
+
+    def enrol(self, partner: Partner) -> int:
+        """The number by which all workers know a learner. They must make their learners in the same order."""
+        number = next(self._numbering)
+        self._partners[number] = partner
+        return number
+
+    def call(self, own: Call, *numbers: float) -> tuple[Verdict, list[list[float]]]:
+        """Wait until this worker's purpose is served. Gives the last verdict, and each worker's `numbers`."""
+        if self._has_left:
+            raise RuntimeError("The workers can exchange nothing after Communicator.finalize().")
+        while True:
+            rows = self._gather([*own, *numbers, *[0.0] * (_NUMBERS - len(numbers))])
+            calls = [Call(Purpose(int(row[0])), int(row[1])) for row in rows]
+            verdict, learner = decide(calls)
+            if verdict is Verdict.CLASH:
+                raise RuntimeError(describe_clash(calls))
+            if verdict in (Verdict.AVERAGE, Verdict.FINISH, Verdict.RECOUNT):
+                if learner not in self._partners:
+                    raise RuntimeError(f"Another worker trains with a learner that worker {self.rank} does not have.")
+                self._partners[learner]._serve(verdict)
+            if is_served(own, verdict, learner):
+                return verdict, [row[2 : 2 + len(numbers)] for row in rows]
+
+    def _gather(self, row: list[float]) -> list[list[float]]:
+        if self.count == 1:
+            return [row]
+        import torch
+
+        return self.links.gather(torch.tensor(row, dtype=torch.float64)).tolist()
+
+    def add_up(self, numbers: Sequence[float]) -> list[float]:
+        """A few figures of a test, each summed over the workers."""
+        return [sum(column) for column in zip(*self.call(Call(Purpose.TEST), *numbers)[1], strict=True)]
+
+    def barrier(self) -> None:
+        """Wait for all workers."""
+        self.call(Call(Purpose.BARRIER))
+
+    def leave(self) -> None:
+        """Wait for the others, and disconnect. Those that expected more of this worker get an error, and it none."""
+        if self.count > 1 and not self._has_left:
+            with contextlib.suppress(RuntimeError):
+                self.call(Call(Purpose.LEAVE))
+            self._has_left = True
+            self.links.close()
+
+
+@functools.cache
+def whole_job() -> Group:
+    """The group of this process."""
+    return Group(read_launch())
+
+
+def _place() -> tuple[str, list[int]]:
+    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
+    return socket.gethostname(), sorted(cores)
+
+
+def fair_threads(threads: int, own: Sequence[int], everyones: Sequence[Sequence[int]]) -> int:
+    """A worker's part of the `threads` that it would use alone, given the cores that each local worker may run on."""
+    users = Counter(itertools.chain.from_iterable(everyones))
+    return max(1, threads * len(own) // sum(users[core] for core in own))
+
+
+def _share_cores(own: Sequence[int], everyones: Sequence[Sequence[int]]) -> None:
+    import torch
+
+    is_chosen = os.environ.get("OMP_NUM_THREADS") or os.environ.get("MKL_NUM_THREADS")
+    if not is_chosen and not get_global_option("threads_are_chosen", False):
+        torch.set_num_threads(fair_threads(torch.get_num_threads(), own, everyones))
+
+
+def set_max_num_cputhreads(count: int) -> None:
+    """Use this many threads, whatever other workers share the machine."""
+    import torch
+
+    torch.set_num_threads(count)
+    set_global_option("threads_are_chosen", True)
+
+
+def get_max_num_cputhreads() -> int:
+    """The number of threads in use."""
+    import torch
+
+    return torch.get_num_threads()

@@ -1,0 +1,80 @@
+"""Adding up the workers' gradients as they are. Of a sparse one, only the rows that some worker has are sent."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from cntk._base.options import get_global_option
+from cntk._graph.variables import Parameter
+from cntk._workers.links import Links
+from cntk.learners._base import Gradients
+from cntk.train.distributed._buffer import Buffer, fill, sum_type
+
+_DENSE, _ABSENT = -1, -2
+
+
+class ExactSums:
+    """Sums in one buffer. A worker first tells the others of any gradient that is not dense, in an outline."""
+
+    def __init__(self, parameters: Sequence[Parameter], links: Links) -> None:
+        self._shapes, self._links = [tuple(each.shape) for each in parameters], links
+        self._buffer = Buffer(sum_type(parameters))
+
+    def outline(self, gradients: Gradients) -> Tensor | None:
+        """None if all gradients are dense. Else the number of rows of each, and then which rows these are."""
+        is_regular = all(gradient is not None and not gradient.is_sparse for gradient in gradients)
+        if is_regular or not get_global_option("sparse_gradient_aggregation", True):
+            return None
+        rows = [each._indices()[0].cpu() if each is not None and each.is_sparse else None for each in gradients]
+        counts = [
+            _ABSENT if gradient is None else _DENSE if own is None else len(own)
+            for gradient, own in zip(gradients, rows, strict=True)
+        ]
+        return torch.cat([torch.tensor(counts), *(own for own in rows if own is not None)])
+
+    def add_up(self, gradients: Gradients, outlines: Sequence[Tensor] | None, device: str) -> Gradients:
+        """The sums, which last until the next call.
+
+        `outlines` has one for each worker with data, which is empty if its gradients are dense. None says so of all.
+        """
+        if outlines is None:
+            parts = self._buffer.parts(self._shapes, device)
+            fill(parts, gradients)
+            self._links.add_up(self._buffer.whole)
+            return parts
+        unions = self._unions(outlines, device)
+        shapes = [
+            self._shapes[key] if rows is None else (len(rows), *self._shapes[key][1:]) for key, rows in unions.items()
+        ]
+        parts = self._buffer.parts(shapes, device)
+        sums: list[Tensor | None] = [None] * len(gradients)
+        for (key, rows), part in zip(unions.items(), parts, strict=True):
+            gradient = gradients[key]
+            if rows is None or gradient is None:
+                fill([part], [gradient])
+            else:
+                places = torch.searchsorted(rows, gradient._indices()[0].contiguous())
+                part.zero_().index_add_(0, places, gradient._values().to(part.dtype))
+        self._links.add_up(self._buffer.whole)
+        for (key, rows), part in zip(unions.items(), parts, strict=True):
+            sums[key] = part if rows is None else _by_rows(rows, part, self._shapes[key])
+        return sums
+
+    def _unions(self, outlines: Sequence[Tensor], device: str) -> dict[int, Tensor | None]:
+        """For each parameter that any worker has a gradient for, the rows of all; None if one of them is dense."""
+        total = len(self._shapes)
+        outlines = [outline if len(outline) else torch.full((total,), _DENSE) for outline in outlines]
+        counts = [outline[:total].tolist() for outline in outlines]
+        rows = [each[total:].split([max(n, 0) for n in own]) for each, own in zip(outlines, counts, strict=True)]
+        return {
+            key: None if _DENSE in kinds else torch.cat([own[key] for own in rows]).unique().to(device)
+            for key, kinds in enumerate(zip(*counts, strict=True))
+            if set(kinds) != {_ABSENT}
+        }
+
+
+def _by_rows(rows: Tensor, values: Tensor, shape: tuple[int, ...]) -> Tensor:
+    return torch.sparse_coo_tensor(rows[None], values, shape, check_invariants=False, is_coalesced=True)

@@ -1,0 +1,166 @@
+"""What the distributed learners share: a local learner inside, counts over all workers, and a checkpoint."""
+
+from __future__ import annotations
+
+import hashlib
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from cntk._base.dictionary import SizeT
+from cntk._formats.saved_dictionary import Dictionary
+from cntk._graph.variables import Parameter
+from cntk._values.arrays import NDArrayView
+from cntk._values.devices import DeviceDescriptor
+from cntk._workers.group import whole_job
+from cntk._workers.roll_call import Verdict
+from cntk.learners._base import DISTRIBUTED_KEY, Commit, LearnerBase, Step
+from cntk.learners._learner import as_gradient
+from cntk.learners._schedules import whole_number
+from cntk.train.distributed._communicator import Communicator
+
+_SAMPLES_KEY, _COUNTS_KEY = "totalNumberOfSamplesSeen", "recntk.counts"
+
+
+class DistributedLearner(LearnerBase):
+    """A learner that works together with its twins in the other workers. The rate is that of the learner inside."""
+
+    _steps_apart = False
+    """Whether each worker takes steps of its own between exchanges."""
+
+    def __init__(self, learner: LearnerBase, distributed_after: int) -> None:
+        if not isinstance(learner, LearnerBase) or isinstance(learner, DistributedLearner):
+            raise TypeError(f"Expected a local learner, such as sgd(...) gives; got {learner!r}.")
+        super().__init__(learner._learned, learner._learning_rate_schedule)
+        self._local, self._after = learner, whole_number(distributed_after, "distributed_after")
+        self._restores_at_once = learner._restores_at_once
+        self._is_aggregator = False
+        self._group = whole_job()
+        self._number = self._group.enrol(self)
+
+    def communicator(self) -> Communicator:
+        """The workers that the learner works with."""
+        return Communicator()
+
+    get_communicator = communicator
+
+    def parameters(self) -> tuple[Parameter, ...]:
+        """The parameters that the learner updates."""
+        return self._learned
+
+    @property
+    def total_number_of_samples_seen(self) -> int:  # type: ignore[override]
+        """The samples of all workers, as far as this one has heard of them."""
+        return self._samples_seen
+
+    @property
+    def minibatch_size(self) -> int:
+        """That of the learner inside."""
+        return self._local.minibatch_size
+
+    @minibatch_size.setter
+    def minibatch_size(self, size: int) -> None:
+        self._local.minibatch_size = size
+
+    def is_compatible_mode(self) -> bool:
+        """Whether the learner inside works on the mean gradient."""
+        return self._local.is_compatible_mode()
+
+    def learning_rate(self) -> float:
+        """The present rate of the learner inside."""
+        return self._local.learning_rate()
+
+    def reset_learning_rate(self, learning_rate: Any) -> None:
+        """Have the learner inside follow another schedule."""
+        self._local.reset_learning_rate(learning_rate)
+
+    def reset_smoothed_gradients(self) -> None:
+        """Have the learner inside forget its past gradients, if it has a method of this name."""
+        if reset := getattr(self._local, "reset_smoothed_gradients", None):
+            reset()
+
+    def parallelization_after(self) -> int:
+        """The number of samples after which the workers share the data."""
+        return self._after
+
+    def minibatch_size_scale_factor(self) -> int:
+        """What a session multiplies its minibatch size by, before it shares the minibatch out."""
+        return self._group.count if self._steps_apart else 1
+
+    def set_as_metric_aggregator(self) -> None:
+        """Among a trainer's learners, make this the one whose counts, loss and metric are reported."""
+        self._is_aggregator = True
+
+    def is_metric_aggregator(self) -> bool:
+        """Whether the learner's counts, loss and metric are the ones reported."""
+        return self._is_aggregator
+
+    def update(
+        self, gradient_values: Mapping[Parameter, Any], training_sample_count: int, is_sweep_end: bool = False
+    ) -> bool:
+        """Take one step, given this worker's summed gradients. With a count of 0 it needs none."""
+        samples = whole_number(training_sample_count, "training_sample_count")
+        device = self._learned[0].get_value().device
+        gradients = [as_gradient(each, gradient_values, device) if samples else None for each in self._learned]
+        return self._step(gradients, Step(samples, bool(is_sweep_end), device))
+
+    def create_checkpoint(self) -> dict[str, Any]:
+        """A copy of the learner's state. Every worker must call this."""
+        self._before_checkpoint()
+        return Dictionary(self._state())
+
+    def restore_from_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """Go back to a state that `create_checkpoint` gave."""
+        self._prepare_restore(checkpoint)()
+
+    def _serve(self, verdict: Verdict) -> None:
+        raise RuntimeError(f"Another worker uses block momentum where worker {self._group.rank} does not.")
+
+    def _state(self) -> dict[str, Any]:
+        counts = [SizeT(self._minibatches_seen), SizeT(self._sweeps_seen)]
+        return {DISTRIBUTED_KEY: self._local._state(), _SAMPLES_KEY: SizeT(self._samples_seen), _COUNTS_KEY: counts}
+
+    def _prepare_restore(self, state: dict[str, Any]) -> Commit:
+        """This also takes the state of a plain learner, so that training can move on to several workers."""
+        given = [state[_SAMPLES_KEY], *state.get(_COUNTS_KEY, ())] if DISTRIBUTED_KEY in state else []
+        counts = [whole_number(count, "A learner's count") for count in given[:3]]
+        commit_local = self._local._prepare_restore(state.get(DISTRIBUTED_KEY, state))
+
+        def commit() -> None:
+            commit_local()
+            self._samples_seen, self._minibatches_seen, self._sweeps_seen = (
+                *counts,
+                *self._local._counts()[len(counts) :],
+            )
+
+        return commit
+
+    def _have_drifted(self, weights: Sequence[NDArrayView], device: DeviceDescriptor) -> bool:
+        """The first exchange. Checks that all workers learn the same shapes, and says whether their values differ."""
+        import torch
+
+        kinds = [f"{view.dtype.__name__}{list(view.shape)}" for view in (each.get_value() for each in self._learned)]
+        digest = hashlib.sha256()
+        for view in weights:
+            digest.update(view.to_ndarray().tobytes())
+        links, own = self._group.links, f"{self._describe()} for {', '.join(kinds)}"
+        answers = links.gather_bytes(digest.digest() + own.encode())
+        setups = [answer[digest.digest_size :].decode() for answer in answers]
+        for rank, setup in enumerate(setups):
+            if setup != setups[0]:
+                raise RuntimeError(
+                    f"The workers' learners differ. Worker 0 has {setups[0]}; worker {rank} has {setup}."
+                )
+        links.choose_backend(torch.device(device.torch_name))
+        if len(set(answers)) > 1 and not self._after and not self._group.rank:
+            warnings.warn("The workers began with different weights; all go on from worker 0's.", RuntimeWarning, 2)
+        return len(set(answers)) > 1
+
+    def _describe(self) -> str:
+        """The settings that all workers must agree on."""
+        return f"{type(self).__name__}, distributed after {self._after} samples"
+
+    def _copy_from_main(self, views: Iterable[NDArrayView], device: DeviceDescriptor) -> None:
+        for view in views:
+            self._group.links.spread(view.tensor(device))
+            view.touch()
