@@ -1,6 +1,7 @@
 """Converts each saved CNTK model in a folder to ONNX, and compares it with its source in ONNX Runtime.
 
     check_onnx.py MODEL_DIR [-v]
+    check_onnx.py --graphs N [-v]
 
 Each model is exported three ways: as `recntk convert` does, with lengths and indices as inputs, and as `save` does.
 The first two run at two batch sizes and two lengths. Files that end in .npz or .ckp are passed over.
@@ -11,16 +12,19 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+from random_graphs import build
+
+from cntk._formats.onnx.export.model import export
 from cntk._formats.onnx.export.options import Options
 from recntk.converting.checking import check_model
 from recntk.converting.graphs import export_file
-from recntk.converting.samples import made_up_cases
+from recntk.converting.samples import case_for, made_up_cases
 
 TOLERANCE = 1e-4  # times the largest magnitude in the output
 WAYS = [(Options(), (1, 3)), (Options(lengths=True, sparse_as_indices=True), (2, 4)), (Options(classic=True), (1,))]
 
 
-def check(path):
+def check_file(path):
     """The largest error, and the ops of the plain conversion."""
     errors, ops = [], []
     for options, batches in WAYS:
@@ -33,26 +37,41 @@ def check(path):
     return max(errors), ops[0]
 
 
+def check_graph(seed):
+    """The same for a random graph, on its own data."""
+    graph, errors, ops = build(seed), [], []
+    for options, batches in WAYS:
+        exported = export(graph.model._node, options)
+        feeds = [graph.feed(graph.model, batch=n, longest=2 * n + 1, ragged=options.lengths) for n in batches]
+        errors.append(check_model(exported.whole(), [case_for(exported, feed) for feed in feeds], TOLERANCE))
+        ops.append(Counter(node.op_type for node in exported.skeleton.graph.node))
+    return max(errors), ops[0]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("model_dir", type=Path)
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("model_dir", type=Path, nargs="?")
+    source.add_argument("--graphs", type=int, metavar="N", help="check N random graphs in place of a folder")
     parser.add_argument("-v", "--verbose", action="store_true", help="list each model with its error and its ops")
     args = parser.parse_args()
-    paths = [path for path in sorted(args.model_dir.iterdir()) if path.suffix not in (".npz", ".ckp")]
+    if args.model_dir:
+        paths = [path for path in sorted(args.model_dir.iterdir()) if path.suffix not in (".npz", ".ckp")]
+        kind, check, items = "models", check_file, {path.name: path for path in paths}
+    else:
+        kind, check, items = "graphs", check_graph, {f"seed {seed}": seed for seed in range(args.graphs)}
     matches = 0
-    for path in paths:
+    for name, item in items.items():
         try:
-            error, ops = check(path)
+            error, ops = check(item)
         except (ValueError, RuntimeError) as problem:
-            print(f"{path.name}: {problem}", flush=True)
+            print(f"{name}: {problem}", flush=True)
             continue
         matches += 1
         if args.verbose:
-            print(
-                f"{path.name}: {error:.2g};", ", ".join(f"{count} {op}" for op, count in ops.most_common()), flush=True
-            )
-    print(f"{matches} of {len(paths)} models match")
-    return 0 if paths and matches == len(paths) else 1
+            print(f"{name}: {error:.2g};", ", ".join(f"{count} {op}" for op, count in ops.most_common()), flush=True)
+    print(f"{matches} of {len(items)} {kind} match")
+    return 0 if items and matches == len(items) else 1
 
 
 if __name__ == "__main__":

@@ -103,7 +103,7 @@ class _Matcher:
                 waiting.extend((x, start, factors) for x in reversed(operands))
             elif sliced := self._sliced(slot):
                 waiting.append((sliced[0], start + sliced[1], factors))
-            elif maker.op == "Times" and static == [operands[0]] and self._is_product(*operands, slot):
+            elif maker.op == "Times" and static == [operands[0]] and self._is_product(static[0], operands[1], slot):
                 source, factors = self._unscaled(operands[1], factors)
                 yield replace(whole, source=source, weight=static[0], factors=factors)
             elif maker.op == "ElementTimes" and slot in self.inside and static and static[0].shape == slot.shape:

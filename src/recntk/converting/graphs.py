@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cntk._formats.models import read_model
 from cntk._formats.onnx.export.files import write_onnx
-from cntk._formats.onnx.export.model import Exported, export, input_for
+from cntk._formats.onnx.export.model import Exported, UnsupportedOps, export, input_for
 from cntk._formats.onnx.export.options import Options
 from cntk._graph.editing import replace_placeholders
 from cntk._graph.nodes import COMBINE, Node, make_node
@@ -57,7 +57,9 @@ def export_file(
         chosen = _chosen(root, outputs) or (predictions(root) if drop_criteria else [])
         return export(make_node(COMBINE, chosen) if chosen else root, options, root)
     except (ValueError, RuntimeError) as error:
-        raise ValueError(f"Cannot convert '{os.fspath(path)}'. {error}") from error
+        hint = " If only a loss or metric needs them, choose the rest with --output or --drop-criteria."
+        is_choice = isinstance(error, UnsupportedOps) and not outputs and not drop_criteria
+        raise ValueError(f"Cannot convert '{os.fspath(path)}'. {error}{hint * is_choice}") from error
 
 
 def _cases(exported: Exported) -> tuple[list[Case], str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -19,8 +19,18 @@ from recntk.converting.checking import Case
 Data = Mapping[Variable, Any]
 """For each input an array, or for a sequence a list of arrays."""
 
-_ATTEMPTS = [(0, 5, 1), (0, 5, 0), (1, 5, 0), (0, 16, 0), (1, 64, 0)]
-"""Ways to make data, until one suits the model: the least value, the least free size, and how sequence axes differ."""
+
+class _Recipe(NamedTuple):
+    """A way to make data: the range of values, the least length or free size, and how much sequence axes differ."""
+
+    low: float
+    high: float
+    least_size: int
+    apart: int = 0
+
+
+_RECIPES = [_Recipe(0, 1, 5, 1), _Recipe(0, 1, 5), _Recipe(1, 2, 5), _Recipe(1, 1, 5), _Recipe(0, 1, 63)]
+"""Tried in turn, until one suits the model."""
 
 
 def _dense(value: Any, shape: Sequence[int]) -> np.ndarray:
@@ -53,7 +63,8 @@ def case_for(exported: Exported, data: Data) -> Case:
     variables = list(dict.fromkeys(port.variable for port in exported.outputs))
     with on_path("interpreter"):
         _, results = cntk.combine(variables).forward(dict(data), variables)
-    times = {port.name: max(map(len, data[port.variable])) + 1 for port in exported.inputs if port.holds == "lengths"}
+    given = [port for port in exported.inputs if port.holds == "lengths"]
+    times = {port.name: max(frames.shape[0] for frames in data[port.variable]) + 1 for port in given}
     feeds = {p.name: _in_onnx_form(p, data[p.variable], times.get(p.lengths or ""), np.nan) for p in exported.inputs}
     expected = {p.name: _in_onnx_form(p, results[p.variable], times.get(p.lengths or ""), 0) for p in exported.outputs}
     return Case(feeds, expected)
@@ -69,25 +80,25 @@ def _classes(exported: Exported) -> dict[Variable | None, int]:
     return found
 
 
-def _made_up(exported: Exported, batch: int, least: int, free: int, apart: int) -> Data:
+def _made_up(exported: Exported, batch: int, recipe: _Recipe) -> Data:
     random, classes = np.random.RandomState(batch), _classes(exported)
     data: dict[Variable, Any] = {}
     extra: dict[Any, int] = {}
 
     def draw(variable: Variable, *lead: int) -> np.ndarray:
-        shape = (*lead, *(size if size > 0 else free + batch for size in variable.shape))
+        shape = (*lead, *(size if size > 0 else recipe.least_size + batch for size in variable.shape))
         if variable.is_sparse and variable.shape:
-            numbers = random.randint(shape[-1], size=(*shape[:-1], 1)) == np.arange(shape[-1])
+            numbers: Any = random.randint(shape[-1], size=(*shape[:-1], 1)) == np.arange(shape[-1])
         elif variable in classes:
             numbers = random.randint(classes[variable], size=shape)
         else:
-            numbers = random.uniform(least, least + 1, shape)
+            numbers = random.uniform(recipe.low, recipe.high, shape)
         return np.asarray(numbers, variable.dtype)
 
     for port in exported.inputs:
         variable = port.variable
         if variable.has_sequence_axis():
-            longest = free + batch + apart * extra.setdefault(variable.dynamic_axes, len(extra))
+            longest = recipe.least_size + batch + recipe.apart * extra.setdefault(variable.dynamic_axes, len(extra))
             lengths = [longest - (index + 1) % batch * bool(port.lengths) for index in range(batch)]
             data.setdefault(variable, [draw(variable, length) for length in lengths])
         else:
@@ -100,9 +111,9 @@ def made_up_cases(exported: Exported, batches: Sequence[int] = (1, 3)) -> tuple[
     cases, reason = [], ""
     for batch in batches:
         refusals = []
-        for attempt in _ATTEMPTS:
+        for recipe in _RECIPES:
             try:
-                cases.append(case_for(exported, _made_up(exported, batch, *attempt)))
+                cases.append(case_for(exported, _made_up(exported, batch, recipe)))
                 break
             except (ValueError, RuntimeError) as error:
                 refusals.append(str(error))

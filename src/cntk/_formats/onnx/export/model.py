@@ -35,6 +35,10 @@ FIXED_WEIGHTS_KEY = "recntk.constants"
 """The key of a JSON list of the initializers that were constants and not parameters."""
 
 
+class UnsupportedOps(ValueError, RuntimeError):
+    """A model that has ops which cannot be written. CNTK raises RuntimeError for these."""
+
+
 @dataclass
 class Exported:
     """An ONNX model whose initializers are still arrays, and what its inputs and outputs stand for."""
@@ -76,8 +80,8 @@ def input_for(placeholder: Variable) -> Variable:
 
 def _labels(root: Node, program: Program) -> dict[Slot, list[str]]:
     """The names of the ops and layers that are not inside a block."""
-    slots = {slot.origin: slot for step in program.instructions() for slot in step.outputs}
-    slots.update({**program.arguments, **program.stored})
+    computed = (slot for step in program.instructions() for slot in step.outputs)
+    slots = {slot.origin: slot for slot in (*program.arguments.values(), *program.stored.values(), *computed)}
     labels: dict[Slot, list[str]] = {}
     for node in nodes_of(root):
         found = [slots[origin] for origin in map(resolved, node.outputs) if origin in slots]
@@ -106,7 +110,7 @@ def _translate_steps(scope: Scope, program: Program) -> None:
                     scope.define(slot, Tensor(dtype_of(slot)))
     if scope.refused:
         listed = ", ".join(f"{title} ({count})" for title, count in sorted(Counter(scope.refused).items()))
-        raise ValueError(f"The model has ops that cannot be written in ONNX: {listed}.")
+        raise UnsupportedOps(f"The model has ops that cannot be written in ONNX: {listed}.")
 
 
 def _uid_table(ports: Ports) -> str:
@@ -137,7 +141,9 @@ def export(root: Node, options: Options, metadata: Node | None = None) -> Export
     writer = Writer(options.opset, {port.tensor: port.name for port in (*ports.inputs, *ports.outputs)})
     nodes = writer.nodes([port.tensor for port in ports.outputs])
     title = root.name if root.name and root.primitive is not COMBINE else "CNTKGraph"
-    graph = helper.make_graph(nodes, title, *([*map(ports.described, side)] for side in (ports.inputs, ports.outputs)))
+    graph = helper.make_graph(
+        nodes, title, [*map(ports.described, ports.inputs)], [*map(ports.described, ports.outputs)]
+    )
     graph.doc_string = _uid_table(ports) if options.classic else ""
     opsets = [helper.make_opsetid("", options.opset)]
     model = helper.make_model(

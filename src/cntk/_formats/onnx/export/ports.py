@@ -25,7 +25,7 @@ _BLOCKS_THAT_ARE_OPS = {
     "Mean", "MeanVarianceNormalization", "Not", "Or", "PReLU", "ReduceElements", "ReduceL1", "ReduceL2",
     "ReduceSumSquare", "SELU", "Sequence::BroadcastAs", "Sequence::Gather", "Sequence::IsFirst", "Sequence::IsLast",
     "Sequence::ReduceElements", "Sequence::Softmax", "Softmax", "Softplus", "Softsign", "SpaceToDepth", "Sum",
-    "Unsqueeze", "Xor",
+    "Unsqueeze", "Xor", "Embedding",
 }  # fmt: skip
 """CNTK 2.7 names an output after one of these. It opens any other block, and takes the name from inside."""
 
@@ -139,7 +139,7 @@ class Ports:
                 name, variable, self._padded(slot) if slot.layout else self.scope[slot], _meanings(slot)
             )
             if slot.layout in self._given:
-                port.lengths = (given := self._given[slot.layout][1]) and given.name
+                port.lengths = given.name if (given := self._given[slot.layout][1]) else None
             elif slot.layout and (lengths := (steps := self.scope.steps(slot)).lengths):
                 if steps not in extra:
                     lengths.dims = [steps.batch]

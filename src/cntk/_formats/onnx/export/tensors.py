@@ -48,6 +48,8 @@ class Tensor:
     stored: bool = False
     """Whether the value comes from the model's parameters or constants."""
     learnable: bool = False
+    forms: dict[str, Tensor] = field(default_factory=dict)
+    """The rearrangements of a constant so far, so that a weight which is shared stays so."""
 
     def __add__(self, other: Any) -> Tensor:
         return op("Add", self, other)
@@ -171,7 +173,8 @@ def op(name: str, *operands: Any, **attrs: Any) -> Tensor:
         for x in operands
     ]
     if name in _FOLDS and len(known := [x for x in inputs if x and x.value is not None]) == len(inputs):
-        return derived(_FOLDS[name](*(x.value for x in known), **attrs), known)
+        result = derived(_FOLDS[name](*(x.value for x in known), **attrs), known)
+        return result if name == "Concat" else known[0].forms.setdefault(f"{name} {attrs} {result.dims}", result)
     if dtype is np.float64 and name in _NO_DOUBLES:
         return cast(op(name, *(cast(x, np.float32) if x and x.dtype is dtype else x for x in inputs), **attrs), dtype)
     return call(name, inputs, [attrs["to"] if name == "Cast" else _RESULT_TYPES.get(name, dtype)], **attrs)[0]
@@ -194,7 +197,15 @@ def size(x: Tensor, axis: int) -> Dim:
 def product(dims: Sequence[Dim]) -> Dim:
     """The product of sizes."""
     known, unknown = math.prod(d for d in dims if isinstance(d, int)), [d for d in dims if isinstance(d, Tensor)]
-    return functools.reduce(operator.mul, [*unknown, known] if known != 1 or not unknown else unknown)
+    factors: list[Dim] = [*unknown, known] if known != 1 or not unknown else [*unknown]
+    return functools.reduce(operator.mul, factors)
+
+
+def quotient(whole: Dim, part: Dim) -> Dim:
+    """One size divided by another."""
+    if isinstance(whole, int) and isinstance(part, int):
+        return whole // part
+    return whole if part == 1 else op("Div", whole, part)
 
 
 def vector(dims: Sequence[Dim]) -> Tensor:

@@ -82,7 +82,7 @@ class Writer:
 
     def _body(self, body: Body) -> onnx.GraphProto:
         def described(x: Tensor) -> onnx.ValueInfoProto:
-            shape = x.dims and [n if isinstance(n, int) else None for n in x.dims]
+            shape = None if x.dims is None else [n if isinstance(n, int) else None for n in x.dims]
             return helper.make_tensor_value_info(self.names[x], element_type(x.dtype), shape)
 
         for x in (*body.inputs, *body.outputs):

@@ -23,6 +23,7 @@ from cntk._formats.onnx.export.tensors import (
     unsqueeze,
 )
 from cntk._graph.primitives.reductions import reduced_positions
+from cntk._lower.patterns import matches_among
 from cntk._lower.program import Instruction, Slot
 
 _NEUTRAL = {"Sum": 0, "Mean": 0, "Prod": 1, "Min": math.inf, "Argmin": math.inf} | dict.fromkeys(
@@ -86,46 +87,32 @@ def _normalize(scope: Scope, instruction: Instruction, x: Slot) -> Tensor:
     return reshape(result, [*lead, *sizes])
 
 
-def _common_axis(scope: Scope, x: Slot, **reduced: Slot) -> int | None:
-    """The one static axis that each of these slots has reduced and kept, by the reduction that is its keyword."""
-    found = set()
-    for kind, slot in reduced.items():
-        attrs = scope.makers[slot].attrs
-        if attrs["reductionOpName"] != kind or slot.spec.axes != x.spec.axes or slot.rank != x.rank:
-            return None
-        found.add(tuple(reduced_positions(attrs, x.rank)))
-    axes = found.pop()
-    return axes[0] + x.is_dynamic if not found and len(axes) == 1 else None
+def _kept_axis(scope: Scope, kind: str, reduced: Slot) -> int | None:
+    """The axis of its operand's tensor, if a slot is this reduction over one static axis that it keeps."""
+    step = scope.makers[reduced]
+    (x,), axes = step.inputs, reduced_positions(step.attrs, step.inputs[0].rank)
+    is_plain = step.attrs["reductionOpName"] == kind and (reduced.spec.axes, reduced.rank) == (x.spec.axes, x.rank)
+    return axes[0] + x.is_dynamic if is_plain and len(axes) == 1 else None
 
 
-def _reduces(scope: Scope, slot: Slot, operand: Slot) -> bool:
-    maker = scope.makers.get(slot)
-    return maker is not None and maker.op == "ReduceElements" and maker.inputs[0] is operand
-
-
-def _shifted(scope: Scope, difference: Slot) -> tuple[Slot, Slot] | None:
-    """A slot and its reduction, if this is the one less the other."""
-    maker = scope.makers.get(difference)
-    return (maker.inputs[0], maker.inputs[1]) if maker and maker.op == "Minus" else None
-
-
-def _stable_axis(scope: Scope, powers: Slot, total: Slot) -> tuple[Slot, Slot, int] | None:
-    """`x`, its peak and the axis, where `powers` is `exp(x - peak)` and `total` their sum along that axis."""
-    maker = scope.makers.get(powers)
-    pair = _shifted(scope, maker.inputs[0]) if maker and maker.op == "Exp" else None
-    if pair is None or not _reduces(scope, pair[1], pair[0]) or not _reduces(scope, total, powers):
-        return None
-    axis = _common_axis(scope, pair[0], Max=pair[1], Sum=total)
-    return None if axis is None else (*pair, axis)
+def _softmax_axis(scope: Scope, total: Slot) -> tuple[dict[str, Slot], int] | None:
+    """The slots and the axis, if `total` is the sum of `powers`, which are `exp(x - peak)` for the peak of `x`."""
+    for found in matches_among(scope.makers, [(("ReduceElements", "powers"), total)]):
+        for more in matches_among(scope.makers, [(("Exp", ("Minus", "x", "peak")), found["powers"])]):
+            if any(matches_among(scope.makers, [("x", more["x"]), (("ReduceElements", "x"), more["peak"])])):
+                axis = _kept_axis(scope, "Sum", total)
+                if axis is not None and axis == _kept_axis(scope, "Max", more["peak"]):
+                    return found | more, axis
+    return None
 
 
 @idiom(("ElementTimes", "powers", ("Reciprocal", "total")))
 def _softmax(scope: Scope, result: Slot, powers: Slot, total: Slot) -> Tensor | None:
-    found = _stable_axis(scope, powers, total)
-    return op("Softmax", scope[found[0]], axis=found[2]) if found else None
+    slots, axis = _softmax_axis(scope, total) or ({}, 0)
+    return op("Softmax", scope[slots["x"]], axis=axis) if slots.get("powers") is powers else None
 
 
 @idiom(("Minus", ("Minus", "x", "peak"), ("Log", "total")))
 def _log_softmax(scope: Scope, result: Slot, x: Slot, peak: Slot, total: Slot) -> Tensor | None:
-    found = _stable_axis(scope, scope.makers[total].inputs[0], total) if total in scope.makers else None
-    return op("LogSoftmax", scope[x], axis=found[2]) if found and found[:2] == (x, peak) else None
+    slots, axis = _softmax_axis(scope, total) or ({}, 0)
+    return op("LogSoftmax", scope[x], axis=axis) if (slots.get("x"), slots.get("peak")) == (x, peak) else None

@@ -19,6 +19,7 @@ from cntk._formats.onnx.export.tensors import (
     expand,
     op,
     product,
+    quotient,
     reshape,
     transpose,
     unsqueeze,
@@ -41,8 +42,7 @@ from cntk._lower.program import Instruction, Slot
 def _reshape(scope: Scope, instruction: Instruction, x: Slot) -> Tensor:
     sizes, (begin, end) = scope.sizes(x), reshaped_span(instruction.attrs, x.rank)
     new = instruction.output.shape[begin : instruction.output.rank - (x.rank - end)]
-    whole, known = product(sizes[begin:end]), product([n for n in new if n > 0])
-    rest = whole if known == 1 else whole / known if isinstance(whole, Tensor) else whole // known  # type: ignore[operator]
+    rest = quotient(product(sizes[begin:end]), product([n for n in new if n > 0]))
     return reshape(scope[x], [*scope.lead(x), *sizes[:begin], *(n if n > 0 else rest for n in new), *sizes[end:]])
 
 

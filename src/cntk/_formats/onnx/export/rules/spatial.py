@@ -23,6 +23,7 @@ from cntk._formats.onnx.export.tensors import (
     expand,
     op,
     product,
+    quotient,
     reshape,
     size,
     unsqueeze,
@@ -222,8 +223,7 @@ def _roi_pooling(scope: Scope, instruction: Instruction, image: Slot, regions: S
 @rule("BatchNormalization")
 def _batch_normalization(scope: Scope, instruction: Instruction, x: Slot, *statistics: Slot) -> Tensor:
     units, lead, sizes = math.prod(statistics[0].shape), scope.lead(x), scope.sizes(x)
-    rows, whole = lead or [1], product(sizes)
-    rest = whole / units if isinstance(whole, Tensor) else whole // units
+    rows, rest = lead or [1], quotient(product(sizes), units)
     standard = [*rows, *(sizes if x.shape[:1] == (units,) else [units] if rest == 1 else [units, rest])]
     dtype = np.promote_types(dtype_of(x), dtype_of(statistics[0])).type if dtype_of(x) is np.float16 else dtype_of(x)
     vectors = [reshape(cast(scope[slot], dtype), [units]) for slot in statistics[:4]]
