@@ -52,7 +52,7 @@ def test_to_onnx_drops_criteria_and_takes_onnx_files(recntk, tagger):
     recntk("convert tagger z.onnx --drop-criteria")
     for model in (to_onnx("tagger", drop_criteria=True), to_onnx("tagger", outputs="z"), to_onnx("z.onnx")):
         assert (names(model.graph.input), names(model.graph.output)) == (["words"], ["z"])
-    with pytest.raises(ValueError, match="ONNX model already.*lengths"):
+    with pytest.raises(ValueError, match=r"ONNX model already.*lengths"):
         to_onnx("z.onnx", lengths=True)
 
 

@@ -68,7 +68,7 @@ def test_an_open_placeholder_becomes_an_input_and_stays_open():
     model = C.relu(C.placeholder(3, [C.Axis.default_batch_axis()], name="open")) * 2
     assert shapes(saved(model).graph.input) == {"open": [1, 3]}
     assert len(model.placeholders) == 1
-    with pytest.raises(ValueError, match="shape .* is not known"):
+    with pytest.raises(ValueError, match=r"shape .* is not known"):
         saved(C.layers.Dense(3))
 
 

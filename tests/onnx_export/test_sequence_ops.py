@@ -115,6 +115,7 @@ test_loops = table(
     free=lambda: L.Recurrence(C.plus, True)(sequence(FREE, 2)),
     projected=lambda: L.Recurrence(L.LSTM(2, 4), True)(sequence(3)),
     both_states=lambda: list(L.Recurrence(L.LSTM(2), return_full_state=True)(sequence(3)).outputs),
+    first_memory=lambda: S.first(L.Recurrence(L.LSTM(2), return_full_state=True)(sequence(3)).outputs[1]),
     attention=attention,
     unfolded=unfolded,
 )
@@ -133,6 +134,13 @@ def split_lstm(x):
     return L.Recurrence(step)(x)
 
 
+def encoder_decoder(x):
+    folded = L.Fold(L.LSTM(2), True, return_full_state=True)(x)
+    whole = L.Recurrence(L.LSTM(2), return_full_state=True)(x)
+    y = sequence(3, axis="other")
+    return [L.RecurrenceFrom(L.LSTM(2))(*encoder.outputs, y) for encoder in (folded, whole)]
+
+
 def stack(kind, computed=False):
     def build(x):
         weights = C.parameter((C.InferredDimension, 1), init=C.uniform(1))
@@ -149,6 +157,7 @@ CELLS = {
         lambda x: L.Recurrence(L.LSTM(2, use_peepholes=True, enable_self_stabilization=True), True)(x),
     ),
     "from_state": ("LSTM", lambda x: L.RecurrenceFrom(L.LSTM(2, activation=C.relu), True)(batch(2), batch(2), x)),
+    "encoder_decoder": ("LSTM", encoder_decoder),
     "split": ("LSTM", split_lstm),
     "gru": ("GRU", lambda x: L.Fold(L.GRU(2, init_bias=0.3), True, initial_state=0.2)(x)),
     "converted_gru": ("GRU", lambda x: C.misc.convert_optimized_rnnstack(stack("gru")(x))),

@@ -94,7 +94,8 @@ test_products = table(
 SHAPING = [
     lambda x: C.reshape(x, (-1, 2)), lambda x: C.reshape(x, (2, 2), 1, 2), C.squeeze, C.swapaxes,
     lambda x: C.transpose(x, (2, 0, 1)), lambda x: x[1:], lambda x: x[:, ::-1], lambda x: C.slice(x, 1, 1, -1, -1),
-    lambda x: C.slice(x, [0, 1], [-2, 0], [0, 3], [1, 2]), lambda x: C.expand_dims(x, 0), lambda x: C.splice(x, x, axis=0),
+    lambda x: C.slice(x, [0, 1], [-2, 0], [0, 3], [1, 2]), lambda x: C.expand_dims(x, 0),
+    lambda x: C.splice(x, x, axis=0),
     lambda x: C.splice(x, weight(4, 2)), lambda x: C.splice(x, x, axis=C.Axis.new_leading_axis()),
     *(lambda x, mode=mode: C.pad(x, [(1, 0), (2, 3), (0, 0)], mode, 0) for mode in range(3)),
     lambda x: C.top_k(C.swapaxes(x, 1, 2), 2).outputs[1], lambda x: C.top_k(C.swapaxes(x, 1, 2), 2).outputs[0],

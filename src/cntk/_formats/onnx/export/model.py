@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 import numpy as np
@@ -90,6 +90,14 @@ def _labels(root: Node, program: Program) -> dict[Slot, list[str]]:
     return labels
 
 
+def _readers(program: Program) -> dict[Slot, list[tuple[str, int]]]:
+    readers = defaultdict(list)
+    for op, slots in [*((step.op, step.inputs) for step in program.instructions()), (COMBINE.name, program.results)]:
+        for place, slot in enumerate(slots):
+            readers[slot].append((op, place))
+    return readers
+
+
 def _weight(variable: Stored, slot: Slot) -> Tensor:
     data = variable.get_value().host()
     x = constant((data.toarray() if isinstance(data, Sparse) else data).reshape(slot.shape), dtype_of(slot))
@@ -129,8 +137,7 @@ def export(root: Node, options: Options, metadata: Node | None = None) -> Export
     if open_ends := [leaf for leaf in leaves_of(root) if leaf.is_placeholder]:
         root = clone(root, "share", {placeholder: input_for(placeholder) for placeholder in open_ends})
     program = lower(root.outputs)
-    readers = Counter(slot for step in program.instructions() for slot in step.inputs) + Counter(program.results)
-    scope = Scope(options.opset, readers, _labels(root, program), options.classic)
+    scope = Scope(options.opset, _readers(program), _labels(root, program), options.classic)
     ports = Ports(scope, options)
     ports.add_inputs({leaf: program.arguments[leaf] for leaf in leaves_of(root, True) if leaf in program.arguments})
     for variable, slot in program.stored.items():

@@ -20,12 +20,12 @@ from cntk._graph.variables import Variable, source_of
 from cntk._lower.program import LayoutSlot, Slot
 
 _BLOCKS_THAT_ARE_OPS = {
-    "And", "Ceil", "DepthToSpace", "ELU", "ElementDivide", "ElementMax", "ElementMin", "Flatten", "GatherOp",
-    "HardSigmoid", "ImageScaler", "LayerNormalization", "LeakyReLU", "LocalResponseNormalization", "LogSoftmax",
-    "Mean", "MeanVarianceNormalization", "Not", "Or", "PReLU", "ReduceElements", "ReduceL1", "ReduceL2",
-    "ReduceSumSquare", "SELU", "Sequence::BroadcastAs", "Sequence::Gather", "Sequence::IsFirst", "Sequence::IsLast",
+    "And", "Ceil", "DepthToSpace", "ELU", "ElementDivide", "ElementMax", "ElementMin", "Embedding", "Flatten",
+    "GatherOp", "GlobalAveragePooling", "GlobalMaxPooling", "HardSigmoid", "ImageScaler", "LayerNormalization",
+    "LeakyReLU", "LocalResponseNormalization", "LogSoftmax", "Mean", "MeanVarianceNormalization", "Not", "Or", "PReLU",
+    "ReduceElements", "ReduceL1", "ReduceL2", "ReduceSumSquare", "SELU", "Sequence::BroadcastAs", "Sequence::Gather",
     "Sequence::ReduceElements", "Sequence::Softmax", "Softmax", "Softplus", "Softsign", "SpaceToDepth", "Sum",
-    "Unsqueeze", "Xor", "Embedding",
+    "Unsqueeze", "Xor",
 }  # fmt: skip
 """CNTK 2.7 names an output after one of these. It opens any other block, and takes the name from inside."""
 
@@ -41,7 +41,8 @@ def nested_outputs(variable: Variable) -> list[Variable]:
 def _classic_name(output: Variable) -> str:
     chain = nested_outputs(output)
     named = next(v for v in chain if not isinstance(v._node, Block) or v._node.op_name in _BLOCKS_THAT_ARE_OPS)
-    return f"{named.name}_Output" if named.name else named.uid
+    suffix = "_Output_0" if named._node and named._node.op_name == "LayerNormalization" else "_Output"
+    return named.name + suffix if named.name else named.uid
 
 
 @dataclass

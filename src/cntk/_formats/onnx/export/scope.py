@@ -7,7 +7,7 @@ hold anything, so a rule that reads across rows, or takes data as indices, must 
 
 from __future__ import annotations
 
-from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -78,8 +78,8 @@ class Scope:
     """The main graph, or the body of a loop."""
 
     opset: int
-    readers: Counter[Slot]
-    """How often the program reads each slot."""
+    readers: Mapping[Slot, list[tuple[str, int]]]
+    """For each slot, the ops that read it and as which operand. A result is read by "Combine"."""
     labels: dict[Slot, list[str]]
     """The names that users gave."""
     keeps_names: bool
@@ -90,6 +90,8 @@ class Scope:
     """The exact int64 values of slots that count frames."""
     hot: dict[Slot, tuple[Tensor, Tensor | None]] = field(default_factory=dict)
     """For one-hot slots, the places of the ones, and which of those are real if some lines may be all zeros."""
+    ends: dict[tuple[Slot, int], Tensor] = field(default_factory=dict)
+    """The first (0) or last (-1) frames of a slot, where they can be had without the others."""
     step: Steps | None = None
     """In a loop, its one step, which stands for every layout."""
     refused: list[str] = field(default_factory=list)

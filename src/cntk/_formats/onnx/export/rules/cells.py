@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from cntk._formats.onnx.export.rules.loops import scan
 from cntk._formats.onnx.export.rules.sequences import history
 from cntk._formats.onnx.export.rules.table import rule, translate
 from cntk._formats.onnx.export.scope import Scope, Steps, dtype_of
 from cntk._formats.onnx.export.tensors import (
     Tensor,
+    call,
     cast,
     concat,
     constant,
@@ -21,10 +24,11 @@ from cntk._formats.onnx.export.tensors import (
     op,
     reshape,
     transpose,
+    unsqueeze,
     worked_out,
 )
 from cntk._graph.primitives.rnnstack import directions, unpack_weights
-from cntk._lower.cells import Cell, Term, match_cell
+from cntk._lower.cells import Cell, Gate, Term, match_cell
 from cntk._lower.program import Instruction, Loop, Slot
 
 _ACTIVATIONS = {"Tanh": "Tanh", "ReLU": "Relu", "Sigmoid": "Sigmoid"}
@@ -35,6 +39,11 @@ _STACKS: dict[str, tuple[str, list[int], dict[str, Any]]] = {
     "rnnReLU": ("RNN", [0], {}),
 }
 """For each kind of stack its op, the order in which that takes cuDNN's gates, and its attributes."""
+
+_READS_OF_AN_END = {
+    ("ReconcileDynamicAxis", 1), ("PackedIndex", 0), ("GatherPacked", 0), ("PastValue", 1), ("FutureValue", 1)
+}  # fmt: skip
+"""How `sequence.first`, `sequence.last` and an initial state read a sequence."""
 
 
 def _lengths(steps: Steps) -> Tensor | None:
@@ -52,54 +61,67 @@ def _coefficients(scope: Scope, cell: Cell, term: Term, dtype: Any) -> Tensor:
     return x
 
 
-def _block(scope: Scope, cell: Cell, terms: Sequence[Term], shape: list[int], dtype: Any) -> Tensor:
-    parts = [_coefficients(scope, cell, term, dtype) for term in terms]
-    return worked_out(sum(parts[1:], parts[0])) if parts else constant(np.zeros(shape), dtype)
+def _stacked(blocks: list[Tensor], label: str) -> Tensor:
+    """The gates' matrices or vectors as ONNX has them: one after another by units, for one direction."""
+    x = concat(blocks, -1)
+    x = unsqueeze(transpose(x, [1, 0]) if label in ("W", "R") else x, 0)
+    x.label, x.stored = label, x.value is not None
+    return x
+
+
+def _cell_node(scope: Scope, cell: Cell, sources: list[Slot], steps: Steps, backwards: bool) -> list[Tensor]:
+    """The hidden state at every step, and the last value of each state."""
+    gates, size, dtype = cell.gates, cell.size, dtype_of(cell.states[0].output)
+
+    def total(terms: Sequence[Term], *rows: int) -> Tensor:
+        parts = [_coefficients(scope, cell, term, dtype) for term in terms]
+        return worked_out(sum(parts[1:], parts[0])) if parts else constant(np.zeros([*rows, size]), dtype)
+
+    def from_inputs(gate: Gate) -> Tensor:
+        return concat([total([term for term in gate.inputs if term.source is x], x.shape[0]) for x in sources], 0)
+
+    inputs = [
+        concat([scope.over_time(source) for source in sources], 2),
+        _stacked([from_inputs(gate) for gate in gates], "W"),
+        _stacked([total(gate.state, size) for gate in gates], "R"),
+        _stacked([*(total(gate.biases) for gate in gates), *(total(gate.state_biases) for gate in gates)], "B"),
+        _lengths(steps),
+        *(None if scope[s.inputs[1]].number() == 0 else history(scope, s, steps.batch, [size]) for s in cell.states),
+    ]
+    if any(gate.peepholes for gate in gates):
+        inputs.append(_stacked([total(gate.peepholes) for gate in gates[:3]], "P"))
+    attrs: dict[str, Any] = {"hidden_size": size, "direction": "reverse" if backwards else "forward"}
+    attrs["activations"] = [_ACTIVATIONS[name] for name in cell.activations]
+    attrs |= {"linear_before_reset": 1} if cell.resets_product else {}
+    states, *last = call(cell.kind, inputs, [dtype] * (1 + len(cell.states)), **attrs)
+    states.dims = [steps.time, 1, steps.batch, size]
+    return [scope.as_rows(states, steps, [size]), *(reshape(x, [steps.batch, size]) for x in last)]
+
+
+def _reads_only_an_end(scope: Scope, loop: Loop, memory: Slot) -> bool:
+    inside = Counter(
+        (step.op, at) for step in (*loop.delays, *loop.body) for at, x in enumerate(step.inputs) if x is memory
+    )
+    return (Counter(scope.readers[memory]) - inside).keys() <= _READS_OF_AN_END
 
 
 def standard_cell(scope: Scope, loop: Loop) -> bool:
-    """Write a loop as one node, if it is a standard cell of which no more than the hidden state is read."""
+    """Write a loop as one node, if it is a standard cell and that node gives all that is read of it."""
     cell = match_cell(loop, scope.makers, lambda slot: scope[slot].number() if slot in scope.values else None)
-    if cell is None or not set(loop.outputs) <= {cell.states[0].inputs[0], cell.states[0].output}:
+    if cell is None or dtype_of(cell.states[0].output) is np.float64:
         return False
-    hidden, steps, size = cell.states[0], scope.layouts[loop.layout], cell.size
-    dtype = dtype_of(hidden.output)
+    hidden, memory = cell.states[0], cell.states[-1].inputs[0]
     sources = list(dict.fromkeys(term.source for gate in cell.gates for term in gate.inputs if term.source))
-    if not sources or dtype is np.float64:
+    others = set(loop.outputs) - {hidden.inputs[0], hidden.output}
+    if not sources or others - {memory} or (others and not _reads_only_an_end(scope, loop, memory)):
         return False
-
-    def stacked(blocks: list[Tensor], label: str, width: int | None = None) -> Tensor:
-        x = concat(blocks, -1)
-        x = (
-            reshape(transpose(x, [1, 0]), [1, len(blocks) * size, width])
-            if width
-            else reshape(x, [1, len(blocks) * size])
-        )
-        x.label, x.stored = label, x.value is not None
-        return x
-
-    def from_inputs(terms: Sequence[Term]) -> Tensor:
-        own = [[term for term in terms if term.source is source] for source in sources]
-        return concat([_block(scope, cell, t, [s.shape[0], size], dtype) for t, s in zip(own, sources, strict=True)], 0)
-
-    gates, width = cell.gates, sum(source.shape[0] for source in sources)
-    x = concat([scope.over_time(source) for source in sources], 2)
-    weights = stacked([from_inputs(gate.inputs) for gate in gates], "W", width)
-    recurrent = stacked([_block(scope, cell, gate.state, [size, size], dtype) for gate in gates], "R", size)
-    biases = [*(gate.biases for gate in gates), *(gate.state_biases for gate in gates)]
-    bias = stacked([_block(scope, cell, terms, [size], dtype) for terms in biases], "B")
-    initial = [
-        None if scope[state.inputs[1]].number() == 0 else history(scope, state, steps.batch, [size])
-        for state in cell.states
-    ]
-    if any(gate.peepholes for gate in gates):
-        initial.append(stacked([_block(scope, cell, gate.peepholes, [size], dtype) for gate in gates[:3]], "P"))
-    attrs: dict[str, Any] = {"hidden_size": size, "direction": "reverse" if loop.backwards else "forward"}
-    attrs["activations"] = [_ACTIVATIONS[name] for name in cell.activations]
-    attrs |= {"linear_before_reset": 1} if cell.resets_product else {}
-    states = op(cell.kind, x, weights, recurrent, bias, _lengths(steps), *initial, **attrs)
-    states.dims = [steps.time, 1, steps.batch, size]
-    scope.define(hidden.inputs[0], scope.as_rows(states, steps, [size]))
+    if others:
+        # The node gives an LSTM's memory only at the end. The Scan is written if it turns out that more is read.
+        scan(scope, loop)
+    states, *last = _cell_node(scope, cell, sources, scope.layouts[loop.layout], loop.backwards)
+    scope.define(hidden.inputs[0], states)
+    for state, x in zip(cell.states, last, strict=True):
+        scope.ends[state.inputs[0], 0 if loop.backwards else -1] = x
     translate(scope, hidden)
     return True
 

@@ -90,7 +90,7 @@ def _elementwise(scope: Scope, instruction: Instruction, *slots: Slot) -> Tensor
 def _with_bias(scope: Scope, total: Slot, data: Slot, bias: Slot) -> Tensor | None:
     """A product or a convolution that adds the bias itself."""
     x = scope[data]
-    if bias.is_dynamic or data.shape != total.shape or scope.readers[data] > 1 or x.pinned or x.call is None:
+    if bias.is_dynamic or data.shape != total.shape or len(scope.readers[data]) > 1 or x.pinned or x.call is None:
         return None
     maker = scope.makers.get(data)
     if maker is None or maker.op not in ("Times", "TransposeTimes", "Convolution") or len(x.call.inputs) != 2:

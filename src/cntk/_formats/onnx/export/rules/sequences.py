@@ -55,7 +55,9 @@ def history(scope: Scope, delay: Instruction, batch: Dim, sample: list[Dim]) -> 
     """What a delay finds beyond the end of each sequence, as `[offset, batch, *sample]` in the order of time."""
     initial, offset = delay.inputs[1], int(delay.attrs["offset"])
     x = scope.aligned(initial, len(sample))
-    if initial.layout is not None:
+    if offset == 1 and (end := scope.ends.get((initial, -(delay.op == "PastValue")))):
+        x = unsqueeze(end, 1, len(sample) - initial.rank)
+    elif initial.layout is not None:
         steps, near = scope.steps(initial), unsqueeze(count_to(offset), 1)
         lengths = steps.each_length()
         at = op("Min", near, lengths - 1) if delay.op == "FutureValue" else op("Max", lengths - offset + near, 0)
@@ -166,12 +168,12 @@ def _rows(scope: Scope, index: Slot) -> Tensor:
 
 
 def _fixed_range(scope: Scope, source: Slot, index: Slot) -> _Range | None:
-    """The range that an index picks, if that is the same steps of every sequence."""
+    """The range of each sequence that an index picks, if that does not depend on the data."""
     picker = scope.makers.get(scope.makers[index].inputs[1])
     span = _range(scope, picker.inputs[0]) if picker and picker.op == "Where" else None
     if span is None or picker is None or picker.inputs[0].layout is not source.layout:
         return None
-    return span if scope.steps(source).lengths is None or span == (0, 1) else None
+    return span
 
 
 @rule("GatherPacked")
@@ -179,7 +181,9 @@ def _gather(scope: Scope, instruction: Instruction, source: Slot, index: Slot) -
     if not source.is_dynamic:
         return op("Gather", scope[source], reshape(cast(scope.cleared(index), np.int64), scope.lead(index)))
     rows, span = _rows(scope, index), _fixed_range(scope, source, index)
-    if span is None:
+    if span is not None and span in ((0, 1), (-1, 0)) and (source, span.begin) in scope.ends:
+        return scope.ends[source, span.begin]
+    if span is None or (scope.steps(source).lengths is not None and span != (0, 1)):
         return op("Gather", scope[source], rows)
     frames = cut(scope.over_time(source), 0, span.begin, span.end or END)
     return scope.as_rows(frames, scope.steps(index), scope.sizes(source))
