@@ -60,6 +60,8 @@ def _is_automatic(slide: Slide, size: Dim) -> bool:
     """Whether CNTK's own padding gives the same windows."""
     if not isinstance(size, int):
         return slide.stride == 1 and slide.lower == (slide.span - 1) // 2 and slide.upper == slide.span // 2
+    if slide.window > size:
+        return False  # CNTK 2.7 takes such a window only with explicit padding.
     own = slide._replace(auto_pad=True)
     return own.positions(size) == slide.positions(size) and own.padding(size) == slide.padding(size)
 
