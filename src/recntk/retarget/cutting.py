@@ -6,8 +6,10 @@ import math
 from dataclasses import dataclass
 
 import cntk
+from cntk._base.dictionary import NDShape
 from cntk._formats.nesting import all_nodes
 from cntk._graph.blocks import Block
+from cntk._graph.geometry import filters, pooling_slides
 from cntk._graph.nodes import COMBINE, Node
 from cntk._graph.variables import Variable
 from cntk._graph.walk import nodes_of
@@ -35,6 +37,23 @@ def _weighted(node: Node) -> list[str]:
     return [inner.primitive.name for inner in _inside(node) if inner.primitive.name in _WEIGHTED]
 
 
+def _spell_out_padding(node: Node) -> None:
+    """CNTK 2.7 takes a window that is larger than its operand only if the padding is explicit."""
+    attrs, shape = node.attrs, node.inputs[-1].shape
+    if node.primitive.name == "Pooling":
+        slides = pooling_slides(attrs, shape)
+    elif node.primitive.name == "Convolution" and not attrs["transpose"]:
+        slides = filters(attrs, node.inputs[0].shape, shape).slides
+    else:
+        return
+    pairs = list(zip(slides, shape, strict=True))
+    if any(slide.auto_pad and slide.window > size for slide, size in pairs):
+        lower, upper = zip(*(slide.padding(size) for slide, size in pairs), strict=True)
+        if min(lower) >= 0:
+            attrs.update(autoPadding=[False] * len(shape), lowerPad=NDShape(lower))
+            attrs.update(upperPad=NDShape(max(cells, 0) for cells in upper))
+
+
 class Backbone:
     """A copy of a model's prediction that reads `picture`. Blocks of several layers, or around `node`, are opened."""
 
@@ -51,6 +70,8 @@ class Backbone:
             if not reached.isdisjoint(own.inputs):
                 reached.update(own.outputs)
                 self._nodes.append(own)
+                for inner in _inside(own):
+                    _spell_out_padding(inner)
 
     def _copy(self, root: Node | None, copies: dict[Variable, Variable]) -> None:
         for node in nodes_of(root) if root else ():
