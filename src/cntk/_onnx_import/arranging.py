@@ -184,7 +184,8 @@ def cut(x: Tensor, axis: int, begin: int, end: int, step: int = 1) -> Tensor:
     if is_time(size) and step == 1:
         return _cut_sequence(x, axis, begin, end)
     variable = ops.slice(x.exact(), x.place(axis), begin, end, step).output
-    count = len(range(begin, end, step)) if begin < 0 >= end else size_of(variable, x.place(axis))
+    shorter = size + (end - begin) if step == 1 and end <= 0 <= begin else None
+    count = len(range(begin, end, step)) if begin < 0 >= end else size_of(variable, x.place(axis), shorter)
     return x.holding(variable, replaced(x.dims, axis, count))
 
 
@@ -216,8 +217,7 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
     places, dtype = [x.place(axis) for x in parts], widest(parts)
     variable = ops.splice(*(retyped(x.exact(), dtype) for x in parts), axis=places[0]).output
     total = functools.reduce(lambda left, right: left + right, (x.dims[axis] for x in parts))
-    size = total if isinstance(total, int) else size_of(variable, places[0])
-    return parts[0].holding(variable, replaced(others, axis, size))
+    return parts[0].holding(variable, replaced(others, axis, size_of(variable, places[0], total)))
 
 
 def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:

@@ -79,10 +79,15 @@ class Steps:
         else:
             x = squeeze(x, 1) if self._batch == 1 else x
             variable = x.spread(x.exact())
-        like = None if self._like is None else retyped(self._like, variable.dtype)
-        return x.holding(
-            ops.to_sequence(variable) if like is None else ops.to_sequence_like(variable, like), dims
-        )
+        if len(variable.shape) == 1:
+            # CNTK 2.7 makes no sequence of scalars.
+            return x.holding(ops.reshape(self._as_sequence(ops.reshape(variable, 1, 1, 1).output), ()), dims)
+        return x.holding(self._as_sequence(variable), dims)
+
+    def _as_sequence(self, variable: Variable) -> Any:
+        if self._like is None:
+            return ops.to_sequence(variable)
+        return ops.to_sequence_like(variable, retyped(self._like, variable.dtype))
 
     def _unbatched(self, x: Tensor, variable: Any, dims: Sequence[Dim]) -> Tensor:
         if self._makes_batch:

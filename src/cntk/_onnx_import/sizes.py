@@ -43,6 +43,17 @@ class Symbol:
         self.source: tuple[Variable, int] | None = None
         """A variable that has the axis and, for a static axis, its place there."""
         self.formula: Callable[[], Variable] | None = None
+        self.origin: tuple[Symbol, int] = (self, 0)
+        """The symbol of which this one is a shift, and the distance. A size that grows and shrinks again is the same."""
+        self._shifts = {0: self}
+
+    def shifted(self, distance: int) -> Symbol:
+        """The symbol for this size plus a number."""
+        base, total = self.origin[0], self.origin[1] + distance
+        if total not in base._shifts:
+            symbol = base._shifts[total] = Symbol(f"({base}{total:+})")
+            symbol.origin, symbol.formula = (base, total), lambda: (base.count + total).output
+        return base._shifts[total]
 
     def __repr__(self) -> str:
         return self.name
@@ -96,12 +107,19 @@ class Size:
         return product([other, self]) if _is_whole(other) else self * other
 
     def __add__(self, other: Any) -> Dim:
+        if len(self.factors) == 1 and not isinstance(other, Size) and _is_whole(other):
+            return Size([self.symbols[0].shifted(int(other))])
         return self if other == 0 else self * 2 if other == self else _computed(ops.plus, "+", self, other)
 
     __radd__ = __add__
 
     def __sub__(self, other: Any) -> Dim:
-        return self if other == 0 else 0 if other == self else _computed(ops.minus, "-", self, other)
+        if not isinstance(other, Size):
+            return self + -other
+        (base, distance), (other_base, other_distance) = self.symbols[0].origin, other.symbols[0].origin
+        if base is other_base and len(self.factors) == len(other.factors) == 1:
+            return distance - other_distance
+        return 0 if other == self else _computed(ops.minus, "-", self, other)
 
     def __rsub__(self, other: Any) -> Dim:
         return _computed(ops.minus, "-", other, self)
@@ -197,13 +215,14 @@ def as_shape(dims: Iterable[Dim]) -> Shape:
     return tuple(dim if isinstance(dim, int) else FREE for dim in dims)
 
 
-def size_of(variable: Variable, place: int) -> Dim:
-    """The size of a static axis of a variable: a number, or a new symbol."""
+def size_of(variable: Variable, place: int, computed: Dim | None = None) -> Dim:
+    """The size of a static axis of a variable: a number, or else a symbol, which is new unless it was `computed`."""
     if variable.shape[place] > 0:
         return variable.shape[place]
-    symbol = Symbol("?")
-    symbol.source = (variable, place)
-    return Size([symbol])
+    size = Size([Symbol("?")]) if computed is None else computed
+    if isinstance(size, Size) and len(size.factors) == 1 and size.symbols[0].source is None:
+        size.symbols[0].source = (variable, place)
+    return size
 
 
 def check_count(dims: Iterable[Any]) -> None:

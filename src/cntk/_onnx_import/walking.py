@@ -97,6 +97,7 @@ class Build:
         self.folder, self.functions = folder, _functions(model)
         self.folds = folds
         """Whether arithmetic on stored floats is done at once."""
+        self._merges = model.producer_name == "pytorch"
         self.fixed = fixed_weights(model)
         self.named: set[Variable] = set()
         self.nodes_left = MAX_NODES
@@ -104,6 +105,10 @@ class Build:
         counts = collections.Counter(name for node in readers for name in node.input)
         self.tied = {name for name, count in counts.items() if count > 1}
         """Weights that several layers share. Each must stay one parameter, however a layer rearranges it."""
+
+    def is_merged(self, x: Tensor) -> bool:
+        """Whether a weight may stand for several. PyTorch stores those that are still all ones or zeros only once."""
+        return self._merges and x.is_known and x.is_stored and x.rank == 1 and len(set(x.array.tolist())) == 1
 
     def spend(self, nodes: int) -> None:
         """Count nodes against the limit."""
@@ -155,7 +160,8 @@ class Scope:
         x.is_fixed = x.name in self.build.fixed
         if not self.build.folds:
             return Tensor(x.dims, x.dtype, x.variable, x.value, x.name)
-        return x.learned() if x.name in self.build.tied and x.is_stored and x.rank else x
+        is_tied = x.name in self.build.tied and x.is_stored and x.rank and not self.build.is_merged(x)
+        return x.learned() if is_tied else x
 
     def call(self, graph: onnx.GraphProto, inputs: Sequence[Tensor]) -> list[Tensor]:
         """The outputs of a subgraph, which sees this scope's tensors."""
@@ -168,7 +174,8 @@ class Scope:
     def _get(self, name: str) -> Tensor:
         if name not in self._values:
             raise ValueError(f"nothing computes the tensor {name!r} before it is read")
-        return self._values[name]
+        x = self._values[name]
+        return x.knowing(x.array) if self.build.is_merged(x) else x
 
     def _run(self, nodes: Sequence[onnx.NodeProto], read: set[str], results: Sequence[str]) -> list[Tensor]:
         self.build.spend(len(nodes))

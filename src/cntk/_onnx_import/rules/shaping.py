@@ -191,8 +191,10 @@ def _slice(call: Call, x: Tensor, *_: Tensor) -> Tensor:
     begins, ends = call.ints(1, "starts"), call.sizes(2, "ends") or []
     axes, steps = call.ints(3, "axes", range(len(begins))), call.ints(4, "", [1] * len(begins))
     for axis, begin, end, step in zip([settled(axis, x.rank) for axis in axes], begins, ends, steps, strict=True):
-        if isinstance(end, int) or end == x.dims[axis]:
-            x = cut(x, axis, begin, end if isinstance(end, int) else FAR, step)
+        if isinstance(end, int):
+            x = cut(x, axis, begin, end, step)
+        elif isinstance(beyond := end - x.dims[axis], int):
+            x = cut(x, axis, begin, beyond if beyond < 0 else FAR, step)
         elif (begin, step) == (0, 1):
             x = take(x.learned() if x.is_stored else x, positions(end), axis)
         else:
@@ -217,7 +219,8 @@ def padded(x: Tensor, widths: list[tuple[int, int]], mode: int = ops.CONSTANT_PA
         return x
     pattern = [pair for pair, dim in zip(widths, x.dims, strict=True) if not is_dynamic(dim)]
     variable = ops.pad(x.exact(), pattern, mode, filler).output
-    return x.holding(variable, [size_of(variable, places[a]) if a in places else d for a, d in enumerate(x.dims)])
+    sizes = {axis: size_of(variable, place, x.dims[axis] + sum(widths[axis])) for axis, place in places.items()}
+    return x.holding(variable, [sizes.get(axis, dim) for axis, dim in enumerate(x.dims)])
 
 
 def _repeat_edges(x: Tensor, axis: int, pair: tuple[int, int], mode: Any) -> Tensor:

@@ -66,15 +66,35 @@ def _is_automatic(slide: Slide, size: Dim) -> bool:
     return own.positions(size) == slide.positions(size) and own.padding(size) == slide.padding(size)
 
 
-def _sliding(slides: Sequence[Slide], sizes: Sequence[Dim], depth: int) -> dict[str, Any]:
+def _fitted(slide: Slide, size: Dim) -> Slide | None:
+    """The slide with padding that ends where the last window does, as CNTK 2.7 demands, if there is such a one."""
+    if not slide.lower + slide.upper:
+        return slide
+    if not isinstance(size, int):
+        return slide if slide.stride == 1 else None
+    upper = slide.padding(size)[1]
+    return slide._replace(upper=upper) if upper >= 0 and slide.span <= size else None
+
+
+def _prepared(x: Tensor, slides: Sequence[Slide], filler: float | None) -> tuple[Tensor, list[Slide]]:
+    """The image and slides in a form that CNTK 2.7 runs too. As a last resort the image is padded with `filler`."""
+    pairs = list(zip(slides, x.dims[2:], strict=True))
+    if all(_is_automatic(slide, size) or not slide.lower + slide.upper for slide, size in pairs):
+        return x, [slide._replace(auto_pad=bool(slide.lower + slide.upper), lower=0, upper=0) for slide in slides]
+    fitted = [_fitted(slide, size) for slide, size in pairs]
+    if filler is None or None not in fitted:
+        return x, [new or old for new, old in zip(fitted, slides, strict=True)]
+    widths = [(0, 0), (0, 0), *((slide.lower, slide.upper) for slide in slides)]
+    return padded(x, widths, filler=filler), [slide._replace(lower=0, upper=0) for slide in slides]
+
+
+def _sliding(slides: Sequence[Slide], depth: int) -> dict[str, Any]:
     """The attributes for a window that takes a stride of `depth` over the channels."""
-    pairs = zip(slides, sizes, strict=True)
-    automatic = all(_is_automatic(slide, size) or not slide.lower + slide.upper for slide, size in pairs)
     return {
         "strides": (depth, *(slide.stride for slide in slides)),
-        "autoPadding": [automatic and bool(slide.lower + slide.upper) for slide in reversed(slides)] + [False],
-        "lowerPad": (0, *(0 if automatic else slide.lower for slide in slides)),
-        "upperPad": (0, *(0 if automatic else slide.upper for slide in slides)),
+        "autoPadding": [slide.auto_pad for slide in reversed(slides)] + [False],
+        "lowerPad": (0, *(slide.lower for slide in slides)),
+        "upperPad": (0, *(slide.upper for slide in slides)),
     }
 
 
@@ -98,14 +118,15 @@ def _convolve(x: Tensor, weight: Tensor, slides: Sequence[Slide], groups: int, b
     if isinstance(x.dims[1], int) and x.dims[1] != channels:
         raise ValueError(f"weights of shape {list(weight.dims)} in {groups} group(s) do not suit {list(x.dims)}")
     x = x if isinstance(x.dims[1], int) else x.holding(x.variable, [x.dims[0], channels, *x.dims[2:]])
-    attrs = {**_sliding(slides, x.dims[2:], channels), "groups": groups, "sequential": False}
+    sizes, (x, slides) = _kept_sizes(slides, x.dims[2:]), _prepared(x, slides, 0)
+    attrs = {**_sliding(slides, channels), "groups": groups, "sequential": False}
     attrs["dilation"] = (1, *(slide.dilation for slide in slides))
 
     def op(image: Variable) -> Any:
         result = apply("Convolution", [weight.exact(), image], attrs)
         return result if bias is None else result + _per_channel(bias, x.rank).variable
 
-    return per_sample(x, op, _kept_sizes(slides, x.dims[2:]))
+    return per_sample(x, op, sizes)
 
 
 @rule("Conv")
@@ -116,7 +137,7 @@ def _convolution(call: Call, x: Tensor, weight: Tensor, bias: Tensor | None = No
 def _spread_out(x: Tensor, weight: Tensor, slides: Sequence[Slide]) -> Tensor:
     """A transposed convolution with no padding and one group."""
     channels = as_shape(weight.dims)[1]
-    attrs = {**_sliding([slide._replace(lower=0, upper=0) for slide in slides], x.dims[2:], channels)}
+    attrs = _sliding([slide._replace(lower=0, upper=0) for slide in slides], channels)
     attrs |= {"transpose": True, "sequential": False, "dilation": (1, *(slide.dilation for slide in slides))}
     return per_sample(x, lambda image: apply("Convolution", [weight.exact(), image], attrs))
 
@@ -156,10 +177,12 @@ def _rounded_up(slide: Slide, size: Dim) -> Slide:
 
 
 def _pool(x: Tensor, kind: int, slides: Sequence[Slide], include_pad: bool = False) -> Tensor:
-    attrs = _sliding(slides, x.dims[2:], 1) | {"poolingType": kind, "includePad": include_pad}
+    filler = -math.inf if kind == MAX_POOLING else 0 if include_pad else None
+    sizes, (x, slides) = _kept_sizes(slides, x.dims[2:]), _prepared(x, slides, filler)
+    attrs = _sliding(slides, 1) | {"poolingType": kind, "includePad": include_pad}
     attrs |= {"poolingWindowShape": (1, *(slide.window for slide in slides))}
     attrs |= {"ceilOutDim": any(slide.ceil for slide in slides)}
-    return per_sample(x, lambda image: apply("Pooling", [image], attrs), _kept_sizes(slides, x.dims[2:]))
+    return per_sample(x, lambda image: apply("Pooling", [image], attrs), sizes)
 
 
 def _cells(slide: Slide, size: Dim) -> np.ndarray:
