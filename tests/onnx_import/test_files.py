@@ -40,7 +40,9 @@ def test_names_and_the_kinds_of_weights():
     text = """(float[n, 4] x) => (scores, hidden) {
         centred = Sub (x, mean) [first] hidden = Gemm <transB = 1> (centred, w, b) scaled = Mul (hidden, half)
         scores = Add (scaled, mask) }"""
-    z = compare(parsed(text, mean=noise(4), w=noise(2, 4), b=noise(2), half=np.float32(0.5), mask=np.float32([0, -1e9])))
+    z = compare(
+        parsed(text, mean=noise(4), w=noise(2, 4), b=noise(2), half=np.float32(0.5), mask=np.float32([0, -1e9]))
+    )
     assert [output.name for output in z.outputs] == ["scores", "hidden"]
     assert {parameter.name: parameter.shape for parameter in z.parameters} == {"w": (4, 2), "b": (2,)}
     assert z.find_by_name("first").shape == (2,)
@@ -97,7 +99,7 @@ def small_model():
 
 def test_a_file_that_is_cut_short_anywhere_is_refused():
     content = small_model().SerializeToString()
-    for length in range(len(content) - len('B\x07\n\x03own\x10\x01')):
+    for length in range(len(content) - len("B\x07\n\x03own\x10\x01")):
         with pytest.raises(ValueError, match="Cannot read"):
             C.load_model(content[:length])
 

@@ -58,6 +58,7 @@ FIXED_SIZE = [
     "y = ConvTranspose <strides = [2, 2], output_shape = [12, 10]> (x, back)",
     "y = MaxPool <kernel_shape = [2, 2], dilations = [2, 1], pads = [1, 0, 1, 0]> (x)",
     'y = Resize <mode = "cubic", coordinate_transformation_mode = "align_corners"> (x, , twice)',
+    "m = Neg (two) y = Slice (x, back_one, least, two, m)",
     "y = MatMul (x, matrix)",
     "y = MatMul (x, stack)",
     'y = Einsum <equation = "nchw,cwk->nkh"> (x, stack)',

@@ -11,7 +11,18 @@ from cntk import ops
 from cntk._base.axes import BATCH, stored_axis
 from cntk._onnx_import.arranging import concat, expand, move, pick, replaced, reshape, squeeze, unsqueeze
 from cntk._onnx_import.lifting import Steps
-from cntk._onnx_import.sizes import Dim, Unfit, check_count, dynamic_symbols, is_batch, is_dynamic, is_time, product, retyped, static_dims
+from cntk._onnx_import.sizes import (
+    Dim,
+    Unfit,
+    check_count,
+    dynamic_symbols,
+    is_batch,
+    is_dynamic,
+    is_time,
+    product,
+    retyped,
+    static_dims,
+)
 from cntk._onnx_import.tensors import FLOAT32, INT64, Tensor, cast, each, joint_dims, known, widest
 from cntk.ops._reductions import reduce_elements
 

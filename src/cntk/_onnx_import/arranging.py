@@ -35,6 +35,8 @@ from cntk._onnx_import.tensors import FLOAT32, INT64, Tensor, cast, joint_dims, 
 
 FAR = 2**31 - 1
 """An index at least this large means the end of an axis of unknown size."""
+_MOST_RUNS = 16
+"""Up to so many slices stand in for a gather, which CNTK 2.7 cannot do on a table with dynamic axes."""
 
 
 def replaced(dims: Sequence[Dim], axis: int, *new: Dim) -> Dims:
@@ -170,10 +172,10 @@ def cut(x: Tensor, axis: int, begin: int, end: int, step: int = 1) -> Tensor:
         dims = replaced(x.dims, axis, len(kept))
         if not kept:
             return known(np.empty([dim if isinstance(dim, int) else 1 for dim in dims]), x.dtype)
-        if step < 0:
-            return take(x, known(kept, INT64), axis)
+        if step < -1 and len(kept) > 1:
+            return cut(cut(x, axis, kept[-1], kept[0] + 1, -step), axis, -1, -FAR, -1)
         stride = step if len(kept) > 1 else 1
-        return x.holding(ops.slice(x.exact(), x.place(axis), kept[0], kept[-1] + 1, stride), dims)
+        return x.holding(ops.slice(x.exact(), x.place(axis), min(kept), max(kept) + 1, stride), dims)
     if (begin, step) == (0, 1) and end >= FAR:
         return x
     if step == -1 and (begin == -1 or begin >= FAR) and end <= -FAR:
@@ -220,6 +222,12 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
     return parts[0].holding(variable, replaced(others, axis, size_of(variable, places[0], total)))
 
 
+def _runs(indices: np.ndarray) -> list[tuple[int, int]]:
+    """The first and last of each run of consecutive indices. A run does not pass from the end to the start."""
+    breaks = np.flatnonzero((np.diff(indices) != 1) | (indices[1:] == 0)) + 1
+    return [(int(run[0]), int(run[-1])) for run in np.split(indices, breaks[:_MOST_RUNS]) if run.size]
+
+
 def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     """The entries at these indices along an axis. Negative indices count from the end."""
     size = x.dims[axis]
@@ -230,8 +238,8 @@ def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     if is_plain and x.is_known:
         check_count(dims)
         return x.knowing(np.take(x.array, indices.array, axis))
-    if is_plain and indices.array.size == 1:
-        return reshape(pick(x, axis, int(indices.array.item())), dims)
+    if is_plain and 0 < len(runs := _runs(indices.array.ravel())) <= _MOST_RUNS:
+        return reshape(concat([cut(x, axis, first, last + 1 or FAR) for first, last in runs], axis), dims)
     if not is_plain or (indices.array < 0).any():
         indices = where(indices < 0, indices + known(size, INT64), indices)
     x.place(axis)

@@ -9,7 +9,17 @@ from cntk import ops
 from cntk._function.view import as_variable
 from cntk._graph.variables import Variable
 from cntk._onnx_import.arranging import move, squeeze, unsqueeze
-from cntk._onnx_import.sizes import Dim, Unfit, dynamic_symbols, is_batch, is_dynamic, is_time, laid_along, retyped, size_of
+from cntk._onnx_import.sizes import (
+    Dim,
+    Unfit,
+    dynamic_symbols,
+    is_batch,
+    is_dynamic,
+    is_time,
+    laid_along,
+    retyped,
+    size_of,
+)
 from cntk._onnx_import.tensors import Tensor
 
 

@@ -102,7 +102,7 @@ class Build:
         self.named: set[Variable] = set()
         self.nodes_left = MAX_NODES
         readers = [node for node in all_nodes(model.graph.node) if node.op_type in _WEIGHT_READERS]
-        counts = collections.Counter(name for node in readers for name in node.input)
+        counts = collections.Counter(name for node in readers for name in node.input[:4])
         self.tied = {name for name, count in counts.items() if count > 1}
         """Weights that several layers share. Each must stay one parameter, however a layer rearranges it."""
 

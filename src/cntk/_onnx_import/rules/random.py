@@ -18,6 +18,8 @@ def _draw(call: Call, like: Tensor | None = None) -> Tensor:
     dtype = element_type(call.attrs["dtype"]) if "dtype" in call.attrs else FLOAT32 if like is None else like.dtype
     if like is None or like.is_known or like.dtype != dtype:
         like = expand(known(0, dtype), call.attrs["shape"] if like is None else like.dims)
-    draw, keys = (random.uniform_like, ("low", "high")) if "Uniform" in call.op else (random.normal_like, ("mean", "scale"))
+    draw, keys = (
+        (random.uniform_like, ("low", "high")) if "Uniform" in call.op else (random.normal_like, ("mean", "scale"))
+    )
     seed: dict[str, Any] = {"seed": int(np.float32(call.attrs["seed"]).view(np.uint32))} if "seed" in call.attrs else {}
     return like.holding(draw(like.spread(), call.attrs.get(keys[0], 0.0), call.attrs.get(keys[1], 1.0), **seed))

@@ -56,6 +56,11 @@ def _weights(call: Call, old: int, new: int, scale: float) -> np.ndarray:
     return weights
 
 
+def _repeated(x: Tensor, axis: int, count: int) -> Tensor:
+    copies = expand(unsqueeze(x, axis + 1), replaced(x.dims, axis, x.dims[axis], count))
+    return reshape(copies, replaced(x.dims, axis, x.dims[axis] * count))
+
+
 def _enlarged(call: Call, x: Tensor, axis: int, scale: Any) -> Tensor:
     """An axis of unknown size made a whole number of times as long, from each cell and its two neighbours."""
     varies = call.attrs.get("coordinate_transformation_mode") == "align_corners" or call.attrs.get("mode") == "cubic"
@@ -63,14 +68,13 @@ def _enlarged(call: Call, x: Tensor, axis: int, scale: Any) -> Tensor:
         raise ValueError(f"this kind of resizing needs a fixed size on axis {axis} of shape {list(x.dims)}")
     count = int(scale)
     shares = _weights(call, 3, 3 * count, count)[:, count : 2 * count]
-    cells, spread = unsqueeze(x, axis + 1), replaced(x.dims, axis, x.dims[axis], count)
     if (shares[1] == 1).all():
-        result = expand(cells, spread)
-    else:
-        before = concat([cut(cells, axis, 0, 1), cut(cells, axis, 0, -1)], axis)
-        after = concat([cut(cells, axis, 1, FAR), cut(cells, axis, -1, FAR)], axis)
-        rows = [known(row.reshape(-1, *[1] * (x.rank - axis - 1)), x.dtype) for row in shares]
-        result = cells * rows[1] + before * rows[0] + after * rows[2]
+        return _repeated(x, axis, count)
+    cells = unsqueeze(x, axis + 1)
+    before = concat([cut(cells, axis, 0, 1), cut(cells, axis, 0, -1)], axis)
+    after = concat([cut(cells, axis, 1, FAR), cut(cells, axis, -1, FAR)], axis)
+    rows = [known(row.reshape(-1, *[1] * (x.rank - axis - 1)), x.dtype) for row in shares]
+    result = cells * rows[1] + before * rows[0] + after * rows[2]
     return reshape(result, replaced(x.dims, axis, x.dims[axis] * count))
 
 
@@ -86,6 +90,9 @@ def _resized(call: Call, x: Tensor, axis: int, new: Dim | None, scale: Any) -> T
         raise ValueError(f"the scale {scale} is not a positive number")
     weights = _weights(call, old, math.floor(np.float32(old * scale)) if new is None else new, scale)
     if (weights.max(0) == 1).all() and not (weights < 0).any():
+        count = weights.shape[1] // old
+        if np.array_equal(weights.argmax(0), np.arange(old).repeat(count)):
+            return _repeated(x, axis, count)
         return take(x, known(weights.argmax(0), INT64), axis)
     return move(matmul(move(x, axis, -1), known(weights, x.dtype)), -1, axis)
 

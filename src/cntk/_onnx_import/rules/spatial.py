@@ -63,17 +63,20 @@ def _is_automatic(slide: Slide, size: Dim) -> bool:
     if slide.window > size:
         return False  # CNTK 2.7 takes such a window only with explicit padding.
     own = slide._replace(auto_pad=True)
-    return own.positions(size) == slide.positions(size) and own.padding(size) == slide.padding(size)
+    return slide.span <= size and (own.positions(size), own.padding(size)) == (
+        slide.positions(size),
+        slide.padding(size),
+    )
 
 
 def _fitted(slide: Slide, size: Dim) -> Slide | None:
     """The slide with padding that ends where the last window does, as CNTK 2.7 demands, if there is such a one."""
     if not slide.lower + slide.upper:
         return slide
-    if not isinstance(size, int):
-        return slide if slide.stride == 1 else None
+    if not isinstance(size, int) or slide.span > size:
+        return None
     upper = slide.padding(size)[1]
-    return slide._replace(upper=upper) if upper >= 0 and slide.span <= size else None
+    return slide._replace(upper=upper) if upper >= 0 and 0 <= slide.lower - upper < slide.stride else None
 
 
 def _prepared(x: Tensor, slides: Sequence[Slide], filler: float | None) -> tuple[Tensor, list[Slide]]:
@@ -235,7 +238,9 @@ def _pooling(call: Call, x: Tensor) -> Tensor:
 @rule("GlobalAveragePool", "GlobalMaxPool")
 def _global_pooling(call: Call, x: Tensor) -> Tensor:
     kind = AVG_POOLING if call.op == "GlobalAveragePool" else MAX_POOLING
-    return x if x.rank < 3 else per_sample(x, lambda image: ops.pooling(image, kind, UNKNOWN_SHAPE))
+    if x.rank < 3 or not all(isinstance(size, int) for size in x.dims[2:]):
+        return reduce("Mean" if kind == AVG_POOLING else "Max", x, range(2, x.rank))
+    return per_sample(x, lambda image: ops.pooling(image, kind, UNKNOWN_SHAPE))
 
 
 @rule("GlobalLpPool")
