@@ -35,6 +35,11 @@ def _cases(files: ModelFiles, graph: onnx.GraphProto, expect: Path | None, pytho
     return cases
 
 
+def _sources(files: ModelFiles, expect: Path | None) -> list[Path]:
+    split = [] if files.weights else [files.graph.parent / name for name in read_program(files).parameters]
+    return [path for path in (files.graph, files.weights, expect, *split) if path is not None]
+
+
 def write_checked(
     files: ModelFiles,
     path: Path,
@@ -47,10 +52,7 @@ def write_checked(
     tolerance: float | None = None,
 ) -> list[str]:
     """Write a model if it passes the check, and return the lines of a report."""
-    if path.exists() and any(
-        source is not None and source.exists() and path.samefile(source)
-        for source in (files.graph, files.weights, expect)
-    ):
+    if path.exists() and any(map(path.samefile, filter(Path.exists, _sources(files, expect)))):
         raise ValueError(f"{path} is read by this conversion; give the new file another name.")
     skeleton, arrays = convert_parts(files, opset, shapes)
     cases = _cases(files, skeleton.graph, expect, python)

@@ -178,7 +178,7 @@ def expand(x: Value, sizes: Sizes) -> Value:
     target = vector(x.graph, sizes)
     wanted = x.graph.elements(target)
     rank = max(x.rank, len(wanted))
-    old, new = ([1] * (rank - len(shape)) + list(shape) for shape in (x.shape, wanted))
+    old, new = ((1,) * (rank - len(shape)) + shape for shape in (x.shape, tuple(wanted)))
     shape = [b if a == 1 else a if b in (1, a) or isinstance(a, int) else None for a, b in zip(old, new, strict=True)]
     return x if tuple(shape) == x.shape else apply("Expand", x, target, shape=shape)
 
@@ -190,11 +190,11 @@ def full(graph: Graph, sizes: Sizes, value: Any, dtype: Any) -> Value:
         if value.array is None:
             return expand(value, sizes)
         value = value.array.item()
-    element = graph.constant(number_as(value, dtype))
+    element = number_as(value, dtype)
     target = vector(graph, sizes)
     if target.array is not None:
-        return expand(element, target)
-    filling = numpy_helper.from_array(np.reshape(element.array, 1))
+        return expand(graph.constant(element), target)
+    filling = numpy_helper.from_array(element.reshape(1))
     return apply("ConstantOfShape", target, value=filling, shape=graph.elements(target))
 
 
@@ -209,6 +209,21 @@ def number_as(value: float, dtype: Any) -> np.ndarray:
 def arange(count: Value, dtype: Any = np.int64) -> Value:
     """The numbers from 0 to below a scalar."""
     return cast(apply("Range", 0, count, 1, shape=None if count.sizes is None else [count.sizes.item()]), dtype)
+
+
+def where(condition: Value, x: Value, y: Value) -> Value:
+    """`x` where the condition holds, and `y` elsewhere. ONNX Runtime has no Where for booleans."""
+    if x.dtype == bool:
+        return apply("Or", apply("And", condition, x), apply("And", apply("Not", condition), y))
+    return apply("Where", condition, x, y)
+
+
+def broadcast(parts: Sequence[Value]) -> list[Value]:
+    """The parts in the one shape that they broadcast to."""
+    widest = parts[0]
+    for part in parts[1:]:
+        widest = expand(widest, sizes_of(part))
+    return [expand(part, sizes_of(widest)) for part in parts]
 
 
 def reduce(kind: str, x: Value, axes: Iterable[int], keep: bool = False) -> Value:

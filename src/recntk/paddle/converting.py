@@ -93,8 +93,8 @@ def convert_parts(
     if missing:
         listed = ", ".join(f"{name} ({count})" for name, count in sorted(missing.items()))
         raise ValueError(f"{files.graph} has Paddle ops that cannot be converted: {listed}.")
-    graph = Graph(opset)
     weights = read_weights(files, program.parameters, wanted)
+    graph = Graph(opset, sum(array.size for array in weights.values()))
     values = {name: graph.constant(array, name=name) for name, array in weights.items()}
     try:
         inputs = _inputs(graph, program, shapes or {})

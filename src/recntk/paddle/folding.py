@@ -10,6 +10,8 @@ import numpy as np
 
 MAX_GROWTH = 1 << 16
 """A node whose result has this many more elements than its operands is left for run time."""
+FOLDING_ROOM = 1 << 25
+"""How many elements may be computed in all, apart from rearranged weights."""
 
 
 def _slice(x: np.ndarray, starts: Any, ends: Any, axes: Any, steps: Any = None) -> np.ndarray:
@@ -46,7 +48,7 @@ ARITHMETIC: dict[str, Callable[..., Any]] = {
 """The caller gives each result its element type."""
 
 
-def is_worth_folding(shape: tuple[Any, ...], operands: list[np.ndarray]) -> bool:
-    """Whether a result of `shape` is known to be not much larger than its operands."""
+def is_worth_folding(shape: tuple[Any, ...], operands: list[np.ndarray], room: int) -> bool:
+    """Whether a result of `shape` is known to fit the room, and not to be much larger than its operands."""
     fixed = all(isinstance(size, int) for size in shape)
-    return fixed and math.prod(shape) <= sum(operand.size for operand in operands) + MAX_GROWTH
+    return fixed and math.prod(shape) <= min(sum(operand.size for operand in operands) + MAX_GROWTH, room)

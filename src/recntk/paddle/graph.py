@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper, shape_inference
 
-from recntk.paddle.folding import ARITHMETIC, MOVES, is_worth_folding
+from recntk.paddle.folding import ARITHMETIC, FOLDING_ROOM, MOVES, is_worth_folding
 
 Size = int | str
 """A number, or the name of a size that is known at run time. Equal names are equal sizes."""
@@ -22,6 +22,7 @@ UNNAMED = "?"
 """Starts the names of sizes that are not those of an input."""
 
 _SMALL = 64
+_POSITIVE = ("strides", "dilations", "kernel_shape", "group", "blocksize", "hidden_size")
 # The opset from which an op takes these as inputs, after its first.
 _ONCE_ATTRIBUTES = {
     "Clip": (11, "min max"), "Pad": (11, "pads value"), "Slice": (10, "starts ends axes"), "TopK": (10, "k"),
@@ -89,6 +90,13 @@ class Body:
     outputs: list[Value]
 
 
+def bounded(count: int, what: str, limit: int = 1 << 16) -> int:
+    """A count from the file, for which the conversion itself allocates memory."""
+    if not 0 <= count <= limit:
+        raise ValueError(f"{what} must be from 0 to {limit}, and is {count}")
+    return count
+
+
 @functools.cache
 def _schema(op: str, opset: int) -> onnx.defs.OpSchema:
     if not onnx.defs.has(op, opset):
@@ -100,8 +108,10 @@ def _schema(op: str, opset: int) -> onnx.defs.OpSchema:
 class Graph:
     """Collects steps in order. Those that no output needs are dropped at the end."""
 
-    def __init__(self, opset: int) -> None:
+    def __init__(self, opset: int, weights: int) -> None:
+        """`weights` is how many numbers the parameters have, which bounds how many are computed now."""
         self.opset = opset
+        self._room = FOLDING_ROOM + 8 * weights
         self.steps: list[Step] = []
         self.scope = ""
         """Starts the names of new values."""
@@ -157,6 +167,9 @@ class Graph:
 
     def _infer(self, step: Step, count: int, shape: Any) -> list[Value]:
         names = ["" if value is None else f"in{index}" for index, value in enumerate(step.inputs)]
+        for name in _POSITIVE:
+            if name in step.attributes and np.min(step.attributes[name], initial=1) < 1:
+                raise ValueError(f"its {name} must be positive, not {step.attributes[name]}")
         node = helper.make_node(step.op, names, [f"out{index}" for index in range(count)], **step.attributes)
         types, data = {}, {}
         for name, value in zip(names, step.inputs, strict=True):
@@ -171,7 +184,7 @@ class Graph:
         except (shape_inference.InferenceError, onnx.checker.ValidationError) as error:
             reason = str(error).splitlines()[0]
             raise ValueError(f"ONNX refuses {step.op} in opset {self.opset}: {reason}") from None
-        outputs = []
+        outputs: list[Value] = []
         for name in node.output:
             tensor = inferred[name].tensor_type
             sizes = [dim.dim_value if dim.HasField("dim_value") else dim.dim_param or None for dim in tensor.shape.dim]
@@ -190,18 +203,19 @@ class Graph:
         arrays = [value.array for value in values if value.array is not None]
         if op == "Shape":
             sizes = np.array(values[0].shape, object)
-        elif (op not in MOVES and op not in ARITHMETIC) or not is_worth_folding(result.shape, arrays):
+        elif (op not in MOVES and op not in ARITHMETIC) or not is_worth_folding(result.shape, arrays, self._room):
             return
         elif len(arrays) == len(values):
             with np.errstate(all="ignore"):
                 folded = (MOVES.get(op) or ARITHMETIC[op])(*arrays, **attributes)
-                result.array = np.asarray(folded).astype(result.dtype, copy=False).reshape(result.shape)
+                result.array = np.asarray(folded).astype(result.dtype, copy=False)
+            self._room -= result.array.size
             return
         elif result.dtype.kind != "i":
             return
         elif op == "Cast" and values[0].sizes is not None and result.dtype.itemsize >= 4:
             sizes = values[0].sizes
-        elif op == "Concat" and result.rank == 1:
+        elif op == "Concat" and result.rank == 1 and result.shape[0] in range(_SMALL):
             sizes = np.array([size for value in values for size in self.elements(value)], object)
         elif op in MOVES and values[0].sizes is not None and len(arrays) == len(values) - 1:
             sizes = np.array(MOVES[op](values[0].sizes, *arrays, **attributes), object)
@@ -220,7 +234,7 @@ class Graph:
         length = vector.shape[0]
         if not isinstance(length, int):
             raise ValueError("the length of a list of sizes is not known before it runs")
-        return [self.new_size() for _ in range(length)]
+        return [self.new_size() for _ in range(bounded(length, "the length of a list of sizes"))]
 
 
 def apply(op: str, *operands: Any, **attributes: Any) -> Value:

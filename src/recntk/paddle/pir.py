@@ -88,9 +88,7 @@ class _Reader:
             op.outputs[str(index)] = self.names[result["%"]] = names
         if kind.endswith("_") and (place := _OVERWRITTEN.get(kind, 0)) is not None and op.outputs:
             if (target := entry["I"][place]["%"]) in self.outer:
-                raise ValueError(
-                    f"its {kind} op changes a tensor from outside its branch or loop, which is not supported"
-                )
+                op.type = kind  # No rule has this name: a branch or a loop cannot change what lies outside it.
             self.names[target] = op.outputs["0"]
         return op
 

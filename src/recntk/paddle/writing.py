@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import onnx
@@ -102,7 +103,7 @@ def write_model(
                     arrays[names.give(operand, operand.name)] = operand.array
             read = ["" if operand is None else names.of[operand] for operand in step.inputs]
             written = [names.give(value, value.name) for value in step.outputs]
-            attributes = {
+            attributes: dict[str, Any] = {
                 key: fill(onnx.GraphProto(name=key), item) if isinstance(item, Body) else item
                 for key, item in step.attributes.items()
             }

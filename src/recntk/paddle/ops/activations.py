@@ -53,6 +53,7 @@ _FORMULAS: dict[str, Callable[[Node, Value], Value]] = {
     "square": lambda n, x: x * x,
     "stanh": lambda n, x: apply("Tanh", x * n.get("scale_a", 0.67)) * n.get("scale_b", 1.7159),
     "tanh_shrink": lambda n, x: x - apply("Tanh", x),
+    "trunc": lambda n, x: apply("Sign", x) * apply("Floor", apply("Abs", x)),
     "thresholded_relu": lambda n, x: apply(
         "Where", apply("Greater", x, n.get("threshold", 1.0)), x, n.get("value", 0.0)
     ),

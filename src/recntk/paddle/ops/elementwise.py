@@ -8,7 +8,7 @@ import operator
 
 import numpy as np
 
-from recntk.paddle.arrays import axis_of, cast, reduce, reshape, squeeze, unsqueeze
+from recntk.paddle.arrays import axis_of, cast, reduce, reshape, squeeze, unsqueeze, where
 from recntk.paddle.graph import Value, apply
 from recntk.paddle.ops.table import Node, rule
 
@@ -98,7 +98,17 @@ def _add_all(n: Node) -> Value:
 
 @rule("where", takes="Condition X Y")
 def _where(n: Node) -> Value:
-    return apply("Where", n["Condition"], n.x, n["Y"])
+    return where(n["Condition"], n.x, n["Y"])
+
+
+@rule("", pir="masked_fill", takes="X Mask Value")
+def _masked_fill(n: Node) -> Value:
+    return where(n["Mask"], cast(n["Value"], n.x.dtype), n.x)
+
+
+@rule("lerp", takes="X Y Weight")
+def _lerp(n: Node) -> Value:
+    return n.x + (n["Y"] - n.x) * n["Weight"]
 
 
 def _reduced_axes(n: Node) -> list[int]:
@@ -123,9 +133,10 @@ def _all_or_any(n: Node) -> Value:
     return n.fitted(cast(reduce(kind, flags, _reduced_axes(n), n.get("keep_dim keepdim", False)), bool))
 
 
-@rule("logsumexp")
-def _logsumexp(n: Node) -> Value:
-    return n.fitted(reduce("LogSumExp", n.x, _reduced_axes(n), n.get("keepdim", False)))
+@rule("logsumexp frobenius_norm", takes="X dim")
+def _log_sum_or_norm(n: Node) -> Value:
+    kind = "LogSumExp" if n.type == "logsumexp" else "L2"
+    return n.fitted(reduce(kind, n.x, _reduced_axes(n), n.get("keep_dim keepdim", False)))
 
 
 @rule("p_norm")

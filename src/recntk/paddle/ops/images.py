@@ -6,7 +6,7 @@ import numpy as np
 
 from recntk.paddle import arrays
 from recntk.paddle.arrays import arange, cast, fixed, reshape, size_of, sizes_of, stack, take, transpose, unsqueeze
-from recntk.paddle.graph import Value, apply
+from recntk.paddle.graph import Value, apply, bounded
 from recntk.paddle.ops.spatial import either_layout
 from recntk.paddle.ops.table import Node, rule
 
@@ -78,7 +78,7 @@ def _affine_grid(n: Node) -> Value:
 @rule("deformable_conv deformable_conv_v1", takes="Input Offset Filter Mask", gives="Output")
 def _deformable_convolution(n: Node) -> Value:
     x, weight, groups = n.x, n["Filter"], n.get("deformable_groups", 1)
-    kernel = [fixed(size, "the size of its kernel") for size in weight.shape[2:]]
+    kernel = [bounded(fixed(size, "its kernel"), "its kernel", 256) for size in weight.shape[2:]]
     taps, rows, columns = kernel[0] * kernel[1], size_of(n["Offset"], 2), size_of(n["Offset"], 3)
     offsets = reshape(n["Offset"], [-1, taps, 2, rows, columns])
     places = []
@@ -126,7 +126,9 @@ def _unfold(n: Node) -> Value:
     settings = zip(n.ints("kernel_sizes"), n.ints("strides"), n.ints("dilations"), strict=True)
     for axis, (width, stride, dilation) in zip((2, 4), settings, strict=True):
         count = (size_of(padded, axis) - ((width - 1) * dilation + 1)) / stride + 1
-        padded = take(padded, arange(count) * stride + np.arange(width)[:, None] * dilation, axis)
+        padded = take(
+            padded, arange(count) * stride + np.arange(bounded(width, "its kernel"))[:, None] * dilation, axis
+        )
     patches = transpose(padded, [0, 1, 2, 4, 3, 5])
     return reshape(patches, [0, arrays.product_of(patches, 1, 4), -1])
 

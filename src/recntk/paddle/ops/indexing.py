@@ -32,6 +32,14 @@ def _slice(n: Node) -> Value:
     return n.fitted(squeeze(_region(n, n.x), dropped))
 
 
+@rule("crop_tensor", pir="crop", takes="X shape offsets")
+def _crop(n: Node) -> Value:
+    starts = n.sizes("OffsetsTensor Offsets offsets", [0] * n.x.rank)
+    sizes = n.sizes("ShapeTensor Shape shape")
+    ends = apply("Where", apply("Less", sizes, 0), arrays.END, starts + sizes)
+    return sliced(n.x, range(n.x.rank), starts, ends)
+
+
 @rule("set_value", takes="Input starts ends steps")
 @rule("", pir="set_value_with_tensor", takes="Input ValueTensor starts ends steps")
 def _set_value(n: Node) -> Value:
@@ -97,16 +105,49 @@ def _scatter_add(n: Node) -> Value:
     return apply("ScatterND", n.x, cast(n["Index"], np.int64), n["Updates"], reduction="add")
 
 
+def _places_of(mask: Value) -> Value:
+    return arrays.transpose(apply("NonZero", mask, shape=[mask.rank, None]), [1, 0])
+
+
+def _reduction(n: Node, kind: str | None) -> str | None:
+    n.graph.require(16 if kind else 11)
+    return kind
+
+
+@rule("put_along_axis", takes="X Index Value", gives="Result")
+def _put_along_axis(n: Node) -> Value:
+    kind = n.choice("Reduce reduce", {"assign": None, "add": "add", "mul": "mul", "multiply": "mul"}, "assign")
+    if kind:
+        n.expect("Include_self include_self", True)
+    axis, updates = axis_of(n.x, n.get("Axis axis")), expand(n["Value"], sizes_of(n["Index"]))
+    return apply("ScatterElements", n.x, n["Index"], updates, axis=axis, reduction=_reduction(n, kind))
+
+
+@rule("index_put", takes="x indices value", gives="out")
+def _index_put(n: Node) -> Value:
+    x, lines = n["x"], []
+    for index in n.all("indices"):
+        if index.dtype == bool:
+            places = _places_of(index)
+            lines += [take(places, axis, 1) for axis in range(index.rank)]
+        else:
+            lines.append(cast(index, np.int64))
+    places = arrays.stack(arrays.broadcast(lines), -1)
+    updates = expand(cast(n["value"], x.dtype), [sizes_of(places, 0, -1), sizes_of(x, len(lines))])
+    return apply(
+        "ScatterND", x, places, updates, reduction=_reduction(n, "add" if n.get("accumulate", False) else None)
+    )
+
+
 @rule("where_index", pir="nonzero", takes="Condition")
 def _nonzero(n: Node) -> Value:
-    mask = n["Condition"]
-    return arrays.transpose(apply("NonZero", mask, shape=[mask.rank, None]), [1, 0])
+    return _places_of(n["Condition"])
 
 
 @rule("masked_select", takes="X Mask", gives="Y")
 def _masked_select(n: Node) -> Value:
-    x = expand(n.x, sizes_of(n["Mask"]))
-    return apply("Compress", reshape(x, [-1]), reshape(expand(n["Mask"], sizes_of(x)), [-1]), axis=0, shape=[None])
+    x, mask = (reshape(part, [-1]) for part in arrays.broadcast([n.x, n["Mask"]]))
+    return apply("Compress", x, mask, axis=0, shape=[None])
 
 
 def top(x: Value, count: Value, axis: int, largest: bool = True) -> tuple[Value, Value]:

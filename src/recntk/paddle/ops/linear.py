@@ -19,24 +19,12 @@ def _matmul(n: Node) -> Value:
     return n.fitted(apply("MatMul", x, y) * n.get("alpha", 1.0))
 
 
-def _flat_product(x: Value, y: Value, x_axis: int, y_axis: int) -> Value:
+@rule("mul", pir="", takes="X Y")
+def _mul(n: Node) -> Value:
+    x, y, x_axis, y_axis = n.x, n["Y"], n.get("x_num_col_dims", 1), n.get("y_num_col_dims", 1)
     rows = x if x_axis == x.rank - 1 else reshape(x, [sizes_of(x, 0, x_axis), -1])
     product = apply("MatMul", rows, as_matrix(y, y_axis))
     return reshape(product, [sizes_of(product, 0, x_axis), sizes_of(y, y_axis)])
-
-
-@rule("mul", pir="matmul_with_flatten", takes="X Y")
-def _mul(n: Node) -> Value:
-    return _flat_product(n.x, n["Y"], n.get("x_num_col_dims", 1), n.get("y_num_col_dims", 1))
-
-
-@rule("fc", takes="Input W Bias")
-def _fc(n: Node) -> Value:
-    n.expect("padding_weights", False)
-    y = _flat_product(n.x, n["W"], n.get("in_num_col_dims", 1), 1)
-    if (bias := n.optional("Bias")) is not None:
-        y = y + reshape(bias, [-1])
-    return apply("Relu", y) if n.choice("activation_type", {"": False, "relu": True}, "") else y
 
 
 @rule("", pir="linear_v2", takes="X W Bias")

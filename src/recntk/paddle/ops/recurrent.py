@@ -8,7 +8,7 @@ import numpy as np
 
 from recntk.paddle import arrays
 from recntk.paddle.arrays import cast, concat, cut, fixed, reduce, reshape, stack, take, transpose, unsqueeze
-from recntk.paddle.graph import Value, apply
+from recntk.paddle.graph import Value, apply, bounded
 from recntk.paddle.ops.table import Node, rule
 
 # The ONNX op, where each of its gates is among Paddle's, and its activation.
@@ -22,6 +22,7 @@ _ACTIVATIONS = {"sigmoid": "Sigmoid", "tanh": "Tanh", "relu": "Relu"}
 
 
 def _reordered(x: Value, gates: Sequence[int], hidden: int, axis: int = 0) -> Value:
+    bounded(hidden, "its hidden size")
     return take(x, [gate * hidden + unit for gate in gates for unit in range(hidden)], axis)
 
 
@@ -65,7 +66,9 @@ def _fluid_cell(n: Node, op: str, gates: Sequence[int], r: Value, *rest: Value |
     width = len(gates) * hidden
     if r.shape != (hidden, width):
         raise ValueError(f"its weight has shape {list(r.shape)}, where {[hidden, width]} is expected")
-    w = _reordered(n.graph.constant(np.eye(width), x.dtype), gates, hidden)
+    w = _reordered(
+        n.graph.constant(np.eye(bounded(width, "the size of its input", 1 << 14), dtype=x.dtype)), gates, hidden
+    )
     r = _reordered(transpose(r, [1, 0]), gates, hidden)
     zeros = n.graph.constant(np.zeros((1, width)), x.dtype)
     bias = concat([_reordered(n.optional("Bias") or zeros, gates, hidden, 1), zeros], 1)
@@ -99,7 +102,7 @@ def _fluid_gru(n: Node) -> Value:
     if not n.get("origin_mode", False):
         # The update gate weighs the new state and not the old one, which for a sigmoid is a change of sign.
         n.expect("gate_activation", "sigmoid")
-        signs = np.repeat([-1, 1, 1], hidden).astype(r.dtype)
+        signs = np.repeat([-1, 1, 1], bounded(hidden, "its hidden size")).astype(r.dtype)
         flipped = {slot: n[slot] * signs for slot in ("Input", "Bias") if n.optional(slot)}
         n, r = n.with_operands(flipped), r * signs
     return _fluid_cell(n, "GRU", (0, 1, 2), r, _initial(n, "H0"), activations=activations)

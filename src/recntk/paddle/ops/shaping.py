@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import itertools
 
-import numpy as np
-
 from recntk.paddle import arrays
 from recntk.paddle.arrays import axis_of, concat, cut, expand, reshape, size_of, sizes_of, take, transpose, unsqueeze
 from recntk.paddle.graph import Value, apply
@@ -112,6 +110,11 @@ def _expand_as(n: Node) -> Value:
     return expand(n.x, n.ints("target_shape") if model is None else sizes_of(model))
 
 
+@rule("broadcast_tensors")
+def _broadcast(n: Node) -> list[Value]:
+    return arrays.broadcast(n.all("X"))
+
+
 @rule("tile expand", pir="tile", takes="X repeat_times")
 def _tile(n: Node) -> Value:
     repeats = n.sizes("RepeatTimes repeat_times_tensor ExpandTimes expand_times_tensor repeat_times expand_times")
@@ -163,4 +166,4 @@ def _pad_image(n: Node) -> Value:
 @rule("repeat_interleave")
 def _repeat_interleave(n: Node) -> Value:
     axis, times = axis_of(n.x, n.get("dim axis")), n.get("RepeatsTensor Repeats repeats")
-    return take(n.x, arrays.arange(size_of(n.x, axis) * times) / np.int64(times), axis)
+    return take(n.x, arrays.arange(size_of(n.x, axis) * times) / times, axis)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from recntk.paddle.arrays import arange, cast, concat, cut, fixed, move_axis, reduce, size_of, unsqueeze
-from recntk.paddle.graph import Value, apply
+from recntk.paddle.graph import Value, apply, bounded
 from recntk.paddle.ops.table import Node, rule
 
 
@@ -87,7 +87,7 @@ def _transposed_convolution(n: Node, x: Value) -> Value:
 
 def _adaptive_axis(x: Value, axis: int, count: int, is_max: bool) -> Value:
     """Pool one axis to `count` bins, which overlap where that does not divide its size."""
-    size, bins = size_of(x, axis), x.graph.constant(np.arange(count))
+    size, bins = size_of(x, axis), x.graph.constant(np.arange(bounded(count, "its number of bins", 1 << 12)))
     starts, ends = bins * size / count, ((bins + 1) * size + (count - 1)) / count
     if is_max:
         pieces = [cut(x, axis, cut(starts, 0, k, k + 1), cut(ends, 0, k, k + 1)) for k in range(count)]
@@ -124,6 +124,13 @@ def _pool(n: Node, x: Value) -> Value:
     if n.get("ceil_mode", False):
         n.graph.require(10)
         window["ceil_mode"] = 1
+        pads = window.get("pads", [0] * 2 * len(kernel))
+        for k, (size, stride) in enumerate(zip(x.shape[2:], window["strides"], strict=True)):
+            room = size + pads[k] + pads[len(kernel) + k] - kernel[k] if isinstance(size, int) else None
+            if room is not None and -(-room // stride) * stride >= int(size) + pads[k]:
+                raise ValueError(
+                    "with ceil_mode its last window lies wholly outside the input, and ONNX drops that one"
+                )
     if is_max:
         return apply("MaxPool", x, **window)
     return apply("AveragePool", x, count_include_pad=int(not n.get("exclusive", True)), **window)

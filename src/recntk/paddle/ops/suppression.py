@@ -67,7 +67,7 @@ def _multiclass_nms(n: Node) -> tuple[Value, Value, Value]:
     boxes, scores = n["BBoxes"], _only_best(_scores(n), n.get("nms_top_k"))
     if not n.get("normalized", True):
         boxes = boxes + np.array([0, 0, 1, 1], boxes.dtype)
-    limits = [np.float32([n.get(name)]) for name in ("nms_threshold", "score_threshold")]
+    limits = [np.array([n.get(name)], np.float32) for name in ("nms_threshold", "score_threshold")]
     most = arrays.vector(n.graph, size_of(boxes, 1))
     found = apply("NonMaxSuppression", boxes, scores, most, *limits, shape=[None, 3])
     kept = apply("GatherND", scores, found, shape=found.shape[:1])
@@ -125,5 +125,5 @@ def _nms(n: Node) -> Value:
     count = size_of(boxes, 0)
     # The boxes come in order of their scores.
     ranks = unsqueeze(cast(count - arange(count), np.float32), [0, 1])
-    limits = arrays.vector(n.graph, count), np.float32([n.get("iou_threshold threshold", 1.0)])
+    limits = arrays.vector(n.graph, count), np.array([n.get("iou_threshold threshold", 1.0)], np.float32)
     return take(apply("NonMaxSuppression", unsqueeze(boxes, [0]), ranks, *limits, shape=[None, 3]), 2, 1)

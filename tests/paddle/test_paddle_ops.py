@@ -1,0 +1,103 @@
+import numpy as np
+import pytest
+
+from recntk.converting.checking import open_session
+from recntk.paddle.converting import convert_files
+from recntk.paddle.files import locate
+from tests.paddle.writing import record, write_graph
+
+FAMILIES = ["activations", "arithmetic", "shapes", "indexing", "spatial", "images", "recurrent", "transformer"]
+MODELS = [f"{kind}_{family}" for kind in ("pdmodel", "pir") for family in (*FAMILIES, "detection", "control")]
+MODELS += ["fluid_tensors", "fluid_sequences", "fluid_detection"]
+
+
+def assert_matches(folder, opset=None, fixed=False):
+    with np.load(folder / "expected.npz") as arrays:
+        feeds = {key[3:]: arrays[key] for key in arrays if key.startswith("in:")}
+        expected = [arrays[f"out:{index}"] for index in range(len(arrays) - len(feeds))]
+    model = convert_files(locate(folder), opset, {name: x.shape for name, x in feeds.items() if fixed})
+    for output, got, want in zip(model.graph.output, open_session(model).run(None, feeds), expected, strict=True):
+        np.testing.assert_allclose(got, want, 1e-4, 1e-5, err_msg=output.name, strict=True)
+        declared = zip(output.type.tensor_type.shape.dim, want.shape, strict=True)
+        assert all(dim.dim_value == size for dim, size in declared if dim.HasField("dim_value")), output.name
+    return model
+
+
+@pytest.mark.parametrize("fixed", [False, True], ids=["free", "fixed"])
+@pytest.mark.parametrize("name", MODELS)
+def test_ops_give_paddles_results(saved, name, fixed):
+    assert_matches(saved / name, fixed=fixed)
+
+
+@pytest.mark.parametrize(
+    ("name", "opset"),
+    [
+        *(("pir_recurrent", 9), ("pdmodel_spatial", 11), ("pdmodel_activations", 11), ("pir_shapes", 11)),
+        *(("fluid_tensors", 11), ("fluid_detection", 11), ("pir_transformer", 11), ("pdmodel_control", 11)),
+        *(("pir_arithmetic", 13), ("pir_activations", 21), ("pdmodel_images", 21)),
+    ],
+)
+def test_other_opsets(saved, name, opset):
+    assert assert_matches(saved / name, opset).opset_import[0].version == opset
+
+
+def test_an_op_names_the_opset_that_it_needs(saved):
+    with pytest.raises(ValueError, match=r"the grid_sample op .* needs opset 16 or later"):
+        convert_files(locate(saved / "pir_images"), 13)
+
+
+@pytest.mark.parametrize("kind", ["pdmodel", "pir"])
+def test_fixed_shapes_leave_no_shape_arithmetic(saved, kind):
+    model = convert_files(locate(saved / f"{kind}_transformer"), shapes={"x": (1, 3, 4)})
+    assert not {node.op_type for node in model.graph.node} & {"Shape", "Cast", "Range", "Concat", "Identity"}
+
+
+@pytest.mark.parametrize("kind", ["pdmodel", "pir"])
+def test_the_data_chooses_the_branch_and_the_number_of_turns(saved, kind):
+    session = open_session(convert_files(locate(saved / f"{kind}_control")))
+    for x in (np.ones((3, 3), np.float32), -np.ones((4, 3), np.float32)):
+        _, second, _, _, grown = session.run(None, {"x": x})
+        np.testing.assert_array_equal(second, x + 1 if x.sum() > 0 else x[:1])
+        assert len(grown) == len(x) * (len(x) + 2)
+
+
+def test_a_bias_joins_its_convolution(tmp_path):
+    ops = [
+        ("conv2d", {"Input": "x", "Filter": "w"}, {"Output": "c"}, {}),
+        ("elementwise_add", {"X": "c", "Y": "b"}, {"Out": "y"}, {"axis": 1}),
+    ]
+    write_graph(tmp_path, ops, {"w": (2, 1, 1, 1), "b": (2,)}, (-1, 1, 1, 2))
+    (tmp_path / "__params__").write_bytes(record(np.array([10, 20])) + record(np.ones((2, 1, 1, 1))))
+    model = convert_files(locate(tmp_path))
+    assert [node.op_type for node in model.graph.node] == ["Conv"]
+    (y,) = open_session(model).run(None, {"x": np.float32([[[[1, 2]]]])})
+    assert y.tolist() == [[[[11, 12]], [[21, 22]]]]
+
+
+def test_one_message_counts_all_unsupported_ops_that_are_needed(tmp_path):
+    steps = [("warp", "x", "a"), ("relu", "a", "b"), ("warp", "b", "c"), ("fft_c2c", "c", "y"), ("unused", "x", "z")]
+    write_graph(tmp_path, [(kind, {"X": x}, {"Out": y}, {}) for kind, x, y in steps])
+    with pytest.raises(
+        ValueError, match=r"__model__ has Paddle ops that cannot be converted: fft_c2c \(1\), warp \(2\)\.$"
+    ):
+        convert_files(locate(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("attributes", "message"),
+    [
+        ({"ksize": [2, 2], "strides": [0, 1]}, "strides must be positive"),
+        ({"ksize": [1, 1], "strides": [2, 2], "ceil_mode": 1}, "wholly outside"),
+        ({"ksize": [10**9, 3], "adaptive": 1}, "number of bins must be from 0 to"),
+        ({}, "lacks the attribute"),
+    ],
+)
+def test_a_bad_op_is_named_with_its_shapes(tmp_path, attributes, message):
+    write_graph(tmp_path, [("pool2d", {"X": "x"}, {"Out": "y"}, attributes)], shape=(-1, 1, 4, 4))
+    with pytest.raises(ValueError, match=rf"the pool2d op that gives 'y', on shapes \[-1, 1, 4, 4\]: .*{message}"):
+        convert_files(locate(tmp_path))
+
+
+def test_large_constants_are_left_for_run_time(tmp_path):
+    ops = [("fill_constant", {}, {"Out": "y"}, {"shape": [10**6, 10**6], "value": 1.0})]
+    assert convert_files(locate(write_graph(tmp_path, ops))).ByteSize() < 1000
