@@ -62,3 +62,16 @@ def test_a_batch_made_from_a_tensor_is_compared_too():
     y = C.input_variable(2)
     with pytest.raises(ValueError, match=r"1 items .* but 3"):
         (C.to_batch(C.constant(noise(1, 2))) + y).eval({y: noise(3, 2)})
+
+
+def test_a_batch_that_a_user_function_regrouped_is_compared_too():
+    class FirstItem(C.ops.functions.UserFunction):
+        def infer_outputs(self):
+            return [C.output_variable((2,), np.float32, self.inputs[0].dynamic_axes)]
+
+        def forward(self, argument, device=None, outputs_to_retain=None):
+            return None, argument[:1]
+
+    y = C.input_variable(2)
+    with pytest.raises(ValueError, match=r"1 items .* but 3"):
+        (C.user_function(FirstItem([y])) + y).eval({y: noise(3, 2)})

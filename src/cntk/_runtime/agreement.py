@@ -10,6 +10,7 @@ import functools
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
+from cntk._graph.user import USER
 from cntk._lower.program import Instruction, LayoutSlot, Slot
 from cntk._runtime.kernel import Run
 from cntk._values.layout import Layout
@@ -18,6 +19,7 @@ _COMPARE_FOR_THEMSELVES = frozenset(
     {
         *("PastValue", "FutureValue", "FusedLSTM", "ReconcileDynamicAxis", "ToSequenceLikeOp"),
         *("PackedIndex", "GatherPacked", "ScatterPacked", "ForwardBackward", "EditDistanceError"),
+        USER.name,
     }
 )
 """Ops whose operands may differ in their rows, and whose kernels refuse what does not fit."""
@@ -42,7 +44,8 @@ class Agreement:
         for output in instruction.outputs:
             if output.is_dynamic and output.layout is None:
                 alike = [slot for slot in dynamic if slot.layout is None] or dynamic
-                self._batches[output] = self._source(alike[-1]) if alike else output
+                # A user function may regroup the batch.
+                self._batches[output] = self._source(alike[-1]) if alike and instruction.op != USER.name else output
         return [] if instruction.op in _COMPARE_FOR_THEMSELVES else list(self.between(dynamic))
 
     def between(self, slots: Sequence[Slot]) -> Iterator[Check]:
