@@ -23,6 +23,7 @@ from random_graphs import build, differences, observe
 import cntk as C
 
 HERE = Path(__file__).resolve().parent
+ATTEMPTS = 8
 PATIENCE = 20
 """The seconds of processor time after which 2.7 is taken to hang on a graph."""
 
@@ -31,18 +32,26 @@ def first_line(error):
     return "%s: %s" % (type(error).__name__, str(error).strip().split("\n")[0][:300])
 
 
+def attempt(compute):
+    """The result, or the error as text. Whether 2.7 can compile some loops depends on where in memory they lie."""
+    errors = []  # They keep the graphs that failed, so the next lies elsewhere.
+    for _ in range(ATTEMPTS):
+        try:
+            return compute()
+        except Exception as error:
+            errors.append(error)
+    return first_line(errors[-1])
+
+
 def record(seed, folder):
     """Under 2.7: save the graph, and what it and our saved copy compute."""
-    try:
+
+    def built():
         graph = build(seed)
         graph.model.save(str(folder / ("%d.theirs" % seed)))
-        found = {"built": observe(graph)}
-        try:
-            found["loaded"] = observe(graph, C.load_model(str(folder / ("%d.ours" % seed))))
-        except Exception as error:
-            found["loaded"] = {"loading": first_line(error)}
-    except Exception as error:
-        found = first_line(error)
+        return observe(graph)
+
+    found = attempt(built), attempt(lambda: observe(build(seed), C.load_model(str(folder / ("%d.ours" % seed)))))
     (folder / ("%d.seen" % seed)).write_bytes(pickle.dumps(found, 2))
 
 
@@ -59,15 +68,18 @@ def record_all(seeds, folder):
 
 def faults(seed, folder):
     path = folder / ("%d.seen" % seed)
-    theirs = pickle.loads(path.read_bytes()) if path.exists() else "it crashed or hung"
-    if isinstance(theirs, str):
-        return ["2.7 failed: " + theirs]
+    if not path.exists():
+        return ["2.7 crashed or hung"]
+    built, loaded = pickle.loads(path.read_bytes())
+    for title, found in (("2.7 failed: ", built), ("2.7 failed on our file: ", loaded)):
+        if isinstance(found, str):
+            return [title + found]
     try:
         graph = build(seed)
         comparisons = {
-            "built here": (observe(graph), theirs["built"]),
-            "2.7's file here": (observe(graph, C.load_model(str(folder / ("%d.theirs" % seed)))), theirs["built"]),
-            "our file in 2.7": (theirs["loaded"], theirs["built"]),
+            "built here": (observe(graph), built),
+            "2.7's file here": (observe(graph, C.load_model(str(folder / ("%d.theirs" % seed)))), built),
+            "our file in 2.7": (loaded, built),
         }
     except Exception as error:
         return ["we failed: " + first_line(error)]

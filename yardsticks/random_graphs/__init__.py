@@ -8,11 +8,19 @@ A graph grows by moves, each of which applies an op or a layer to terms made ear
 its size and is squashed when that grows, and ops with a jump get operands that do not tie by accident. So results are
 near 1, rounding stays near 1e-6, and a tight tolerance holds for every seed.
 
-The moves avoid only what 2.7 refuses or gets wrong:
+The moves avoid only what 2.7 gets wrong:
 - batch normalization of sequences, where it counts the padding as zeros;
-- in a loop whose initial state has a batch axis, an op with the state first and a sequence second, which fails to run;
-- an LSTM that projects from a cell of one element, a strided slice of one element, and layer normalization of
-  anything but a vector, which fail to build or to run.
+- the gradient of `pow`, which it adds to memory that it has not cleared;
+- a second reader of a transposed convolution's operand, whose gradient it overwrites;
+- `times` of a vector and a matrix of one column that both have dynamic axes;
+- the gradient of a parameter that is spliced to sequences, to which it adds the padding's;
+
+and what it refuses:
+- in a loop, an op on the state and then a sequence, if the initial state has a batch axis;
+- an op that needs the rank of a loop's state, if the initial state has a lower one;
+- an LSTM that projects from a cell of one element, and a strided slice of one element;
+- layer normalization of anything but a vector;
+- copying the constants of a graph that has placeholders, and freezing a cell that has a stabilizer.
 """
 
 import numpy as np

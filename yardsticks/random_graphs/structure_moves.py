@@ -1,5 +1,7 @@
 """Moves along sequences, and those that hold a random graph of their own: loops, blocks and clones."""
 
+import numpy as np
+
 import cntk as C
 
 from .builder import BATCH, STATIC, is_sequence, move
@@ -97,6 +99,9 @@ def loop(b, x):
     holes = [C.placeholder(shape, x.var.dynamic_axes) for shape in shapes]
     starts = [initial_state(b, x, shape) for shape in shapes]
     earlier = [b.term(delay(b, hole, start, backwards), x.axis, 1) for hole, start in zip(holes, starts)]
+    for place, (start, shape) in enumerate(zip(starts, shapes)):
+        if getattr(start, "shape", ()) != shape:
+            earlier[place] = b.term(earlier[place].var * np.ones(shape, np.float32), x.axis, 1)
     alone = any(getattr(start, "dynamic_axes", ()) for start in starts)
     outside = [term for term in b.pool if term.axis == STATIC or (term.axis == x.axis and not alone)]
     states = []
@@ -115,9 +120,9 @@ def loop(b, x):
 # Blocks and clones
 
 
-def body(b, operands):
-    """Placeholders like the operands, and the last term of a small graph over them."""
-    holes = [term._replace(var=C.placeholder(term.var.shape, term.var.dynamic_axes)) for term in operands]
+def body(b, operands, make=C.placeholder):
+    """Placeholders or inputs like the operands, and the last term of a small graph over them."""
+    holes = [term._replace(var=make(term.var.shape, dynamic_axes=term.var.dynamic_axes)) for term in operands]
     with b.inside(list(holes), closed=True, weights=list(b.weights)):
         start = holes[0] if len(holes) == 1 else b.term(holes[0].var * holes[1].var, holes[0].axis, 6)
         return [hole.var for hole in holes], b.grow(b.between(1, 3), start)
@@ -141,9 +146,10 @@ def clone(b, x):
     method = b.pick("share", "clone", "freeze")
     if b.chance(0.5) and x.var.is_output and x.axis in (BATCH, "time", "other"):
         whole = C.combine([x.var])
+        method = "clone" if method == "freeze" and any(var.name == "alpha" for var in whole.parameters) else method
         copy = b.term(whole.clone(method, {var: var for var in whole.arguments}), x.axis, x.bound)
         return b.term(C.sin(copy.var) + x.var, x.axis, x.bound + 1)
-    (hole,), result = body(b, [x])
+    (hole,), result = body(b, [x], C.placeholder if method == "share" else C.input_variable)
     template = C.combine([result.var])
     first = b.term(template.clone(method, {hole: x.var}), result.axis, result.bound)
     b.pool.append(first)

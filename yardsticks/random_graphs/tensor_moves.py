@@ -2,7 +2,7 @@
 
 import cntk as C
 
-from .builder import BATCH, STATIC, joint_axis, move, size_of
+from .builder import BATCH, STATIC, Term, is_sequence, joint_axis, move, size_of
 
 # Element-wise moves
 
@@ -16,7 +16,7 @@ def unary(b, x):
         lambda v: C.log(C.square(v) + 1),
         lambda v: C.sqrt(v * v + 0.5),
         lambda v: C.reciprocal(C.sigmoid(v) + 0.5),
-        lambda v: C.pow(C.sigmoid(v) + 0.5, 1.5),
+        lambda v: C.tanh(v) * C.pow(C.constant(b.numbers(v.shape, 0.5) + 1), 1.5),
         lambda v: C.clip(v, -0.37, 0.61),
         lambda v: C.hard_sigmoid(v, 0.3, 0.45),
         lambda v: C.stop_gradient(C.cos(v)) * C.tanh(v),
@@ -107,13 +107,13 @@ def rearrange(b, x):
             lambda v: C.slice(v, axis, begin, end),
             lambda v: C.slice(v, axis - rank, begin - shape[axis], end),
             lambda v: C.slice(v, axis, begin, end, b.pick(2, -1) if end - begin > 1 else 1),
-            lambda v: C.pad(v, widths, b.between(0, 2), 0.25),
         ]
-    if 0 < rank < 3:
-        options.append(lambda v: C.expand_dims(v, b.pick(0, -1)))
+        options.append(lambda v: C.pad(v, widths, b.between(0, 2), 0.25))
     if rank > 1:
         options.append(lambda v: C.transpose(v, [int(n) for n in b.random.permutation(rank)]))
         options.append(lambda v: C.swapaxes(v, 0, rank - 1))
+    if 0 < rank < 3:
+        options.append(lambda v: C.expand_dims(v, b.pick(0, -1)))
     if rank > 1 and 1 in shape:
         options.append(lambda v: C.squeeze(v, shape.index(1)))
     return b.term(b.pick(*options)(x.var), x.axis, x.bound)
@@ -128,6 +128,8 @@ def splice(b, x):
     for _ in range(b.between(1, 2)):
         length = b.pick(shape[axis], b.between(1, 3))
         part = b.like(shape[:axis] + (length,) + shape[axis + 1 :], b.pick(x.axis, x.axis, STATIC))
+        if part and part.axis == STATIC and is_sequence(x):
+            part = Term(C.constant(b.numbers(part.var.shape)), STATIC, 1)
         parts.insert(b.between(0, len(parts)), part or x)
     return b.term(C.splice(*[part.var for part in parts], axis=axis), x.axis, max(part.bound for part in parts))
 
@@ -164,7 +166,7 @@ def product(b, x):
     ]
     if len(shape) == 1:
         options.append(lambda v: C.times_transpose(v, b.weight((width, shape[0]), scale)))
-    if other:
+    if other and width > 1:
         options.append(lambda v: C.times(v, other.var) * (scale / other.bound))
     return b.term(b.pick(*options)(x.var), x.axis, x.bound)
 
@@ -215,6 +217,8 @@ def convolution(b, x):
     x = as_image(b, x)
     window, strides = (b.between(1, 3), b.between(1, 3)), (b.pick(1, 1, 2), b.pick(1, 1, 2))
     layer = b.pick(C.layers.Convolution2D, C.layers.Convolution2D, C.layers.ConvolutionTranspose2D)
+    if layer is C.layers.ConvolutionTranspose2D:
+        x = b.term(C.tanh(x.var), x.axis, 1)  # Nothing else may read its operand.
     options = {"pad": b.chance(0.5), "strides": strides, "bias": b.chance(0.7), "init_bias": 0.1}
     activation = b.pick(C.relu, C.tanh, C.layers.identity, C.layers.identity)
     y = b.term(layer(window, b.pick(1, 2, 4), activation, b.initializer(), **options)(x.var), x.axis, x.bound + 0.5)
