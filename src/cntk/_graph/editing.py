@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from cntk._base.axes import BATCH, SEQUENCE, UNKNOWN_AXES
+from cntk._base.shapes import UNKNOWN_SHAPE
 from cntk._graph.nodes import Node
 from cntk._graph.variables import Variable
-from cntk._graph.walk import settle
+from cntk._graph.walk import leaves_of, settle
 
 
 def replace_placeholders(root: Node, replacements: Mapping[Variable, Variable]) -> None:
@@ -33,3 +35,15 @@ def replace_placeholders(root: Node, replacements: Mapping[Variable, Variable]) 
     for node in edits:
         node.rewire([replacements.get(operand, operand) for operand in node.inputs])
     settle(root)
+
+
+def inputs_for_placeholders(root: Node) -> dict[Variable, Variable]:
+    """An input that can take the place of each open placeholder. Unknown dynamic axes become those of a sequence."""
+    inputs = {}
+    for leaf in leaves_of(root):
+        if leaf.is_placeholder:
+            if leaf.shape == UNKNOWN_SHAPE:
+                raise ValueError(f"The shape of {leaf} is not known; apply the model to an input first.")
+            axes = (BATCH, SEQUENCE) if leaf.dynamic_axes == UNKNOWN_AXES else leaf.dynamic_axes
+            inputs[leaf] = Variable(leaf.shape, leaf.dtype, False, leaf.is_sparse, axes, leaf.name or leaf.uid)
+    return inputs

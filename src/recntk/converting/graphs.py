@@ -8,13 +8,12 @@ from pathlib import Path
 
 from cntk._formats.models import read_model
 from cntk._formats.onnx.export.files import write_onnx
-from cntk._formats.onnx.export.model import Exported, UnsupportedOps, export, input_for
+from cntk._formats.onnx.export.model import Exported, UnsupportedOps, export
 from cntk._formats.onnx.export.options import Options
-from cntk._graph.editing import replace_placeholders
+from cntk._graph.editing import inputs_for_placeholders, replace_placeholders
 from cntk._graph.nodes import COMBINE, Node, make_node
 from cntk._graph.search import search_order
 from cntk._graph.variables import Variable
-from cntk._graph.walk import leaves_of
 from recntk.converting.checking import Case, CheckFailed, check_model
 from recntk.predicting.choosing import predictions
 
@@ -52,8 +51,8 @@ def export_file(
     """A model file in ONNX: the `outputs` with these names, or else its predictions or all of its outputs."""
     root = read_model(path).root
     try:
-        if open_ends := [leaf for leaf in leaves_of(root) if leaf.is_placeholder]:
-            replace_placeholders(root, {placeholder: input_for(placeholder) for placeholder in open_ends})
+        if inputs := inputs_for_placeholders(root):
+            replace_placeholders(root, inputs)
         chosen = _chosen(root, outputs) or (predictions(root) if drop_criteria else [])
         return export(make_node(COMBINE, chosen) if chosen else root, options, root)
     except (ValueError, RuntimeError) as error:

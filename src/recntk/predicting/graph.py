@@ -10,9 +10,9 @@ import numpy as np
 import scipy.sparse
 
 import cntk
-from cntk._base.axes import BATCH, SEQUENCE, UNKNOWN_AXES
 from cntk._base.shapes import UNKNOWN_SHAPE
 from cntk._formats.nesting import all_nodes
+from cntk._graph.editing import inputs_for_placeholders
 from cntk._graph.nodes import CUSTOM_ATTRIBUTES, Node
 from cntk._graph.primitives.recurrence import DELAYS
 from cntk._graph.search import search_order
@@ -28,8 +28,10 @@ class GraphBackend:
         model = cntk.load_model(path)
         self.metadata = dict(model._node.attrs.get(CUSTOM_ATTRIBUTES, {}))
         self.notes: list[str] = []
+        if any(open_end.shape == UNKNOWN_SHAPE for open_end in model.placeholders):
+            raise ValueError(f"{path} was saved before it had an input, so the shape of its data is not known.")
         if model.placeholders:
-            model.replace_placeholders({open_end: _input_for(open_end, path) for open_end in model.placeholders})
+            model.replace_placeholders(inputs_for_placeholders(model._node))
         choices = predictions(model._node, fed) if node is None else [_named(model._node, node, path)]
         if not choices or not choices[0].dynamic_axes:
             raise ValueError(f"{node or path} gives no result for each sample; choose a layer with --node.")
@@ -57,13 +59,6 @@ class GraphBackend:
 
 def _title(variable: Variable) -> str:
     return variable.name or (variable._node or variable).uid
-
-
-def _input_for(placeholder: Variable, path: Path) -> Variable:
-    if placeholder.shape == UNKNOWN_SHAPE:
-        raise ValueError(f"{path} was saved before it had an input, so the shape of its data is not known.")
-    axes = (BATCH, SEQUENCE) if placeholder.dynamic_axes == UNKNOWN_AXES else placeholder.dynamic_axes
-    return Variable(placeholder.shape, placeholder.dtype, False, placeholder.is_sparse, axes, _title(placeholder))
 
 
 def _named(root: Node, name: str, path: Path) -> Variable:

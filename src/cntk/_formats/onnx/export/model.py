@@ -10,8 +10,6 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from cntk._base.axes import BATCH, SEQUENCE, UNKNOWN_AXES
-from cntk._base.shapes import UNKNOWN_SHAPE
 from cntk._formats.onnx.export.options import OLDEST_OPSET, Options
 from cntk._formats.onnx.export.ports import Port, Ports, nested_outputs
 from cntk._formats.onnx.export.rules.cells import standard_cell
@@ -21,8 +19,9 @@ from cntk._formats.onnx.export.scope import Scope, Unsupported, dtype_of
 from cntk._formats.onnx.export.tensors import Tensor, constant
 from cntk._formats.onnx.export.writing import Writer
 from cntk._graph.cloning import clone
+from cntk._graph.editing import inputs_for_placeholders
 from cntk._graph.nodes import COMBINE, CUSTOM_ATTRIBUTES, Node
-from cntk._graph.variables import Stored, Variable
+from cntk._graph.variables import Stored
 from cntk._graph.walk import leaves_of, nodes_of
 from cntk._lower.lowering import lower, resolved
 from cntk._lower.program import Loop, Program, Slot
@@ -67,15 +66,6 @@ class Exported:
         for name, array in self.arrays.items():
             model.graph.initializer.add().CopyFrom(numpy_helper.from_array(array, name))
         return model
-
-
-def input_for(placeholder: Variable) -> Variable:
-    """An input that can take the place of an open placeholder."""
-    if placeholder.shape == UNKNOWN_SHAPE:
-        raise ValueError(f"The shape of {placeholder} is not known; apply the model to an input before exporting it.")
-    axes = (BATCH, SEQUENCE) if placeholder.dynamic_axes == UNKNOWN_AXES else placeholder.dynamic_axes
-    name = placeholder.name or placeholder.uid
-    return Variable(placeholder.shape, placeholder.dtype, False, placeholder.is_sparse, axes, name)
 
 
 def _labels(root: Node, program: Program) -> dict[Slot, list[str]]:
@@ -134,8 +124,8 @@ def export(root: Node, options: Options, metadata: Node | None = None) -> Export
             f"The opset must be from {OLDEST_OPSET} to {onnx.defs.onnx_opset_version()}, got {options.opset}."
         )
     custom = (metadata or root).attrs.get(CUSTOM_ATTRIBUTES, {})
-    if open_ends := [leaf for leaf in leaves_of(root) if leaf.is_placeholder]:
-        root = clone(root, "share", {placeholder: input_for(placeholder) for placeholder in open_ends})
+    if inputs := inputs_for_placeholders(root):
+        root = clone(root, "share", inputs)
     program = lower(root.outputs)
     scope = Scope(options.opset, _readers(program), _labels(root, program), options.classic)
     ports = Ports(scope, options)
