@@ -1,5 +1,7 @@
 """Axes, names, parameters, metadata, and files that are damaged or ask for too much."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
@@ -142,3 +144,12 @@ def test_external_data(tmp_path):
 def test_external_data_that_is_out_of_reach(location, message, tmp_path):
     with pytest.raises(ValueError, match=f"model.onnx.*{message}"):
         C.load_model(with_external_data(tmp_path, location.format(tmp_path / "outside.bin")))
+
+
+@pytest.mark.parametrize("name", ["classifier", "pooled", "normalized", "tagger", "reader"])
+def test_files_of_cntk_load_as_they_did_there(name):
+    path = Path(__file__).parent / "written_by_cntk" / name
+    z, recorded = C.load_model(path.with_suffix(".onnx")), np.load(path.with_suffix(".npz"))
+    assert (z.arguments[0].shape, z.arguments[0].dynamic_axes) == (tuple(recorded["shape"]), ())
+    assert_close(z.eval(recorded["x"]), recorded["y"])
+    assert z.parameters

@@ -66,7 +66,8 @@ def test_a_branch_that_data_decides(level):
 
 def test_a_function_of_the_model():
     text = """(float[n, 4] x) => (y) { a = own.Leak <slope = 0.3> (x) y = own.Leak <slope = 2.0> (a) }
-        <domain: "own", opset_import: ["" : 18]> Leak <slope> (x) => (y) { y = LeakyRelu <alpha: float = @slope> (x) }"""
+        <domain: "own", opset_import: ["" : 18]> Leak <slope> (x) => (y) {
+            y = LeakyRelu <alpha: float = @slope> (x) }"""
     compare(parsed(text))
 
 

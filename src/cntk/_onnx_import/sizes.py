@@ -44,7 +44,7 @@ class Symbol:
         """A variable that has the axis and, for a static axis, its place there."""
         self.formula: Callable[[], Variable] | None = None
         self.origin: tuple[Symbol, int] = (self, 0)
-        """The symbol of which this one is a shift, and the distance. A size that grows and shrinks again is the same."""
+        """The symbol of which this is a shift, and the distance, so that padding and cutting again cancel out."""
         self._shifts = {0: self}
 
     def shifted(self, distance: int) -> Symbol:
@@ -67,11 +67,11 @@ class Symbol:
         if self.axis is not None:
             ones = laid_along(scalar(1), variable)
             return ops.sequence.first(ones).output if self.axis == BATCH and ones.has_sequence_axis() else ones
-        ones = ops.ones_like(variable)
+        line = ops.ones_like(variable)
         others = [axis for axis in range(len(variable.shape)) if axis != place]
-        ones = ops.reshape(ops.reduce_max(ones, others), -1) if others else ones
-        ones = ops.sequence.first(ones) if variable.has_sequence_axis() else ones
-        return ops.stop_gradient(retyped(ones.output, np.float32)).output
+        line = ops.reshape(ops.reduce_max(line, others), -1) if others else line
+        line = ops.sequence.first(line) if variable.has_sequence_axis() else line
+        return ops.stop_gradient(retyped(line.output, np.float32)).output
 
     @functools.cached_property
     def count(self) -> Variable:

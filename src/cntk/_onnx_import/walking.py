@@ -68,7 +68,7 @@ def _schema(node: onnx.NodeProto, opset: int) -> Any:
     """The standard's entry for an op, if that defines it by other ops."""
     if op_of(node) != node.op_type or not onnx.defs.has(node.op_type, opset):
         return None
-    schema = onnx.defs.get_schema(node.op_type, opset)
+    schema: Any = onnx.defs.get_schema(node.op_type, opset)
     return schema if schema.has_function or schema.has_context_dependent_function else None
 
 

@@ -21,22 +21,22 @@ def inspect(
     \b
     Examples:
       recntk inspect resnet.model
-      recntk inspect resnet.model --json
+      recntk inspect resnet.onnx --json
       recntk inspect resnet.model --plot resnet.svg
     """
     from cntk import Function
     from cntk._formats.models import read_model
     from cntk.logging import graph
     from recntk.describing import describe, show
-    from recntk.models import to_onnx
+    from recntk.onnx_files import is_foreign, open_onnx
     from recntk.paddle.files import is_paddle, locate
 
-    if is_paddle(model):
-        converted = to_onnx(model)
+    if model.is_dir() or is_foreign(model):
+        converted = open_onnx(model)
         from recntk.describing_onnx import describe_onnx
 
-        facts = describe_onnx(converted, "PaddlePaddle", locate(model).format)
-        loaded = None if plot is None else read_model(converted.SerializeToString())
+        facts = describe_onnx(converted, *(("PaddlePaddle", locate(model).format) if is_paddle(model) else ()))
+        loaded = None if plot is None else read_model(converted.SerializeToString() if is_paddle(model) else model)
     else:
         loaded = read_model(model)
         facts = describe(loaded)

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from recntk.paddle.files import graphs_in, is_paddle
+from recntk.onnx_files import is_foreign
 
 
 @dataclass(frozen=True)
@@ -47,10 +47,7 @@ class Backend(Protocol):
 
 
 RUNNERS: list[tuple[Callable[[Path], bool], str]] = [
-    (
-        lambda path: bool(graphs_in(path)) if path.is_dir() else is_paddle(path),
-        "recntk.predicting.runtime:RuntimeBackend",
-    ),
+    (is_foreign, "recntk.predicting.runtime:RuntimeBackend"),
     (Path.is_dir, "recntk.predicting.compiled:CompiledBackend"),
     (lambda path: True, "recntk.predicting.graph:GraphBackend"),
 ]

@@ -39,13 +39,13 @@ def _batch_normalization(call: Call, x: Tensor, scale: Tensor, bias: Tensor, *mo
     dtype = np.float64 if x.dtype == np.float64 else np.float32
     # Training writes to the statistics, so each node gets its own.
     statistics = [each.knowing(each.array) if each.value is not None else each for each in moments]
-    factors = [each.typed(dtype) for each in (scale.learned(), bias.learned(), *statistics)]
+    gain, shift, centre, variance = [each.typed(dtype) for each in (scale.learned(), bias.learned(), *statistics)]
     spatial = bool(call.attrs.get("spatial", 1)) and x.rank > 2
 
     def op(sample: Variable) -> Any:
         # With a count of zero, the first minibatch of training would replace the statistics.
         count = Constant(1, (), dtype, name="aggregate_count")
-        return ops.batch_normalization(sample, *factors, spatial, time, 0, epsilon, running_count=count)
+        return ops.batch_normalization(sample, gain, shift, centre, variance, spatial, time, 0, epsilon, running_count=count)
 
     wide = reshape(x, [x.dims[0], 1]) if x.rank == 1 else x
     return reshape(per_sample(wide, op, wide.dims[1:]), x.dims)
