@@ -97,7 +97,7 @@ class Build:
         self.folder, self.functions = folder, _functions(model)
         self.folds = folds
         """Whether arithmetic on stored floats is done at once."""
-        self._merges = model.producer_name == "pytorch"
+        self.producer = model.producer_name
         self.fixed = fixed_weights(model)
         self.named: set[Variable] = set()
         self.nodes_left = MAX_NODES
@@ -108,7 +108,8 @@ class Build:
 
     def is_merged(self, x: Tensor) -> bool:
         """Whether a weight may stand for several. PyTorch stores those that are still all ones or zeros only once."""
-        return self._merges and x.is_known and x.is_stored and x.rank == 1 and len(set(x.array.tolist())) == 1
+        is_vector = x.is_known and x.is_stored and x.rank == 1
+        return self.producer == "pytorch" and is_vector and len(set(x.array.tolist())) == 1
 
     def spend(self, nodes: int) -> None:
         """Count nodes against the limit."""

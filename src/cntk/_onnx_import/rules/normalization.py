@@ -45,7 +45,9 @@ def _batch_normalization(call: Call, x: Tensor, scale: Tensor, bias: Tensor, *mo
     def op(sample: Variable) -> Any:
         # With a count of zero, the first minibatch of training would replace the statistics.
         count = Constant(1, (), dtype, name="aggregate_count")
-        return ops.batch_normalization(sample, gain, shift, centre, variance, spatial, time, 0, epsilon, running_count=count)
+        return ops.batch_normalization(
+            sample, gain, shift, centre, variance, spatial, time, 0, epsilon, running_count=count
+        )
 
     wide = reshape(x, [x.dims[0], 1]) if x.rank == 1 else x
     return reshape(per_sample(wide, op, wide.dims[1:]), x.dims)
@@ -88,12 +90,14 @@ def _rms_normalization(call: Call, x: Tensor, scale: Tensor) -> Tensor:
 def _mean_variance_normalization(call: Call, x: Tensor) -> Tensor:
     default = range(x.rank) if call.attrs.get("across_channels") else [0, *range(2, x.rank)]
     axes = [settled(axis, x.rank) for axis in call.attrs.get("axes", default)]
+    # CNTK 2.7 drops its own epsilon when it writes this op, and puts the default back when it reads it.
+    epsilon = call.attrs.get("epsilon", 1e-5 if call.scope.build.producer == "CNTK" else 1e-9)
 
     def standardized(y: Tensor, over: list[int]) -> Tensor:
         centred = y - reduce("Mean", y, over)
         if not call.attrs.get("normalize_variance", 1):
             return centred
-        return centred / (each("Sqrt", reduce("Mean", centred * centred, over)) + call.attrs.get("epsilon", 1e-9))
+        return centred / (each("Sqrt", reduce("Mean", centred * centred, over)) + epsilon)
 
     if x.rank < 2 or (0 in axes and x.dims[0] != 1):
         return standardized(x, axes)
