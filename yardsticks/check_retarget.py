@@ -137,7 +137,7 @@ def against_scikit_learn(corpus, work, folder, test_pictures):
     matches = 0
     for name, options in MODELS.items():
         result = retarget(located(corpus, name), work, holdout=0, **options)
-        both = C.combine([result.model.find_by_name("features"), result.model])
+        both = C.combine([result.features, result.model])
 
         def run(some, both=both, steps=result.preprocessing):
             parts = (some[start : start + 50] for start in range(0, len(some), 50))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import subprocess
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -86,7 +87,15 @@ class Comparison:
             for value in model_inputs(model)
             if value.name not in used
         }
-        self.expected = self._results(self.frames)
+        try:
+            self.expected = self._results(self.frames)
+        except RuntimeError:
+            if not self.is_sequence or program.states:
+                raise
+            # The first free axis is a batch that other inputs share, so time can only be the second.
+            inputs = [port if port.time_axis is None else replace(port, time_axis=1) for port in program.inputs]
+            self.program = replace(program, inputs=inputs)
+            self.expected = self._results(self.frames)
         random = np.random.default_rng(1)
         nudged = [
             (x * random.normal(1, _NUDGE, x.shape)).astype(x.dtype) if x.dtype.kind == "f" else x for x in self.frames

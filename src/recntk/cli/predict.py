@@ -59,7 +59,7 @@ def predict(
       recntk predict ranker.model query=q.npy page=p.npy -o scores.npy
     """
     from cntk._readers.files import text_lines
-    from recntk.pictures import stored_labels
+    from recntk.pictures import LABELS_KEY, stored_labels
     from recntk.predicting.job import Job
     from recntk.predicting.results import SUFFIXES, csv_lines, write_results
 
@@ -81,7 +81,8 @@ def predict(
     results = job.results(batch_size)
     if job.pictures:
         stored = None if node or labels else stored_labels(job.backend.metadata)
-        results = _announced(results, job.pictures, [text for _, text in text_lines(str(labels))] if labels else stored)
+        names = [text for _, text in text_lines(str(labels))] if labels else stored
+        results = _announced(results, job.pictures, names, not node and LABELS_KEY in job.backend.metadata)
     if output is not None:
         write_results(output, results, job.backend.output)
     elif job.pictures:
@@ -92,14 +93,16 @@ def predict(
             print(line)
 
 
-def _announced(results: Iterable[np.ndarray], paths: list[Path], labels: list[str] | None) -> Iterator[np.ndarray]:
+def _announced(
+    results: Iterable[np.ndarray], paths: list[Path], labels: list[str] | None, is_retargeted: bool
+) -> Iterator[np.ndarray]:
     """Pass the results on, and print each one's class."""
     from recntk.predicting.images import best_class
 
     for path, result in zip(paths, results, strict=True):
         if labels is not None and len(labels) != result.size:
             raise ValueError(f"There are {len(labels)} labels, but the model gives {result.size} scores.")
-        index, score = best_class(result)
+        index, score = best_class(result, is_retargeted)
         print(f"{path}\t{index if labels is None else ' '.join(labels[index].split())}\t{score:.4f}")
         yield result
 

@@ -55,10 +55,15 @@ def as_item(prepared: np.ndarray, port: Port) -> np.ndarray:
     return arranged.reshape((1,) * port.is_sequence + shape)
 
 
-def best_class(scores: np.ndarray) -> tuple[int, float]:
-    """The index of the highest score, and its probability. Scores that are no distribution go through a softmax."""
+def best_class(scores: np.ndarray, is_retargeted: bool = False) -> tuple[int, float]:
+    """The index of the highest score, and its probability. Scores that are no distribution go through a softmax.
+
+    Those of a retargeted model need not sum to 1, since it may judge each class against the rest.
+    """
     values = scores.astype(np.float64).ravel()
     index = int(values.argmax())
-    if len(values) == 1 or (values.min() >= 0 and abs(values.sum() - 1) < 1e-3):
+    if len(values) == 1 or (
+        values.min() >= 0 and (abs(values.sum() - 1) < 1e-3 or (is_retargeted and values.max() <= 1))
+    ):
         return index, float(values[index])
     return index, float(1 / np.exp(values - values[index]).sum())

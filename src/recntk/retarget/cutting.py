@@ -61,7 +61,8 @@ class Backbone:
         self.picture, self._wanted = picture, node
         self._called: dict[str, list[Variable]] = {}
         self._originals: dict[Variable, Node] = {}
-        copies = {source: picture}
+        has_extra_axes = len(source.shape) > len(picture.shape)
+        copies = {source: cntk.reshape(picture, source.shape).output if has_extra_axes else picture}
         self._copy(prediction._node, copies)
         self._prediction = copies[prediction]
         reached = {picture}
@@ -110,13 +111,13 @@ class Backbone:
         before = set(nodes_of(variable._node)) if variable._node else set()
         after = sum(len(_weighted(node)) for node in self._nodes if node not in before)
         if (node := self._originals.get(variable)) is None:
-            return CutPoint(variable.name, "Input", variable.shape, after)
+            return CutPoint(self.picture.name, "Input", variable.shape, after)
         title = node.name if len(self._called.get(node.name, ())) == 1 else node.uid
         return CutPoint(title, node.op_name, variable.shape, after)
 
     def cut_points(self) -> list[CutPoint]:
         """The places where the model can be cut in two."""
-        return [self.describe(variable) for variable in self._waists() if variable is not self.picture]
+        return [self.describe(variable) for variable in self._waists() if variable in self._originals]
 
     def named(self, name: str) -> Variable:
         """The result of the layer with this name or uid."""

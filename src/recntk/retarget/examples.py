@@ -20,7 +20,7 @@ from cntk._readers.images import MOST_PACKED_BYTES
 from recntk.pictures import SUFFIXES, decode_picture, pictures_in
 
 _CLUTTER = ("thumbs.db", "desktop.ini", "__macosx", "__pycache__", "@eadir")
-_NUMBER = re.compile(r"\+?(\d{1,9})(?:\.0*)?", re.ASCII)
+_NUMBER = re.compile(r"\+?\d{1,9}(\.\d*)?([eE][-+]?0*\d)?", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -152,9 +152,9 @@ def read_map(path: Path) -> Listing:
             fields = [_unquoted(spaced[1]), spaced[2]]
         if len(fields) not in (2, 3):
             raise ValueError(f"{where}: expected a path, a tab and a class, found {quoted(text)}.")
-        number = _NUMBER.fullmatch(fields[-1])
+        is_number = _NUMBER.fullmatch(fields[-1]) and float(fields[-1]).is_integer()
         load = functools.partial(_picture, _listed_path(fields[-2], path), f"{where}: ", archives)
-        examples.append(Example(where, int(number[1]) if number else fields[-1], load))
+        examples.append(Example(where, int(float(fields[-1])) if is_number else fields[-1], load))
     named = [example for example in examples if isinstance(example.label, str)]
     if 0 < len(named) < len(examples):
         odd = min(named, [example for example in examples if isinstance(example.label, int)], key=len)[0]

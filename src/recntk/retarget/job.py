@@ -39,7 +39,9 @@ class Retargeted:
     """A new classifier, and how it was made."""
 
     model: cntk.Function
-    """Gives a score for each label. Its layer `features` is what the head reads."""
+    """Gives a score for each label."""
+    features: cntk.Function
+    """The part of the model that was kept, which gives the vector that the head reads."""
     labels: list[str]
     preprocessing: Preprocessing
     cut: CutPoint
@@ -85,7 +87,7 @@ def _cut(source: Source, node: str | None, layers: int | None, pool: bool | None
     backbone = source.backbone
     variable, feeds_maps = backbone.before_last(layers or 1) if node is None else (backbone.named(node), False)
     features: Variable = averaged(variable) if pool or (pool is None and feeds_maps) else variable
-    return backbone.describe(variable), cntk.reshape(features, math.prod(features.shape), name="features")
+    return backbone.describe(variable), cntk.reshape(features, math.prod(features.shape), name="head.input")
 
 
 def _with_head(features: cntk.Function, head: Head, labels: list[str], steps: Preprocessing) -> cntk.Function:
@@ -237,4 +239,4 @@ def retarget(
     result = _with_head(features, head, names, steps)
     if output is not None:
         _save(result, Path(output))
-    return Retargeted(result, names, steps, cut, report, head.gap, head.epochs)
+    return Retargeted(result, features, names, steps, cut, report, head.gap, head.epochs)

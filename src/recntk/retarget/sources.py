@@ -27,6 +27,8 @@ from recntk.retarget import resnet
 from recntk.retarget.cutting import Backbone
 
 Model = cntk.Function | str | os.PathLike[str]
+_Settled = tuple[Preprocessing, tuple[int, ...]]
+"""The preprocessing, and the shape in which the model takes its result."""
 DEFAULT_SIDE = 224
 """The height and width for a model that takes any."""
 _IMAGENET = {"channels": "RGB", "scale": 1 / 255, "mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
@@ -45,10 +47,8 @@ class Source:
         return as_item(self.preprocessing.apply(picture), Port(variable.name, variable.shape)).astype(variable.dtype)
 
 
-def _settle(
-    port: Port, metadata: Mapping[str, Any], given: Mapping[str, Any], is_foreign: bool
-) -> tuple[Preprocessing, tuple[int, ...]]:
-    """The preprocessing, and the input's shape for it. Models of other frameworks mostly follow ImageNet's custom."""
+def _settle(port: Port, metadata: Mapping[str, Any], given: Mapping[str, Any], is_foreign: bool) -> _Settled:
+    """Models of other frameworks mostly follow ImageNet's custom."""
     planes, height, width = picture_shape(port)
     defaults: dict[str, Any] = {}
     if PREPROCESSING_KEY not in metadata:
@@ -61,42 +61,26 @@ def _settle(
     return found, as_item(np.empty(found.shape, bool), port).shape
 
 
-def _from_onnx(path: Path, given: Mapping[str, Any]) -> tuple[cntk.Function, Preprocessing]:
+def _from_onnx(path: Path, given: Mapping[str, Any]) -> tuple[cntk.Function, _Settled]:
     """The picture's size is fixed first, since a CNTK graph cannot compute with shapes."""
     model = to_onnx(path)
-    from cntk._onnx_import.loading import import_model
+    from recntk.retarget.foreign import Foreign
 
-    constant = {tensor.name for tensor in model.graph.initializer}
-    inputs = [value for value in model.graph.input if value.name not in constant]
-    if len(inputs) != 1:
-        raise ValueError(f"{path} has the inputs {[value.name for value in inputs]}, but must take a picture alone.")
-    axes = list(inputs[0].type.tensor_type.shape.dim)
-    if not axes:
-        raise ValueError(f"{path} does not state the shape of its input {inputs[0].name!r}.")
-    own = [axis for axis in axes if axis.denotation not in ("DATA_BATCH", "DATA_TIME")]
-    is_marked, lacks_batch = len(own) < len(axes), len(axes) == 1 or (len(axes) == 3 and axes[0].dim_value in (1, 3))
-    own = (own if is_marked or lacks_batch else own[1:])[-3:]
-    # Our exporter marks the batch axis of a CNTK model, and not that of a Paddle model.
-    is_cntk = model.producer_name == "CNTK" or (model.producer_name == "ReCNTK" and is_marked)
-    port = Port(inputs[0].name, tuple(axis.dim_value if axis.dim_value > 0 else -1 for axis in own))
     try:
-        preprocessing, shape = _settle(
-            port, {item.key: item.value for item in model.metadata_props}, given, not is_cntk
-        )
-        for axis, size in zip(own, shape, strict=True):
-            axis.dim_value = size
-        return import_model(model, widen=True), preprocessing
+        foreign = Foreign(model)
+        preprocessing, shape = _settle(foreign.port, foreign.metadata, given, not foreign.is_from_cntk)
+        return foreign.imported(shape), (preprocessing, shape)
     except (ValueError, RuntimeError) as error:
         raise refusal(path, error) from error
 
 
-def _open(model: Model, given: Mapping[str, Any]) -> tuple[cntk.Function, Preprocessing | None]:
+def _open(model: Model, given: Mapping[str, Any]) -> tuple[cntk.Function, _Settled | None]:
     if isinstance(model, cntk.Function):
         return model, None
     if model == "resnet18" and not os.path.isfile(model):
         port = Port("picture", (3, -1, -1))
         preprocessing, shape = _settle(port, {}, given, True)
-        return resnet.resnet18(resnet.fetch_weights(), *shape[1:]), preprocessing
+        return resnet.resnet18(resnet.fetch_weights(), *shape[1:]), (preprocessing, shape)
     refuse_ell(model)
     if is_paddle(model) or file_format(model) == "onnx":
         return _from_onnx(Path(model), given)
@@ -119,13 +103,12 @@ def _prediction(function: cntk.Function) -> tuple[Variable, Variable]:
 
 def open_source(model: Model, given: Mapping[str, Any], node: str | None = None) -> Source:
     """A model without its labels, criteria and sequence axis. `given` has fields of `Preprocessing`."""
-    function, preprocessing = _open(model, given)
+    function, settled = _open(model, given)
     try:
         prediction, argument = _prediction(function)
-        shape = argument.shape
-        if preprocessing is None:
-            metadata = function._node.attrs.get(CUSTOM_ATTRIBUTES, {})
-            preprocessing, shape = _settle(Port(argument.name or argument.uid, shape), metadata, given, False)
+        port = Port(argument.name or argument.uid, argument.shape)
+        metadata = function._node.attrs.get(CUSTOM_ATTRIBUTES, {})
+        preprocessing, shape = settled or _settle(port, metadata, given, False)
         dtype = argument.dtype if argument.is_input else np.float32
         picture = cntk.input_variable(shape, dtype, name=argument.name or "picture")
         return Source(Backbone(prediction, argument, picture, node), preprocessing)
