@@ -71,8 +71,17 @@ class MinibatchData:
     """One stream's part of a minibatch: a `Value`, how much it holds, and whether a sweep ended in it."""
 
     def __init__(self, value: Value, num_sequences: int, num_samples: int, sweep_end: bool) -> None:
-        self.data, self.sweep_end = value, sweep_end
+        self._data, self.sweep_end = value, sweep_end
         self.number_of_sequences, self.number_of_samples = num_sequences, num_samples
+
+    @property
+    def data(self) -> Value:
+        """The data."""
+        return self._data
+
+    @data.setter
+    def data(self, value: Value) -> None:
+        self._data = value
 
     @property
     def num_sequences(self) -> int:
