@@ -39,11 +39,11 @@ def data(rows, seed=0, dtype=np.float32):
 
 
 class Net:
-    def __init__(self, learners, dropout=0.0, dtype=np.float32, writers=None):
+    def __init__(self, learners, dropout=0.0, dtype=np.float32, writers=None, hidden_size=6):
         C.cntk_py.reset_random_seed(0)
         with C.default_options(dtype=dtype):
             self.x, self.y = C.input_variable(WIDTH, is_sparse=True), C.input_variable(3)
-            hidden = C.tanh(C.layers.Embedding(6)(self.x))
+            hidden = C.tanh(C.layers.Embedding(hidden_size)(self.x))
             self.z = C.layers.Dense(3)(C.dropout(hidden, dropout) if dropout else hidden)
         criterion = C.cross_entropy_with_softmax(self.z, self.y), C.classification_error(self.z, self.y)
         self.trainer = C.Trainer(self.z, criterion, learners(self.z.parameters), writers)
@@ -95,6 +95,7 @@ def steps(folder):
         "sparse": (Net(lambda p: parallel(momentum(p))), lambda: True),
         "dense": (Net(lambda p: parallel(C.adam(p, 0.05, 0.9))), lambda: False),
         "sparse_in_one_worker": (Net(lambda p: parallel(C.sgd(p, 0.3))), lambda: rank() == 1),
+        "large": (Net(lambda p: parallel(C.sgd(p, 0.01)), hidden_size=600), lambda: False),
         "double": (Net(lambda p: parallel(momentum(p)), dtype=np.float64), lambda: True),
         "two_learners": (Net(lambda p: [parallel(momentum(p[:1])), parallel(Halving(p[1:], 1))]), lambda: True),
     }

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,22 @@ from cntk._workers import meeting
 
 _SECONDS_HERE, _SECONDS_APART = 30 * 86400, 2 * 3600
 """How long an exchange waits. A process that dies closes its sockets, but a machine that dies only falls silent."""
+_FEW_BYTES = 1 << 17
+"""Up to this size for all workers together, sending everything to everyone in one round beats a ring's many rounds."""
+
+
+@contextlib.contextmanager
+def _yielding_threads() -> Iterator[None]:
+    """Threads started in here do not take a core from another when they wake.
+
+    Gloo's socket thread would take it from the thread that holds its lock, and then spin on that lock.
+    """
+    with contextlib.ExitStack() as undo:
+        with contextlib.suppress(AttributeError, OSError):
+            if os.sched_getscheduler(0) == os.SCHED_OTHER:
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+                undo.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
+        yield
 
 
 def _as_tensor(data: bytes) -> Tensor:
@@ -98,7 +115,9 @@ class Connected(Links):
         options = gloo._Options()
         interface = "" if self._is_local else os.environ.get("GLOO_SOCKET_IFNAME", "").split(",")[0]
         place = {"interface": interface} if interface else {"hostname": meeting.own_address(self._launch)}
-        options._devices, options._threads, options._timeout = [gloo.create_device(**place)], 1, self._timeout
+        with _yielding_threads():
+            device = gloo.create_device(**place)
+        options._devices, options._threads, options._timeout = [device], 1, self._timeout
         return gloo(self._store, self._launch.rank, self.count, options)
 
     def choose_backend(self, device: torch.device) -> None:
@@ -126,10 +145,11 @@ class Connected(Links):
         try:
             start(self._nccl if direct else self._gloo, tensor).wait()
         except RuntimeError as error:
-            raise RuntimeError(
-                f"Worker {self._launch.rank} of {self.count} has lost contact with another worker, which has ended, "
-                f"crashed or kept silent for {self._timeout.total_seconds():.0f} s. Look for an error in its output."
-            ) from error
+            cause = "which has ended or crashed. Look for an error in its output."
+            if "timed out" in str(error).lower():
+                cause = f"which has been silent for {self._timeout.total_seconds():g} s (see RECNTK_WORKER_TIMEOUT)."
+            worker = f"Worker {self._launch.rank} of {self.count}"
+            raise RuntimeError(f"{worker} has lost contact with another worker, {cause}") from error
         return tensor
 
     def gather(self, tensor: Tensor) -> Tensor:
@@ -139,8 +159,10 @@ class Connected(Links):
 
     def add_up(self, tensor: Tensor) -> None:
         """Replace a contiguous tensor by its sum over the workers. All get the same bits."""
-        if tensor.numel():
+        if tensor.nbytes * self.count > _FEW_BYTES:
             tensor.copy_(self._run(tensor, lambda backend, data: backend.allreduce([data])))
+        elif tensor.numel():
+            tensor.copy_(functools.reduce(torch.add, self.gather(tensor)))
 
     def deal(self, parts: Tensor) -> Tensor:
         """Send row n to worker n, and give the rows that came from each."""
