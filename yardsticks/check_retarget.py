@@ -148,7 +148,7 @@ def against_scikit_learn(corpus, work, folder, test_pictures):
         rival = make_pipeline(StandardScaler(), LogisticRegression(max_iter=5000)).fit(run(pictures)[0], classes)
         ours, theirs = 100 * (scores.argmax(axis=1) == truth).mean(), 100 * rival.score(features, truth)
         print("%s: %.2f%%, scikit-learn %.2f%%, %d epochs" % (name, ours, theirs, result.epochs), flush=True)
-        matches += ours >= theirs - 1
+        matches += abs(ours - theirs) <= 1
     return matches, len(MODELS), "heads"
 
 

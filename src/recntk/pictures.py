@@ -18,6 +18,8 @@ from cntk._base.extras import require
 LABELS_KEY = "recntk.labels"
 PREPROCESSING_KEY = "recntk.preprocessing"
 """The keys under which a model carries these two as JSON text."""
+SCORES_NAME = "scores"
+"""The name of a retargeted model's output."""
 SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 MAX_SIDE = 1 << 14
 """The most pixels that a prepared picture may have on a side."""

@@ -59,7 +59,7 @@ def predict(
       recntk predict ranker.model query=q.npy page=p.npy -o scores.npy
     """
     from cntk._readers.files import text_lines
-    from recntk.pictures import LABELS_KEY, stored_labels
+    from recntk.pictures import LABELS_KEY, SCORES_NAME, stored_labels
     from recntk.predicting.job import Job
     from recntk.predicting.results import SUFFIXES, csv_lines, write_results
 
@@ -82,7 +82,8 @@ def predict(
     if job.pictures:
         stored = None if node or labels else stored_labels(job.backend.metadata)
         names = [text for _, text in text_lines(str(labels))] if labels else stored
-        results = _announced(results, job.pictures, names, not node and LABELS_KEY in job.backend.metadata)
+        is_retargeted = job.backend.output.name == SCORES_NAME and LABELS_KEY in job.backend.metadata
+        results = _announced(results, job.pictures, names, is_retargeted)
     if output is not None:
         write_results(output, results, job.backend.output)
     elif job.pictures:

@@ -90,7 +90,9 @@ def _retarget(
     loss: Annotated[
         str, _option(_TRAINING, "softmax, or each class against the rest with log, squared or smooth-hinge.")
     ] = "softmax",
-    regularization: Annotated[float, _option(_TRAINING, "The weight of the L2 penalty.")] = 0.005,
+    regularization: Annotated[
+        float | None, _option(_TRAINING, "The weight of the L2 penalty. Default: 1 / pictures for softmax, or 0.005.")
+    ] = None,
     precision: Annotated[float, _option(_TRAINING, "The duality gap at which to stop.")] = 1e-5,
     max_epochs: Annotated[int, _option(_TRAINING, "The most steps, each on all the pictures.")] = 1000,
     holdout: Annotated[

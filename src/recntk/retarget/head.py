@@ -53,7 +53,8 @@ class Settings:
     """How a head is trained. It stops at a duality gap of `precision`, or after `max_epochs` steps on all the data."""
 
     loss: str = "softmax"
-    regularization: float = 0.005
+    regularization: float | None = None
+    """By default 1 / examples for softmax, as is usual in logistic regression, and else ELL's 0.005."""
     precision: float = 1e-5
     max_epochs: int = 1000
 
@@ -61,7 +62,7 @@ class Settings:
         if self.loss not in LOSSES:
             raise ValueError(f"There is no loss {self.loss!r}; the losses are {', '.join(LOSSES)}.")
         for name in ("regularization", "precision", "max_epochs"):
-            if not 0 < getattr(self, name) < np.inf:
+            if getattr(self, name) is not None and not 0 < getattr(self, name) < np.inf:
                 raise ValueError(f"The {name} must be a positive number, got {getattr(self, name)}.")
 
 
@@ -106,7 +107,8 @@ def train_head(
     on_epoch: Callable[[int, float, float], None] = lambda epoch, objective, gap: None,
 ) -> Head:
     """Fit a head for `count` classes. `importance` multiplies each example's loss."""
-    (loss, curvature), strength = LOSSES[settings.loss], settings.regularization
+    loss, curvature = LOSSES[settings.loss]
+    strength = settings.regularization or (1 / len(features) if settings.loss == "softmax" else 0.005)
     rows, mean, spread = _standardised(features)
     signs = np.where(classes[:, None] == np.arange(count), 1.0, -1.0)
     shares = (np.ones(len(rows)) if importance is None else importance)[:, None] / len(rows)

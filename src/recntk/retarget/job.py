@@ -17,7 +17,7 @@ import numpy as np
 import cntk
 from cntk._base.extras import require
 from cntk._graph.variables import Variable
-from recntk.pictures import LABELS_KEY, PREPROCESSING_KEY, SUFFIXES, Preprocessing
+from recntk.pictures import LABELS_KEY, PREPROCESSING_KEY, SCORES_NAME, SUFFIXES, Preprocessing
 from recntk.retarget.cutting import CutPoint, averaged
 from recntk.retarget.examples import Example, Listing, check_classes, read_folder, read_labels, read_map, readable
 from recntk.retarget.gsdf import is_gsdf, read_gsdf
@@ -94,7 +94,7 @@ def _with_head(features: cntk.Function, head: Head, labels: list[str], steps: Pr
     weights = cntk.parameter(init=head.weights.astype(features.dtype), name="head.W")
     bias = cntk.parameter(init=head.bias.astype(features.dtype), name="head.b")
     linear = cntk.plus(cntk.times(features, weights), bias, name="head")
-    model = (cntk.softmax if head.loss == "softmax" else cntk.sigmoid)(linear, name="scores")
+    model = (cntk.softmax if head.loss == "softmax" else cntk.sigmoid)(linear, name=SCORES_NAME)
     model.root_function.custom_attributes = {LABELS_KEY: json.dumps(labels), PREPROCESSING_KEY: steps.to_json()}
     return model
 
@@ -166,7 +166,7 @@ def retarget(
     std: float | Sequence[float] | None = None,
     labels: Pathlike | Sequence[str] | None = None,
     loss: str = "softmax",
-    regularization: float = 0.005,
+    regularization: float | None = None,
     precision: float = 1e-5,
     max_epochs: int = 1000,
     holdout: float | None = None,

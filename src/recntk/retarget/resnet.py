@@ -35,10 +35,10 @@ def resnet18(weights: Mapping[str, np.ndarray], height: int, width: int) -> cntk
         # With an odd window and a stride of 1 or 2, CNTK centres the first window on the first pixel, as PyTorch does.
         kernel, strides = stored(f"{convolution}.weight"), (x.shape[0], stride, stride)
         x = cntk.convolution(kernel, x, strides, auto_padding=[False, True, True], name=convolution)
-        learnt = [stored(f"{norm}.{part}") for part in ("weight", "bias")]
-        running = [stored(f"{norm}.running_{part}", cntk.constant) for part in ("mean", "var")]
+        scale, bias = (stored(f"{norm}.{part}") for part in ("weight", "bias"))
+        mean, variance = (stored(f"{norm}.running_{part}", cntk.constant) for part in ("mean", "var"))
         count = cntk.constant(np.float32(1 << 20))
-        return cntk.batch_normalization(x, *learnt, *running, True, running_count=count, name=norm)
+        return cntk.batch_normalization(x, scale, bias, mean, variance, True, running_count=count, name=norm)
 
     picture = cntk.input_variable((3, height, width), np.float32, name="picture")
     x = cntk.relu(normalised(picture, "conv1", "bn1", 2), name="act1")
