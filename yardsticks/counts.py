@@ -21,6 +21,7 @@ CHECKS = {
     "public names": "{here}/api_surface.py -v",
     "upstream tests": "{here}/upstream_tests.py -v",
     "random graphs": "{here}/check_graphs.py",
+    "ONNX node tests": "{here}/onnx_node_tests.py",
     "programs": "{material}/programs/check_programs.py {material}/programs",
     "models": "{material}/corpus/check_models.py {material}/corpus/models",
     "models saved again": "{here}/check_resaved.py {material}/corpus/models",

@@ -1,4 +1,4 @@
-"""Write the files in written_by_cntk/ with CNTK 2.7: ONNX models, and what 2.7 itself makes of each when it loads it."""
+"""Write the files in written_by_cntk/ with CNTK 2.7: ONNX models, and what 2.7 makes of each when it loads it."""
 
 import os
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.helpers import noise
-from tests.onnx_import.graphs import compare, parsed
+from tests.onnx_import.graphs import compare, loaded, parsed
 
 WEIGHTS = {"kernel": noise(6, 2, 3, 2), "back": noise(4, 3, 3, 2), "six": noise(6), "four": noise(4) + 2}
 WEIGHTS |= {"matrix": noise(5, 6), "stack": noise(4, 5, 2), "five": noise(5), "half": np.float32(0.5)}
@@ -59,6 +59,8 @@ FIXED_SIZE = [
     "y = MaxPool <kernel_shape = [2, 2], dilations = [2, 1], pads = [1, 0, 1, 0]> (x)",
     'y = Resize <mode = "cubic", coordinate_transformation_mode = "align_corners"> (x, , twice)',
     "m = Neg (two) y = Slice (x, back_one, least, two, m)",
+    "r = Constant <value_ints = [-1, 2, 6, 5]> () f = Reshape (x, r) c = Conv (f, kernel) s = Shape <end = 1> (x)"
+    " b = Concat <axis = 0> (s, back_one) y = Reshape (c, b)",
     "y = MatMul (x, matrix)",
     "y = MatMul (x, stack)",
     'y = Einsum <equation = "nchw,cwk->nkh"> (x, stack)',
@@ -87,6 +89,12 @@ def test_op(shape, body):
 def test_integers_divide_exactly(op):
     a, b = (grid.astype(np.int32) for grid in np.meshgrid(np.arange(-250, 250), [-41, -7, -3, 1, 3, 49]))
     compare(parsed(f"(int32[n, 500] a, int32[n, 500] b) => (y) {{ y = {op} (a, b) }}"), 0, a=a, b=b)
+
+
+def test_random_numbers_are_drawn_for_each_sample():
+    z = loaded(parsed("(float[n, 500] x) => (y) { y = RandomUniformLike <low = 2.0, high = 4.0> (x) }"))
+    drawn = z.eval(noise(2, 500))
+    assert 2 <= drawn.min() < 2.1 and 3.9 < drawn.max() <= 4 and (drawn[0] != drawn[1]).any()
 
 
 def test_indices_from_data_may_be_negative():

@@ -97,7 +97,7 @@ def _reshaped(variable: Variable, old: Dims, new: Dims) -> Variable:
         if sizes == old[start:end]:
             continue
         if sum(isinstance(size, Size) for size in sizes) > 1:
-            raise ValueError(f"CNTK cannot reshape {list(old)} to {list(new)}, which splits off two unknown sizes")
+            raise Unfit(f"CNTK cannot reshape {list(old)} to {list(new)}, which splits off two unknown sizes")
         shape = [size if isinstance(size, int) else INFERRED for size in sizes]
         variable = ops.reshape(variable, shape, start, end).output
     return variable

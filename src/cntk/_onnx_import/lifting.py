@@ -30,21 +30,29 @@ def _to_batch(x: Tensor) -> Variable:
     return ops.to_batch(x.exact()).output
 
 
+def _samples(x: Tensor) -> tuple[Variable, Callable[[Variable], Any]]:
+    """A variable whose samples are the entries along the first axis, and the way back."""
+    variable = x.spread(x.exact())
+    if is_dynamic(x.dims[0]):
+        return variable, lambda result: result
+    if not variable.dynamic_axes:
+        return _to_batch(x), ops.unpack_batch
+    if x.dims[0] == 1:
+        return squeeze(x, 0).exact(), lambda result: ops.reshape(result, 1, 0, 0)
+    if variable.has_sequence_axis():
+        raise Unfit(f"the first axis of shape {list(x.dims)} would be a third dynamic axis")
+    return ops.to_sequence(variable).output, lambda result: ops.sequence.unpack(result, 0, no_mask_output=True)
+
+
 def per_sample(x: Tensor, op: Callable[[Variable], Any], sizes: Sequence[Dim | None] | None = None) -> Tensor:
     """An op on each entry along the first axis. `sizes` has those of a result that are known beforehand."""
-    if dynamic_symbols(*x.dims[1:]) or (dynamic_symbols(x.dims[0]) and not is_dynamic(x.dims[0])):
-        raise Unfit(f"it needs the batch axis alone in the first place, and got shape {list(x.dims)}")
-    is_static = not is_dynamic(x.dims[0])
-    in_loop = is_static and bool(x.variable.dynamic_axes)
-    if in_loop and x.dims[0] != 1:
-        raise Unfit(f"it takes the first axis of shape {list(x.dims)} for a second batch axis")
-    samples = squeeze(x, 0).exact() if in_loop else _to_batch(x) if is_static else x.spread(x.exact())
+    if dynamic_symbols(*x.dims[1:]):
+        raise Unfit(f"it needs the batch axis in the first place, and got shape {list(x.dims)}")
+    samples, restore = _samples(x)
     result = as_variable(op(samples))
     given = [None] * len(result.shape) if sizes is None else sizes
     dims = [size_of(result, place) if size is None else size for place, size in enumerate(given)]
-    if in_loop:
-        return unsqueeze(x.holding(result, dims), 0)
-    return x.holding(ops.unpack_batch(result) if is_static else result, [x.dims[0], *dims])
+    return x.holding(restore(result), [x.dims[0], *dims])
 
 
 class Steps:

@@ -67,7 +67,8 @@ def import_model(model: onnx.ModelProto, folder: Path | None = None, widen: bool
             if entry.key in _CARRIED:
                 function.root_function.custom_attributes[entry.key] = entry.value
         return function
-    raise errors[-1]
+    # A fault that no choice of axes would mend says more than one that is due to the choice.
+    raise next((error for error in reversed(errors) if not isinstance(error, Unfit)), errors[0])
 
 
 def read_file(file: BinaryIO, options: LoadOptions) -> Model:

@@ -75,5 +75,6 @@ def _dropout(call: Call, x: Tensor, *_: Tensor) -> list[Tensor | None]:
     rate, mode = call.number(1, "ratio", 0.5), call.given(2)
     if rate and mode is not None and mode.array.any():
         raise ValueError("it drops elements even outside training, which CNTK's dropout does not")
+    seed = [call.attrs["seed"] % 2**31] if "seed" in call.attrs else []
     mask = expand(known(True, BOOL), x.dims) if call.wants(1) else None
-    return [through(ops.dropout, x, rate) if rate else x, mask]
+    return [through(ops.dropout, x, rate, *seed) if rate else x, mask]
