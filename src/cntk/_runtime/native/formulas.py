@@ -104,8 +104,9 @@ FORMULAS: dict[str, tuple[Formula, *tuple[Formula | None, ...]]] = {
     "Extreme": (lambda a: a, lambda g, a, y: a.equals(y).pick(g, 0)),
     "ExpBelow": (lambda a, b: exp(a - b), lambda g, a, b: g * exp(a - b)),
     "Divide": (lambda a, b: a / b, lambda g, b: g / b, lambda g, b, y: -g * y / b),
-    "LogOfSum": (lambda a, b: log(a) + b, lambda g, a: g / a),
-    "PlaceIfEqual": (lambda a, b, c: a.equals(b).pick(c, math.inf),),
+    "LogOfSum": (lambda a, b: a.equals(0).pick(-math.inf, log(a) + b), lambda g, a: g / a),
+    # Where there is a NaN, that is the extreme.
+    "PlaceIfEqual": (lambda a, b, c: a.equals(a).pick(a.equals(b).pick(c, math.inf), c),),
 }
 FORMULAS["StableSigmoid"] = FORMULAS["Sigmoid"]
 
