@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+import torch
 
 import cntk as C
 from recntk.pictures import Preprocessing, load_picture
@@ -90,6 +91,17 @@ def test_onnx_goes_in_and_comes_out_with_its_labels(recntk, photos, quick_compil
     recntk("compile new.onnx -o built")
     assert predicted(recntk("predict built photos/red")) == ["red"] * 5
     assert retarget("new.onnx", photos, check=False).preprocessing == usual
+
+
+@pytest.mark.parametrize("node", ["c", "the convolution"])
+def test_an_onnx_model_is_cut_before_what_follows_is_read(photos, tmp_path, node):
+    onnx_classifier(tmp_path / "odd.onnx", "1,3,8,8", "Det")
+    model = onnx.load(tmp_path / "odd.onnx")
+    model.graph.node[1].name = "the convolution"
+    onnx.save(model, tmp_path / "odd.onnx")
+    result, x = retarget(tmp_path / "odd.onnx", photos, node=node), noise(2, 3, 8, 8)
+    expected = torch.conv2d(torch.tensor(x), torch.tensor(noise(4, 3, 3, 3)))
+    assert_close(result.features.eval(x), expected.flatten(1).numpy())
 
 
 @pytest.mark.parametrize("way", ["save", "convert"])

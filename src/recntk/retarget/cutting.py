@@ -122,6 +122,8 @@ class Backbone:
     def named(self, name: str) -> Variable:
         """The result of the layer with this name or uid."""
         found = self._called.get(name) or self._called.get(name.removesuffix(".output"), [])
+        if self._prediction in found:
+            return self._prediction
         if len(found) != 1:
             raise ValueError(f"it has {len(found) or 'no'} layers called {name!r}; --list shows where it can be cut")
         if not any(found[0] in node.outputs for node in self._nodes):

@@ -30,6 +30,19 @@ def _drop_labels(model: onnx.ModelProto, picture: onnx.ValueInfoProto) -> None:
     for values in graph.input, graph.output:
         for value in [value for value in values if value.name in tainted]:
             values.remove(value)
+
+
+def _end_at(graph: onnx.GraphProto, name: str) -> None:
+    """If a tensor or a node has this name, make its result the only output, under that name."""
+    tensors = [output for node in graph.node for output in node.output if output == name]
+    if found := tensors or [node.output[0] for node in graph.node if node.name == name]:
+        if not tensors:
+            graph.node.append(onnx.helper.make_node("Identity", found[:1], [name]))
+        del graph.output[:]
+        graph.output.add(name=name)
+
+
+def _drop_unneeded(graph: onnx.GraphProto) -> None:
     needed = {name for node in needed_nodes(graph)[0] for name in node.output}
     for place in reversed(range(len(graph.node))):
         if needed.isdisjoint(graph.node[place].output):
@@ -37,14 +50,17 @@ def _drop_labels(model: onnx.ModelProto, picture: onnx.ValueInfoProto) -> None:
 
 
 class Foreign:
-    """An ONNX model, whose largest input takes the picture."""
+    """An ONNX model, whose largest input takes the picture. What follows `node` is dropped, so it may be anything."""
 
-    def __init__(self, model: onnx.ModelProto) -> None:
+    def __init__(self, model: onnx.ModelProto, node: str | None = None) -> None:
         inputs = [value for value in model_inputs(model) if _axes(value)]
         if not inputs:
             raise ValueError("it does not state the shape of an input")
         picture = max(inputs, key=lambda value: math.prod(max(x.dim_value, 0) or _LARGE for x in _axes(value)))
+        if node:
+            _end_at(model.graph, node)
         _drop_labels(model, picture)
+        _drop_unneeded(model.graph)
         axes = _axes(picture)
         own = [axis for axis in axes if axis.denotation not in ("DATA_BATCH", "DATA_TIME")]
         is_marked, lacks_batch = (

@@ -61,20 +61,20 @@ def _settle(port: Port, metadata: Mapping[str, Any], given: Mapping[str, Any], i
     return found, as_item(np.empty(found.shape, bool), port).shape
 
 
-def _from_onnx(path: Path, given: Mapping[str, Any]) -> tuple[cntk.Function, _Settled]:
+def _from_onnx(path: Path, given: Mapping[str, Any], node: str | None) -> tuple[cntk.Function, _Settled]:
     """The picture's size is fixed first, since a CNTK graph cannot compute with shapes."""
     model = to_onnx(path)
     from recntk.retarget.foreign import Foreign
 
     try:
-        foreign = Foreign(model)
+        foreign = Foreign(model, node)
         preprocessing, shape = _settle(foreign.port, foreign.metadata, given, not foreign.is_from_cntk)
         return foreign.imported(shape), (preprocessing, shape)
     except (ValueError, RuntimeError) as error:
         raise refusal(path, error) from error
 
 
-def _open(model: Model, given: Mapping[str, Any]) -> tuple[cntk.Function, _Settled | None]:
+def _open(model: Model, given: Mapping[str, Any], node: str | None) -> tuple[cntk.Function, _Settled | None]:
     if isinstance(model, cntk.Function):
         return model, None
     if model == "resnet18" and not os.path.isfile(model):
@@ -83,7 +83,7 @@ def _open(model: Model, given: Mapping[str, Any]) -> tuple[cntk.Function, _Settl
         return resnet.resnet18(resnet.fetch_weights(), *shape[1:]), (preprocessing, shape)
     refuse_ell(model)
     if is_paddle(model) or file_format(model) == "onnx":
-        return _from_onnx(Path(model), given)
+        return _from_onnx(Path(model), given, node)
     return cntk.load_model(model), None
 
 
@@ -103,7 +103,7 @@ def _prediction(function: cntk.Function) -> tuple[Variable, Variable]:
 
 def open_source(model: Model, given: Mapping[str, Any], node: str | None = None) -> Source:
     """A model without its labels, criteria and sequence axis. `given` has fields of `Preprocessing`."""
-    function, settled = _open(model, given)
+    function, settled = _open(model, given, node)
     try:
         prediction, argument = _prediction(function)
         port = Port(argument.name or argument.uid, argument.shape)
