@@ -26,7 +26,7 @@ class CutPoint:
     op_name: str
     shape: tuple[int, ...]
     layers_after: int
-    """How many convolutions and dense layers follow it."""
+    """How many convolutions and dense layers follow it. Those after a named node of an ONNX model are not read."""
 
 
 def _inside(node: Node) -> list[Node]:
