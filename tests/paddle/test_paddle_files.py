@@ -1,3 +1,4 @@
+import json
 import random
 import shutil
 
@@ -7,7 +8,7 @@ import pytest
 from recntk.converting.checking import open_session
 from recntk.models import to_onnx
 from recntk.paddle.converting import convert_files
-from recntk.paddle.files import locate
+from recntk.paddle.files import is_paddle, locate
 from tests.paddle.writing import B, W, record, write_graph, write_linear
 
 
@@ -46,6 +47,14 @@ def test_json_that_an_editor_saved(saved, tmp_path, encoding):
     text = (folder / "inference.json").read_text()
     (folder / "inference.json").write_bytes(("\r\n" + text.replace("{", "{\r\n  ")).encode(encoding))
     assert to_onnx(folder) == to_onnx(saved / "pir_control")
+
+
+def test_json_with_its_keys_in_another_order_and_its_weights_elsewhere(saved, tmp_path):
+    document = json.loads((saved / "pir_control/inference.json").read_text())
+    (tmp_path / "graph.JSON").write_text(json.dumps(dict(reversed(document.items()))))
+    assert is_paddle(tmp_path / "graph.JSON")
+    files = locate(tmp_path / "graph.JSON", params_filename=str(saved / "pir_control/inference.pdiparams"))
+    assert convert_files(files).graph.node == to_onnx(saved / "pir_control").graph.node
 
 
 @pytest.mark.parametrize(

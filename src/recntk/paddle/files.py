@@ -38,7 +38,7 @@ def is_json(path: Path) -> bool:
 
 
 def _is_pir(path: Path) -> bool:
-    if path.suffix != ".json" or not path.is_file():
+    if path.suffix.lower() != ".json" or not path.is_file():
         return False
     with open(path, "rb") as file:
         return b'"base_code"' in file.read(4096).replace(b"\0", b"") or path.with_suffix(".pdiparams").exists()
@@ -48,7 +48,9 @@ def is_paddle(path: str | os.PathLike[str]) -> bool:
     """Whether `path` is meant as a Paddle model. Any folder is taken for one."""
     path = Path(path)
     named = path.name in ("__model__", "__params__") or path.suffix in (".pdmodel", ".pdiparams", *_OTHER_FILES)
-    return named or path.is_dir() or _is_pir(path) or (not path.exists() and bool(_graphs_named(path)))
+    if path.suffix.lower() == ".json" and path.is_file():
+        return is_json(path) or _is_pir(path)
+    return named or path.is_dir() or (not path.exists() and bool(_graphs_named(path)))
 
 
 def _graphs_named(prefix: Path) -> list[Path]:
@@ -57,7 +59,7 @@ def _graphs_named(prefix: Path) -> list[Path]:
 
 def graphs_in(folder: Path) -> list[Path]:
     """The Paddle graphs in a folder, with the newest format first."""
-    found = [*filter(_is_pir, sorted(folder.glob("*.json"))), *sorted(folder.glob("*.pdmodel"))]
+    found = [*filter(_is_pir, sorted(folder.iterdir())), *sorted(folder.glob("*.pdmodel"))]
     found = [path for path in found if not path.name.startswith("._")]
     return found or [folder / name for name in _FLUID_GRAPHS if (folder / name).is_file()][:1]
 
