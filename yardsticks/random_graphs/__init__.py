@@ -14,13 +14,14 @@ The moves avoid only what 2.7 gets wrong:
 - a second reader of a transposed convolution's operand, whose gradient it overwrites;
 - `times` of a vector and a matrix of one column that both have dynamic axes;
 - the gradient of a parameter that is spliced to sequences, to which it adds the padding's;
+- a clone whose substitute reads one of the weights that are copied, where it puts a new input in place of the user's;
 
 and what it refuses:
 - in a loop, an op on the state and then a sequence, if the initial state has a batch axis;
 - an op that needs the rank of a loop's state, if the initial state has a lower one;
 - an LSTM that projects from a cell of one element, and a strided slice of one element;
 - layer normalization of anything but a vector;
-- copying the constants of a graph that has placeholders, and freezing a cell that has a stabilizer.
+- copying the constants of a graph that has placeholders, and the weights of a cell that has a stabilizer.
 """
 
 import numpy as np

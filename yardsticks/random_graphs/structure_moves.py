@@ -146,11 +146,14 @@ def clone(b, x):
     method = b.pick("share", "clone", "freeze")
     if b.chance(0.5) and x.var.is_output and x.axis in (BATCH, "time", "other"):
         whole = C.combine([x.var])
-        method = "clone" if method == "freeze" and any(var.name == "alpha" for var in whole.parameters) else method
+        if method != "share" and any(var.name == "alpha" for var in whole.parameters):
+            method = "share"
         copy = b.term(whole.clone(method, {var: var for var in whole.arguments}), x.axis, x.bound)
         return b.term(C.sin(copy.var) + x.var, x.axis, x.bound + 1)
     (hole,), result = body(b, [x], C.placeholder if method == "share" else C.input_variable)
     template = C.combine([result.var])
+    if method != "share" and set(template.inputs) & set(C.combine([x.var]).inputs):
+        method = "share"
     first = b.term(template.clone(method, {hole: x.var}), result.axis, result.bound)
     b.pool.append(first)
     second = template.clone("share", {hole: b.term(C.cos(x.var), x.axis, 1).var})
