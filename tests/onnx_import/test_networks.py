@@ -69,6 +69,12 @@ def test_recurrences_take_sequences_of_different_lengths(kind, batch_first):
     assert fused_ops(z).count("FusedLSTM") == 4 * (kind is nn.LSTM)
 
 
+def test_an_lstm_that_cntk_saved_is_fused_again(tmp_path):
+    z = C.layers.Recurrence(C.layers.LSTM(3), initial_state=0.2)(C.sequence.input_variable(4))
+    z.save(tmp_path / "model.onnx", format=C.ModelFormat.ONNX)
+    assert "FusedLSTM" in fused_ops(C.load_model(tmp_path / "model.onnx"))
+
+
 def test_an_lstm_has_the_gradients_of_its_source_and_trains():
     network, data = Reader(nn.LSTM, batch_first=True), noise(3, 6, 4)
     z = imported(network, data)

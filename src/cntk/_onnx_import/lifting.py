@@ -7,7 +7,8 @@ from typing import Any
 
 from cntk import ops
 from cntk._function.view import as_variable
-from cntk._graph.variables import Variable
+from cntk._graph.specs import Spec
+from cntk._graph.variables import Kind, Variable
 from cntk._onnx_import.arranging import move, squeeze, unsqueeze
 from cntk._onnx_import.sizes import (
     Dim,
@@ -138,7 +139,8 @@ class Steps:
     ) -> list[Tensor]:
         """The results of `step`, which takes the previous states and gives the new ones and then anything else."""
         delay = ops.sequence.future_value if backwards else ops.sequence.past_value
-        holes = [ops.placeholder(x.exact().shape, self.sequence.dynamic_axes) for x in initial]
+        specs = [Spec(x.exact().shape, x.variable.dtype, self.sequence.dynamic_axes) for x in initial]
+        holes = [Variable._make(Kind.Placeholder, spec) for spec in specs]
         before = [x.holding(delay(hole, x.exact())) for hole, x in zip(holes, initial, strict=True)]
         results = list(step(*before))
         states = [self.along(x.holding(x.exact())) for x in results[: len(holes)]]
