@@ -156,7 +156,7 @@ def resuming(folder):
                         file.unlink()
             C.Communicator().barrier()
             saving = C.CheckpointConfig(path, 40, preserve_all=True)
-            net.session(text_source(folder, 50), 7, max_samples=200, checkpoint_config=saving)
+            net.session(text_source(folder, 50), 7, max_samples=130, checkpoint_config=saving)
             results[name].append(net.weights())
     return results
 

@@ -16,7 +16,7 @@ from cntk.learners._base import Commit, LearnerBase, Workers
 from cntk.train._file_pair import FilePair
 
 _INTERNAL, _EXTERNAL = "internal_worker_state", "external_worker_state"
-_WARMTH, _OWN_LEARNERS = "recntk.warmth", "recntk.learners"
+_WARMTH, _OWN_LEARNERS, _STREAMS = "recntk.warmth", "recntk.learners", "recntk.streams"
 
 
 def random_nodes(graph: Function) -> list[Node]:
@@ -50,7 +50,8 @@ def save(
         content[_WARMTH] = graph._session.warmth()
         FilePair(path).replace(graph.save, lambda file: write_dictionary(file, content))
 
-    own: dict[str, Any] = {_INTERNAL: streams, _EXTERNAL: external}
+    # CNTK would look for its own uids under `_INTERNAL`, and fail.
+    own: dict[str, Any] = {_INTERNAL: {}, _STREAMS: streams, _EXTERNAL: external}
     if workers.rank:
         own |= {_OWN_LEARNERS: [learner._own_state() for learner in learners], _WARMTH: graph._session.warmth()}
     workers.on_main(own, write)
@@ -78,7 +79,7 @@ def restore(
             external, content = own[_EXTERNAL], content | own
             differences = own.get(_OWN_LEARNERS, [{}] * len(states))
             states = [state | difference for state, difference in zip(states, differences, strict=True)]
-            commits.append(_plan_streams(graph, Function.load(model_path), own[_INTERNAL]))
+            commits.append(_plan_streams(graph, Function.load(model_path), own.get(_STREAMS, own[_INTERNAL])))
         if _WARMTH in content:
             testing, training = ([int(calls), int(steps)] for calls, steps in content[_WARMTH])
             commits.append(lambda: graph._session.resume([testing, training]))
