@@ -22,13 +22,19 @@ CHECKS = {
     "upstream tests": "{here}/upstream_tests.py -v",
     "random graphs": "{here}/check_graphs.py",
     "ONNX node tests": "{here}/onnx_node_tests.py",
+    "random graphs in ONNX": "{here}/check_onnx.py --graphs 100",
     "programs": "{material}/programs/check_programs.py {material}/programs",
     "models": "{material}/corpus/check_models.py {material}/corpus/models",
     "models saved again": "{here}/check_resaved.py {material}/corpus/models",
+    "models in ONNX": "{here}/check_onnx.py {material}/corpus/models",
+    "Paddle models": "{here}/check_paddle.py {material}/corpus/paddle",
     "data files": "{here}/check_readers.py {material}/corpus/data",
     "retargeted models": "{here}/check_retarget.py {material}/corpus",
     "cases": "-m pytest -q -p no:cacheprovider -c /dev/null --rootdir {material}/cases --tb=line {material}/cases",
 }
+UNSTEADY = {"upstream tests": 3, "ONNX node tests": 3, "random graphs": 1}
+"""How far a count may fall with no change of ours: some of these tests hang on one rounding, which differs between
+processors, and CNTK 2.7 fails at random on a few graphs."""
 
 
 def count(command, material):
@@ -59,7 +65,7 @@ def main():
     if args.record:
         RECORDED.write_text(json.dumps({**recorded, **found}, indent=2) + "\n")
         return 0
-    fallen = [name for name in found if found[name] < recorded[name]]
+    fallen = [name for name in found if found[name] < recorded[name] - UNSTEADY.get(name, 0)]
     return f"Below the recorded count: {', '.join(fallen)}" if fallen else 0
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-_SPINS = "2000"
+_SPINS = "10000"
 
 
 def limit_spinning() -> None:

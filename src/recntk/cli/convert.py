@@ -87,7 +87,7 @@ def _for_paddle(help: str, *flags: str, **more: Any) -> Any:
 
 def _one_of(argument: Path | None, option: Path | None, names: str) -> Path:
     if (path := argument or option) is None or (argument and option):
-        raise typer.BadParameter(f"give either {names}")
+        raise typer.BadParameter(f"{'Missing' if path is None else 'Given twice'}: give either {names}.")
     return path
 
 
