@@ -24,6 +24,13 @@ def test_one_hot_reads_rows_and_only_those_get_a_gradient():
     assert on_both_paths(lambda: z.grad(words, [table]))[:, 0].tolist() == [0, 1, 0, 0, 2]
 
 
+def test_sparse_data_with_no_entries_gives_zeros():
+    x, table = C.sequence.input_variable(5, is_sparse=True), C.parameter(init=noise(5, 2))
+    z, nothing = C.times(x, table), C.Value.one_hot([[C.Value.ONE_HOT_SKIP]], 5)
+    assert z.eval(nothing)[0].tolist() == [[0, 0]]
+    assert not z.grad(nothing, [table]).any()
+
+
 def test_one_hot_names_an_index_outside_its_classes():
     with pytest.raises(ValueError, match="index 7"):
         C.Value.one_hot([[1, 7]], 5)

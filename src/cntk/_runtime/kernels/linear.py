@@ -18,24 +18,30 @@ from cntk._values.layout import Layout
 from cntk._values.sparse import Sparse
 
 
+def _weighted_sums(table: Tensor, rows: np.ndarray, scales: np.ndarray, starts: np.ndarray, context: Context) -> Tensor:
+    """For each run of entries that begins at one of `starts`, the sum of those rows of the table, scaled."""
+    indices, offsets = (context.tensor(array.astype(np.int64, copy=False)) for array in (rows, starts))
+    weights = context.tensor(scales).to(table.dtype)
+    return torch.nn.functional.embedding_bag(indices, table, offsets, mode="sum", per_sample_weights=weights)
+
+
 class _SparseProduct(torch.autograd.Function):
     """Sparse lines times a weight. Only the weight's rows that occur are read, and only they get a gradient."""
 
     @staticmethod
     def forward(ctx: Any, weight: Tensor, x: Sparse, context: Context, sparse_gradient: bool) -> Tensor:
         ctx.facts = (weight.shape, x, context, sparse_gradient)
-        indices, starts = (context.tensor(array.astype(np.int64, copy=False)) for array in (x.indices, x.indptr[:-1]))
-        scales = context.tensor(x.values).to(weight.dtype)
-        table = weight.detach().reshape(x.shape[-1], -1)
-        return torch.nn.functional.embedding_bag(indices, table, starts, mode="sum", per_sample_weights=scales)
+        return _weighted_sums(weight.detach().reshape(x.shape[-1], -1), x.indices, x.values, x.indptr[:-1], context)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> Any:
         shape, x, context, sparse_gradient = ctx.facts
         gradient = gradients[0]
-        rows, place = np.unique(x.indices.astype(np.int64, copy=False), return_inverse=True)
-        parts = gradient.index_select(0, context.tensor(x.line_of_entry)) * context.tensor(x.values)[:, None]
-        sums = gradient.new_zeros(len(rows), gradient.shape[1]).index_add_(0, context.tensor(place), parts.to(gradient))
+        # The same kind of product with the transpose of `x`, of which only the lines that have entries are made.
+        order = np.argsort(x.indices, kind="stable")
+        columns = x.indices[order].astype(np.int64, copy=False)
+        starts = np.flatnonzero(np.diff(columns, prepend=-1))
+        rows, sums = columns[starts], _weighted_sums(gradient, x.line_of_entry[order], x.values[order], starts, context)
         if sparse_gradient:
             values = sums.view(len(rows), *shape[1:])
             found = torch.sparse_coo_tensor(
