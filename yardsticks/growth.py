@@ -102,7 +102,7 @@ runpy.run_path(sys.argv.pop(), run_name="__main__")
 
 def seconds_to_first_minibatch(**environment):
     start, demo = time.perf_counter(), SELF.parents[1] / "examples" / "digits.py"
-    subprocess.run([sys.executable, "-c", FIRST_MINIBATCH, demo], env={**os.environ, **environment}, check=True)
+    subprocess.check_output([sys.executable, "-c", FIRST_MINIBATCH, demo], env={**os.environ, **environment})
     return time.perf_counter() - start
 
 

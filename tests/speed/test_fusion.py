@@ -35,7 +35,7 @@ def randomized(z):
     return z
 
 
-@pytest.mark.parametrize(("rows", "shape", "width"), [(3, (2, 4), 5), (133, (300,), 120)])
+@pytest.mark.parametrize(("rows", "shape", "width"), [(3, (2, 4), 5), (133, (300,), 120), (301, (300,), 100)])
 def test_dense_layers(rows, shape, width):
     x = C.input_variable(shape, needs_gradient=True)
     z = randomized(Dense(width, C.relu)(x / 20))

@@ -19,7 +19,7 @@ from cntk._runtime.context import Context
 from cntk._runtime.fusion import fuse
 from cntk._runtime.kernel import Run
 from cntk._runtime.loops import StepwiseLoop
-from cntk._runtime.memory import keep_freed_memory
+from cntk._runtime.memory import collector_paused, keep_freed_memory
 from cntk._runtime.passes import Pass, by_autograd
 from cntk._runtime.paths import HOT_AFTER_CALLS, HOT_AFTER_STEPS
 from cntk._values.arrays import NDArrayView
@@ -54,6 +54,7 @@ class Executable:
         if path == "native" and context.device == CPU:
             self._go_native()
 
+    @collector_paused()
     def _assemble(self, native_loop: Callable[[Loop], type[StepwiseLoop] | None]) -> Run:
         program, assemble = self.program, generate if self.context.tuned else interpret
         if self.context.tuned:

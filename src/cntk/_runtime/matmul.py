@@ -51,6 +51,9 @@ def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 def transposed_product(x: Tensor, y: Tensor) -> Tensor:
     """`x.T @ y`, with no gradient."""
     if min(x.shape[1], y.shape[1]) > 2 * _LEAST_SIDE and len(x) > 4 * _LEAST_SIDE and _suits(x, y.shape[1]):
+        # oneDNN first copies its left operand into order, so a much narrower one goes there.
+        if 2 * y.shape[1] < x.shape[1] and 2 * y.shape[1] < len(x):
+            return _onednn(_padded(y).t(), _padded(x)).t().contiguous()
         return _onednn(_padded(x).t(), _padded(y))
     return torch.mm(x.t(), y)
 

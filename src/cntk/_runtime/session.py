@@ -17,6 +17,7 @@ from cntk._lower.program import Program
 from cntk._lower.text import program_text
 from cntk._runtime.context import Context
 from cntk._runtime.executable import Executable
+from cntk._runtime.memory import collector_paused
 from cntk._runtime.passes import Pass
 from cntk._runtime.paths import current_path, first_path
 from cntk._values.batches import Batch
@@ -83,6 +84,7 @@ class Session:
             if (output._node or output) not in own:
                 raise ValueError(f"{output} is not part of this function; evaluate it on its own, or combine the two.")
 
+    @collector_paused()
     def _lower(self, outputs: tuple[Variable, ...], feeds: Feeds) -> Program:
         self._check_own(outputs)
         for variable in arguments_of(outputs):
