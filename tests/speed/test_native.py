@@ -124,6 +124,17 @@ def test_only_hot_work_is_compiled(native_runs):
     assert native_runs
 
 
+def test_a_system_that_forbids_generated_code_stays_on_the_tuned_path(native_runs, monkeypatch):
+    def refuse():
+        raise OSError("no executable memory")
+
+    routines.elementwise.cache_clear()
+    monkeypatch.setattr(jit.llvm, "check_jit_execution", refuse)
+    with on_path("native"), pytest.warns(UserWarning, match="no executable memory"):
+        assert_close(C.tanh(C.input_variable(2)).eval(noise(1, 2)), np.tanh(noise(1, 2)))
+    assert not native_runs
+
+
 def test_a_damaged_cache_is_rewritten(tmp_path, monkeypatch):
     monkeypatch.setenv("RECNTK_CACHE", str(tmp_path))
     text = routines.Writer(4).text("f", "")

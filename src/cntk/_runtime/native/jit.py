@@ -7,6 +7,7 @@ import functools
 import hashlib
 import os
 import threading
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ import llvmlite.binding as llvm
 
 from cntk._base.atomic import atomic_write
 from cntk._runtime.native.ir import Writer
+from cntk._runtime.native.statements import Unsupported
 
 _lock = threading.Lock()
 _DIGEST_BYTES = 32
@@ -82,12 +84,17 @@ def _machine_code(name: str, text: str) -> bytes:
 
 
 def load(writer: Writer, parameters: str) -> int:
-    """The address of the function that `writer` holds."""
+    """The address of the function that `writer` holds. Where LLVM cannot make it run, training goes on without."""
     identity = (writer.text("routine", parameters), llvmlite.__version__, llvm.get_process_triple(), _processor())
     name = "routine_" + hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
     with _lock:
-        engine = _engine()
-        if not engine.get_function_address(name):
-            engine.add_object_file(llvm.ObjectFileRef.from_data(_machine_code(name, writer.text(name, parameters))))
-            engine.finalize_object()
+        try:
+            llvm.check_jit_execution()
+            engine = _engine()
+            if not engine.get_function_address(name):
+                engine.add_object_file(llvm.ObjectFileRef.from_data(_machine_code(name, writer.text(name, parameters))))
+                engine.finalize_object()
+        except (RuntimeError, OSError) as error:
+            warnings.warn(f"Native code cannot be used, so small models run slower: {error}", stacklevel=1)
+            raise Unsupported("this system") from error
         return engine.get_function_address(name)
