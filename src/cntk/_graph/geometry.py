@@ -59,12 +59,16 @@ class Slide(NamedTuple):
         return left, travel + self.span - size - left
 
 
-def _spread(values: Sequence[Any], window_rank: int, rest: Sequence[Any], what: str) -> list[Any]:
-    """An attribute for every axis: its first value repeats over the window's axes, and `rest` supplies the others."""
+def for_every_axis(values: Sequence[Any], window_rank: int, rest: Sequence[Any]) -> tuple[Any, ...]:
+    """An attribute in full: its first value repeats over the window's axes, and `rest` supplies the others."""
+    given = (*tuple(values[:1]) * (window_rank - len(values)), *values)
+    return (*rest[: max(len(rest) - len(given), 0)], *given)
+
+
+def _spread(values: Sequence[Any], window_rank: int, rest: Sequence[Any], what: str) -> tuple[Any, ...]:
     if len(values) > len(rest):
         raise ValueError(f"{what} {tuple(values)} has more axes than the operand, which has {len(rest)}")
-    given = [*list(values[:1]) * (window_rank - len(values)), *values]
-    return [*rest[: len(rest) - len(given)], *given]
+    return for_every_axis(values, window_rank, rest)
 
 
 def _slides(attrs: Mapping[str, Any], window: Shape, window_rank: int, other_strides: Shape) -> list[Slide]:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -12,6 +10,7 @@ from cntk._base.shapes import Shape
 from cntk._formats.legacy.fields import Fields
 from cntk._formats.legacy.network import CHANNELS_FIRST
 from cntk._formats.legacy.rules import Conversion, rule
+from cntk._graph.geometry import for_every_axis
 from cntk._graph.variables import Stored, Variable
 
 
@@ -20,19 +19,13 @@ def _check_layout(c: Conversion) -> None:
         raise ValueError('images with their channels last (imageLayout="legacy" or "HWC") exist only in BrainScript')
 
 
-def _full(values: Sequence[Any], window_rank: int, rest: Sequence[Any]) -> tuple[Any, ...]:
-    """A setting for every axis. Its first value repeats over the window's axes, and `rest` supplies the others."""
-    given = (*tuple(values[:1]) * (window_rank - len(values)), *values)
-    return (*rest[: max(len(rest) - len(given), 0)], *given)
-
-
 def _sliding(fields: Fields, window_rank: int, other_strides: Shape) -> Fields:
     rank = len(other_strides)
     return {
-        "strides": _full(fields["strides"], window_rank, other_strides),
-        "autoPadding": _full(fields["auto_pad"][::-1], window_rank, [False] * rank)[::-1],
-        "lowerPad": _full(fields.get("lower", (0,)), window_rank, [0] * rank),
-        "upperPad": _full(fields.get("upper", (0,)), window_rank, [0] * rank),
+        "strides": for_every_axis(fields["strides"], window_rank, other_strides),
+        "autoPadding": for_every_axis(fields["auto_pad"][::-1], window_rank, [False] * rank)[::-1],
+        "lowerPad": for_every_axis(fields.get("lower", (0,)), window_rank, [0] * rank),
+        "upperPad": for_every_axis(fields.get("upper", (0,)), window_rank, [0] * rank),
     }
 
 
@@ -49,7 +42,7 @@ def _convolution(c: Conversion) -> Variable:
     if fields["planar"]:
         fields = {**fields, "window": fields["window"][-2:], "strides": fields["strides"][-2:]}
     rank = len(fields["window"])
-    window = _full(fields["window"], rank, x.shape)
+    window = for_every_axis(fields["window"], rank, x.shape)
     if len(weight.shape) == 2 and weight.shape != window:
         # Early kernels are stored as a matrix, with the elements in the order of the tensor.
         weight = c.reshaped(weight, (math.prod(weight.shape) // math.prod(window), *window))
@@ -57,7 +50,7 @@ def _convolution(c: Conversion) -> Variable:
         "Convolution",
         [weight, x],
         **_sliding(fields, rank, x.shape),
-        sharing=_full(fields.get("sharing", [True])[::-1], rank, [True] * len(x.shape))[::-1],
+        sharing=for_every_axis(fields.get("sharing", [True])[::-1], rank, [True] * len(x.shape))[::-1],
         dilation=fields.get("dilation", (1,)),
         transpose=fields.get("transpose", False),
         outputShape=fields.get("output", (0,)),
@@ -68,7 +61,7 @@ def _convolution(c: Conversion) -> Variable:
 def _pooled(c: Conversion, fields: Fields, window_key: str) -> Fields:
     _check_layout(c)
     ones, rank = (1,) * len(c.operands[0].shape), len(fields["window"])
-    return {window_key: _full(fields["window"], rank, ones), **_sliding(fields, rank, ones)}
+    return {window_key: for_every_axis(fields["window"], rank, ones), **_sliding(fields, rank, ones)}
 
 
 @rule("Pooling")
