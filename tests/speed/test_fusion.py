@@ -111,6 +111,31 @@ def test_an_lstm_written_by_hand_with_other_gate_order_is_fused():
     check(z, {x: SEQUENCES})
 
 
+@pytest.mark.parametrize("bias", [False, True])
+def test_an_lstm_with_weights_for_each_gate_and_two_inputs_is_fused(bias):
+    x = C.sequence.input_variable(3, needs_gradient=True)
+    other, h, c = C.sin(x[:2]), C.placeholder(4, x.dynamic_axes), C.placeholder(4, x.dynamic_axes)
+
+    def drive(*sources):
+        products = [C.times(source, C.parameter((*source.shape, 4))) for source in sources]
+        return sum(products[1:], products[0] + C.parameter(4) if bias else products[0])
+
+    memory = C.sigmoid(drive(h)) * c + C.sigmoid(drive(x, h, other)) * C.tanh(drive(x, x, h))
+    z = C.sigmoid(drive(other, h)) * C.tanh(memory)
+    z.replace_placeholders({h: C.sequence.past_value(z).output, c: C.sequence.past_value(memory).output})
+    for index, parameter in enumerate(z.parameters):
+        parameter.value = noise(index + 1, *parameter.shape)[0]
+    assert "FusedLSTM" in fused_ops(z)
+    check(z, {x: SEQUENCES})
+
+
+def test_a_stabilized_lstm_is_fused_and_trains_its_stabilizers():
+    x = C.sequence.input_variable(3, needs_gradient=True)
+    z = randomized(Recurrence(LSTM(4, enable_self_stabilization=True))(x))
+    assert "FusedLSTM" in fused_ops(z)
+    check(z, {x: SEQUENCES})
+
+
 @pytest.mark.parametrize("options", [{"use_peepholes": True}, {"activation": C.relu}, {"cell_shape": 5}])
 def test_other_cells_are_not_taken_for_an_lstm(options):
     assert "FusedLSTM" not in fused_ops(Recurrence(LSTM(4, **options))(C.sequence.input_variable(3)))

@@ -36,6 +36,11 @@ class Term:
     factors: tuple[Slot, ...]
     """Single numbers without dynamic axes, by which it is multiplied."""
 
+    @property
+    def is_product(self) -> bool:
+        """Whether the weight is a matrix."""
+        return self.weight is not None and self.weight.rank == 2
+
 
 @dataclass
 class Gate:
@@ -65,6 +70,11 @@ class Cell:
     def size(self) -> int:
         """The number of units."""
         return self.states[0].output.shape[0]
+
+    @property
+    def sources(self) -> list[Slot]:
+        """The sequences from outside that the gates read."""
+        return list(dict.fromkeys(term.source for gate in self.gates for term in gate.inputs if term.source))
 
 
 class _Matcher:
@@ -139,17 +149,16 @@ class _Matcher:
         if not 0 < len(terms) < _MOST_TERMS:
             return None
         for term in terms:
-            is_product = term.weight is not None and term.weight.rank == 2
             if term.source is None:
                 gate.biases.append(term)
             elif term.source not in self.inside and term.source.layout is self.loop.layout:
                 gate.inputs.append(term)
-            elif is_product and term.source is state:
+            elif term.is_product and term.source is state:
                 gate.state.append(term)
             elif (
                 term.source is memory
                 and term.weight is not None
-                and not is_product
+                and not term.is_product
                 and term.source.shape == term.weight.shape
                 and not term.start
             ):
@@ -184,7 +193,7 @@ class _Matcher:
         if len(others) != 1 or (term := others[0]).source is None:
             return
         for found in matches(self.loop, [(("ElementTimes", "reset", "x"), term.source)]):
-            if term.weight is not None and term.weight.rank == 2 and found["x"] is state:
+            if term.is_product and found["x"] is state:
                 yield replace(gate, state=[term]), found["reset"], False
             elif term == Term(term.source, None, 0, self.size, ()) and found["x"].shape == (self.size,):
                 for inner in self.gates(state, ((found["x"], 0), None)):

@@ -1,13 +1,11 @@
-"""Recognizing standard cells in loops by their structure, for the runtime and the exporter alike."""
+"""Matching instructions against patterns of ops, for the runtime and the exporter alike."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
-from cntk._graph.primitives.shaping import slice_ranges
 from cntk._lower.program import Instruction, Loop, Slot
 
 Pattern = str | tuple[Any, ...]
@@ -38,49 +36,3 @@ def matches_among(makers: Mapping[Slot, Instruction], goals: list[tuple[Pattern,
                 yield from solve([*zip(pattern[1:], operands, strict=True), *rest], bound)
 
     return solve(goals, {})
-
-
-def slice_start(loop: Loop, part: Slot, whole: Slot) -> int | None:
-    """Where a vector begins in another, if the loop's body cuts it out of that one with a stride of 1."""
-    for instruction in loop.body:
-        if instruction.output is part and instruction.op == "Slice" and instruction.inputs[0] is whole:
-            cuts = slice_ranges(instruction.attrs, whole.rank)
-            if whole.rank == len(cuts) == cuts[0][3] == 1:
-                return cuts[0][1] % whole.shape[0]
-    return None
-
-
-@dataclass(frozen=True)
-class LSTMCell:
-    """A loop that adds `hidden @ recurrent_weight` to `projection`, and has its four gates begin at these columns."""
-
-    hidden: Instruction
-    memory: Instruction
-    projection: Slot
-    recurrent_weight: Slot
-    input_gate: int
-    candidate: int
-    forget_gate: int
-    output_gate: int
-
-
-def match_lstm(loop: Loop) -> LSTMCell | None:
-    """The loop as an LSTM with no peepholes, projection or stabilizer, if that is what it is."""
-    if len(loop.delays) != 2 or any(delay.attrs["offset"] != 1 or delay.output.rank != 1 for delay in loop.delays):
-        return None
-    kept, added = ("ElementTimes", ("Sigmoid", "f"), "c before"), ("ElementTimes", ("Sigmoid", "i"), ("Tanh", "g"))
-    for hidden, memory in itertools.permutations(loop.delays):
-        h, c, size = hidden.inputs[0], memory.inputs[0], hidden.output.shape[0]
-        goals: list[tuple[Pattern, Slot]] = [("c", c), ("c before", memory.output), (("Plus", kept, added), c)]
-        goals += [(("ElementTimes", ("Sigmoid", "o"), ("Tanh", "c")), h)]
-        for gates in matches(loop, goals):
-            whole = next((step.inputs[0] for step in loop.body if step.output is gates["i"]), h)
-            sums: list[tuple[Pattern, Slot]] = [("h", hidden.output), (("Plus", "x", ("Times", "weight", "h")), whole)]
-            starts = [start for name in "igfo" if (start := slice_start(loop, gates[name], whole)) is not None]
-            for found in matches(loop, sums):
-                x, weight = found["x"], found["weight"]
-                sized = all(slot.shape == (size,) for slot in (memory.output, h, c, *(gates[name] for name in "igfo")))
-                outside = x in loop.captured and x.shape == (4 * size,) and not weight.is_dynamic
-                if sized and outside and weight.shape == (size, 4 * size) and len(starts) == 4:
-                    return LSTMCell(hidden, memory, x, weight, *starts)
-    return None

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from cntk._lower.patterns import match_lstm
-from cntk._lower.program import Instruction, Loop
+from cntk._base.shapes import Shape
+from cntk._lower.cells import Cell, Term, match_cell
+from cntk._lower.program import Instruction, Loop, Slot
 from cntk._runtime.context import Context
 from cntk._runtime.delays import Delay
 from cntk._runtime.fusion.rewriting import Graph
@@ -20,21 +21,58 @@ from cntk._runtime.schedule import Schedule
 
 _WIDEST_INPUT = 4096
 """Wider input is usually sparse, and better served by a product that is hoisted out of the loop."""
+_GATE_ORDER = (0, 2, 3, 1)
+"""Where PyTorch's gates are among those of a `Cell`."""
 
 
 def fuse(loop: Loop, graph: Graph) -> list[Instruction] | None:
-    """One instruction for a loop that is an LSTM over an affine projection, and whose cell state stays inside."""
-    cell = match_lstm(loop)
-    if cell is None or loop.outputs != (cell.hidden.inputs[0],) or loop.outputs[0].spec.dtype is np.float16:
+    """One instruction for a loop that is an LSTM over products of dense input, and whose cell state stays inside."""
+    cell = match_cell(loop, graph.plain_makers, lambda slot: None)
+    if cell is None or (cell.kind, *cell.activations) != ("LSTM", "Sigmoid", "Tanh", "Tanh"):
         return None
-    projection = graph.maker(cell.projection, "Affine")
-    if projection is None or len(projection.inputs) != 3:
+    if loop.outputs != cell.states[0].inputs[:1] or loop.outputs[0].spec.dtype is np.float16:
         return None
-    x, weight, _ = projection.inputs
-    if x.rank != 1 or weight.rank != 2 or x.shape[0] > _WIDEST_INPUT or x.spec.is_sparse or x.layout is not loop.layout:
+    if any(gate.peepholes or not all(term.is_product for term in gate.inputs) for gate in cell.gates):
         return None
-    inputs = (*projection.inputs, cell.recurrent_weight, cell.hidden.inputs[1], cell.memory.inputs[1])
+    sources = cell.sources
+    if not 0 < sum(x.shape[0] for x in sources) <= _WIDEST_INPUT or any(x.spec.is_sparse for x in sources):
+        return None
+    terms = [term for gate in cell.gates for term in (*gate.inputs, *gate.state, *gate.biases)]
+    weights = dict.fromkeys(slot for term in terms for slot in (term.weight, *term.factors) if slot)
+    inputs = (*(state.inputs[1] for state in cell.states), *sources, *weights)
     return [Instruction("FusedLSTM", inputs, loop.outputs, {"cell": cell, "backwards": loop.backwards})]
+
+
+class _Stacked:
+    """Gathers the weights of some terms of each gate into one tensor, with a row of `shape` for each gate's units."""
+
+    def __init__(self, gates: Sequence[Sequence[Term]], size: int, shape: Shape, context: Context) -> None:
+        runs: dict[tuple[Slot | None, ...], list[tuple[int, int]]] = {}
+        for gate, terms in enumerate(gates):
+            for term in terms:
+                runs.setdefault((term.weight, *term.factors), []).append((gate * size, term.start))
+
+        def units(starts: Iterable[int]) -> Tensor:
+            return context.tensor(np.add.outer(np.fromiter(starts, np.int64), np.arange(size)).ravel())
+
+        self._shape = (len(gates) * size, *shape)
+        self._parts = [(slots, units(start for _, start in pairs)) for slots, pairs in runs.items()]
+        places = [place for pairs in runs.values() for place, _ in pairs]
+        self._places = None if places == list(range(0, self._shape[0], size)) else units(places)
+
+    def __call__(self, values: Mapping[Slot | None, Tensor], like: Tensor) -> Tensor:
+        parts = []
+        for (weight, *factors), columns in self._parts:
+            rows = values[weight].t().index_select(0, columns)
+            parts.append(functools.reduce(torch.mul, [values[factor].reshape(()) for factor in factors], rows))
+        if self._places is None:
+            return _joined(parts, 0)
+        total = like.new_zeros(self._shape)
+        return total.index_add(0, self._places, _joined(parts, 0)) if parts else total
+
+
+def _joined(parts: list[Tensor], axis: int) -> Tensor:
+    return torch.cat(parts, axis) if len(parts) > 1 else parts[0]
 
 
 class _Operands(NamedTuple):
@@ -64,23 +102,35 @@ def _padded(operands: _Operands, schedule: Schedule, training: bool) -> Tensor:
 
 @kernel("FusedLSTM", layouts=True, any_size=True)
 def _lstm(instruction: Instruction, context: Context) -> Run:
-    cell, size = instruction.attrs["cell"], instruction.output.shape[0]
-    delays = [Delay(cell.hidden, context), Delay(cell.memory, context)]
-    starts = (cell.input_gate, cell.forget_gate, cell.candidate, cell.output_gate)
-    gates = context.tensor(np.concatenate([np.arange(start, start + size) for start in starts]))
+    cell: Cell = instruction.attrs["cell"]
+    size, sources, gates = cell.size, cell.sources, [cell.gates[index] for index in _GATE_ORDER]
+    delays = [Delay(state, context) for state in cell.states]
+    from_inputs = [
+        _Stacked([[term for term in gate.inputs if term.source is x] for gate in gates], size, x.shape, context)
+        for x in sources
+    ]
+    from_state = _Stacked([gate.state for gate in gates], size, (size,), context)
+    biases = _Stacked([gate.biases for gate in gates], size, (), context)
 
-    def run(x: Tensor, weight: Tensor, bias: Tensor, recurrent: Tensor, *rest: Any) -> Tensor:
-        initials, layout, initial_layouts = rest[:2], rest[2], rest[6:]
+    def run(*given: Any) -> Tensor:
+        values: dict[Slot | None, Tensor] = dict(zip(instruction.inputs, given, strict=False))
+        layouts = given[len(instruction.inputs) :]
+        x, layout = _joined([values[source] for source in sources], 1), layouts[2]
         schedule = Schedule.of(layout, instruction.attrs["backwards"], context)
         histories = [
-            d.history(first, own, layout, (size,))
-            for d, first, own in zip(delays, initials, initial_layouts, strict=True)
+            delay.history(first, own, layout, (size,))
+            for delay, first, own in zip(delays, given, layouts, strict=False)
         ]
-        weights = [part.t().index_select(0, gates) for part in (weight, recurrent, bias)]
+        bias = biases(values, x)
         operands = _Operands(
             x.index_select(0, schedule.by_step),
             [history.index_select(1, schedule.order) for history in histories],
-            [*weights, torch.zeros_like(bias)],
+            [
+                _joined([part(values, x) for part in from_inputs], 1),
+                from_state(values, x),
+                bias,
+                torch.zeros_like(bias),
+            ],
         )
 
         @functools.cache

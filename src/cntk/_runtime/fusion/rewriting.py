@@ -17,6 +17,8 @@ class Graph:
         self.context = context
         self.stored = set(program.stored.values())
         self.makers: dict[Slot, Instruction] = {}
+        self.plain_makers = {step.output: step for step in program.steps if isinstance(step, Instruction)}
+        """What computed each slot before any rule was applied."""
         self._uses = Counter([*program.results, *(slot for step in program.steps for slot in step.inputs)])
 
     def maker(self, slot: Slot, *ops: str) -> Instruction | None:

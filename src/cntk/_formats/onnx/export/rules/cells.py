@@ -69,9 +69,9 @@ def _stacked(blocks: list[Tensor], label: str) -> Tensor:
     return x
 
 
-def _cell_node(scope: Scope, cell: Cell, sources: list[Slot], steps: Steps, backwards: bool) -> list[Tensor]:
+def _cell_node(scope: Scope, cell: Cell, steps: Steps, backwards: bool) -> list[Tensor]:
     """The hidden state at every step, and the last value of each state."""
-    gates, size, dtype = cell.gates, cell.size, dtype_of(cell.states[0].output)
+    gates, size, sources, dtype = cell.gates, cell.size, cell.sources, dtype_of(cell.states[0].output)
 
     def total(terms: Sequence[Term], *rows: int) -> Tensor:
         parts = [_coefficients(scope, cell, term, dtype) for term in terms]
@@ -111,14 +111,13 @@ def standard_cell(scope: Scope, loop: Loop) -> bool:
     if cell is None or dtype_of(cell.states[0].output) is np.float64:
         return False
     hidden, memory = cell.states[0], cell.states[-1].inputs[0]
-    sources = list(dict.fromkeys(term.source for gate in cell.gates for term in gate.inputs if term.source))
     others = set(loop.outputs) - {hidden.inputs[0], hidden.output}
-    if not sources or others - {memory} or (others and not _reads_only_an_end(scope, loop, memory)):
+    if not cell.sources or others - {memory} or (others and not _reads_only_an_end(scope, loop, memory)):
         return False
     if others:
         # The node gives an LSTM's memory only at the end. The Scan is written if it turns out that more is read.
         scan(scope, loop)
-    states, *last = _cell_node(scope, cell, sources, scope.layouts[loop.layout], loop.backwards)
+    states, *last = _cell_node(scope, cell, scope.layouts[loop.layout], loop.backwards)
     scope.define(hidden.inputs[0], states)
     for state, x in zip(cell.states, last, strict=True):
         scope.ends[state.inputs[0], 0 if loop.backwards else -1] = x
