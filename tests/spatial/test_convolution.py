@@ -6,7 +6,7 @@ import cntk as C
 from cntk._graph.geometry import geometry
 from cntk._runtime.kernels.convolution import convolve, convolve_back
 from cntk.ops._build import apply
-from tests.helpers import assert_close, noise
+from tests.helpers import assert_close, noise, on_both_paths
 from tests.ops.table import Row, batch, sequences, static, table
 from tests.spatial.twins import correlate, spread
 
@@ -86,6 +86,20 @@ test_convolutions = table(
         {"auto_padding": NO}, by(spread, (3, 2, 2, 2)), (2, 2, 2, 1, 2, 1), batch(2, 2, 2, 1, 2)
     ),
 )
+
+
+@pytest.mark.parametrize("channels", [1, 4, 12])
+def test_a_strided_one_cell_window_over_few_channels(channels):
+    """oneDNN's own gradient of this is wrong, or crashes."""
+    x, mix = C.input_variable((channels, 16, 16)), C.constant(np.eye(channels, dtype=np.float32)[..., None, None])
+    weight, images = C.parameter(init=noise(channels, channels, 1, 1)), noise(8, channels, 16, 16)
+    channels_last = C.convolution(mix, x, auto_padding=NO)
+    down = C.convolution(weight, channels_last, 2, auto_padding=NO)
+    up = C.convolution_transpose(weight, channels_last, 2, auto_padding=NO, output_shape=(channels, 32, 32))
+    taken, every = images[..., ::2, ::2].sum((0, 2, 3)), images.sum((0, 2, 3))
+    for z, sums in (down, taken[None]), (up, every[:, None]):
+        gradient = on_both_paths(lambda z=z: z.grad({x: images}, [weight]))
+        assert_close(gradient[..., 0, 0], np.broadcast_to(sums, (channels, channels)), 1e-3)
 
 
 def test_free_sizes_are_bound_on_each_call():

@@ -15,10 +15,20 @@ from cntk._runtime.kernel import Run, kernel
 from cntk._runtime.windows import edges, in_standard_form, padded, reshaping
 from cntk._values.layout import Layout
 
+_CHANNEL_BLOCK = 16
+
+
+def _needs_slices(form: Geometry) -> bool:
+    """PyTorch has no kernel beyond three axes, and none that is safe for a strided 1 x 1 window over few channels.
+
+    For the weight's gradient of such a window, oneDNN writes past its buffer (uxlfoundation/oneDNN issue 6035).
+    """
+    return form.rank > 3 or (max(form.window) == 1 < max(form.strides) and form.weight[1] < _CHANNEL_BLOCK)
+
 
 def convolve(form: Geometry) -> Run:
     """The function from `[N, *source]`, a weight and optionally a bias to `[N, *target]`."""
-    if form.rank > 3:
+    if _needs_slices(form):
         return _with_bias(_convolve_slices(form), form)
     op = (F.conv1d, F.conv2d, F.conv3d)[form.rank - 1]
     if form.is_symmetric:
@@ -28,7 +38,7 @@ def convolve(form: Geometry) -> Run:
 
 def convolve_back(form: Geometry) -> Run:
     """The function from `[N, *target]`, a weight and optionally a bias to `[N, *source]`."""
-    if form.rank > 3:
+    if _needs_slices(form):
         return _with_bias(_adjoint(_convolve_slices(form), form), form)
     op = (F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d)[form.rank - 1]
     if form.is_symmetric:
@@ -45,7 +55,7 @@ def _with_bias(run: Run, form: Geometry) -> Run:
 
 
 def _convolve_slices(form: Geometry) -> Run:
-    """Beyond three axes: a sum of products, one for each cell of the window."""
+    """A sum of products, one for each cell of the window."""
 
     def run(x: Tensor, weight: Tensor) -> Tensor:
         x, weight = padded(x, form).unflatten(1, (form.groups, -1)), weight.unflatten(0, (form.groups, -1))
