@@ -89,11 +89,11 @@ class Executable:
         self._calls, self._steps = counts
 
     def _warm_up(self, batches: Sequence[Batch]) -> None:
-        if self._calls >= HOT_AFTER_CALLS or self._steps >= HOT_AFTER_STEPS:
-            self._go_native()
         self._calls += 1
         if self._has_loops:
             self._steps += max((layout.longest for _, layout in batches if layout is not None), default=0)
+        if self._calls > HOT_AFTER_CALLS or self._steps > HOT_AFTER_STEPS:
+            self._go_native()
 
     def _bind_stored(self) -> None:
         self._plain = [variable.get_value().tensor(self.context.device) for variable in self.program.stored]

@@ -11,10 +11,11 @@ from cntk._runtime.timing import is_timing_nodes
 
 PATHS = ("auto", "interpreter", "tuned", "native")
 HOT_AFTER_CALLS = 300
-HOT_AFTER_STEPS = 2000
+HOT_AFTER_STEPS = 400
 """Until a program has run so often, or its loops so many steps, it is not worth waiting for a compiler.
 
-These are counts and not times, so that a script gives the same numbers on every run.
+By then the tuned path has cost about what the change does. These are counts and not times, so that a script
+gives the same numbers on every run.
 """
 
 _chosen = [os.environ.get("RECNTK_PATH") or "auto"]
