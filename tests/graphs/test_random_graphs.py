@@ -7,7 +7,7 @@ import torch
 import cntk as C
 from cntk._lower.lowering import lower
 from cntk._runtime import executable
-from cntk._runtime.native import jit, region, routines, tape
+from cntk._runtime.native import jit, routines, tape
 from cntk._runtime.paths import on_path
 from yardsticks.random_graphs import build, differences, observe
 from yardsticks.random_graphs.builder import MOVES
@@ -29,9 +29,9 @@ class Fenced:
     def __getattr__(self, name):
         return getattr(torch, name)
 
-    def empty(self, *shape, **options):
-        self.blocks.append(torch.full((int(np.prod(shape)) + 2 * self.MARGIN,), self.MARK, dtype=torch.int32))
-        return self.blocks[-1].view(torch.float32)[self.MARGIN : -self.MARGIN].view(shape)
+    def empty(self, size, **options):
+        self.blocks.append(torch.full((int(np.prod(size)) + 2 * self.MARGIN,), self.MARK, dtype=torch.int32))
+        return self.blocks[-1].view(torch.float32)[self.MARGIN : -self.MARGIN].view(size)
 
     def is_intact(self):
         return all((torch.cat([one[: self.MARGIN], one[-self.MARGIN :]]) == self.MARK).all() for one in self.blocks)
@@ -40,7 +40,6 @@ class Fenced:
 @pytest.fixture
 def memory(monkeypatch):
     fenced = Fenced()
-    monkeypatch.setattr(region, "torch", fenced)
     monkeypatch.setattr(tape, "torch", fenced)
     yield fenced
     assert fenced.is_intact()
@@ -84,7 +83,7 @@ def test_narrower_vectors(width, processor, memory, monkeypatch, request):
         pytest.skip("This processor cannot run code for older x86 ones.")
 
     def forget():
-        for cached in (routines.elementwise, routines.product, tape._gradient_job):
+        for cached in (routines.elementwise, routines.product):
             cached.cache_clear()
 
     forget()

@@ -6,7 +6,7 @@ import torch
 
 import cntk as C
 from cntk._runtime import paths
-from cntk._runtime.native import jit, region, routines, tape
+from cntk._runtime.native import jit, region, routines, threads
 from cntk._runtime.paths import on_path
 from cntk.layers import GRU, LSTM, AttentionModel, Dense, Recurrence, RecurrenceFrom, RNNStep, Sequential
 from tests.helpers import assert_close, noise, on_both_paths
@@ -18,7 +18,7 @@ def native_runs(monkeypatch):
 
     def counted(self, *arguments):
         result = forward(self, *arguments)
-        runs.append(result[2].steps)
+        runs.append(result.workspace.steps)
         return result
 
     monkeypatch.setattr(region.Region, "forward", counted)
@@ -79,7 +79,7 @@ def test_threads_share_the_lanes(native_runs):
         values_and_gradients(z, {x: [noise(length, 3) for length in range(10, 30, 3)] * 2})
     finally:
         torch.set_num_threads(before)
-    assert native_runs[0].shares == (3 if tape._team() else 1)
+    assert native_runs[0].shares == (3 if threads.team() else 1)
 
 
 def test_state_is_carried_between_minibatches():
@@ -113,6 +113,21 @@ def test_functions_are_accurate_over_the_whole_range(native_runs, op):
     with on_path("native"):
         np.testing.assert_allclose(f.eval(data), want, rtol=1e-5, atol=1e-37)
     assert native_runs
+
+
+def test_results_and_pending_passes_outlive_later_calls(native_runs):
+    x = C.input_variable(3, needs_gradient=True)
+    z = Sequential([Dense(4, C.tanh), Dense(2)])(x)
+    wrt, seed = [x, *z.parameters], {z.output: noise(5, 2)}
+
+    def interleaved():
+        passes = [z.forward({x: noise(5, 3) * scale}, keep_for_backward=[z.output]) for scale in (1, 2)]
+        later = [z.grad({x: noise(5, 3) * scale}, wrt) for scale in (3, 4, 5)]
+        return later, [(values, z.backward(state, seed, wrt)) for state, values in passes * 2]
+
+    on_both_paths(interleaved)
+    assert len(native_runs) == 5
+    assert len(set(native_runs)) < 5, "a workspace is used again"
 
 
 def test_only_hot_work_is_compiled(native_runs):

@@ -25,6 +25,8 @@ class Schedule:
         self.counts: list[int] = running.sum(1).tolist()
         self.order = context.tensor(order)
         """The sequences, longest first."""
+        self.places = context.tensor(np.argsort(order))
+        """Takes the sequences in that order back."""
         self.by_step = context.tensor(rows)
         """Takes rows into step order."""
         self.by_sequence = context.tensor(back)

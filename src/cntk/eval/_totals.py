@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 if TYPE_CHECKING:
     from torch import Tensor
 
@@ -12,7 +14,9 @@ _MOST_TENSORS, _MOST_ELEMENTS = 128, 1 << 16
 
 def sum_of(values: Tensor | None) -> float:
     """The sum of all elements, in double precision."""
-    return 0.0 if values is None else values.double().sum().item()
+    if values is None:
+        return 0.0
+    return float(np.add.reduce(values.numpy(), None, np.float64)) if values.is_cpu else values.double().sum().item()
 
 
 class Total:

@@ -5,11 +5,11 @@ The order and the units of that state are those of CNTK's checkpoints.
 
 from __future__ import annotations
 
+import array
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -62,7 +62,7 @@ class Rule:
 
 def _rounded(value: float, like: Tensor) -> float:
     """A momentum in the precision of the weights. Close to 1, that rounding shows in `1 - value`."""
-    return float(np.float32(value)) if like.dtype is torch.float32 else value
+    return array.array("f", [value])[0] if like.dtype is torch.float32 else value
 
 
 def _blend(averages: Tensors, values: Tensors, keep: float, gain: float) -> None:

@@ -137,9 +137,7 @@ def _lstm(instruction: Instruction, context: Context) -> Run:
         def last_states() -> list[Tensor]:
             # Needed only if the next minibatch goes on with these sequences. The operands are copies, so still valid.
             with torch.no_grad():
-                return [
-                    state.index_select(1, schedule.order.argsort()) for state in _packed(operands, schedule, False)[1:]
-                ]
+                return [state.index_select(1, schedule.places) for state in _packed(operands, schedule, False)[1:]]
 
         for index, delay in enumerate(delays):
             delay.keep(layout, functools.partial(lambda index: last_states()[index], index))

@@ -20,6 +20,7 @@ from cntk._runtime.loops import Assembler, StepwiseLoop
 from cntk._runtime.native.region import Input, Region
 from cntk._runtime.native.statements import Origin, Unsupported
 from cntk._runtime.native.translation import RULES
+from cntk._runtime.native.workspace import Workspace
 from cntk._runtime.schedule import Schedule
 from cntk._values.layout import Layout
 
@@ -57,18 +58,18 @@ class _Run(torch.autograd.Function):
             for x, origin in zip(given, origins, strict=True)
         ]
         count = region.state_count
-        outputs, states, saved = region.forward(tuple(schedule.counts), tensors[count:], tensors[:count])
-        kept.extend(states)
-        ctx.facts = region, schedule, origins, saved, [x.shape for x in given]
+        run = region.forward(tuple(schedule.counts), tensors[count:], tensors[:count])
+        kept.extend(run.states)
+        ctx.facts = run, schedule, origins, [x.shape for x in given]
         ctx.set_materialize_grads(False)
-        return tuple(output.index_select(0, schedule.by_sequence) for output in outputs)
+        return tuple(output.index_select(0, schedule.by_sequence) for output in run.outputs)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor | None) -> Any:
-        region, schedule, origins, saved, shapes = ctx.facts
+        run, schedule, origins, shapes = ctx.facts
         seeds = {i: g.index_select(0, schedule.by_step).contiguous() for i, g in enumerate(gradients) if g is not None}
-        of_inputs, of_initials = region.backward(saved, seeds)
-        orders = {Origin.FRAME: schedule.by_sequence, Origin.LANE: schedule.order.argsort()}
+        of_inputs, of_initials = run.backward(seeds)
+        orders = {Origin.FRAME: schedule.by_sequence, Origin.LANE: schedule.places}
         results: list[Tensor | None] = [None] * 4
         for gradient, origin, shape in zip((*of_initials, *of_inputs), origins, shapes, strict=True):
             if gradient is None or not ctx.needs_input_grad[len(results)]:
@@ -90,12 +91,13 @@ class NativeLoop(StepwiseLoop):
             for slot in self._captured
         ]
         self._region = functools.lru_cache(BINDINGS_KEPT)(self._build)
+        self._idle: list[Workspace] = []
 
     def _build(self, shapes: tuple[Shape, ...], needs: tuple[bool, ...], states: tuple[Shape, ...]) -> Region | None:
         inputs = list(map(Input, self._captured, shapes, self._origins, needs))
         try:
             by_delay = dict(zip(self._loop.delays, states, strict=True))
-            return Region(self._loop.body, inputs, by_delay, self._loop.outputs, self._context.training)
+            return Region(self._loop.body, inputs, by_delay, self._loop.outputs, self._context.training, self._idle)
         except Unsupported:
             return None
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 
-import torch
 from torch import Tensor
 
 from cntk._base.shapes import is_concrete
@@ -54,7 +53,7 @@ class NativeProgram:
             Input(slot, slot.shape, Origin.FRAME if slot.is_dynamic else Origin.SHARED, variable in wrt)
             for variable, slot in leaves.items()
         ]
-        self._region = Region(body, inputs, {}, program.results, context.training)
+        self._region = Region(body, inputs, {}, program.results, context.training, [])
         self._context, self._leaves = context, list(leaves)
         self._row_source = next(index for index, slot in enumerate(program.arguments.values()) if slot.is_dynamic)
         self._most_rows = MOST_ELEMENTS // sum(math.prod(step.output.shape) for step in body)
@@ -68,10 +67,10 @@ class NativeProgram:
         tensor = self._context.tensor
         inputs = [tensor(data.toarray() if isinstance(data, Sparse) else data) for data, _ in batches]
         rows, layout = batches[self._row_source]
-        values, _, saved = self._region.forward((len(rows),), [*inputs, *stored])
+        run = self._region.forward((len(rows),), [*inputs, *stored])
 
         def backward(seeds: Seeds, wrt: Sequence[Variable], keep: bool) -> Mapping[Variable, Tensor | None]:
-            given = {i: torch.ones_like(values[i]) if seed is None else seed.contiguous() for i, seed in seeds.items()}
-            return dict(zip(self._leaves, self._region.backward(saved, given)[0], strict=True))
+            given = {index: seed if seed is None else seed.contiguous() for index, seed in seeds.items()}
+            return dict(zip(self._leaves, run.backward(given)[0], strict=True))
 
-        return Pass(self._context, values, [layout] * len(values), backward)
+        return Pass(self._context, run.outputs, [layout] * len(run.outputs), backward)

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import array
-import ctypes
-import functools
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from cntk._base.shapes import Shape
 from cntk._runtime import matmul
-from cntk._runtime.native import routines
+from cntk._runtime.native import routines, threads
 from cntk._runtime.native.statements import Buffer, Map, Matrix, Origin, Product, Statement, Unsupported, View
 
 Storage = Buffer | Matrix
+_CPU = torch.device("cpu")
 _ALIGNMENT = 16
 _WORK_FOR_A_THREAD = 1_000_000
 """Multiply-adds, or their equivalent, below which waking another thread does not pay."""
@@ -29,27 +30,18 @@ def pitch(columns: int) -> int:
     return columns + _ALIGNMENT if columns % 256 == 0 else columns
 
 
-@functools.cache
-def _team() -> ctypes._NamedFuncPointer | None:
-    """The entry to PyTorch's own OpenMP threads. Threads of ours would compete with these while they spin."""
-    try:
-        start = ctypes.CDLL(None).GOMP_parallel
-    except (AttributeError, OSError, TypeError):
-        return None
-    start.argtypes, start.restype = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint], None
-    return start
-
-
 class Steps:
     """How many lanes run at each step, never more than at the one before, and how threads share them."""
 
-    def __init__(self, counts: Sequence[int], work_of_a_row: int, threads: int) -> None:
+    def __init__(self, counts: Sequence[int], work_of_a_row: int, most_threads: int) -> None:
         self.lanes, self.rows, self.count = counts[0], sum(counts), len(counts)
-        most = threads if _team() else 1
+        most = most_threads if threads.team() else 1
         self.shares = max(1, min(most, self.lanes, self.rows * work_of_a_row // _WORK_FOR_A_THREAD))
-        rows_before = np.minimum.outer(np.arange(self.lanes + 1), counts).sum(1)
-        inner = [int(np.abs(rows_before - self.rows * k / self.shares).argmin()) for k in range(1, self.shares)]
-        self.words = [0, *inner, self.lanes, -self.lanes, 0, *np.cumsum(counts).tolist()]
+        inner = [self.lanes * k // self.shares for k in range(1, self.shares)]
+        if inner and counts[-1] != self.lanes:
+            rows_before = np.minimum.outer(np.arange(self.lanes + 1), counts).sum(1)
+            inner = [int(np.abs(rows_before - self.rows * k / self.shares).argmin()) for k in range(1, self.shares)]
+        self.words = [0, *inner, self.lanes, -self.lanes, 0, *itertools.accumulate(counts)]
 
     def rows_of(self, buffer: Buffer) -> int:
         """How many rows a buffer has."""
@@ -69,7 +61,7 @@ def work_of_a_row(statements: Iterable[Statement]) -> int:
 class Tape:
     """Statements ready to run. `index` numbers their buffers, going on from those of an earlier tape.
 
-    The caller gives the address of each of the `exposed` buffers, then of the `matrices`. The rest lie in one arena.
+    The `exposed` buffers come first, then the `matrices`. The caller has the memory of both.
     """
 
     def __init__(self, statements: Sequence[Statement], exposed: Iterable[Buffer], earlier: Tape | None = None) -> None:
@@ -129,54 +121,58 @@ class Tape:
             word for parts in zip(views, lane_strides, middle_strides, strict=True) for word in self._operand(*parts)
         ]
 
-    def layout(self, steps: Steps) -> tuple[np.ndarray, int]:
-        """The byte offset of each hidden buffer in the arena, and the arena's size in floats."""
+    def job(self, steps: Steps, backwards: bool) -> Job:
+        """The tape ready to run for these steps, with its hidden buffers in an arena of its own."""
         sizes = [-(-buffer.size * steps.rows_of(buffer) // _ALIGNMENT) * _ALIGNMENT for buffer in self._hidden]
-        return np.cumsum([0, *sizes], dtype=np.int64)[:-1] * 4, sum(sizes)
-
-    def run(self, addresses: list[int], layout: tuple[np.ndarray, int], steps: Steps, backwards: bool) -> Tensor:
-        """Run all steps. `addresses` has those of the exposed buffers, and gains the rest, which lie in the result."""
-        arena = torch.empty(layout[1], dtype=torch.float32, device="cpu")
-        addresses += (layout[0] + arena.data_ptr()).tolist()
-        _drive(self._entries, addresses, steps, backwards)
-        return arena
+        job = Job(self._entries, len(self.index), steps, backwards)
+        job.arena = empty(sum(sizes))
+        starts = itertools.accumulate(sizes, lambda start, size: start + 4 * size, initial=job.arena.data_ptr())
+        job.addresses[len(self.index) - len(sizes) :] = array.array("q", starts)[:-1]
+        return job
 
 
-@functools.cache
-def _driver() -> Callable[[int], None]:
-    return ctypes.CFUNCTYPE(None, ctypes.c_void_p)(routines.driver())
+class Job:
+    """A tape with its steps. Fill in `addresses`, by the tape's `index`, and call it as often as needed."""
+
+    arena: Tensor
+
+    def __init__(self, entries: array.array[int], buffers: int, steps: Steps, backwards: bool) -> None:
+        self.addresses, self._entries = array.array("q", [0]) * buffers, entries
+        (start, words), table = entries.buffer_info(), self.addresses.buffer_info()[0]
+        head = [0, steps.shares, start, words // routines.ENTRY_WORDS, table, steps.count, backwards]
+        self._words = array.array("q", head + steps.words)
+        self._run = threads.starter(routines.driver(), self._words.buffer_info()[0], steps.shares)
+
+    def __call__(self) -> None:
+        """Run all steps."""
+        self._words[0] = 0
+        self._run()
 
 
-def _drive(entries: array.array[int], addresses: Sequence[int], steps: Steps, backwards: bool) -> None:
-    table, (start, words) = array.array("q", addresses), entries.buffer_info()
-    head = [0, steps.shares, start, words // routines.ENTRY_WORDS, table.buffer_info()[0], steps.count, backwards]
-    job, team = array.array("q", head + steps.words), _team()
-    if team is not None and steps.shares > 1:
-        team(routines.driver(), job.buffer_info()[0], torch.get_num_threads(), 0)
-    else:
-        _driver()(job.buffer_info()[0])
+def empty(*shape: int) -> Tensor:
+    """Memory for native code, whatever PyTorch's defaults are."""
+    return torch.empty(size=shape, dtype=torch.float32, device=_CPU)
 
 
 def _entry(words: list[int]) -> list[int]:
     return words + [0] * (routines.ENTRY_WORDS - len(words))
 
 
-@functools.lru_cache(256)
-def _gradient_job(rows: int, inner: int, columns: int, threads: int) -> tuple[array.array[int], Steps]:
+def weight_gradient(rows: int, inner: int, columns: int, shape: Shape) -> Callable[[Tensor, Tensor], Tensor]:
+    """The function for `x.T @ y` in `shape`, given contiguous tensors of `[rows, inner]` and of `[rows, columns]`."""
+    if rows * columns > _PANEL_IN_CACHE or (pitch(columns) != columns and rows > _ALIGNMENT):
+        return lambda x, y: matmul.transposed_product(x.view(rows, inner), y.view(rows, columns)).view(shape)
     target, left = [0, 0, Origin.LANE, columns, columns, 0], [1, 0, Origin.LANE, 1, 1, inner]
     words = [routines.product("set"), 1, rows, columns, *target, *left, 2, 0, Origin.SHARED, 0, columns, 0]
-    return array.array("q", _entry(words)), Steps([inner], rows * columns, threads)
+    job = Job(array.array("q", _entry(words)), 3, Steps([inner], rows * columns, torch.get_num_threads()), False)
 
+    def run(x: Tensor, y: Tensor) -> Tensor:
+        result, at = empty(*shape), job.addresses
+        at[0], at[1], at[2] = result.data_ptr(), x.data_ptr(), y.data_ptr()
+        job()
+        return result
 
-def weight_gradient(x: Tensor, y: Tensor, inner: int, columns: int) -> Tensor:
-    """`x.T @ y` for contiguous tensors with rows of `inner` and of `columns` elements."""
-    rows = x.numel() // inner
-    if rows * columns > _PANEL_IN_CACHE or (pitch(columns) != columns and rows > _ALIGNMENT):
-        return matmul.transposed_product(x.view(rows, inner), y.view(rows, columns))
-    result = torch.empty(inner, columns, dtype=torch.float32, device="cpu")
-    entries, steps = _gradient_job(rows, inner, columns, torch.get_num_threads())
-    _drive(entries, (result.data_ptr(), x.data_ptr(), y.data_ptr()), steps, False)
-    return result
+    return run
 
 
 def _merged_axes(views: Sequence[View], extent: tuple[int, ...]) -> list[tuple[int, list[int]]]:
