@@ -51,13 +51,18 @@ class Rule:
 
     def rows(self, key: int, weight: Tensor, rows: Tensor, gradient: Tensor, state: Tensor, rate: float) -> None:
         """Update some rows of the weight numbered `key`. The first axis of `state` runs over the slots."""
-        weight.index_add_(0, rows, gradient, alpha=-rate)
+        _descend(weight, rows, gradient, rate)
 
     def switch(self, key: int, state: Tensor, to_rows: bool, rate: float) -> None:
         """Convert the state of a weight whose gradient was dense last time and is sparse now, or the reverse."""
 
     def catch_up(self, key: int, state: Tensor) -> None:
         """Do the work on the state that `rows` has put off."""
+
+
+def _descend(weight: Tensor, rows: Tensor, steps: Tensor, rate: float) -> None:
+    """The rows are distinct, and `index_add_` would make a call for each."""
+    weight.index_copy_(0, rows, weight.index_select(0, rows).add_(steps, alpha=-rate))
 
 
 def _rounded(value: float, like: Tensor) -> float:
@@ -125,7 +130,7 @@ class Momentum(_WithMomentum):
         if keep:
             gradient = state[0].index_select(0, rows).mul_(keep).add_(gradient, alpha=gain)
             state[0].index_copy_(0, rows, gradient)
-        weight.index_add_(0, rows, gradient, alpha=-rate)
+        _descend(weight, rows, gradient, rate)
 
     def switch(self, key: int, state: Tensor, to_rows: bool, rate: float) -> None:
         """Take the rate out of the velocity, or put it in."""
@@ -256,7 +261,7 @@ class AdaGrad(Rule):
     def rows(self, key: int, weight: Tensor, rows: Tensor, gradient: Tensor, state: Tensor, rate: float) -> None:
         """The mean is taken over the rows that are present."""
         squares = state[0].index_select(0, rows)
-        weight.index_add_(0, rows, self._factors(squares, gradient).mul_(gradient), alpha=-rate)
+        _descend(weight, rows, self._factors(squares, gradient).mul_(gradient), rate)
         state[0].index_copy_(0, rows, squares)
 
 
@@ -299,7 +304,7 @@ class AdaDelta(Rule):
         part = state[:2].index_select(1, rows)
         self._decay(part, before - fresh_at[rows])
         fresh_at[rows] = self._clock
-        weight.index_add_(0, rows, self._steps([gradient], [part[0]], [part[1]])[0], alpha=-rate)
+        _descend(weight, rows, self._steps([gradient], [part[0]], [part[1]])[0], rate)
         state[:2].index_copy_(1, rows, part)
 
     def _decay(self, state: Tensor, missed: Tensor) -> None:

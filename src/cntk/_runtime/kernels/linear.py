@@ -40,7 +40,7 @@ class _SparseProduct(torch.autograd.Function):
         # The same kind of product with the transpose of `x`, of which only the lines that have entries are made.
         order = np.argsort(x.indices, kind="stable")
         columns = x.indices[order].astype(np.int64, copy=False)
-        starts = np.flatnonzero(np.diff(columns, prepend=-1))
+        starts = np.flatnonzero(columns != np.concatenate([[-1], columns[:-1]]))
         rows, sums = columns[starts], _weighted_sums(gradient, x.line_of_entry[order], x.values[order], starts, context)
         if sparse_gradient:
             values = sums.view(len(rows), *shape[1:])
