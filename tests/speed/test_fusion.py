@@ -7,6 +7,7 @@ import scipy.sparse
 import cntk as C
 from cntk._lower.lowering import lower
 from cntk._lower.text import verify
+from cntk._runtime import matmul
 from cntk._runtime.context import Context
 from cntk._runtime.fusion import fuse
 from cntk._runtime.paths import on_path
@@ -139,6 +140,40 @@ def test_a_stabilized_lstm_is_fused_and_trains_its_stabilizers():
 @pytest.mark.parametrize("options", [{"use_peepholes": True}, {"activation": C.relu}, {"cell_shape": 5}])
 def test_other_cells_are_not_taken_for_an_lstm(options):
     assert "FusedLSTM" not in fused_ops(Recurrence(LSTM(4, **options))(C.sequence.input_variable(3)))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("cell", [lambda: LSTM(40, 33, use_peepholes=True), lambda: C.layers.GRU(35)])
+def test_a_stepwise_loop_takes_each_weights_gradient_in_one_product(cell, dtype, monkeypatch):
+    products, product = [], matmul.transposed_product
+    monkeypatch.setattr(matmul, "transposed_product", lambda x, y: products.append(len(x)) or product(x, y))
+    monkeypatch.setattr(matmul, "_LEAST_PACKED", 1)
+    with C.default_options(dtype=dtype):
+        x = C.sequence.input_variable(3, needs_gradient=True)
+        z = Recurrence(cell(), go_backwards=True)(x)
+    check(z, {x: [noise(length, 3, dtype=dtype) for length in (17, 3, 20)]})
+    assert products[-2:] == [40, 40]
+
+
+def test_a_frozen_weight_in_a_loop_passes_the_gradient_on(monkeypatch):
+    monkeypatch.setattr(matmul, "_LEAST_PACKED", 1)
+    x = C.sequence.input_variable(3, needs_gradient=True)
+    check(Recurrence(C.layers.GRU(32))(x).clone("freeze", {x: x}), {x: [noise(18, 3), noise(2, 3)]})
+
+
+def test_slices_that_overlap_or_leave_a_gap_in_a_loop():
+    x, weight = C.sequence.input_variable(2, needs_gradient=True), C.parameter(init=noise(2, 6))
+    for first, second in (slice(0, 2), slice(1, 3)), (slice(0, 2), slice(4, 6)), (slice(-2, None), slice(0, 2)):
+        z = Recurrence(gated(weight, first, second))(x)
+        check(z, {x: [noise(4, 2), noise(2, 2)]})
+
+
+def gated(weight, first, second):
+    def step(h, frame):
+        drive = C.times(h, weight)
+        return C.tanh(drive[first] * drive[second] + frame)
+
+    return step
 
 
 def test_carried_state_is_that_from_before_the_weights_changed():

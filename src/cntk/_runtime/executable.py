@@ -17,6 +17,7 @@ from cntk._runtime.calls import Planner, Ref, interpret
 from cntk._runtime.codegen import generate
 from cntk._runtime.context import Context
 from cntk._runtime.fusion import fuse
+from cntk._runtime.fusion.loops import TunedLoop
 from cntk._runtime.kernel import Run
 from cntk._runtime.loops import StepwiseLoop
 from cntk._runtime.memory import collector_paused, keep_freed_memory
@@ -56,14 +57,15 @@ class Executable:
 
     @collector_paused()
     def _assemble(self, native_loop: Callable[[Loop], type[StepwiseLoop] | None]) -> Run:
-        program, assemble = self.program, generate if self.context.tuned else interpret
+        program = self.program
+        assemble, stepwise = (generate, TunedLoop) if self.context.tuned else (interpret, StepwiseLoop)
         if self.context.tuned:
             program = fuse(program, self.context, lambda loop: native_loop(loop) is not None)
         arguments = list(program.arguments.values())
         planner = Planner(self.context, {slot for slot, flag in zip(arguments, self._sparse, strict=True) if flag})
         for step in program.steps:
             if isinstance(step, Loop):
-                planner.add_loop(step, (native_loop(step) or StepwiseLoop)(step, self.context, assemble))
+                planner.add_loop(step, (native_loop(step) or stepwise)(step, self.context, assemble))
             else:
                 planner.add(step)
         parameters: list[Ref] = [*arguments, *self._layout_sources, *program.stored.values()]

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from cntk._base.shapes import Shape, is_concrete
-from cntk._lower.program import Loop, Slot
+from cntk._lower.program import Instruction, Loop, Slot
 from cntk._runtime.calls import Call, Planner, Ref, bind_sizes, sample_shape
 from cntk._runtime.context import Context
 from cntk._runtime.delays import Delay
@@ -28,17 +28,26 @@ class StepwiseLoop:
     def __init__(self, loop: Loop, context: Context, assemble: Assembler) -> None:
         self._loop, self._context, self._captured = loop, context, loop.captured
         self._delays = [Delay(delay, context) for delay in loop.delays]
-        planner = Planner(context, set(), in_loop=True)
-        for instruction in loop.body:
+        planner, (body, extra) = Planner(context, set(), in_loop=True), self._plan()
+        for instruction in body:
             planner.add(instruction)
         results = [planner.dense(slot) for slot in (*(delay.inputs[0] for delay in loop.delays), *loop.outputs)]
-        self._step = assemble(planner.calls, [*(delay.output for delay in loop.delays), *self._captured], results)
+        parameters = [*(delay.output for delay in loop.delays), *self._captured, *extra]
+        self._step = assemble(planner.calls, parameters, results)
         # An initial state may have more axes than the value that is delayed, and then it decides the shape.
         self._widen = {
             index: broadcasting(torch.Tensor.expand_as, [delay.inputs[0], delay.output], delay.output.rank)
             for index, delay in enumerate(loop.delays)
             if delay.inputs[0].shape != delay.output.shape
         }
+
+    def _plan(self) -> tuple[Sequence[Instruction], Sequence[Slot]]:
+        """The instructions of a step, and the slots that they read besides the loop's own."""
+        return self._loop.body, ()
+
+    def _extra_feeds(self, captured: Sequence[Tensor], schedule: Schedule) -> list[Sequence[Any]]:
+        """What each of those slots holds at each step."""
+        return []
 
     def __call__(self, layout: Layout, *operands: Any) -> Any:
         """Run all steps."""
@@ -69,6 +78,7 @@ class StepwiseLoop:
         feeds = [
             self._per_step(*each, layout, schedule) for each in zip(self._captured, captured, layouts, strict=True)
         ]
+        feeds += self._extra_feeds(captured, schedule)
         collected: list[Sequence[Tensor]] = []
         for step, count in enumerate(schedule.counts):
             earlier = [past[step] if past[step].shape[0] == count else past[step][:count] for past in pasts]

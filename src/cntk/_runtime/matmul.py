@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import platform
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +17,22 @@ from torch import Tensor
 
 _LEAST_WORK = 4_000_000
 """The multiply-adds from which oneDNN wins."""
-_LEAST_SIDE = 32
+_LEAST_SIDE, _USUAL_ROWS = 32, 16
+_LEAST_PACKED, _LEAST_REPEATS = 2**19, 16
+"""The size of a weight, and the number of products with it, from which it pays to put it in oneDNN's order first."""
+
+
+@functools.cache
+def _has_onednn() -> bool:
+    names = ("_linear_pointwise", "_reorder_linear_weight")
+    return torch.backends.mkldnn.is_available() and all(hasattr(torch.ops.mkldnn, name) for name in names)
 
 
 @functools.cache
 def _prefers_onednn() -> bool:
     listing = Path("/proc/cpuinfo")
     maker = listing.read_text(errors="replace")[:1000] if listing.exists() else platform.processor()
-    usable = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-    return usable and "AuthenticAMD" in maker and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return _has_onednn() and "AuthenticAMD" in maker and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def _suits(x: Tensor, columns: int) -> bool:
@@ -81,3 +89,33 @@ def affine(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         result = _Affine.apply(padded, weight.contiguous(), bias if bias is None else bias.contiguous())
         return result if padded is x else result[: len(x)]
     return torch.mm(x, weight) if bias is None else torch.addmm(bias, x, weight)
+
+
+def _packed(weight: Tensor) -> Callable[[Tensor], Tensor]:
+    """The product with a weight that is put in oneDNN's order on the first call."""
+    ordered = functools.cache(lambda: torch.ops.mkldnn._reorder_linear_weight(weight.t().contiguous(), _USUAL_ROWS))
+    return lambda x: torch.ops.mkldnn._linear_pointwise.default(x.contiguous(), ordered(), None, "none", [], "")
+
+
+class _PackedProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, zeros: Tensor | None, ahead: Callable[..., Tensor], back: Any) -> Tensor:
+        ctx.back = back
+        return ahead(x)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> Any:
+        to_x, to_zeros = ctx.needs_input_grad[:2]
+        return ctx.back(gradients[0]) if to_x else None, gradients[0] if to_zeros else None, None, None
+
+
+def repeated(weight: Tensor, count: int) -> Callable[..., Tensor]:
+    """The function for `x @ weight`, to be called `count` times on few rows. The weight gets no gradient.
+
+    It may be given zeros in the shape of its result too, and these then get the result's gradient.
+    """
+    is_large = weight.numel() >= _LEAST_PACKED and min(weight.shape) >= _LEAST_SIDE and count >= _LEAST_REPEATS
+    if is_large and weight.is_cpu and weight.dtype is torch.float32 and _has_onednn():
+        ahead, back = _packed(weight), _packed(weight.t())
+        return lambda x, zeros=None: _PackedProduct.apply(x, zeros, ahead, back)
+    return lambda x, zeros=None: torch.mm(x, weight) if zeros is None else torch.addmm(zeros, x, weight)

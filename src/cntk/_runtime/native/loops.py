@@ -15,8 +15,9 @@ from cntk._base.shapes import Shape
 from cntk._lower.program import Instruction, Loop
 from cntk._runtime.calls import BINDINGS_KEPT, sample_shape
 from cntk._runtime.context import Context
+from cntk._runtime.fusion.loops import TunedLoop
 from cntk._runtime.kernels.recurrence import align
-from cntk._runtime.loops import Assembler, StepwiseLoop
+from cntk._runtime.loops import Assembler
 from cntk._runtime.native.region import Input, Region
 from cntk._runtime.native.statements import Origin, Unsupported
 from cntk._runtime.native.translation import RULES
@@ -26,9 +27,11 @@ from cntk._values.layout import Layout
 
 MOST_WEIGHTS = 2**21
 """Every thread reads all weights at each step. Beyond this many, PyTorch's products, which divide them, are faster."""
+_MOST_WEIGHTS_READ = 2**23
+"""So a loop may have more of them if the threads are few. This is the limit for all threads together."""
 
 
-def translatable(instructions: Iterable[Instruction]) -> bool:
+def translatable(instructions: Iterable[Instruction], most_weights: int = MOST_WEIGHTS) -> bool:
     """Whether there is a rule for each instruction, in float32, and the weights are few enough."""
     weights = 0
     for instruction in instructions:
@@ -36,13 +39,13 @@ def translatable(instructions: Iterable[Instruction]) -> bool:
         if instruction.op not in RULES or any(slot.spec.dtype is not np.float32 for slot in slots):
             return False
         weights += sum(abs(math.prod(slot.shape)) for slot in instruction.inputs if not slot.is_dynamic)
-    return weights <= MOST_WEIGHTS
+    return weights <= most_weights
 
 
 def suits(loop: Loop) -> bool:
     """Whether a loop is worth trying as native code."""
     simple = all(delay.attrs["offset"] == 1 and delay.output.spec.dtype is np.float32 for delay in loop.delays)
-    return simple and translatable(loop.body)
+    return simple and translatable(loop.body, max(MOST_WEIGHTS, _MOST_WEIGHTS_READ // torch.get_num_threads()))
 
 
 class _Run(torch.autograd.Function):
@@ -81,7 +84,7 @@ class _Run(torch.autograd.Function):
         return tuple(results)
 
 
-class NativeLoop(StepwiseLoop):
+class NativeLoop(TunedLoop):
     """Goes step by step after all where a binding of the sizes turns out not to fit on a tape."""
 
     def __init__(self, loop: Loop, context: Context, assemble: Assembler) -> None:
