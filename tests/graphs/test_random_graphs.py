@@ -2,12 +2,11 @@
 
 import numpy as np
 import pytest
-import torch
 
 import cntk as C
 from cntk._lower.lowering import lower
 from cntk._runtime import executable
-from cntk._runtime.native import jit, routines, tape
+from cntk._runtime.native import tape
 from cntk._runtime.paths import on_path
 from yardsticks.random_graphs import build, differences, observe
 from yardsticks.random_graphs.builder import MOVES
@@ -16,33 +15,6 @@ from yardsticks.random_graphs.builder import MOVES
 def seen_on(path, seed, **sizes):
     with on_path(path):
         return observe(build(seed), **sizes)
-
-
-class Fenced:
-    """Stands in for `torch` where native code gets its memory. That is full of NaN, and has a margin on each side."""
-
-    MARGIN, MARK = 32, 0x7FC01234
-
-    def __init__(self):
-        self.blocks = []
-
-    def __getattr__(self, name):
-        return getattr(torch, name)
-
-    def empty(self, size, **options):
-        self.blocks.append(torch.full((int(np.prod(size)) + 2 * self.MARGIN,), self.MARK, dtype=torch.int32))
-        return self.blocks[-1].view(torch.float32)[self.MARGIN : -self.MARGIN].view(size)
-
-    def is_intact(self):
-        return all((torch.cat([one[: self.MARGIN], one[-self.MARGIN :]]) == self.MARK).all() for one in self.blocks)
-
-
-@pytest.fixture
-def memory(monkeypatch):
-    fenced = Fenced()
-    monkeypatch.setattr(tape, "torch", fenced)
-    yield fenced
-    assert fenced.is_intact()
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -67,29 +39,15 @@ def test_a_small_error_or_a_missing_gradient_is_a_difference():
     assert len(differences(dict(list(seen.items())[:-1]), seen)) == 1
 
 
-def test_threads_share_the_lanes(memory, monkeypatch, request):
-    request.addfinalizer(lambda threads=torch.get_num_threads(): torch.set_num_threads(threads))
+def test_threads_share_the_lanes(memory, monkeypatch, three_threads):
     monkeypatch.setattr(tape, "_WORK_FOR_A_THREAD", 1)
     expected = {seed: seen_on("interpreter", seed, batch=11) for seed in range(12)}
-    torch.set_num_threads(3)
     for seed, wanted in expected.items():
         assert differences(seen_on("native", seed, batch=11), wanted) == []
     assert memory.blocks
 
 
-@pytest.mark.parametrize(("width", "processor"), [(8, ("haswell", "+avx,+avx2,+fma")), (4, ("x86-64", ""))])
-def test_narrower_vectors(width, processor, memory, monkeypatch, request):
-    if "+avx2" not in jit._processor()[1].split(","):
-        pytest.skip("This processor cannot run code for older x86 ones.")
-
-    def forget():
-        for cached in (routines.elementwise, routines.product):
-            cached.cache_clear()
-
-    forget()
-    request.addfinalizer(forget)
-    monkeypatch.setattr(jit, "_processor", lambda: processor)
-    assert jit.vector_width() == width
+def test_other_vector_widths(vector_width, memory):
     for seed in range(8):
         assert differences(seen_on("native", seed), seen_on("interpreter", seed)) == []
     assert memory.blocks

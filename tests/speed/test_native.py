@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 
 import cntk as C
 from cntk._runtime import paths
@@ -71,14 +70,10 @@ def test_attention_over_sources_of_changing_length(native_runs):
     assert len(native_runs) == 4
 
 
-def test_threads_share_the_lanes(native_runs):
-    x, before = C.sequence.input_variable(3), torch.get_num_threads()
-    torch.set_num_threads(3)
-    try:
-        z = Recurrence(LSTM(64, use_peepholes=True))(x)
-        values_and_gradients(z, {x: [noise(length, 3) for length in range(10, 30, 3)] * 2})
-    finally:
-        torch.set_num_threads(before)
+def test_threads_share_the_lanes(native_runs, three_threads):
+    x = C.sequence.input_variable(3)
+    z = Recurrence(LSTM(64, use_peepholes=True))(x)
+    values_and_gradients(z, {x: [noise(length, 3) for length in range(10, 30, 3)] * 2})
     assert native_runs[0].shares == (3 if threads.team() else 1)
 
 
@@ -136,6 +131,13 @@ def test_only_hot_work_is_compiled(native_runs):
         for _ in range(paths.HOT_AFTER_CALLS + 1):
             assert not native_runs
             f.eval(noise(1, 2))
+    assert native_runs
+
+
+def test_a_long_sequence_is_hot_at_once(native_runs):
+    f = Recurrence(GRU(2))(C.sequence.input_variable(2))
+    with on_path("auto"):
+        f.eval([noise(paths.HOT_AFTER_STEPS + 1, 2)])
     assert native_runs
 
 

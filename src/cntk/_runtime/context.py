@@ -43,6 +43,10 @@ class Context:
     """Writes that kernels have put off until the pass is over, backward included."""
     anchors: list[torch.Tensor] = field(default_factory=list)
     """Leaves that each backward pass asks for, so that it reaches every user function that a gradient flows to."""
+    is_native: bool = False
+    """Whether kernels may use native code."""
+    effort: int = 0
+    """The multiply-adds of this call that native code would have made faster."""
 
     def tensor(self, array: np.ndarray) -> torch.Tensor:
         """An array as a tensor on the device. On the CPU it shares the array's memory where it can."""

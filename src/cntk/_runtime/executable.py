@@ -22,7 +22,7 @@ from cntk._runtime.kernel import Run
 from cntk._runtime.loops import StepwiseLoop
 from cntk._runtime.memory import collector_paused, keep_freed_memory
 from cntk._runtime.passes import Pass, by_autograd
-from cntk._runtime.paths import HOT_AFTER_CALLS, HOT_AFTER_STEPS
+from cntk._runtime.paths import EFFORT_OF_A_STEP, HOT_AFTER_CALLS, HOT_AFTER_STEPS
 from cntk._values.arrays import NDArrayView
 from cntk._values.batches import Batch
 from cntk._values.devices import CPU
@@ -74,7 +74,7 @@ class Executable:
     def _go_native(self) -> None:
         from cntk._runtime.native import loops, programs, statements
 
-        self._warming = False
+        self._warming, self.context.is_native = False, True
         if self._has_loops:
             self._run = self._assemble(lambda loop: loops.NativeLoop if loops.suits(loop) else None)
         else:
@@ -121,5 +121,7 @@ class Executable:
         context.deferred = []
         with torch.set_grad_enabled(context.training):
             returned = self._run(*inputs, *layouts, *self._stored)
+        if self._warming:
+            self._steps, context.effort = self._steps + context.effort // EFFORT_OF_A_STEP, 0
         values = returned[: len(returned) // 2]
         return Pass(context, values, returned[len(values) :], functools.partial(by_autograd, values, leaves, context))

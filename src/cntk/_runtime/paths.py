@@ -17,6 +17,8 @@ HOT_AFTER_STEPS = 400
 By then the tuned path has cost about what the change does. These are counts and not times, so that a script
 gives the same numbers on every run.
 """
+EFFORT_OF_A_STEP = 2**26
+"""So many multiply-adds in convolutions count as one step."""
 
 _chosen = [os.environ.get("RECNTK_PATH") or "auto"]
 

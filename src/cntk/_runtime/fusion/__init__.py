@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from cntk._lower.program import Loop, Program
 from cntk._runtime.context import Context
-from cntk._runtime.fusion import dense, images, lstm, sequences
+from cntk._runtime.fusion import convolution, dense, images, lstm, sequences  # noqa: F401
 from cntk._runtime.fusion.rewriting import Rule, rewrite
 
 _RULES: dict[str, list[Rule]] = {}

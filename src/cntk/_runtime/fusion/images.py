@@ -1,6 +1,6 @@
 """Fusing image convolutions with their bias, batch normalization and ReLU, on channels-last data.
 
-Once a convolution has put its result channels last in memory, the plain kernels after it keep it so.
+`convolution` has the kernel. Once it has put its result channels last in memory, the plain kernels keep it so.
 """
 
 from __future__ import annotations
@@ -8,20 +8,12 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 
-import numpy as np
-import torch
-from torch import Tensor
-
 from cntk._base.shapes import is_concrete
-from cntk._graph.geometry import MAX_POOLING, Geometry, geometry
-from cntk._graph.variables import Stored
+from cntk._graph.geometry import MAX_POOLING, geometry
 from cntk._lower.program import Instruction, Slot
 from cntk._runtime.context import Context
 from cntk._runtime.fusion.rewriting import Graph, either_order
 from cntk._runtime.kernel import Run, kernel
-from cntk._runtime.kernels.convolution import convolve, convolve_back
-from cntk._runtime.windows import padded
-from cntk._values.devices import CPU
 
 _SOME_SIZE = 2**12
 """Stands for a free height or width where only the kind of a convolution matters."""
@@ -40,8 +32,8 @@ def _convolution(convolution: Instruction, graph: Graph) -> list[Instruction] | 
     ends = (form.target, form.source) if form.transposed else (form.source, form.target)
     if form.weight != weight.shape or ends != (sample, form.result):
         return None
-    # Every binding of free sizes builds a kernel of its own, and they all share one copy of the packed weights.
-    attrs = {"convolution": convolution.attrs, "packed": {}}
+    # Every binding of free sizes builds a kernel of its own, and they all share the prepared weights.
+    attrs = {"convolution": convolution.attrs, "prepared": {}}
     return [Instruction("ImageConvolution", (x, weight), convolution.outputs, attrs)]
 
 
@@ -100,71 +92,6 @@ def _pool_first(pooling: Instruction, graph: Graph) -> list[Instruction] | None:
 @kernel("ReLUInPlace", any_size=True)
 def _relu_in_place(instruction: Instruction, context: Context) -> Run:
     return lambda x: x.relu() if x.requires_grad and x._base is not None else x.relu_()
-
-
-def _folded(instruction: Instruction, weight: Tensor, *rest: Tensor) -> tuple[Tensor, Tensor | None]:
-    """The weight and bias, with the normalization worked into them if there is one."""
-    bias = rest[0].reshape(-1) if instruction.attrs.get("bias") else None
-    if "epsilon" in instruction.attrs:
-        scale, shift, mean, variance = rest[-4:]
-        gain = scale * (variance + instruction.attrs["epsilon"]).rsqrt()
-        return weight * gain.view(-1, 1, 1, 1), shift + gain * (-mean if bias is None else bias - mean)
-    return weight, bias
-
-
-@kernel("ImageConvolution")
-def _image_convolution(instruction: Instruction, context: Context) -> Run:
-    """Operands: the image, the weight, then a bias and a normalization's four factors as far as `attrs` says so."""
-    x_slot, *others = instruction.inputs
-    form = geometry("Convolution", instruction.attrs["convolution"], [others[0].shape, x_slot.shape])
-    core, relu = (convolve_back if form.transposed else convolve)(form), instruction.attrs.get("relu")
-    can_pack = (
-        not (context.training or form.transposed)
-        and context.device == CPU
-        and x_slot.spec.dtype is np.float32
-        and torch.backends.mkldnn.is_available()
-        and hasattr(torch.ops.mkldnn, "_reorder_convolution_weight")
-    )
-    if can_pack and all(isinstance(slot.origin, Stored) for slot in others):
-        return _Packed(instruction, form)
-
-    def run(x: Tensor, *operands: Tensor) -> Tensor:
-        result = core(_channels_last(x), *_folded(instruction, *operands))
-        return result.relu_() if relu else result
-
-    return run
-
-
-def _channels_last(x: Tensor) -> Tensor:
-    if x.shape[1] == 1:
-        # With one channel both layouts are the same memory, and PyTorch goes by the strides.
-        return x.contiguous().view(-1, *x.shape[2:], 1).permute(0, 3, 1, 2)
-    return x.contiguous(memory_format=torch.channels_last)
-
-
-class _Packed:
-    """Inference on the CPU: the weights are folded and put in oneDNN's order once, and again when they change."""
-
-    def __init__(self, instruction: Instruction, form: Geometry) -> None:
-        self._instruction, self._form = instruction, form
-        self._views = [slot.origin.get_value() for slot in instruction.inputs if isinstance(slot.origin, Stored)]
-        padding = form.left if form.is_symmetric else (0, 0)
-        self._geometry = (list(padding), list(form.strides), list(form.dilation), form.groups)
-        self._activation = "relu" if instruction.attrs.get("relu") else "none"
-        self._needs_padding = not form.is_symmetric
-        self._packed: dict[tuple[int, ...], tuple[Tensor, Tensor | None]] = instruction.attrs["packed"]
-
-    def __call__(self, x: Tensor, *operands: Tensor) -> Tensor:
-        x = _channels_last(padded(x, self._form) if self._needs_padding else x)
-        versions = tuple([view.version for view in self._views])
-        packed = self._packed.get(versions)
-        if packed is None:
-            weight, bias = _folded(self._instruction, *operands)
-            weight = weight.contiguous(memory_format=torch.channels_last)
-            weight = torch.ops.mkldnn._reorder_convolution_weight(weight, *self._geometry, list(x.shape))
-            self._packed.clear()
-            packed = self._packed[versions] = weight, bias
-        return torch.ops.mkldnn._convolution_pointwise.default(x, *packed, *self._geometry, self._activation, [], "")
 
 
 RULES = [

@@ -17,22 +17,25 @@ from cntk._runtime.native.ir import Int, Mask, Vec, Writer
 
 OPERAND_WORDS, MOST_OPERANDS = 6, 4
 ENTRY_WORDS = 4 + OPERAND_WORDS * MOST_OPERANDS
-_PARAMETERS = "ptr noalias %entry, ptr noalias %buffers, ptr noalias %origins, i64 %lanes"
+PARAMETERS = "ptr noalias %entry, ptr noalias %buffers, ptr noalias %origins, i64 %lanes"
 _TILE_ROWS = 6
 
 
-class _Operand(NamedTuple):
+class Operand(NamedTuple):
+    """The names of an operand's first address and strides in the routine being written."""
+
     start: str
     lane_stride: str
     middle_stride: str
 
 
-def _open_entry(w: Writer, count: int) -> tuple[list[str], list[_Operand]]:
+def open_entry(w: Writer, count: int) -> tuple[list[str], list[Operand]]:
+    """Begin a routine by reading its entry's three sizes and first operands."""
     operands = []
     for first in range(4, 4 + count * OPERAND_WORDS, OPERAND_WORDS):
         buffer, offset, origin, row, lane, middle = (w.word("%entry", first + at) for at in range(OPERAND_WORDS))
         start = w.moved(w.moved(w.word("%buffers", buffer, "ptr"), offset), w.word("%origins", origin), row)
-        operands.append(_Operand(start, lane, middle))
+        operands.append(Operand(start, lane, middle))
     return [w.word("%entry", at) for at in (1, 2, 3)], operands
 
 
@@ -52,7 +55,7 @@ def elementwise(name: str, which: int, merge: str, steps: Sequence[int]) -> int:
     """
     w, formula = Writer(jit.vector_width()), FORMULAS[name][which]
     assert formula is not None
-    (flat, middle, inner), operands = _open_entry(w, len(steps))
+    (flat, middle, inner), operands = open_entry(w, len(steps))
     joined = w.integer("icmp ne", flat, 0)
     lanes = w.let(f"select i1 {joined}, i64 1, i64 %lanes")
     inner = w.integer("mul", inner, w.let(f"select i1 {joined}, i64 %lanes, i64 1"))
@@ -79,7 +82,7 @@ def elementwise(name: str, which: int, merge: str, steps: Sequence[int]) -> int:
             compute(whole, rest)
         if total is not None:
             _reduce_into(w, merge, w.load(total, None), target)
-    return jit.load(w, _PARAMETERS)
+    return jit.load(w, PARAMETERS)
 
 
 def _reduce_into(w: Writer, merge: str, total: Vec, target: str) -> None:
@@ -92,15 +95,16 @@ def _reduce_into(w: Writer, merge: str, total: Vec, target: str) -> None:
 
 
 @functools.cache
-def product(merge: str) -> int:
+def product(merge: str, over_lanes: bool = False) -> int:
     """The routine for `target = left @ right`, or `+=`. Sizes: rows for each lane, inner, columns.
 
     Lane strides are the matrices' row strides, and the left one's middle stride that of its columns.
+    With `over_lanes` it is the inner size that counts for each lane, so that the lanes are summed over.
     It goes tile by tile, with each tile's sums in registers.
     """
     w = Writer(jit.vector_width())
-    (per_lane, inner, columns), (target, left, right) = _open_entry(w, 3)
-    rows, vectors = w.integer("mul", per_lane, "%lanes"), jit.vector_registers() // 8
+    (rows, inner, columns), (target, left, right) = open_entry(w, 3)
+    rows, inner = (rows, w.integer("mul", inner, "%lanes")) if over_lanes else (w.integer("mul", rows, "%lanes"), inner)
 
     def tile(row: Int, height: int, column: str, count: int, mask: str | None) -> None:
         sums = [[w.cell(w.floats, "zeroinitializer") for _ in range(count)] for _ in range(height)]
@@ -126,12 +130,14 @@ def product(merge: str) -> int:
             with w.when(w.integer("icmp eq", w.integer("sub", rows, whole), height)):
                 tile(whole, height, column, count, mask)
 
-    wide = _whole_vectors(w, columns, vectors * w.width)
-    with w.loop(0, wide, vectors * w.width) as column:
-        strip(column, vectors, None)
-    with w.loop(wide, columns, w.width) as column:
+    done: Int = 0
+    for vectors in (4, 2) if jit.vector_registers() >= 32 else (2,):
+        start, done = done, _whole_vectors(w, columns, vectors * w.width)
+        with w.loop(start, done, vectors * w.width) as column:
+            strip(column, vectors, None)
+    with w.loop(done, columns, w.width) as column:
         strip(column, 1, w.first_places(w.integer("sub", columns, column)))
-    return jit.load(w, _PARAMETERS)
+    return jit.load(w, PARAMETERS)
 
 
 @functools.cache

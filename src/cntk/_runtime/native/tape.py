@@ -74,9 +74,7 @@ class Tape:
         first_hidden = len(self.index)
         self._entries = array.array("q")
         for step in statements:
-            self._entries.extend(
-                _entry(self._encode_map(step) if isinstance(step, Map) else self._encode_product(step))
-            )
+            self._entries.extend(entry(self._encode_map(step) if isinstance(step, Map) else self._encode_product(step)))
         self._hidden = [storage for storage in list(self.index)[first_hidden:] if isinstance(storage, Buffer)]
 
     def _operand(self, view: View, lane_stride: int, middle_stride: int = 0) -> list[int]:
@@ -154,7 +152,8 @@ def empty(*shape: int) -> Tensor:
     return torch.empty(size=shape, dtype=torch.float32, device=_CPU)
 
 
-def _entry(words: list[int]) -> list[int]:
+def entry(words: list[int]) -> list[int]:
+    """The words of a statement, filled up to a whole entry."""
     return words + [0] * (routines.ENTRY_WORDS - len(words))
 
 
@@ -164,7 +163,7 @@ def weight_gradient(rows: int, inner: int, columns: int, shape: Shape) -> Callab
         return lambda x, y: matmul.transposed_product(x.view(rows, inner), y.view(rows, columns)).view(shape)
     target, left = [0, 0, Origin.LANE, columns, columns, 0], [1, 0, Origin.LANE, 1, 1, inner]
     words = [routines.product("set"), 1, rows, columns, *target, *left, 2, 0, Origin.SHARED, 0, columns, 0]
-    job = Job(array.array("q", _entry(words)), 3, Steps([inner], rows * columns, torch.get_num_threads()), False)
+    job = Job(array.array("q", entry(words)), 3, Steps([inner], rows * columns, torch.get_num_threads()), False)
 
     def run(x: Tensor, y: Tensor) -> Tensor:
         result, at = empty(*shape), job.addresses

@@ -1,0 +1,59 @@
+"""Fixtures for running native code in fenced memory, with other vector widths, and on more threads."""
+
+import numpy as np
+import pytest
+import torch
+
+from cntk._runtime.native import convolution, jit, routines, tape, tiles
+
+
+class Fenced:
+    """Stands in for `torch` where native code gets its memory. That is full of NaN, and has a margin on each side."""
+
+    MARGIN, MARK = 32, 0x7FC01234
+
+    def __init__(self):
+        self.blocks = []
+
+    def __getattr__(self, name):
+        return getattr(torch, name)
+
+    def empty(self, size, **options):
+        self.blocks.append(torch.full((int(np.prod(size)) + 2 * self.MARGIN,), self.MARK, dtype=torch.int32))
+        return self.blocks[-1].view(torch.float32)[self.MARGIN : -self.MARGIN].view(size)
+
+    def is_intact(self):
+        return all((torch.cat([one[: self.MARGIN], one[-self.MARGIN :]]) == self.MARK).all() for one in self.blocks)
+
+
+@pytest.fixture
+def memory(monkeypatch):
+    fenced = Fenced()
+    monkeypatch.setattr(tape, "torch", fenced)
+    yield fenced
+    assert fenced.is_intact()
+
+
+@pytest.fixture
+def three_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(3)
+    yield
+    torch.set_num_threads(before)
+
+
+def forget_routines():
+    for module in routines, tiles, convolution:
+        for cached in vars(module).values():
+            getattr(cached, "cache_clear", lambda: None)()
+
+
+@pytest.fixture(params=[4, 8, 16])
+def vector_width(request, monkeypatch):
+    """LLVM splits vectors that are too wide for the processor, so any can run the code for all of these."""
+    forget_routines()
+    request.addfinalizer(forget_routines)
+    monkeypatch.setattr(jit, "vector_width", lambda: request.param)
+    monkeypatch.setattr(jit, "vector_registers", lambda: 32 if request.param == 16 else 16)
+    if request.param == 4 and "+sse2" in jit._processor()[1].split(","):
+        monkeypatch.setattr(jit, "_processor", lambda: ("x86-64", ""))
