@@ -73,9 +73,9 @@ def _batch_normalization(instruction: Instruction, context: Context) -> Run:
         dtype = torch.float32 if x.dtype is torch.float16 else x.dtype
         return [t if t.dim() == 1 and t.dtype is dtype else t.reshape(-1).to(dtype) for t in tensors]
 
-    def normalize(x: Tensor, vectors: list[Tensor], learn: bool) -> Tensor:
+    def normalize(x: Tensor, vectors: list[Tensor], learn: bool, share: float = 1.0) -> Tensor:
         scale, bias, mean, variance = vectors
-        return torch.batch_norm(x, scale, bias, mean, variance, learn, 1.0, epsilon, torch.backends.cudnn.enabled)
+        return torch.batch_norm(x, scale, bias, mean, variance, learn, share, epsilon, torch.backends.cudnn.enabled)
 
     def infer(x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, variance: Tensor, *count: Tensor) -> Tensor:
         return after(normalize(before(x), flat(x, scale, bias, mean.detach(), variance.detach()), learn=False))
@@ -89,6 +89,12 @@ def _batch_normalization(instruction: Instruction, context: Context) -> Run:
             running.append(scale.new_ones(()))
         if attrs["blendTimeConstant"] or x.numel() == units:
             return after(_blended(attrs, x, scale, bias, running))
+        mean, variance, count = running
+        if count.is_cpu and mean.dim() == variance.dim() == 1 and mean.dtype is variance.dtype is scale.dtype:
+            # PyTorch can then blend the minibatch in by itself.
+            share = new_share(attrs["normalizationTimeConstant"], len(x), count.item())
+            count.add_(len(x))
+            return after(normalize(x, [scale, bias, mean, variance], True, share))
         batch = [scale.new_zeros(units), scale.new_zeros(units)]
         result = normalize(x, [scale, bias, *batch], learn=True)
         update_statistics(attrs, len(x), batch, running)
