@@ -1,5 +1,7 @@
 """Each rule fires where it should, stays away where it must, and gives the interpreter's numbers."""
 
+import itertools
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -9,7 +11,7 @@ from cntk._lower.lowering import lower
 from cntk._lower.text import verify
 from cntk._runtime import matmul
 from cntk._runtime.context import Context
-from cntk._runtime.fusion import fuse
+from cntk._runtime.fusion import fuse, lstm
 from cntk._runtime.paths import on_path
 from cntk.layers import LSTM, BatchNormalization, Convolution2D, Dense, Fold, MaxPooling, Recurrence, Sequential
 from tests.helpers import assert_close, noise, on_both_paths
@@ -185,6 +187,21 @@ def test_carried_state_is_that_from_before_the_weights_changed():
             z.parameters[0].value = z.parameters[0].value + 1
             results.append(z.eval((SEQUENCES[::-1], [False, True, False, False])))
     assert_close(*results)
+
+
+def test_a_few_frames_skip_the_fused_lstm_and_hand_their_state_on(monkeypatch):
+    calls, padded = [], lstm._padded
+    monkeypatch.setattr(lstm, "_padded", lambda *arguments: calls.append(arguments[1].counts) or padded(*arguments))
+    x, frames = C.sequence.input_variable(3), noise(2, 12, 3)
+    z = Recurrence(LSTM(200))(x)
+
+    def in_pieces():
+        pieces = [z.eval((frames[:, a:b], [a == 0] * 2)) for a, b in itertools.pairwise([0, 1, 10, 11, 12])]
+        return np.concatenate(pieces, 1)
+
+    joined = on_both_paths(in_pieces)
+    assert [len(counts) for counts in calls] == [9]
+    assert_close(joined, np.array(z.eval(frames)))
 
 
 def test_last_frame_and_sequence_sum():

@@ -89,6 +89,36 @@ def test_state_is_carried_between_minibatches():
     assert_close(on_both_paths(in_two_parts), z.eval(whole))
 
 
+@pytest.mark.parametrize("lengths", [(5,), (1, 1, 1), (3, 3), (4, 2)])
+@pytest.mark.parametrize("backwards", [False, True])
+def test_rows_that_are_in_order_already(native_runs, lengths, backwards):
+    x, h = C.sequence.input_variable(4, needs_gradient=True), C.input_variable(4, needs_gradient=True)
+    z = RecurrenceFrom(lambda h, frame: C.tanh(h * frame + frame), go_backwards=backwards)(h, x)
+    frames = np.split(noise(sum(lengths), 4), np.cumsum(lengths)[:-1])
+    values_and_gradients(z, {x: frames, h: noise(len(lengths), 4)})
+    assert len(native_runs) == 2
+
+
+def test_copies_of_weights_follow_every_kind_of_change(native_runs):
+    x, frames, weight = C.sequence.input_variable(256), [noise(3, 256)], C.parameter(init=noise(256, 256) / 16)
+    fed, h = C.input_variable((256, 256), dynamic_axes=[]), C.placeholder(256, x.dynamic_axes)
+    z = C.tanh(C.times(h, weight) + C.times(h, fed) + x)
+    z.replace_placeholder(C.sequence.past_value(z).output)
+    trainer, feeds = C.Trainer(z, C.reduce_sum(z), C.sgd([weight], 0.01)), {x: frames, fed: noise(256, 256) / 20}
+    changes = [
+        lambda: trainer.train_minibatch(feeds),
+        lambda: weight.set_value(weight.value.T),
+        lambda: C.assign(weight, -weight).eval(),
+        lambda: np.negative(feeds[fed], out=feeds[fed]),
+    ]
+    seen = [on_both_paths(lambda: z.eval(feeds))]
+    for change in changes:
+        change()
+        seen.append(on_both_paths(lambda: z.eval(feeds)))
+        assert not np.allclose(*seen[-2:])
+    assert len(set(native_runs)) == 1
+
+
 @pytest.mark.parametrize(("rows", "width"), [(1, 3), (7, 70), (13, 256)])
 def test_a_whole_network(native_runs, rows, width):
     x, y = C.input_variable(9, needs_gradient=True), C.input_variable(5)

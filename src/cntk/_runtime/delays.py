@@ -13,6 +13,8 @@ from cntk._lower.program import Instruction
 from cntk._runtime.context import Context
 from cntk._values.layout import Layout
 
+_NOTHING = Layout([])
+
 
 class Delay:
     """One PastValue or FutureValue. Its history is `[offset, sequences, *shape]`, the earliest step first."""
@@ -48,8 +50,10 @@ class Delay:
 
     def _continued(self, history: Tensor, layout: Layout) -> Tensor:
         assert layout.starts is not None
+        before, tail = self._context.carried.get(self._node, (_NOTHING, None))
+        if before.count == layout.count and layout.ids is None and not layout.starts.any():
+            return tail().to(history.device).view(history.shape)
         going_on = np.flatnonzero(~layout.starts)
-        before, tail = self._context.carried.get(self._node, (Layout([]), None))
         if layout.ids is not None and before.ids is not None:
             place = {identity: index for index, identity in enumerate(before.ids.tolist())}
             earlier = np.array([place.get(identity, before.count) for identity in layout.ids[going_on].tolist()])

@@ -16,7 +16,7 @@ from cntk._lower.program import Loop, Program
 from cntk._runtime.calls import Planner, Ref, interpret
 from cntk._runtime.codegen import generate
 from cntk._runtime.context import Context
-from cntk._runtime.fusion import fuse
+from cntk._runtime.fusion import fuse, lstm
 from cntk._runtime.fusion.loops import TunedLoop
 from cntk._runtime.kernel import Run
 from cntk._runtime.loops import StepwiseLoop
@@ -51,16 +51,23 @@ class Executable:
         self._calls = self._steps = 0
         self._warming = path == "auto" and context.device == CPU
         self._native: NativeProgram | None = None
-        self._run = self._assemble(lambda loop: None)
+        self._prepare(lambda loop: None)
         if path == "native" and context.device == CPU:
             self._go_native()
 
-    @collector_paused()
-    def _assemble(self, native_loop: Callable[[Loop], type[StepwiseLoop] | None]) -> Run:
-        program = self.program
+    def _prepare(self, native_loop: Callable[[Loop], type[StepwiseLoop] | None]) -> None:
+        """Assemble the program, and get ready to do so again with its LSTMs as loops, for short sequences."""
+        program, context = self.program, self.context
+        with collector_paused():
+            tuned = fuse(program, context, lambda loop: native_loop(loop) is not None) if context.tuned else program
+            self._run = self._assemble(tuned, native_loop)
+        self._fewest_steps = lstm.fewest_steps(tuned) if context.device == CPU else 0
+        self._short_run: Callable[[], Run] = functools.cache(
+            lambda: self._assemble(fuse(program, context, lambda loop: True), native_loop)
+        )
+
+    def _assemble(self, program: Program, native_loop: Callable[[Loop], type[StepwiseLoop] | None]) -> Run:
         assemble, stepwise = (generate, TunedLoop) if self.context.tuned else (interpret, StepwiseLoop)
-        if self.context.tuned:
-            program = fuse(program, self.context, lambda loop: native_loop(loop) is not None)
         arguments = list(program.arguments.values())
         planner = Planner(self.context, {slot for slot, flag in zip(arguments, self._sparse, strict=True) if flag})
         for step in program.steps:
@@ -76,7 +83,7 @@ class Executable:
 
         self._warming, self.context.is_native = False, True
         if self._has_loops:
-            self._run = self._assemble(lambda loop: loops.NativeLoop if loops.suits(loop) else None)
+            self._prepare(lambda loop: loops.NativeLoop if loops.suits(loop) else None)
         else:
             with contextlib.suppress(statements.Unsupported):
                 self._native = programs.NativeProgram(self.program, self._wrt, self._sparse, self.context)
@@ -90,10 +97,8 @@ class Executable:
     def warmth(self, counts: Sequence[int]) -> None:
         self._calls, self._steps = counts
 
-    def _warm_up(self, batches: Sequence[Batch]) -> None:
-        self._calls += 1
-        if self._has_loops:
-            self._steps += max((layout.longest for _, layout in batches if layout is not None), default=0)
+    def _warm_up(self, steps: int) -> None:
+        self._calls, self._steps = self._calls + 1, self._steps + steps
         if self._calls > HOT_AFTER_CALLS or self._steps > HOT_AFTER_STEPS:
             self._go_native()
 
@@ -109,8 +114,9 @@ class Executable:
         """Run forward."""
         if self._bound_at != NDArrayView.moves:
             self._bind_stored()
+        steps = max([layout.longest for _, layout in batches if layout], default=0) if self._has_loops else 0
         if self._warming:
-            self._warm_up(batches)
+            self._warm_up(steps)
         if self._native is not None and self._native.takes(batches):
             return self._native.run(batches, self._plain)
         context, leaves = self.context, self._leaves
@@ -119,8 +125,9 @@ class Executable:
         if self._tracked:
             leaves = {**leaves, **{variable: inputs[index].requires_grad_() for index, variable in self._tracked}}
         context.deferred = []
+        run = self._short_run() if 0 < steps < self._fewest_steps else self._run
         with torch.set_grad_enabled(context.training):
-            returned = self._run(*inputs, *layouts, *self._stored)
+            returned = run(*inputs, *layouts, *self._stored)
         if self._warming:
             self._steps, context.effort = self._steps + context.effort // EFFORT_OF_A_STEP, 0
         values = returned[: len(returned) // 2]

@@ -123,4 +123,7 @@ class StepwiseLoop:
 
 def _tail(delay: Delay, steps: Sequence[Tensor], history: Tensor, layout: Layout, schedule: Schedule) -> Tensor:
     with torch.no_grad():
-        return delay.tail(torch.cat(list(steps)).index_select(0, schedule.by_sequence), history, layout)
+        rows = torch.cat(list(steps)) if len(steps) > 1 else steps[0]
+        if delay.offset == 1:
+            return rows.index_select(0, schedule.lasts).view(history.shape)
+        return delay.tail(rows.index_select(0, schedule.by_sequence), history, layout)

@@ -27,6 +27,12 @@ class Schedule:
         """The sequences, longest first."""
         self.places = context.tensor(np.argsort(order))
         """Takes the sequences in that order back."""
+        self.is_sorted = bool((order[1:] > order[:-1]).all())
+        """Whether `order` leaves the sequences as they are."""
+        self.is_by_step = layout.longest == 1 or (layout.count == 1 and not backwards)
+        """Whether `by_step` leaves the rows as they are."""
+        self.lasts = context.tensor(back[layout.offsets[1:] - 1])
+        """Where each sequence's last frame is in step order."""
         self.by_step = context.tensor(rows)
         """Takes rows into step order."""
         self.by_sequence = context.tensor(back)

@@ -44,6 +44,8 @@ class NDArrayView(ArrayMixin):
     handed to the runtime stays current; `version` counts them, for whoever caches something derived from the data.
     """
 
+    writes = 0
+    """Counts the writes to all views together."""
     moves = 0
     """How often any view has changed device, which outdates the tensors handed out before."""
 
@@ -164,6 +166,7 @@ class NDArrayView(ArrayMixin):
     def touch(self) -> None:
         """Note that the data was changed in place."""
         self.version += 1
+        NDArrayView.writes += 1
 
     def to_ndarray(self) -> np.ndarray:
         """A dense copy."""

@@ -90,7 +90,7 @@ def from_array(target: Target, data: Host, starts: Sequence[bool] | None = None)
         leading, sample = _split(target, shape, 2)
     if rank == 2:
         count, length = (1, 1, *leading)[-2:]
-        return Batch(data.reshape((count * length, *sample)), Layout(np.full(count, length), starts))
+        return Batch(data.reshape((count * length, *sample)), Layout.shared([length] * count, starts))
     if math.prod(leading[rank:]) != 1:
         raise _mismatch(target, shape)
     return Batch(data.reshape((math.prod(leading),) * rank + sample))
@@ -102,7 +102,7 @@ def pack_sequences(target: Target, items: Sequence[Any], starts: Sequence[bool] 
         raise ValueError(f"The minibatch for {target} is empty.")
     sample, dtype = target.shape, target.dtype
     if sample and all(type(item) is np.ndarray and item.shape[1:] == sample and item.dtype == dtype for item in items):
-        return Batch(np.concatenate(items), Layout([len(item) for item in items], starts))
+        return Batch(np.concatenate(items), Layout.shared([len(item) for item in items], starts))
     parts: list[Any] = []
     for item in items:
         part = as_host(target, item)
@@ -118,7 +118,7 @@ def pack_sequences(target: Target, items: Sequence[Any], starts: Sequence[bool] 
             )
         parts.append(part)
     joined = Sparse.concatenate(parts) if isinstance(parts[0], Sparse) else np.concatenate(parts)
-    return Batch(joined, Layout([len(part) for part in parts], starts))
+    return Batch(joined, Layout.shared([len(part) for part in parts], starts))
 
 
 def from_packed(target: Target, data: Host, layout: Layout) -> Batch:

@@ -7,12 +7,13 @@ so on. So no padding can reach a loss, a statistic or a gradient, and none is co
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 
 MASK_INVALID, MASK_VALID, MASK_BEGIN = 0, 1, 2
+_MOST_SHARED_ROWS = 4096
 
 
 class Layout:
@@ -37,6 +38,13 @@ class Layout:
         self.rows = int(self.lengths.sum())
         self.memo: dict[Any, Any] = {}
         """Index tensors that kernels have derived from this layout."""
+
+    @staticmethod
+    def shared(lengths: Sequence[int], starts: Sequence[bool] | None = None) -> Layout:
+        """A layout that small minibatches of the same lengths have in common, with all that is derived from it."""
+        if sum(lengths) > _MOST_SHARED_ROWS:
+            return Layout(lengths, starts)
+        return _shared(tuple(lengths), None if starts is None else tuple(map(bool, starts)))
 
     def __repr__(self) -> str:
         return f"Layout({self.lengths.tolist()})"
@@ -81,3 +89,6 @@ class Layout:
         begins = self.lengths > 0 if self.starts is None else self.starts & (self.lengths > 0)
         mask[begins, :1] = MASK_BEGIN
         return mask
+
+
+_shared = lru_cache(16)(Layout)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from cntk._base.shapes import Shape
 from cntk._lower.cells import Cell, Term, match_cell
-from cntk._lower.program import Instruction, Loop, Slot
+from cntk._lower.program import Instruction, Loop, Program, Slot
 from cntk._runtime.context import Context
 from cntk._runtime.delays import Delay
 from cntk._runtime.fusion.rewriting import Graph
@@ -21,6 +22,7 @@ from cntk._runtime.schedule import Schedule
 
 _WIDEST_INPUT = 4096
 """Wider input is usually sparse, and better served by a product that is hoisted out of the loop."""
+_WEIGHTS_FOR_A_STEP = 2**16
 _GATE_ORDER = (0, 2, 3, 1)
 """Where PyTorch's gates are among those of a `Cell`."""
 
@@ -41,6 +43,13 @@ def fuse(loop: Loop, graph: Graph) -> list[Instruction] | None:
     weights = dict.fromkeys(slot for term in terms for slot in (term.weight, *term.factors) if slot)
     inputs = (*(state.inputs[1] for state in cell.states), *sources, *weights)
     return [Instruction("FusedLSTM", inputs, loop.outputs, {"cell": cell, "backwards": loop.backwards})]
+
+
+def fewest_steps(program: Program) -> int:
+    """The length from which the program's fused LSTMs beat loops on a CPU. Each call rearranges their weights."""
+    fused = [step for step in program.instructions() if step.op == "FusedLSTM"]
+    weights = [sum(math.prod(slot.shape) for slot in step.inputs if not slot.is_dynamic) for step in fused]
+    return max(weights, default=0) // _WEIGHTS_FOR_A_STEP
 
 
 class _Stacked:

@@ -21,7 +21,7 @@ from cntk._runtime.loops import Assembler
 from cntk._runtime.native.region import Input, Region
 from cntk._runtime.native.statements import Origin, Unsupported
 from cntk._runtime.native.translation import RULES
-from cntk._runtime.native.workspace import Workspace
+from cntk._runtime.native.workspace import Run, Workspace
 from cntk._runtime.schedule import Schedule
 from cntk._values.layout import Layout
 
@@ -48,39 +48,43 @@ def suits(loop: Loop) -> bool:
     return simple and translatable(loop.body, max(MOST_WEIGHTS, _MOST_WEIGHTS_READ // torch.get_num_threads()))
 
 
-class _Run(torch.autograd.Function):
-    """Takes the initial states and then the captured values. Returns the outputs, and appends the states to `kept`."""
+def _reordered(x: Tensor, origin: Origin, schedule: Schedule, back: bool = False) -> Tensor:
+    """Contiguous rows in the order that a region takes, or back in the usual one."""
+    if origin is Origin.FRAME and not schedule.is_by_step:
+        x = x.index_select(0, schedule.by_sequence if back else schedule.by_step)
+    elif origin is Origin.LANE and not schedule.is_sorted:
+        x = x.index_select(0, schedule.places if back else schedule.order)
+    return x.contiguous()
 
+
+def _forward(
+    region: Region, schedule: Schedule, origins: Sequence[Origin], kept: list[Tensor], *given: Tensor
+) -> tuple[Run, tuple[Tensor, ...]]:
+    """Takes the initial states and then the captured values. Returns the outputs, and appends the states to `kept`."""
+    tensors = [_reordered(x, origin, schedule) for x, origin in zip(given, origins, strict=True)]
+    run = region.forward(tuple(schedule.counts), tensors[region.state_count :], tensors[: region.state_count])
+    kept.extend(run.states)
+    return run, tuple([_reordered(output, Origin.FRAME, schedule, back=True) for output in run.outputs])
+
+
+class _WithGradient(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, region: Region, schedule: Schedule, origins: Sequence[Origin], kept: list[Tensor], *given: Tensor
-    ) -> tuple[Tensor, ...]:
-        orders = {Origin.FRAME: schedule.by_step, Origin.LANE: schedule.order}
-        tensors = [
-            x.detach().contiguous() if origin is Origin.SHARED else x.index_select(0, orders[origin]).contiguous()
-            for x, origin in zip(given, origins, strict=True)
-        ]
-        count = region.state_count
-        run = region.forward(tuple(schedule.counts), tensors[count:], tensors[:count])
-        kept.extend(run.states)
-        ctx.facts = run, schedule, origins, [x.shape for x in given]
+    def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, ...]:
+        run, outputs = _forward(*arguments)
+        ctx.facts = run, *arguments[1:3], [x.shape for x in arguments[4:]]
         ctx.set_materialize_grads(False)
-        return tuple(output.index_select(0, schedule.by_sequence) for output in run.outputs)
+        # The run's own tensors must not come to refer to `ctx`, which refers to the run.
+        return tuple(output.detach() for output in outputs)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor | None) -> Any:
         run, schedule, origins, shapes = ctx.facts
-        seeds = {i: g.index_select(0, schedule.by_step).contiguous() for i, g in enumerate(gradients) if g is not None}
+        seeds = {index: _reordered(x, Origin.FRAME, schedule) for index, x in enumerate(gradients) if x is not None}
         of_inputs, of_initials = run.backward(seeds)
-        orders = {Origin.FRAME: schedule.by_sequence, Origin.LANE: schedule.places}
         results: list[Tensor | None] = [None] * 4
         for gradient, origin, shape in zip((*of_initials, *of_inputs), origins, shapes, strict=True):
-            if gradient is None or not ctx.needs_input_grad[len(results)]:
-                results.append(None)
-            else:
-                results.append(
-                    gradient if origin is Origin.SHARED else gradient.index_select(0, orders[origin]).view(shape)
-                )
+            is_wanted = gradient is not None and ctx.needs_input_grad[len(results)]
+            results.append(_reordered(gradient, origin, schedule, back=True).view(shape) if is_wanted else None)
         return tuple(results)
 
 
@@ -123,5 +127,8 @@ class NativeLoop(TunedLoop):
         ]
         kept: list[Tensor] = []
         origins = [Origin.LANE] * len(histories) + self._origins
-        outputs = _Run.apply(region, schedule, origins, kept, *(history[0] for history in histories), *values)
-        return outputs, [[rows.view(-1, *shape)] for rows, shape in zip(kept, states, strict=True)]
+        arguments: tuple[Any, ...] = (region, schedule, origins, kept, *[history[0] for history in histories], *values)
+        outputs = _WithGradient.apply(*arguments) if self._context.training else _forward(*arguments)[1]
+        return outputs, [
+            [rows if len(shape) == 1 else rows.view(-1, *shape)] for rows, shape in zip(kept, states, strict=True)
+        ]

@@ -11,6 +11,7 @@ from cntk._base.shapes import Shape
 from cntk._runtime.native.gradients import Backward
 from cntk._runtime.native.statements import Buffer, Origin, Product
 from cntk._runtime.native.tape import Steps, Tape, empty, pitch, weight_gradient
+from cntk._values.arrays import NDArrayView
 
 _LARGEST_KEPT = 2**22
 """With more floats than this in its arena, a workspace saves too little time to be worth its memory."""
@@ -44,6 +45,8 @@ class _Stage:
         self.job, self.steps, self._index = tape.job(steps, backwards), steps, tape.index
         self.tensors: dict[Buffer, Tensor] = {}
         self._copied, self._shared = [], []
+        self._copied_at, self._originals = -1, dict[int, Tensor]()
+        """A copy stays good while it is of the same tensor and no stored value has been written to."""
         for matrix in tape.matrices:
             rows, columns = matrix.shape
             if matrix.transposed or pitch(columns) != columns:
@@ -64,8 +67,11 @@ class _Stage:
         addresses = self.job.addresses
         for at, source in self._shared:
             addresses[at] = addresses[source]
+        is_current, self._copied_at = self._copied_at == NDArrayView.writes, NDArrayView.writes
         for copy, source in self._copied:
-            copy.copy_(inputs[source].view_as(copy))
+            if not is_current or self._originals[id(copy)] is not inputs[source]:
+                self._originals[id(copy)] = inputs[source]
+                copy.copy_(inputs[source].view_as(copy))
         self.job()
 
 
