@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import itertools
 import re
 from collections import deque
@@ -16,8 +17,6 @@ from cntk._readers.timeline import Partition
 from cntk._values.layout import Layout
 from cntk._values.sparse import Sparse
 
-_numbers = itertools.count()
-"""Sequence ids. They are unique across sources, as two of them may feed one model."""
 _LANE_KEY = re.compile(r"lane\.(\d{1,6})\.(\d{1,9})\.(.+)")
 _DONE = "framesDone"
 
@@ -34,6 +33,12 @@ class _Rest:
     """The state of the feed before it gave this sequence."""
     done: int = 0
     """How many frames have been handed out."""
+
+
+def _identity(origin: Mapping[str, int], frames: np.ndarray) -> int:
+    """A sequence's id. It is the same in every run, and differs between sources, as two may feed one model."""
+    place = repr([len(frames), *(int(origin[key]) for key in sorted(origin))])
+    return int.from_bytes(hashlib.blake2b(place.encode() + frames[:1].tobytes(), digest_size=7).digest())
 
 
 class Truncator:
@@ -86,7 +91,7 @@ class Truncator:
         if len({len(stream) for stream in rows}) > 1:
             sizes = ", ".join(f"{stream.name!r} has {len(own)}" for stream, own in zip(self.streams, rows, strict=True))
             raise ValueError(f"With truncation_length, a sequence needs as many frames in each stream, but {sizes}.")
-        return _Rest(rows, next(_numbers), minibatch.is_sweep_end, origin=origin)
+        return _Rest(rows, _identity(origin, rows[0]), minibatch.is_sweep_end, origin=origin)
 
     def _advance(self, lane: deque[_Rest]) -> list[_Rest]:
         pieces, room = [], self._length
@@ -97,7 +102,7 @@ class Truncator:
             else:
                 pieces.append(_Rest([rows[:room] for rows in rest.rows], rest.number, False, rest.is_start))
                 rest.rows, rest.is_start = [rows[room:] for rows in rest.rows], False
-                rest.done += room
+                rest.done, rest.number = rest.done + room, abs(rest.number)
             room -= len(pieces[-1].rows[0])
         return pieces
 
@@ -114,7 +119,7 @@ class Truncator:
         return state
 
     def restore(self, state: Mapping[str, int]) -> None:
-        """Go to a `state`. Sequences in the lanes go on as new ones, as a model's carried state is not saved."""
+        """Go to a `state`. The sequences in the lanes go on, or begin anew in a model that has not seen them."""
         origins: dict[tuple[int, int], dict[str, int]] = {}
         for match in filter(None, map(_LANE_KEY.fullmatch, state)):
             origins.setdefault((int(match[1]), int(match[2])), {})[match[3]] = state[match[0]]
@@ -126,6 +131,7 @@ class Truncator:
                 rest, done = self._next(Partition()), state_value(origin, _DONE)
                 if rest is not None and done < len(rest.rows[0]):
                     rest.rows, rest.done = [rows[done:] for rows in rest.rows], done
+                    rest.is_start, rest.number = not done, -rest.number
                     lanes[lane].append(rest)
             self._feed.restore(state)
         except BaseException:

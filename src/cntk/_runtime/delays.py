@@ -53,12 +53,14 @@ class Delay:
         before, tail = self._context.carried.get(self._node, (_NOTHING, None))
         if before.count == layout.count and layout.ids is None and not layout.starts.any():
             return tail().to(history.device).view(history.shape)
-        going_on = np.flatnonzero(~layout.starts)
-        if layout.ids is not None and before.ids is not None:
-            place = {identity: index for index, identity in enumerate(before.ids.tolist())}
-            earlier = np.array([place.get(identity, before.count) for identity in layout.ids[going_on].tolist()])
-        else:
-            earlier = going_on
+        going_on = earlier = np.flatnonzero(~layout.starts)
+        if layout.ids is not None:
+            place = {} if before.ids is None else {abs(one): index for index, one in enumerate(before.ids.tolist())}
+            ids = layout.ids.tolist()
+            going_on = going_on[[ids[at] >= 0 or -ids[at] in place for at in going_on]]
+            if not len(going_on):
+                return history
+            earlier = np.array([place.get(abs(ids[at]), before.count) for at in going_on])
         if earlier.max() >= before.count:
             raise RuntimeError(
                 f"Sequence {going_on[earlier.argmax()]} is marked as going on, but {self._title} has not seen its "

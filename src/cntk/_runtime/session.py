@@ -36,7 +36,9 @@ class Session:
         self._root = root
         self._programs: dict[tuple[Variable, ...], Program] = {}
         self._executables: dict[Any, Executable] = {}
-        self._carried: dict[Node | None, Any] = {}
+        self.carried: dict[Node | None, Any] = {}
+        """For each delay, the layout of its last minibatch and a function that gives the end of those sequences."""
+        self._carried_apart: dict[Node | None, Any] = {}
         self._head_start: dict[bool, list[int]] = {}
 
     def warmth(self) -> list[list[int]]:
@@ -55,11 +57,13 @@ class Session:
         device: DeviceDescriptor,
         wrt: tuple[Variable, ...] | None = None,
         lasting: bool = False,
+        apart: bool = False,
     ) -> Pass:
         """Compute `outputs`: in training mode, and ready for their gradients, if `wrt` is given.
 
         The caller calls `finish` on the result once any backward pass is over. A `lasting` pass works on copies of
-        the data, so that users can refill their arrays before they go backward.
+        the data, so that users can refill their arrays before they go backward. Calls that are `apart`, as tests are
+        from training, carry their own state.
         """
         program = self._programs.get(outputs) or self._lower(outputs, feeds)
         batches = [_read(variable, feeds, wrt or ()) for variable in program.arguments]
@@ -68,11 +72,12 @@ class Session:
         if len(batches) > 1:
             _check_agreement(list(program.arguments), batches)
         sparse = tuple([isinstance(batch.data, Sparse) for batch in batches])
-        key = (program, wrt, sparse, device, current_path())
+        key = (program, wrt, sparse, device, current_path(), apart)
         executable = self._executables.get(key)
         if executable is None:
             path = first_path()
-            context = Context(device, wrt is not None, path != "interpreter", self._carried)
+            carried = self._carried_apart if apart else self.carried
+            context = Context(device, wrt is not None, path != "interpreter", carried)
             executable = self._executables[key] = Executable(program, context, wrt or (), sparse, path)
             executable.warmth = self._head_start.pop(context.training, executable.warmth)
         return executable(batches)

@@ -20,7 +20,8 @@ class Layout:
     """The lengths of a minibatch's sequences, and which of them go on from the minibatch before. Immutable.
 
     `starts` is None if every sequence begins here. `ids` tells a continued sequence from the others where it may
-    have changed places; without ids, a sequence continues the one at the same position.
+    have changed places; without ids, a sequence continues the one at the same position. A restored reader
+    negates an id to say that the sequence may begin anew where its earlier part is not known.
     """
 
     def __init__(

@@ -99,7 +99,7 @@ class Evaluator:
             raise ValueError("There is nothing to test: the trainer's criterion has a loss but no metric.")
         total, samples = 0.0, 0
         if feeds:
-            run = self._graph._session.run(self._test_outputs, feeds, device or use_default_device())
+            run = self._graph._session.run(self._test_outputs, feeds, device or use_default_device(), apart=True)
             total = sum_of(kept_result(run, 0))
             samples = run.values[-1].shape[0] if self._test_outputs[-1].dynamic_axes else 1
             run.finish()

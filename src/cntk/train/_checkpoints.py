@@ -13,10 +13,12 @@ from cntk._formats.v2.dictionary import read_dictionary, write_dictionary
 from cntk._function.function import Function
 from cntk._graph.nodes import Node
 from cntk.learners._base import Commit, LearnerBase, Workers
+from cntk.train._carried import carried_state, plan_carried
 from cntk.train._file_pair import FilePair
 
 _INTERNAL, _EXTERNAL = "internal_worker_state", "external_worker_state"
 _WARMTH, _OWN_LEARNERS, _STREAMS = "recntk.warmth", "recntk.learners", "recntk.streams"
+_CARRIED = "recntk.carried"
 
 
 def random_nodes(graph: Function) -> list[Node]:
@@ -48,6 +50,7 @@ def save(
         by_rank = {str(rank): state for rank, state in enumerate(of_workers)} if workers.count > 1 else {}
         content = {"Version": SizeT(1), "Learners": states, "ExternalState": external, "DistributedState": by_rank}
         content[_WARMTH] = graph._session.warmth()
+        content |= {_CARRIED: carried} if workers.count == 1 and (carried := carried_state(graph)) else {}
         FilePair(path).replace(graph.save, lambda file: write_dictionary(file, content))
 
     # CNTK would look for its own uids under `_INTERNAL`, and fail.
@@ -83,6 +86,8 @@ def restore(
         if _WARMTH in content:
             testing, training = ([int(calls), int(steps)] for calls, steps in content[_WARMTH])
             commits.append(lambda: graph._session.resume([testing, training]))
+        if _CARRIED in content:
+            commits.append(plan_carried(graph, content[_CARRIED]))
         assert external is not None
         commits += _plan_learners(learners, states, lambda: use_external and use_external(external))
     except (ValueError, RuntimeError) as error:
