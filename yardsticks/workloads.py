@@ -22,6 +22,7 @@ from cntk.layers import (
     MaxPooling,
     Recurrence,
     Sequential,
+    Stabilizer,
 )
 
 random = np.random.RandomState(0)
@@ -49,10 +50,10 @@ def text_batches(words, batch):
     return [(text, one_hot(batch, 5)) for text in texts]
 
 
-def training(z, x, y, batches):
+def training(z, x, y, batches, learner=None):
     """One training step, with its loss read back, on each minibatch in turn."""
     criteria = C.cross_entropy_with_softmax(z, y), C.classification_error(z, y)
-    learner = C.momentum_sgd(z.parameters, C.learning_parameter_schedule(0.01), C.momentum_schedule(0.9))
+    learner = learner or C.momentum_sgd(z.parameters, C.learning_parameter_schedule(0.01), C.momentum_schedule(0.9))
     trainer, batches = C.Trainer(z, criteria, [learner]), itertools.cycle(batches)
 
     def step():
@@ -125,6 +126,25 @@ def predict_one(width=32):
     x, image = C.input_variable((3, 32, 32)), dense(1, 3, 32, 32)
     z = convolutions(width)(x)
     return lambda: z.eval({x: image})
+
+
+def tiny_batch_norm(width=64, batch=32):
+    hidden = For(range(2), lambda: [Dense(width), BatchNormalization(), C.relu])
+    return classifier(Sequential([hidden, Dense(10)]), (30,), batch)
+
+
+def tiny_rmsprop(width=24, batch=32):
+    x, y = C.input_variable(4), C.input_variable(2)
+    z = Sequential([Dense(width, C.relu), Dense(width, C.relu), Dense(2)])(x)
+    learner = C.rmsprop(z.parameters, C.learning_parameter_schedule(0.001), 0.9, 1.2, 0.7, 10, 1e-5)
+    return training(z, x, y, image_batches((4,), batch, 2), learner)
+
+
+def frame_by_frame(width=128):
+    x, frame = C.sequence.input_variable(65), [dense(1, 65)]
+    z = Sequential([For(range(2), lambda: [Stabilizer(), Recurrence(LSTM(width))]), Dense(65)])(x)
+    z.eval(({x: frame}, [True]))
+    return lambda: z.eval(({x: frame}, [False]))
 
 
 def sweep(deserializer):

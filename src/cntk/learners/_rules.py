@@ -346,15 +346,21 @@ class RMSProp(Rule):
         gamma = _rounded(self.gamma, weights[0])
         # With no limit of the user's, a factor that grows for long enough would overflow and spoil the whole weight.
         largest = min(self.largest, torch.finfo(weights[0].dtype).max ** (2 / 3))
+        # An op on a small tensor takes twice as long with a Python number, which it first has to wrap and convert.
+        numbers = [gamma, self.grow, self.shrink, 1e-6, 0]
+        keep, grow, shrink, epsilon, zero = torch.tensor(numbers, dtype=weights[0].dtype, device="cpu").unbind()
         for weight, gradient, squares, signs, strides in zip(weights, gradients, *state[:3], strict=True):
             if self.count <= 1:
                 torch.square(gradient, out=squares)
                 signs.zero_()
                 strides.fill_(0.02)
-            squares.mul_(gamma).addcmul_(gradient, gradient, value=1 - gamma)
+            squares.mul_(keep).addcmul_(gradient, gradient, value=1 - gamma)
             sign = gradient.sign()
-            grown, shrunk = (strides * self.grow).clamp_(max=largest), (strides * self.shrink)
-            torch.where(signs.mul_(sign) > 0, grown, shrunk.clamp_(min=self.smallest), out=strides)
+            grown, shrunk = (strides * grow).clamp_(max=largest), strides * shrink
+            torch.where(signs.mul_(sign) > zero, grown, shrunk.clamp_(min=self.smallest), out=strides)
             signs.copy_(sign)
-            factors = squares.add(1e-6).rsqrt_().mul_(strides)
-            weight.addcmul_(gradient, factors.div_(factors.mean()) if self.normalize else factors, value=-rate)
+            factors = squares.add(epsilon).rsqrt_().mul_(strides)
+            if self.normalize:
+                weight.addcmul_(gradient, factors.div_(factors.sum()), value=-rate * factors.numel())
+            else:
+                weight.addcmul_(gradient, factors, value=-rate)
