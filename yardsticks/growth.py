@@ -3,7 +3,8 @@
 
     python growth.py [scaling] [steady] [start]
 
-Each measurement is a process of its own. Memory is the peak beyond what the process held with a tiny model trained.
+Each measurement is a process of its own. A time is that of the fastest call after warm-up, in two such processes.
+Memory is the peak beyond what the process held with a tiny model trained.
 """
 
 import gc
@@ -60,7 +61,7 @@ def scaled(name, size):
         start = time.perf_counter()
         call()
         taken.append(time.perf_counter() - start)
-    return median(taken[len(taken) // 2 :]), megabytes("VmHWM") - before
+    return min(taken[len(taken) // 2 :]), megabytes("VmHWM") - before
 
 
 def changing_lengths():
@@ -113,7 +114,8 @@ def apart(*call):
 
 def main(parts):
     for name, (_, size) in SCALED.items() if "scaling" in parts else ():
-        (time_1, memory_1), (time_10, memory_10) = apart("scaled", name, size), apart("scaled", name, 10 * size)
+        runs = [apart("scaled", name, factor * size) for factor in (1, 10, 1, 10)]
+        (time_1, memory_1), (time_10, memory_10) = min(runs[::2]), min(runs[1::2])
         print(
             f"{name:16} {size:>7} to {10 * size:<8} time x{time_10 / time_1:<6.1f}{memory_1:.0f} to {memory_10:.0f} MB"
         )
