@@ -31,7 +31,7 @@ _MOST_WEIGHTS_READ = 2**23
 """So a loop may have more of them if the threads are few. This is the limit for all threads together."""
 
 
-def translatable(instructions: Iterable[Instruction], most_weights: int = MOST_WEIGHTS) -> bool:
+def translatable(instructions: Iterable[Instruction], most_weights: int) -> bool:
     """Whether there is a rule for each instruction, in float32, and the weights are few enough."""
     weights = 0
     for instruction in instructions:

@@ -11,7 +11,7 @@ from cntk._base.shapes import is_concrete
 from cntk._graph.variables import Variable
 from cntk._lower.program import Instruction, Program
 from cntk._runtime.context import Context
-from cntk._runtime.native.loops import translatable
+from cntk._runtime.native.loops import MOST_WEIGHTS, translatable
 from cntk._runtime.native.region import Input, Region
 from cntk._runtime.native.statements import Origin, Unsupported
 from cntk._runtime.passes import Pass, Seeds
@@ -21,6 +21,8 @@ from cntk._values.sparse import Sparse
 _LARGEST_REPEATED = 1024
 """An instruction without dynamic axes is repeated for each row, which is only cheap if it is small."""
 _LARGEST_MADE_DENSE = 1024
+_MOST_WEIGHTS_TRAINED = 2**19
+"""Each backward run transposes the weights. Beyond this many, that costs more than the calls that are saved."""
 MOST_ELEMENTS = 2**20
 """Every value of a run is kept, for all rows. Beyond this many they leave the cache, and calls cost little anyway."""
 
@@ -36,7 +38,7 @@ class NativeProgram:
         fits = (
             body
             and len(body) == len(program.steps)
-            and translatable(body)
+            and translatable(body, _MOST_WEIGHTS_TRAINED if context.training else MOST_WEIGHTS)
             and len({(slot.spec.axes, slot.layout) for slot in (*dynamic, *program.results)}) == 1
             and dynamic
             and all(is_concrete(slot.shape) for slot in slots)
