@@ -55,12 +55,10 @@ def gains(shape: Sequence[int], filters: int, padding: tuple[int, int], training
     """Whether images of this shape make enough tiles, and fill them at least half."""
     sizes = _Sizes(shape[0], shape[1], shape[2], shape[3], filters, *padding)
     count, weights = sizes.images * math.prod(sizes.tiling), sizes.channels * filters
-    fewest = (
-        threads * (_FEWEST_TILES_TO_LEARN if training else _FEWEST_TILES) * (4 if weights > _WEIGHTS_IN_CACHE else 1)
-    )
+    fewest = (_FEWEST_TILES_TO_LEARN if training else _FEWEST_TILES) * (4 if weights > _WEIGHTS_IN_CACHE else 1)
     if not team() or 2 * math.prod(sizes.result) < math.prod(sizes.tiling) * TILE**2:
         return False
-    return count >= fewest and (not training or count * weights >= _LEAST_WORK_TO_LEARN)
+    return count >= fewest * threads and (not training or count * weights >= _LEAST_WORK_TO_LEARN)
 
 
 @functools.cache
@@ -117,11 +115,8 @@ class _Tape:
         self._left, self._right = (self.steps.lanes * _row(size) for size in (channels, filters))
 
     def __call__(self, image: Tensor, result: Tensor, weights: Tensor, vector: Tensor | None = None) -> None:
-        job, planes, zeros = (
-            Job(self._entries, _RIGHT + 1, self.steps, False),
-            empty(self._left + self._right),
-            self._zeros,
-        )
+        job = Job(self._entries, _RIGHT + 1, self.steps, False)
+        planes, zeros = empty(self._left + self._right), self._zeros
         at = [x.data_ptr() for x in (image, result, weights, zeros if vector is None else vector, zeros, planes)]
         job.addresses[:] = array.array("q", [*at, at[_LEFT] + 4 * self._left])
         job()
