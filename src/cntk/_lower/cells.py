@@ -10,8 +10,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from cntk._graph.primitives.shaping import slice_ranges
-from cntk._lower.patterns import Pattern, matches
+from cntk._lower.patterns import Pattern, matches, run_start
 from cntk._lower.program import Instruction, Loop, Slot
 
 _ACTIVATIONS = ("Tanh", "ReLU", "Sigmoid")
@@ -131,10 +130,7 @@ class _Matcher:
     def _sliced(self, slot: Slot) -> tuple[Slot, int] | None:
         """The vector that this one is a run of, and where the run begins."""
         maker = self._maker(slot)
-        if maker is None or maker.op != "Slice" or slot.rank != 1 or maker.inputs[0].shape[0] < 1:
-            return None
-        cuts = slice_ranges(maker.attrs, 1)
-        return (maker.inputs[0], cuts[0][1] % maker.inputs[0].shape[0]) if len(cuts) == cuts[0][3] == 1 else None
+        return (maker.inputs[0], start) if maker and (start := run_start(maker)) is not None else None
 
     def _drive(self, value: Slot, activation: str) -> tuple[Slot, int] | None:
         """The vector that a gate's value is this activation of, and the column at which the gate begins there."""

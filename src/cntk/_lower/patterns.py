@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from cntk._graph.primitives.shaping import slice_ranges
 from cntk._lower.program import Instruction, Loop, Slot
 
 Pattern = str | tuple[Any, ...]
@@ -36,3 +37,11 @@ def matches_among(makers: Mapping[Slot, Instruction], goals: list[tuple[Pattern,
                 yield from solve([*zip(pattern[1:], operands, strict=True), *rest], bound)
 
     return solve(goals, {})
+
+
+def run_start(step: Instruction) -> int | None:
+    """Where the output begins in the operand, if the instruction cuts a run out of a vector of known size."""
+    if step.op != "Slice" or step.output.rank != 1 or step.inputs[0].shape[0] < 1:
+        return None
+    cuts = slice_ranges(step.attrs, 1)
+    return cuts[0][1] % step.inputs[0].shape[0] if len(cuts) == cuts[0][3] == 1 else None

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from cntk._base.shapes import is_concrete
-from cntk._graph.primitives.shaping import slice_ranges
+from cntk._lower.patterns import run_start
 from cntk._lower.program import Instruction, Loop, Slot
 from cntk._runtime import matmul
 from cntk._runtime.context import Context
@@ -83,10 +83,8 @@ def _with_splits(body: Sequence[Instruction]) -> list[Instruction]:
     """Slices that cut a vector up become one instruction, whose gradient is then one concatenation."""
     cuts: dict[Slot, list[tuple[int, Instruction]]] = {}
     for step in body:
-        if step.op == "Slice" and step.inputs[0].rank == 1 and is_concrete(step.inputs[0].shape):
-            ranges = slice_ranges(step.attrs, 1)
-            if len(ranges) == ranges[0][3] == 1:
-                cuts.setdefault(step.inputs[0], []).append((ranges[0][1] % step.inputs[0].shape[0], step))
+        if (start := run_start(step)) is not None:
+            cuts.setdefault(step.inputs[0], []).append((start, step))
     replaced: dict[Instruction, Instruction] = {}
     for whole, found in cuts.items():
         starts, steps = zip(*sorted(found, key=lambda pair: pair[0]), strict=True)
