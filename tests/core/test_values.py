@@ -81,3 +81,8 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
         file.write(b"new")
         raise KeyError
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+
+
+def test_device_of_a_value_is_a_method_too():
+    value = C.Value(np.ones((2, 3), np.float32))
+    assert value.device() == value.data.device() == value.device == C.cpu()

@@ -122,3 +122,10 @@ def test_users_learner_equals_the_built_in_one_across_a_checkpoint(make, rate, t
 def test_mistakes_are_named(call, text):
     with pytest.raises(ValueError, match=text):
         call(*linear()[1:])
+
+
+def test_a_criterion_is_split_into_loss_and_metric():
+    _, _, model = linear()
+    loss, metric = C.Trainer._get_loss_metric(C.combine([model, model * 2]))
+    assert (loss.eval(np.float32([[1, 1]])).item(), metric.eval(np.float32([[1, 1]])).item()) == (3, 6)
+    assert C.Trainer._get_loss_metric(model)[1] is None

@@ -44,6 +44,12 @@ class DeviceDescriptor:
     def __repr__(self) -> str:
         return f"GPU[{self._number}] {get_gpu_properties(self).name}" if self._kind else "CPU"
 
+    as_string = __repr__
+
+    def __call__(self) -> DeviceDescriptor:
+        """Itself: `device` is a property of CNTK's values and views, but a method of those that user functions get."""
+        return self
+
     @staticmethod
     def cpu_device() -> DeviceDescriptor:
         """The same as `cpu`."""

@@ -52,7 +52,7 @@ class Trainer(Evaluator):
 
     def __init__(self, model: Any, criterion: Any, parameter_learners: Any, progress_writers: Any = None) -> None:
         self._model = None if model is None else as_function(model, "The model")
-        self._loss, metric = _loss_and_metric(criterion)
+        self._loss, metric = self._get_loss_metric(criterion)
         self._set_metric(metric, progress_writers)
         loss, counted = self._loss.output, _counted_variable(self._loss.output)
         outputs = [] if self._model is None else list(self._model.outputs)
@@ -77,6 +77,16 @@ class Trainer(Evaluator):
             learner.add_progress_writers(self._writers)
         self._last = Step(0, False, CPU)
         self._loss_total, self._metric_total = Total(), Total()
+
+    @staticmethod
+    def _get_loss_metric(criterion: Any) -> tuple[Function, Function | None]:
+        """The loss and the metric, or None. CNTK's examples call this too."""
+        parts = criterion.outputs if isinstance(criterion, Function) else criterion
+        parts = list(parts) if isinstance(parts, tuple | list) else [parts]
+        if len(parts) not in (1, 2):
+            raise ValueError(f"A criterion is a loss, or a loss and a metric; this one has {len(parts)} parts.")
+        has_metric = len(parts) == 2 and parts[1] is not None
+        return as_function(parts[0], "The loss"), as_function(parts[1], "The metric") if has_metric else None
 
     @property
     def model(self) -> Function | None:
@@ -210,15 +220,6 @@ class Trainer(Evaluator):
         from cntk.train._checkpoints import restore
 
         return restore(filename, self._graph, self._learners, self._workers)
-
-
-def _loss_and_metric(criterion: Any) -> tuple[Function, Function | None]:
-    parts = criterion.outputs if isinstance(criterion, Function) else criterion
-    parts = list(parts) if isinstance(parts, tuple | list) else [parts]
-    if len(parts) not in (1, 2):
-        raise ValueError(f"A criterion is a loss, or a loss and a metric; this one has {len(parts)} parts.")
-    has_metric = len(parts) == 2 and parts[1] is not None
-    return as_function(parts[0], "The loss"), as_function(parts[1], "The metric") if has_metric else None
 
 
 def _counted_variable(loss: Variable) -> Variable:
