@@ -35,6 +35,7 @@ __version__ = "2.7"
 DATATYPE = np.float32
 InferredDimension = _INFERRED
 FreeDimension = _FREE
+_cntk_py = cntk_py
 
 from cntk._older.names import install as _install_older_names  # noqa: E402
 

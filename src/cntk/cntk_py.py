@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import operator
+import os
 from typing import Any
 
 import numpy as np
@@ -95,6 +96,27 @@ def allow_renaming_functions() -> None:
 
 def always_allow_setting_default_device() -> None:
     """Let the default device change after its first use, which here it always can."""
+
+
+def _tuning_switch(*setting: Any) -> None:
+    """Accepted, and without effect: it tunes or traces a part of CNTK's engine that ReCNTK does not have."""
+
+
+enable_forward_values_sharing = disable_forward_values_sharing = _tuning_switch
+enable_gradient_accumulation_optimization = disable_gradient_accumulation_optimization = _tuning_switch
+enable_cpueval_optimization = disable_cpueval_optimization = _tuning_switch
+set_gpumemory_allocation_trace_level = set_math_lib_trace_level = _tuning_switch
+set_automatic_unpacking_of_packed_values = enable_reversing_tensor_shapes_in_error_messages = _tuning_switch
+
+
+def enable_synchronous_gpukernel_execution() -> None:
+    """Have each GPU kernel finish before the next starts, for debugging. Call it before a GPU is first used."""
+    os.environ["CUDA_LAUNCH_BLOCKING"] = "1"
+
+
+def is_synchronous_gpukernel_execution_enabled() -> bool:
+    """Whether each GPU kernel finishes before the next starts."""
+    return os.environ.get("CUDA_LAUNCH_BLOCKING") == "1"
 
 
 def should_force_deterministic_algorithms() -> bool:

@@ -159,3 +159,26 @@ def test_a_native_parameter_is_a_parameter():
     weight = C.cntk_py.Parameter((2,), C.cntk_py.DataType_Double, 5.0)
     assert isinstance(C.parameter(1), C.cntk_py.Parameter)
     assert (weight.dtype, weight.value.tolist()) == (np.float64, [5, 5])
+
+
+def test_the_old_input_layer_takes_dynamic_axes():
+    axes = (C.Axis.default_batch_axis(), C.Axis("words"))
+    with older("cntk.sequence.input_variable"):
+        words = C.layers.Input(3, is_sparse=True, dynamic_axes=axes)
+    embedded = C.layers.Embedding(2, init=1)(words)
+    assert embedded.dynamic_axes == axes
+    gradient = embedded.grad(C.Value.one_hot([[0, 0, 2]], 3), embedded.parameters)
+    assert_close(gradient, [[2, 2], [0, 0], [1, 1]])
+
+
+def test_no_functions_can_be_combined():
+    nothing, x = C.combine([]), C.input_variable(2)
+    assert nothing.outputs == nothing.arguments == nothing.parameters == nothing.clone("share").outputs == ()
+    assert C.combine([nothing, x]).outputs == (x,)
+
+
+def test_training_takes_a_list_of_arrays():
+    x, y, weight = C.input_variable(1), C.input_variable(1), C.parameter(1)
+    loss, data = C.squared_error(x * weight, y), [np.float32([[1], [1]]), np.float32([[2], [2]])]
+    loss.train(data, minibatch_size=2, parameter_learners=[C.sgd([weight], 0.25)])
+    assert_close([weight.value.item(), loss.test(data).metric], [1, 1])

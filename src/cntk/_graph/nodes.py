@@ -6,11 +6,11 @@ import copy
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from cntk._graph.primitive import MANY, Primitive, Site, declare, same_shape
+from cntk._graph.primitive import Primitive, Site, declare, same_shape
 from cntk._graph.specs import Spec
 from cntk._graph.variables import Kind, Variable, new_uid
 
-COMBINE = declare("Combine", 44, MANY, same_shape)
+COMBINE = declare("Combine", 44, range(2**31), same_shape)
 CUSTOM_ATTRIBUTES = "customAttributes"
 
 

@@ -76,6 +76,7 @@ INCIDENTAL: Table = {
     "cntk.ops.sequence": {"cntk": "Axis"},
     "cntk.random": {},
     "cntk.train": {"cntk": "MinibatchData use_default_device"},
+    "cntk.train.training_session": {"cntk": "sys"},
     "cntk.variables": {"cntk": "DeviceDescriptor NDArrayView"},
 }
 """What CNTK 2.7's modules imported for their own use, and scripts took from there. All of them also have `np`."""
@@ -90,6 +91,7 @@ WARNING_WHEN_CALLED: Table = {
     },
     "cntk.device": {renamed.__name__: "best default set_default_device"},
     "cntk.layers": {renamed.__name__: "Input LayerStack Placeholder"},
+    "cntk.layers.blocks": {renamed.__name__: "Input Placeholder"},
     "cntk.learners": {renamed.__name__: "adam_sgd"},
     "cntk.ops": {renamed.__name__: _RENAMED_OPS, preview.__name__: "input_numpy"},
 }

@@ -6,8 +6,13 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from cntk import device, layers, learners, ops
+from cntk._base.axes import BATCH, SEQUENCE
+from cntk._base.options import default_override_or
 from cntk._function.function import Function
+from cntk._graph.variables import Variable
 from cntk._older.warning import warn_older
 from cntk._values.value import Value
 
@@ -21,7 +26,6 @@ def _renamed(old: str, new: str, function: Callable[..., Any]) -> Callable[..., 
     return older
 
 
-Input = _renamed("Input", "cntk.sequence.input_variable", ops.sequence.input_variable)
 LayerStack = _renamed(
     "LayerStack", "cntk.layers.For(range(n), ...)", lambda N, constructor: layers.For(range(N), constructor)
 )
@@ -33,6 +37,19 @@ placeholder_variable = _renamed("placeholder_variable", "cntk.placeholder", ops.
 restore_model = _renamed("restore_model", "Function.restore", Function.restore)
 save_model = _renamed("save_model", "Function.save", Function.save)
 set_default_device = _renamed("set_default_device", "cntk.try_set_default_device", device.try_set_default_device)
+
+
+def Input(
+    shape: Any,
+    dtype: Any = default_override_or(np.float32),
+    needs_gradient: bool = True,
+    is_sparse: bool = False,
+    dynamic_axes: Any = (BATCH, SEQUENCE),
+    name: str = "",
+) -> Variable:
+    """An input, by default of sequences."""
+    warn_older("Input", "cntk.sequence.input_variable")
+    return ops.input_variable(shape, dtype, needs_gradient, is_sparse, dynamic_axes, name)
 
 
 def reconcile_dynamic_axis(x: Any, dynamic_axes_as: Any, name: str = "") -> Function:

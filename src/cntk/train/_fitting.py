@@ -75,6 +75,11 @@ def _mapping(criterion: Function, streams: Any, mapping: Mapping[Any, Any] | Non
     return criterion.argument_map(*streams) if streams else mapping
 
 
+def _per_argument(data: Any, criterion: Function) -> Any:
+    """A list with an item for each argument counts as a tuple. Any other list is the data of one argument."""
+    return tuple(data) if isinstance(data, list) and len(data) == len(criterion.arguments) else data
+
+
 def train(
     criterion: Function,
     data: Any,
@@ -89,7 +94,7 @@ def train(
     max_samples: int | None,
 ) -> Record:
     """See `Function.train`."""
-    sizes = as_sizes(minibatch_size)
+    sizes, data = as_sizes(minibatch_size), _per_argument(data, criterion)
     if max_samples is not None and max_epochs is not None:
         raise ValueError("Give either max_epochs or max_samples, not both.")
     if max_samples is None:
@@ -127,7 +132,8 @@ def test(
     callbacks: Any,
 ) -> Record:
     """See `Function.test`."""
-    feed, collector = Feed.of(data, _mapping(criterion, streams, mapping), criterion), _Collector()
+    feed = Feed.of(_per_argument(data, criterion), _mapping(criterion, streams, mapping), criterion)
+    collector = _Collector()
     if not feed.streams:
         raise ValueError("Testing on a minibatch source needs streams or model_inputs_to_streams.")
     if not feed.from_arrays:
