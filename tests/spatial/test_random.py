@@ -1,11 +1,16 @@
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import cntk as C
+from cntk._base import twister
 from cntk._base.normals import normals
 from cntk._base.twister import Twister
-from cntk._runtime.kernels import sampling
+from cntk._runtime import random_streams
 from tests.helpers import assert_close, on_both_paths
+from tests.spatial import seeded_masks
 from tests.spatial.record_streams import PATH, streams
 
 
@@ -44,10 +49,12 @@ def test_ranks_are_filled_in_but_not_changed():
         C.initializer_with_rank(C.he_normal(output_rank=2), 1)
 
 
+@pytest.mark.parametrize("seed", [1, None])
 @pytest.mark.parametrize("shape", [(40, 1001), (10, 4, 25, 41)])
-def test_dropout_keeps_the_mean_and_only_acts_in_training(shape):
-    f = dropped(shape[1:], 0.2)
-    first = on_both_paths(lambda: mask(dropped(shape[1:], 0.2), shape))
+def test_dropout_keeps_the_mean_and_only_acts_in_training(shape, seed):
+    C.cntk_py.set_fixed_random_seed(1)
+    f = dropped(shape[1:], 0.2, seed)
+    first = on_both_paths(lambda: mask(dropped(shape[1:], 0.2, seed), shape))
     assert set(np.unique(first)) == {0, 1.25}
     assert_close(first.mean(), 1, 0.01)
     assert np.array_equal(mask(f, shape), first)
@@ -70,9 +77,31 @@ def test_dropout_draws_anew_on_each_step_of_a_loop():
     assert len(np.unique(mask(f, (1, 5, 64))[0], axis=0)) == 5
 
 
-@pytest.mark.parametrize("leg", [2**26, 100])
-def test_a_saved_model_goes_on_with_its_streams(tmp_path, monkeypatch, leg):
-    monkeypatch.setattr(sampling, "_LEG", leg)
+@pytest.mark.parametrize("name", seeded_masks.CASES)
+def test_a_dropout_with_a_seed_draws_the_masks_of_cntk(name):
+    assert seeded_masks.CASES[name]() == json.loads(Path(seeded_masks.RECORDED).read_text())[name]
+
+
+def test_a_dropout_without_a_seed_keeps_its_generator_in_a_file():
+    C.cntk_py.reset_random_seed(5)
+    automatic = dropped(64, 0.5, None)
+    assert automatic.root_function.attributes == dropped(64, 0.5, 5).root_function.attributes
+    loaded = mask(seeded_masks.reloaded(automatic), (1, 64))
+    assert np.array_equal(mask(automatic, (1, 64)), loaded)
+    assert not np.array_equal(mask(dropped(64, 0.5, 5), (1, 64)), loaded)
+
+
+def test_jumps_and_compiled_code_give_the_twisters_words(monkeypatch):
+    expected = Twister(3).draw(31000)[30000:]
+    monkeypatch.setattr(twister, "_WORTH_A_JUMP", 1000)
+    monkeypatch.setattr(random_streams, "_WORDS_TO_LOAD_NUMBA", 10)
+    stream = random_streams._Stream(3)
+    stream.draw(10)
+    stream.skip(29990)
+    assert np.array_equal(stream.draw(1000), expected)
+
+
+def test_a_saved_model_goes_on_with_its_streams(tmp_path):
     x, path = C.input_variable(C.FreeDimension, needs_gradient=True), str(tmp_path / "noisy.model")
     f = (
         C.dropout(x, 0.5)

@@ -5,14 +5,18 @@ It works on whole blocks of state with NumPy, so that initializing a model does 
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
-_WORDS, _HALF = 312, 156
+_WORDS, _HALF, _DEGREE = 312, 156, 19937
 _ONE, _LOW_BITS, _HIGH_BITS, _TWIST = (
     np.array(n, np.uint64) for n in (1, 2**31 - 1, 2**64 - 2**31, 0xB5026F5AA96619E9)
 )
 _BATCH = 32 * (_WORDS - 1)
 """How many words are made at a time at most, so that they stay in the cache while they are worked on."""
+_WORTH_A_JUMP = 2**24
+"""Making so many words takes about as long as jumping over any number of them."""
 
 
 class Twister:
@@ -41,8 +45,12 @@ class Twister:
 
     def skip(self, count: int) -> None:
         """Drop the next `count` words."""
-        for done in range(0, count, _BATCH):
-            self.draw(min(count - done, _BATCH))
+        if count - len(self._ready) > _WORTH_A_JUMP:
+            self._state = _jumped(self._state, count - len(self._ready))
+            self._ready, self.position = np.empty(0, np.uint64), self.position + count
+        else:
+            for done in range(0, count, _BATCH):
+                self.draw(min(count - done, _BATCH))
 
     def uniform(self, count: int) -> np.ndarray:
         """The next `count` draws as doubles from 0 to 1."""
@@ -50,15 +58,7 @@ class Twister:
 
     def _generate(self, count: int) -> np.ndarray:
         """At least `count` new words."""
-        # Word n is word n-156 xor a mix of words n-312 and n-311, so 311 mixes can be made at a time.
-        step = _WORDS - 1
-        words = np.empty(_WORDS + -(-count // step) * step, np.uint64)
-        words[:_WORDS] = self._state
-        for start in range(0, count, step):
-            end, later = start + _WORDS, words[start + 1 : start + _WORDS]
-            mix = (((words[start : start + step] & _HIGH_BITS) | (later & _LOW_BITS)) >> _ONE) ^ (later & _ONE) * _TWIST
-            np.bitwise_xor(mix[:_HALF], words[end - _HALF : end], words[end : end + _HALF])
-            np.bitwise_xor(mix[_HALF:], words[end : end + _HALF - 1], words[end + _HALF : end + step])
+        words = _continued(self._state, count)
         self._state = words[-_WORDS:].copy()
         fresh = words[_WORDS:]
         fresh ^= (fresh >> 29) & np.uint64(0x5555555555555555)
@@ -66,3 +66,43 @@ class Twister:
         fresh ^= (fresh << 37) & np.uint64(0xFFF7EEE000000000)
         fresh ^= fresh >> 43
         return fresh
+
+
+def _continued(state: np.ndarray, count: int) -> np.ndarray:
+    """The state, followed by at least `count` more words of the recurrence."""
+    # Word n is word n-156 xor a mix of words n-312 and n-311, so 311 mixes can be made at a time.
+    step = _WORDS - 1
+    words = np.empty(_WORDS + -(-count // step) * step, np.uint64)
+    words[:_WORDS] = state
+    for start in range(0, count, step):
+        end, later = start + _WORDS, words[start + 1 : start + _WORDS]
+        mix = (((words[start : start + step] & _HIGH_BITS) | (later & _LOW_BITS)) >> _ONE) ^ (later & _ONE) * _TWIST
+        np.bitwise_xor(mix[:_HALF], words[end - _HALF : end], words[end : end + _HALF])
+        np.bitwise_xor(mix[_HALF:], words[end : end + _HALF - 1], words[end + _HALF : end + step])
+    return words
+
+
+@functools.cache
+def _characteristic_polynomial() -> int:
+    """That of the recurrence over GF(2), with bit i as the coefficient of x^i. By Berlekamp and Massey."""
+    bits = (_continued(Twister(0)._state, 2 * _DEGREE)[_WORDS:] & _ONE).tolist()
+    current, earlier, length, recent = 1, 1, 0, 0
+    for index, bit in enumerate(bits):
+        earlier, recent = earlier << 1, recent << 1 | bit
+        if (current & recent).bit_count() % 2:
+            before, current = current, current ^ earlier
+            if 2 * length <= index:
+                earlier, length = before, index + 1 - length
+    return int(f"{current:b}"[::-1], 2)
+
+
+def _jumped(state: np.ndarray, count: int) -> np.ndarray:
+    """The state `count` words on. It is the sum of those nearer states that x^count names, modulo the polynomial."""
+    modulus, power = _characteristic_polynomial(), 1
+    for digit in f"{count:b}":
+        power = int(f"{power:b}", 4) << int(digit)  # Squaring over GF(2) puts a zero between the bits.
+        while (excess := power.bit_length() - modulus.bit_length()) >= 0:
+            power ^= modulus << excess
+    words = _continued(state, _DEGREE)
+    terms = np.flatnonzero([power >> index & 1 for index in range(_DEGREE)])
+    return np.array([np.bitwise_xor.reduce(words[terms + place]) for place in range(_WORDS)], np.uint64)

@@ -11,6 +11,7 @@ from cntk._base.options import get_global_option
 from cntk._graph.blocks import Block
 from cntk._graph.nodes import CUSTOM_ATTRIBUTES, Node
 from cntk._graph.operators import TensorOpsMixin
+from cntk._graph.primitives.sampling import LIKE_CNTK
 from cntk._graph.search import search_order
 from cntk._graph.variables import Constant, Parameter, Stored, Variable, new_uid
 from cntk._graph.walk import leaves_of
@@ -197,7 +198,9 @@ class View(TensorOpsMixin):
         """A copy of a primitive's settings. Axes are counted from the right, as in files."""
         attrs = {} if self._is_composite else self._node.attrs
         return {
-            key: _shown(value[::-1] if key in ("sharing", "autoPadding") else value) for key, value in attrs.items()
+            key: _shown(value[::-1] if key in ("sharing", "autoPadding") else value)
+            for key, value in attrs.items()
+            if key != LIKE_CNTK
         }
 
     def set_attribute(self, name: str, value: Any) -> None:
@@ -207,7 +210,9 @@ class View(TensorOpsMixin):
             raise RuntimeError(f"The attribute {name!r} of {self._node.op_name} cannot be changed.")
         attrs[name] = _SETTABLE[name](value)
         if name == "rngSeed":
-            attrs["rngOffset"] = SizeT(0)
+            attrs["rngOffset"], self._node.attrs_of_copies = SizeT(0), None
+            if LIKE_CNTK in attrs:
+                attrs[LIKE_CNTK] = True
 
     @property
     def custom_attributes(self) -> dict[str, Any]:

@@ -22,6 +22,8 @@ class Node:
 
     view: Any = None
     """The Function that users see for this node, once one has asked for it."""
+    attrs_of_copies: Mapping[str, Any] | None = None
+    """What attributes were before running changed them, where a copy starts from there."""
 
     def __init__(
         self,
@@ -98,7 +100,8 @@ class Node:
         return type(self)(self.primitive, inputs, self._copied_attrs(), self.name)
 
     def _copied_attrs(self) -> dict[str, Any]:
-        return {key: copy.deepcopy(value) if key == CUSTOM_ATTRIBUTES else value for key, value in self.attrs.items()}
+        attrs = {**self.attrs, **self.attrs_of_copies} if self.attrs_of_copies else self.attrs
+        return {key: copy.deepcopy(value) if key == CUSTOM_ATTRIBUTES else value for key, value in attrs.items()}
 
 
 class Combine(Node):

@@ -13,6 +13,8 @@ from cntk._graph.primitive import Site, declare, no_axes, primitive, same_shape
 
 _STREAM = {"rngSeed": SizeT, "rngOffset": SizeT}
 _FRESH = {"rngSeed": 0, "rngOffset": 0}
+LIKE_CNTK = "recntk.likeCntk"
+"""Whether a dropout draws the masks of CNTK 2.7. It does where this is absent, as in the files of 2.7."""
 
 
 def new_stream(seed: int | None) -> dict[str, Any]:
@@ -21,7 +23,7 @@ def new_stream(seed: int | None) -> dict[str, Any]:
     return {"rngSeed": take_seed(seed, workers=launch.count, rank=launch.rank), "rngOffset": 0}
 
 
-declare("Dropout", 15, 1, same_shape, attributes={"dropoutRate": float, **_STREAM}, defaults=_FRESH)
+declare("Dropout", 15, 1, same_shape, attributes={"dropoutRate": float, LIKE_CNTK: bool, **_STREAM}, defaults=_FRESH)
 
 
 def _drawn_dtype(site: Site) -> DType | None:

@@ -1,17 +1,27 @@
-"""The dropout kernel. A mask depends only on the node's seed and offset, so training resumes exactly from a file."""
+"""The dropout kernel. A mask depends only on the node's seed and offset, so training resumes exactly from a file.
+
+With a seed of the user's, masks are those of CNTK 2.7. With an automatic one they come from a faster generator.
+"""
 
 from __future__ import annotations
+
+import functools
+import math
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from cntk._base.dictionary import SizeT
+from cntk._graph.primitives.sampling import LIKE_CNTK
 from cntk._lower.program import Instruction
 from cntk._runtime.context import Context
 from cntk._runtime.kernel import Run, kernel
+from cntk._runtime.random_streams import stream_of
+from cntk._values.layout import Layout
 
 _LEVELS = 2**16
+_PIECE = 2**16
 
 
 class _HostDraws:
@@ -36,18 +46,62 @@ def _keep_on_device(seed: int, offset: int, x: Tensor, rate: float) -> Tensor:
     return torch.rand(x.numel(), generator=generator, device=x.device) >= rate
 
 
-@kernel("Dropout", any_size=True)
+@functools.lru_cache(64)
+def _first_kept(rate: float, dtype: type) -> np.uint64:
+    """The smallest word that, as a fraction in this type, is above the rate."""
+    dropped, kept = 0, 2**64 - 1
+    while kept - dropped > 1:
+        middle = (dropped + kept) // 2
+        dropped, kept = (dropped, middle) if dtype(middle * 2.0**-64) > dtype(rate) else (middle, kept)
+    return np.uint64(kept)
+
+
+def _places(layout: Layout) -> tuple[np.ndarray, int]:
+    """Where CNTK keeps each frame, and how many places it has, gaps included.
+
+    It lays sequences side by side in lanes and stores them step by step. A sequence goes to the first lane that has
+    room for it, unless any is continued; then each has its own.
+    """
+    lanes, begins = np.arange(layout.count), np.zeros(layout.count, np.int64)
+    if layout.is_ragged and layout.starts is None:
+        filled = np.zeros(layout.count, np.int64)
+        for index, length in enumerate(layout.lengths):
+            lanes[index] = lane = np.argmax(filled <= layout.longest - length)
+            begins[index] = filled[lane]
+            filled[lane] += length
+    width, sequence = int(lanes.max(initial=0)) + 1, layout.sequence_of_row
+    return (begins[sequence] + layout.step_of_row) * width + lanes[sequence], width * layout.longest
+
+
+def _keep_like_cntk(instruction: Instruction, x: Tensor, rate: float, layout: Layout | None) -> Tensor:
+    """One byte per element, in the shape of `x`: the mask that CNTK 2.7 draws on a CPU."""
+    first = _first_kept(rate, np.float64 if x.dtype == torch.float64 else np.float32)
+    places, count = (None, 1) if layout is None else _places(layout)
+    keep = np.empty(x.numel() if places is None else count * math.prod(x.shape[1:]), bool)
+    with stream_of(instruction) as stream:
+        for start in range(0, len(keep), _PIECE):
+            piece = keep[start : start + _PIECE]
+            np.greater_equal(stream.draw(len(piece)), first, piece)
+    keep = keep if places is None else keep.reshape(count, -1)[places]
+    return torch.from_numpy(keep.view(np.uint8)).view(x.shape)
+
+
+@kernel("Dropout", layouts=True, any_size=True)
 def _dropout(instruction: Instruction, context: Context) -> Run:
     if not context.training:
-        return lambda x: x
-    attrs, host = instruction.attrs, _HostDraws()
+        return lambda x, layout: x
+    node, attrs, host = instruction.node, instruction.attrs, _HostDraws()
+    assert node is not None
 
-    def run(x: Tensor) -> Tensor:
+    def run(x: Tensor, layout: Layout | None) -> Tensor:
         rate, seed, offset = attrs["dropoutRate"], attrs["rngSeed"], attrs["rngOffset"]
-        if not rate:
+        if not rate or not x.numel():
             return x
         if not 0 < rate < 1:
             raise RuntimeError(f"The dropout rate must be at least 0 and below 1, and has been set to {rate}.")
+        if attrs.setdefault(LIKE_CNTK, True) and x.is_cpu:
+            node.attrs_of_copies = node.attrs_of_copies or {"rngOffset": offset}
+            return x * _keep_like_cntk(instruction, x, rate, layout).to(x.dtype).mul_(1 / (1 - rate))
         attrs["rngOffset"] = SizeT((offset + x.numel()) % 2**64)
         keep = host.keep(seed, offset, x.numel(), rate) if x.is_cpu else _keep_on_device(seed, offset, x, rate)
         mask = keep.to(x.dtype).mul_(1 / (1 - rate))

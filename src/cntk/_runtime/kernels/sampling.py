@@ -1,52 +1,25 @@
-"""Kernels for random numbers and sampled classes. They draw on the host, from the same stream as CNTK 2.7.
-
-A node's `rngOffset` counts the words that it has used, so a saved model goes on exactly where it was.
-"""
+"""Kernels for random numbers and sampled classes. They draw on the host, from the same stream as CNTK 2.7."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
-import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 from torch import Tensor
 
-from cntk._base.dictionary import SizeT
 from cntk._base.normals import normals
 from cntk._base.twister import Twister
-from cntk._graph.nodes import Node
 from cntk._lower.program import Instruction
 from cntk._runtime.context import Context
 from cntk._runtime.kernel import Run, kernel
+from cntk._runtime.random_streams import stream_of
 from cntk._values.sparse import Sparse
 
-_LEG = 2**26
-"""The Twister cannot jump, so it is seeded anew after this many words. That bounds the cost of resuming."""
 _TRIALS = 10
 """How many samplings estimate the number of draws that one without duplicates needs."""
 _MOST_DRAWS = 2**26
-
-_streams = weakref.WeakKeyDictionary[Node, tuple[int, Twister]]()
-
-
-@contextlib.contextmanager
-def _stream(instruction: Instruction) -> Iterator[Twister]:
-    """The node's stream at its offset, which then moves on by what was drawn."""
-    node = instruction.node
-    assert node is not None
-    leg, position = divmod(node.attrs["rngOffset"], _LEG)
-    seed = node.attrs["rngSeed"] + leg * 0x9E3779B97F4A7C15
-    kept = _streams.get(node)
-    if kept is None or kept[0] != seed or kept[1].position > position:
-        kept = _streams[node] = seed, Twister(seed)
-    stream = kept[1]
-    stream.skip(position - stream.position)
-    yield stream
-    node.attrs["rngOffset"] = SizeT((leg * _LEG + min(stream.position, _LEG)) % 2**64)
-
 
 _DISTRIBUTIONS: dict[str, Callable[..., np.ndarray]] = {
     "uniform": lambda stream, count, low, high: stream.uniform(count) * (high - low) + low,
@@ -64,7 +37,7 @@ def _distribution(instruction: Instruction, context: Context) -> Run:
 
     def run(like: Tensor | Sparse | None = None) -> Tensor:
         shape = instruction.output.shape if like is None else tuple(like.shape)
-        with _stream(instruction) as stream:
+        with stream_of(instruction) as stream:
             return context.tensor(draw(stream, math.prod(shape), *arguments).astype(dtype).reshape(shape))
 
     return run
@@ -109,7 +82,7 @@ def _random_sample(instruction: Instruction, context: Context) -> Run:
 
     def run(weights: Tensor) -> Sparse:
         totals = _checked(instruction, weights).cumsum()
-        with _stream(instruction) as stream:
+        with stream_of(instruction) as stream:
             classes = _sample(stream, totals, attrs["numSamples"], attrs["allowDuplicates"])
         return Sparse.one_hot(output.shape, classes, output.spec.dtype)
 
