@@ -9,6 +9,7 @@ from typing import Any
 import onnx
 
 from cntk._base.shapes import UNKNOWN_SHAPE
+from cntk._formats import checksum
 from cntk._onnx_import.file import op_of, opset_of
 from recntk.onnx_files import declared_shapes, fed_inputs, leading_axes, with_shapes
 
@@ -86,5 +87,5 @@ def describe_onnx(model: onnx.ModelProto, origin: str = "ONNX", version: str = "
         "parameters": sum(layer["parameters"] for layer in layers),
         "multiply_adds": None if None in costs else sum(costs),
     }
-    metadata = {entry.key: entry.value for entry in model.metadata_props}
+    metadata = {entry.key: entry.value for entry in model.metadata_props if entry.key != checksum.KEY}
     return {**facts, **ends, "layers": layers, **totals, "metadata": metadata}

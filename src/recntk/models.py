@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,6 +24,25 @@ def _read_onnx(path: Path) -> onnx.ModelProto:
     if not model.HasField("graph"):
         raise ValueError(f"Cannot read '{path}' as an ONNX model: it has no graph.")
     return model
+
+
+def files_of(model: str | os.PathLike[str]) -> Iterator[Path]:
+    """The files that make up a model of any kind. The path itself comes first, before anything is read."""
+    from cntk._formats.models import file_format
+    from recntk.onnx_files import parse_onnx
+    from recntk.paddle.files import graphs_in, is_paddle, locate
+
+    yield (path := Path(model))
+    if path.is_dir() and not graphs_in(path):
+        from recntk.c.folder import MANIFEST, read_manifest
+
+        yield from (path / str(name) for name in (MANIFEST, *read_manifest(path)["files"]))
+    elif is_paddle(path):
+        from recntk.paddle.converting import paths_of
+
+        yield from paths_of(locate(path))
+    elif path.is_file() and file_format(path) == "onnx":
+        yield from parse_onnx(path)[1]
 
 
 def refuse_ell(path: str | os.PathLike[str]) -> None:

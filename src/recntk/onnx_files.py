@@ -29,24 +29,26 @@ def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
             yield from _tensors(attribute.g)
 
 
-def open_onnx(path: Path) -> onnx.ModelProto:
-    """The model in ONNX, with inferred shapes. External data is checked to be in place, but not read."""
-    onnx = require("onnx", "onnx", "Reading an ONNX or Paddle model")
+def parse_onnx(path: Path) -> tuple[onnx.ModelProto, set[Path]]:
+    """The model in an ONNX file without its external data, and the files that have this data."""
+    onnx = require("onnx", "onnx", "Reading an ONNX model")
     from cntk._formats.source import reading
     from cntk._onnx_import.file import external_path, parse
+
+    with reading(path) as file:
+        model = parse(file)
+        graphs = (model.graph, *(onnx.GraphProto(node=function.node) for function in model.functions))
+        tensors = (tensor for graph in graphs for tensor in _tensors(graph))
+        return model, {external_path(x, path.parent) for x in tensors if x.data_location == onnx.TensorProto.EXTERNAL}
+
+
+def open_onnx(path: Path) -> onnx.ModelProto:
+    """The model in ONNX, with inferred shapes. External data is checked to be in place, but not read."""
+    require("onnx", "onnx", "Reading an ONNX or Paddle model")
     from recntk.models import to_onnx
     from recntk.paddle.files import is_paddle
 
-    if is_paddle(path):
-        model = to_onnx(path)
-    else:
-        with reading(path) as file:
-            model = parse(file)
-            for graph in (model.graph, *(onnx.GraphProto(node=function.node) for function in model.functions)):
-                for tensor in _tensors(graph):
-                    if tensor.data_location == onnx.TensorProto.EXTERNAL:
-                        external_path(tensor, path.parent)
-    return with_shapes(model)
+    return with_shapes(to_onnx(path) if is_paddle(path) else parse_onnx(path)[0])
 
 
 def with_shapes(model: onnx.ModelProto) -> onnx.ModelProto:

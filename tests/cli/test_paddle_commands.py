@@ -57,8 +57,8 @@ def test_wrong_uses(recntk):
     assert "Cannot read pickled.npz" in recntk("convert linear a.onnx --expect pickled.npz", status=1)
     assert "must end in .onnx" in recntk("convert linear a.model", status=1)
     assert "--lengths does not apply" in recntk("convert linear a.onnx --lengths", status=1)
-    assert "is read by this conversion" in recntk("convert linear --save_file linear/__model__", status=1)
-    assert "is read by this conversion" in recntk("convert linear --save_file linear/w", status=1)
+    assert "is read by this command" in recntk("convert linear --save_file linear/__model__", status=1)
+    assert "is read by this command" in recntk("convert linear --save_file linear/w", status=1)
     recntk("convert linear a.onnx --model_dir linear", status=2)
     assert not Path("a.onnx").exists()
 

@@ -6,7 +6,8 @@ import pytest
 import cntk as C
 from cntk._base.axes import ALL, BATCH, NEW_LEADING, Axis
 from cntk._base.dictionary import Float32, NDShape, SizeT
-from cntk._formats.v2.dictionary import MAGIC, MAX_NESTING, read_dictionary, write_dictionary
+from cntk._formats.v2.dictionary import MAGIC, read_dictionary, write_dictionary
+from cntk._formats.v2.encoding import MAX_NESTING
 from tests.helpers import noise
 
 
@@ -41,7 +42,7 @@ def test_arrays_in_both_layouts(limit):
 
 def test_array_that_the_file_is_too_short_for_is_not_allocated():
     with pytest.raises(ValueError, match="needs 4000 bytes and 3999 are left"):
-        read_dictionary(written({"w": noise(1000)}, 100)[:-1])
+        read_dictionary(written({"w": noise(1000)}, 100).partition(noise(1000).tobytes())[0] + bytes(3999))
 
 
 def test_whatever_nesting_can_be_written_can_be_read():

@@ -60,7 +60,7 @@ def test_labels_travel_and_constants_are_listed():
     model.custom_attributes.update({"recntk.labels": '["a", "b"]', "other": "stays behind"})
     written = saved(model)
     assert {tensor.name for tensor in written.graph.initializer} == {"gain", "bias"}
-    found = {entry.key: json.loads(entry.value) for entry in written.metadata_props}
+    found = {entry.key: json.loads(entry.value) for entry in written.metadata_props if entry.key != "recntk.checksum"}
     assert found == {"recntk.labels": ["a", "b"], "recntk.constants": ["gain"]}
 
 

@@ -136,7 +136,7 @@ def test_ell_s_command_line_works(recntk, pretrained, photos):
     [
         ("old.ell photos -o new.model", "imported from"),
         ("old.model photos -o new.ell", "new.ell cannot take"),
-        ("old.model photos -o old.model", "being read"),
+        ("old.model photos -o old.model", "is read by this command"),
         ("old.model nowhere -o new.model", "nowhere"),
         ("old.model photos/red -o new.model", "no subfolders"),
         ("old.model photos -o new.model --node last", "old.model: it has no layers called 'last'"),

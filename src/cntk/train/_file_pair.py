@@ -1,13 +1,14 @@
 """Replacing a model file and its `.ckp` file in one step, although a rename takes only one file.
 
-The new files are written into a hidden folder beside the old ones. Then both names become symbolic links that lead,
+The finished drafts are moved into a hidden folder beside the old files. Then both names become links that lead,
 through one more link, to the old content. Turning that link switches both at once, and the names are made plain files
 again. So at every moment any program finds a matching pair under the two names.
 
 Where links are not to be had, the `.ckp` file is renamed first and the model second. If the writer dies in between,
 a digest in the hidden folder shows that the model in there belongs to the `.ckp` file outside.
 
-Only a writer tidies up, so reading a checkpoint never disturbs the process that is saving it.
+Only a writer tidies up, and writers take turns, so nothing disturbs a process that is saving. Names that lead to
+different folders, or to a pipe, get their content one after the other.
 """
 
 from __future__ import annotations
@@ -20,9 +21,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
 
+from cntk._base.atomic import atomic_write, copy_access, drafting, is_stream, synced, taking_turns
+
 Writer = Callable[[BinaryIO], None]
 
 _HAS_LINKS = os.name == "posix"
+_MOST_LINKS = 40
 
 
 class FilePair:
@@ -30,37 +34,60 @@ class FilePair:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._path = os.fspath(path)
-        model = Path(path)
-        self._names = {"model": model, "state": model.with_name(model.name + ".ckp")}
-        self._stage = model.with_name(f".{model.name}.saving")
+        self._names = {"model": _followed(Path(path)), "state": _followed(Path(f"{self._path}.ckp"))}
+        self._stage = self._names["model"].with_name(f".{self._names['model'].name}.saving")
 
     def locate(self) -> tuple[Path, Path]:
         """Where to read the model and the state."""
-        return self._stranded_model() or self._names["model"], self._names["state"]
+        return self._stranded_model() or Path(self._path), Path(f"{self._path}.ckp")
 
     def replace(self, write_model: Writer, write_state: Writer) -> None:
         """Have the two functions write the new content, and put it in place."""
+        model, state = self._names.values()
+        if model.is_dir() or state.is_dir():
+            raise IsADirectoryError(f"A checkpoint cannot be saved as '{self._path}', which is a folder.")
         try:
-            if self._names["model"].is_dir():
-                raise IsADirectoryError(f"A checkpoint cannot be saved as '{self._path}', which is a folder.")
-            self.tidy()
+            if is_stream(model) or is_stream(state) or model.parent.resolve() != state.parent.resolve():
+                with atomic_write(model) as model_file, atomic_write(state) as state_file:
+                    write_model(model_file)
+                    write_state(state_file)
+                return
+            with drafting(self._stage) as draft:
+                drafts = {part: draft.with_name(part) for part in self._names}
+                for part, write in ("model", write_model), ("state", write_state):
+                    with synced(drafts[part]) as file:
+                        write(file)
+                with taking_turns(model):
+                    self._switch(drafts)
+        except OSError as error:
+            if error.errno is None:
+                raise
+            raise OSError(error.errno, error.strerror, self._path) from error
+
+    def _switch(self, drafts: dict[str, Path]) -> None:
+        try:
+            self._tidy()
             (self._stage / "new").mkdir(parents=True)
-            self._write("model", write_model)
-            self._write("state", write_state)
+            for part, draft in drafts.items():
+                copy_access(self._names[part if self._names[part].exists() else "model"], draft)
+                os.replace(draft, self._stage / "new" / part)
             if _HAS_LINKS and self._make_links():
                 self._switch_links()
             else:
                 self._rename_state()
-            self.tidy()
-        except BaseException as error:
+            self._tidy()
+        except BaseException:
             with contextlib.suppress(OSError):
-                self.tidy()
-            if isinstance(error, OSError) and error.errno is not None:
-                raise OSError(error.errno, error.strerror, self._path) from error
+                self._tidy()
             raise
 
     def tidy(self) -> None:
         """Make the pair that `locate` finds two plain files under their names, and remove the hidden folder."""
+        if self._stage.exists():
+            with taking_turns(self._names["model"]):
+                self._tidy()
+
+    def _tidy(self) -> None:
         if not self._stage.exists():
             return
         if stranded := self._stranded_model():
@@ -77,15 +104,6 @@ class FilePair:
                 name.unlink()
         _sync(self._stage.parent)
         shutil.rmtree(self._stage)
-
-    def _write(self, part: str, write: Writer) -> None:
-        draft = self._stage / "new" / part
-        with open(draft, "xb") as file:
-            write(file)
-            file.flush()
-            os.fsync(file.fileno())
-        with contextlib.suppress(OSError):
-            shutil.copymode(self._names[part], draft)
 
     def _link_text(self, part: str) -> str:
         return f"{self._stage.name}/current/{part}"
@@ -118,10 +136,8 @@ class FilePair:
     def _rename_state(self) -> None:
         """From here on the new pair counts. `tidy` brings the model after it."""
         new = self._stage / "new"
-        with open(new / "digest", "xb") as file:
+        with synced(new / "digest") as file:
             file.write(_digest(new / "state"))
-            file.flush()
-            os.fsync(file.fileno())
         _sync(new, self._stage)
         os.replace(new / "state", self._names["state"])
 
@@ -132,6 +148,16 @@ class FilePair:
             if is_half_done and (new / "digest").read_bytes() == _digest(self._names["state"]):
                 return new / "model"
         return None
+
+
+def _followed(name: Path) -> Path:
+    """Where the user's links lead. Those into the hidden folder are not followed."""
+    with contextlib.suppress(OSError):
+        for _ in range(_MOST_LINKS):
+            if is_stream(name) or (link := name.readlink()).match(".*.saving/current/*"):
+                break
+            name = name.parent / link
+    return name
 
 
 def _digest(path: Path) -> bytes:

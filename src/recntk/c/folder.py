@@ -6,7 +6,6 @@ import contextlib
 import json
 import os
 import re
-import secrets
 import shutil
 import tempfile
 import weakref
@@ -14,6 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from cntk._base.atomic import copy_access, drafting, taking_turns
 from recntk.c.standalone import CompiledModel, library_name
 
 MANIFEST = "compiled.json"
@@ -46,36 +46,52 @@ def replacing(folder: Path) -> Iterator[Path]:
     `folder` must be new, empty or a compiled model. Files that the user added to it move along.
     """
     target = Path(os.path.realpath(folder))
-    generated = [MANIFEST]
-    if target.exists() and (not target.is_dir() or any(target.iterdir())):
-        if not (target / MANIFEST).is_file():
-            raise ValueError(f"{folder} exists and is not a compiled model; choose a new or empty folder")
-        generated += read_manifest(folder)["files"]
-    target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.tmp")
-    draft.mkdir()
-    try:
+    old = target.with_name(f".{target.name[:60]}.replaced")
+    with drafting(folder) as draft:
+        with taking_turns(target):
+            _clear_up(old, target, draft.with_name("killed"))
+            _added_files(folder)
+        draft.mkdir()
         yield draft
-        if not target.exists():
-            draft.rename(target)
-            return
-        added = [path.name for path in target.iterdir() if path.name not in generated]
-        if clashes := [name for name in added if os.path.lexists(draft / name)]:
-            raise ValueError(f"{folder / clashes[0]} is not from an earlier compile, and would be overwritten")
-        shutil.copymode(target, draft)
-        was_current, old = target.samefile("."), target.rename(draft.with_suffix(".old"))
-        try:
-            draft.rename(target)
-        except BaseException:
-            old.rename(target)
-            raise
-        if was_current:
-            os.chdir(target)
-        for name in added:
+        with taking_turns(target):
+            _clear_up(old, target, draft.with_name("killed since"))
+            if clashes := [name for name in _added_files(folder) if os.path.lexists(draft / name)]:
+                raise ValueError(f"{folder / clashes[0]} is not from an earlier compile, and would be overwritten")
+            for path in (*draft.iterdir(), draft):
+                copy_access(target / path.relative_to(draft), path)
+            was_current = target.exists() and target.samefile(".")
+            try:
+                if target.exists():
+                    target.rename(old)
+                draft.rename(target)
+            finally:
+                _clear_up(old, target, draft.with_name("replaced"))
+                if was_current:
+                    os.chdir(target)
+
+
+def _added_files(folder: Path) -> list[str]:
+    """The names in a folder that no compile wrote."""
+    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+        return []
+    if not (folder / MANIFEST).is_file():
+        raise ValueError(f"{folder} exists and is not a compiled model; choose a new or empty folder")
+    generated = [MANIFEST, *read_manifest(folder)["files"]]
+    return [path.name for path in folder.iterdir() if path.name not in generated]
+
+
+def _clear_up(old: Path, target: Path, trash: Path) -> None:
+    """End a replacement, also one that was killed: put the old folder back, or hand the user's files on from it."""
+    if old.exists() and not target.exists():
+        old.rename(target)
+    elif old.exists():
+        for name in _added_files(old):
+            if os.path.lexists(target / name):
+                raise ValueError(
+                    f"an interrupted compile left {old / name}, and {target / name} exists too; remove one"
+                )
             (old / name).rename(target / name)
-        shutil.rmtree(old)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
+        old.rename(trash)
 
 
 def load(folder: str | os.PathLike[str]) -> CompiledModel:

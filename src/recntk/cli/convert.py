@@ -11,6 +11,8 @@ from typing import Annotated, Any
 import typer
 
 from recntk.cli._shapes import input_shapes
+from recntk.models import files_of
+from recntk.outputs import MODEL, check_output
 from recntk.paddle.files import is_paddle, locate
 
 CONVERTERS: list[tuple[Callable[[Path, Path], bool], str]] = [
@@ -28,6 +30,7 @@ def graph_to_v2(old: Path, new: Path) -> None:
     """Write any model that `cntk` reads as a CNTK v2 model."""
     from cntk._formats.models import read_model, write_model
 
+    check_output(new, files_of(old), MODEL)
     write_model(new, read_model(old))
 
 
@@ -50,6 +53,7 @@ def graph_to_onnx(
     from cntk._formats.onnx.export.options import DEFAULT_OPSET, Options
     from recntk.converting.graphs import export_file, write_checked
 
+    check_output(new, files_of(old), MODEL)
     options = Options(DEFAULT_OPSET if opset is None else opset, lengths, sparse_as_indices)
     exported = export_file(old, options, output or (), drop_criteria)
     verdict = write_checked(exported, new, external_data, tolerance)
@@ -156,8 +160,6 @@ def convert(
         raise ValueError(f"A Paddle model converts to ONNX only, so {new} must end in .onnx.")
     given = {name: given[name] for name in given if name not in ("model_dir", "save_file", "checker")}
     given |= {"old": old, "new": new}
-    if new.exists() and old.exists() and new.samefile(old):
-        raise ValueError(f"{new} is the model to convert; give the new file another name.")
     converter = pkgutil.resolve_name(next(name for fits, name in CONVERTERS if fits(old, new)))
     if unused := [name for name in given if name not in inspect.signature(converter).parameters]:
         flag = unused[0] if unused[0].endswith("_filename") else unused[0].replace("_", "-")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import sys
 import warnings
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from recntk.cli._pictures import height_and_width
+from recntk.outputs import CBF, check_output
 
 if TYPE_CHECKING:
     from cntk._readers.survey import Survey
@@ -100,8 +100,7 @@ def convert(
 
     recntk data convert train.ctf train.cbf -s word:50000:sparse -s tag:9
     """
-    if target.exists() and os.path.samefile(source, target):
-        raise ValueError(f"{target} is the file that is being read; give another name for the result.")
+    check_output(target, [source], CBF)
     survey = _survey(source, stream, target)
     print(f"Wrote {target}: {_contents(survey)}")
     _report(survey, bool(stream))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -59,6 +60,8 @@ def predict(
       recntk predict ranker.model query=q.npy page=p.npy -o scores.npy
     """
     from cntk._readers.files import text_lines
+    from recntk.models import files_of
+    from recntk.outputs import check_output
     from recntk.pictures import LABELS_KEY, SCORES_NAME, stored_labels
     from recntk.predicting.job import Job
     from recntk.predicting.results import SUFFIXES, csv_lines, write_results
@@ -73,8 +76,8 @@ def predict(
     job = Job(model, inputs, node, field or [], [name.strip() for name in columns.split(",") if name], given)
     if labels is not None and not job.pictures:
         raise ValueError("--labels applies to pictures only.")
-    if output is not None and output.exists() and any(map(output.samefile, filter(Path.exists, [model, *job.files]))):
-        raise ValueError(f"{output} is read by this command, so it cannot take the results.")
+    if output is not None:
+        check_output(output, itertools.chain([labels], job.files, files_of(model)))
     for note in job.backend.notes:
         print(f"recntk: {note}", file=sys.stderr)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -9,8 +10,9 @@ import onnx
 
 from cntk._formats.onnx.export.files import write_onnx
 from recntk.converting.checking import Case, CheckFailed, check_model
+from recntk.outputs import MODEL, check_output
 from recntk.paddle.cases import made_up_inputs, read_case, run_paddle
-from recntk.paddle.converting import convert_parts, read_program
+from recntk.paddle.converting import convert_parts, paths_of, read_program
 from recntk.paddle.files import ModelFiles
 
 
@@ -35,11 +37,6 @@ def _cases(files: ModelFiles, graph: onnx.GraphProto, expect: Path | None, pytho
     return cases
 
 
-def _sources(files: ModelFiles, expect: Path | None) -> list[Path]:
-    split = [] if files.weights else [files.graph.parent / name for name in read_program(files).parameters]
-    return [path for path in (files.graph, files.weights, expect, *split) if path is not None]
-
-
 def write_checked(
     files: ModelFiles,
     path: Path,
@@ -52,8 +49,7 @@ def write_checked(
     tolerance: float | None = None,
 ) -> list[str]:
     """Write a model if it passes the check, and return the lines of a report."""
-    if path.exists() and any(map(path.samefile, filter(Path.exists, _sources(files, expect)))):
-        raise ValueError(f"{path} is read by this conversion; give the new file another name.")
+    check_output(path, itertools.chain([expect, python], paths_of(files)), MODEL)
     skeleton, arrays = convert_parts(files, opset, shapes)
     cases = _cases(files, skeleton.graph, expect, python)
     errors: list[float] = []

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -74,6 +75,15 @@ def _inputs(graph: Graph, program: Program, shapes: Mapping[str, Sequence[int]])
             shape[0] = first if len(program.inputs) == 1 else f"{name}_{first}"
         values.append(Value(graph, name, declared.dtype, tuple(shape)))
     return values
+
+
+def paths_of(files: ModelFiles) -> Iterator[Path]:
+    """All the files of a model, also where each parameter has its own."""
+    yield files.graph
+    if files.weights is not None:
+        yield files.weights
+    else:
+        yield from (files.graph.parent / name for name in read_program(files).parameters)
 
 
 def convert_parts(

@@ -34,6 +34,8 @@ class Example:
     load: Callable[[], np.ndarray]
     """Gives it as `load_picture` would."""
     importance: float = 1.0
+    file: str | None = None
+    """The path of its picture, which may lead into an archive."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,12 @@ class Listing:
     path: Path
     examples: list[Example]
     names: Mapping[int, str]
+
+    def files(self) -> Iterator[str | Path]:
+        """All that is read for the examples."""
+        yield self.path
+        for file in filter(None, (example.file for example in self.examples)):
+            yield from (file, file.rpartition("@/")[0])
 
     def labels(self) -> list[str]:
         """The classes' names, in the order of the scores. A class without a name is called by its number."""
@@ -120,7 +128,9 @@ def read_folder(folder: Path) -> Listing:
         pictures = [path for path in pictures_in(own) if _is_visible(path.relative_to(own))]
         if not pictures:
             raise ValueError(f"The class {own.name!r} is empty: {own} has no pictures ({', '.join(SUFFIXES)}).")
-        examples += [Example(str(path), own.name, functools.partial(_picture, str(path))) for path in pictures]
+        examples += [
+            Example(path, own.name, functools.partial(_picture, path), file=path) for path in map(str, pictures)
+        ]
         files = (path for path in own.rglob("*") if not path.is_dir() and _is_visible(path.relative_to(own)))
         others += sorted(set(files) - set(pictures))
     if others:
@@ -153,8 +163,9 @@ def read_map(path: Path) -> Listing:
         if len(fields) not in (2, 3):
             raise ValueError(f"{where}: expected a path, a tab and a class, found {quoted(text)}.")
         is_number = _NUMBER.fullmatch(fields[-1]) and float(fields[-1]).is_integer()
-        load = functools.partial(_picture, _listed_path(fields[-2], path), f"{where}: ", archives)
-        examples.append(Example(where, int(float(fields[-1])) if is_number else fields[-1], load))
+        file = _listed_path(fields[-2], path)
+        load = functools.partial(_picture, file, f"{where}: ", archives)
+        examples.append(Example(where, int(float(fields[-1])) if is_number else fields[-1], load, file=file))
     named = [example for example in examples if isinstance(example.label, str)]
     if 0 < len(named) < len(examples):
         odd = min(named, [example for example in examples if isinstance(example.label, int)], key=len)[0]

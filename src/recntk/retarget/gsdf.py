@@ -6,6 +6,7 @@ A picture's values go by row, column and channel, with blue first. ELL does not 
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import os
 import re
@@ -18,6 +19,7 @@ import numpy as np
 
 from cntk._base.atomic import atomic_write
 from cntk._readers.files import quoted, text_lines
+from recntk.outputs import GSDF, check_output
 from recntk.pictures import Preprocessing
 from recntk.retarget.examples import Example, Listing, check_classes, read_folder, read_labels, read_map, readable
 
@@ -164,9 +166,8 @@ def write_gsdf(
     `size` is their height and width. With `positive`, that class becomes +1 and all others -1.
     """
     data, layout = Path(data), Preprocessing(*size, channels)
-    if os.path.exists(output) and data.samefile(output):
-        raise ValueError(f"{output} is the file that is being read; give another name for the result.")
     listing = read_folder(data) if data.is_dir() else read_map(data)
+    check_output(output, itertools.chain([labels], listing.files()), GSDF)
     names = listing.labels() if labels is None else read_labels(labels)
     examples, codes = listing.numbered(names), list(range(len(names)))
     heading = dict(enumerate(names))

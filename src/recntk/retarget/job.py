@@ -17,6 +17,8 @@ import numpy as np
 import cntk
 from cntk._base.extras import require
 from cntk._graph.variables import Variable
+from recntk.models import files_of
+from recntk.outputs import MODEL, check_output
 from recntk.pictures import LABELS_KEY, PREPROCESSING_KEY, SCORES_NAME, SUFFIXES, Preprocessing
 from recntk.retarget.cutting import CutPoint, averaged
 from recntk.retarget.examples import Example, Listing, check_classes, read_folder, read_labels, read_map, readable
@@ -65,14 +67,11 @@ def cut_points(model: Model, *, size: int | Sequence[int] | None = None) -> list
     return open_source(model, _picture_options(size)).backbone.cut_points()
 
 
-def _check_output(output: Path, read: Sequence[object]) -> None:
+def _check_name(output: Path) -> None:
     if output.is_dir() or output.suffix.lower() == ".ell":
         raise ValueError(f"{output} cannot take the result, which is a CNTK file such as new.model, or an .onnx file.")
     if output.suffix.lower() == ".onnx":
         require("onnx", "onnx", "Writing ONNX")
-    paths = [path for path in read if isinstance(path, str | os.PathLike) and os.path.exists(path)]
-    if output.exists() and any(map(output.samefile, paths)):
-        raise ValueError(f"{output} is one of the files being read; give the new model another name.")
 
 
 def _listing(path: Path, wanted: Preprocessing) -> Listing:
@@ -192,14 +191,18 @@ def retarget(
     if missing := [path for path in (data, validation) if path is not None and not os.path.exists(path)]:
         raise FileNotFoundError(f"There is no file or folder {os.fspath(missing[0])}.")
     if output is not None:
-        _check_output(Path(output), [model, data, validation, labels])
+        _check_name(Path(output))
 
     source = open_source(model, _picture_options(size, channels=channels, scale=scale, mean=mean, std=std), node)
     steps, listing = source.preprocessing, _listing(Path(data), source.preprocessing)
     names = listing.labels() if labels is None else read_labels(labels)
     examples = listing.numbered(names)
     check_classes(listing.path, names, (example.label for example in examples))
-    trials = [] if validation is None else _listing(Path(validation), steps).numbered(names)
+    others = [] if validation is None else [_listing(Path(validation), steps)]
+    trials = [example for other in others for example in other.numbered(names)]
+    if output is not None:
+        parts = () if isinstance(model, cntk.Function) else files_of(model)
+        check_output(output, itertools.chain([labels], parts, *map(Listing.files, [listing, *others])), MODEL)
     try:
         cut, features = _cut(source, node, remove_layers, pool)
         if check:

@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from cntk._base.axes import ALL, ALL_STATIC, BATCH, OPERAND_SEQUENCE, SEQUENCE, Axes, Axis
+from cntk._formats.checksum import Summing
 from cntk._formats.legacy.fields import FORMER_NAMES, LAYOUTS, Fields, layout_of
 from cntk._formats.legacy.stream import REAL_OF_SIZE, Reader, Writer, encoded
 
@@ -118,8 +119,9 @@ def _read_record(reader: Reader, version: int) -> Record:
 
 
 def write_network(file: BinaryIO, network: Network) -> None:
-    """Write records as a v1 file of the network's version."""
-    writer, records = Writer(file), network.records.values()
+    """Write records as a v1 file of the network's version. CNTK stops reading before the checksum."""
+    summing = Summing(file)
+    writer, records = Writer(summing), network.records.values()
 
     def write_names(names: list[str]) -> None:
         writer.write("Q", len(names))
@@ -147,3 +149,4 @@ def write_network(file: BinaryIO, network: Network) -> None:
         write_names(network.groups.get(group, []))
         writer.mark(f"E{group}")
     writer.mark("ERootNodes", "ECN")
+    summing.seal()

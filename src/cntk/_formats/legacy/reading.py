@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 
 from cntk._base.shapes import UNKNOWN_SHAPE
 from cntk._formats.assembly import BackEdges, Recipe, assemble
+from cntk._formats.checksum import verify
 from cntk._formats.legacy import spatial as spatial  # Adds its rules.
 from cntk._formats.legacy.network import Network, Record, read_network
 from cntk._formats.legacy.rules import RULES, Conversion
@@ -24,6 +25,7 @@ _PRECOMPUTED = ("Mean", "InvStdDev")
 
 def read_legacy(file: BinaryIO, options: LoadOptions) -> Model:
     """The model in a v1 file."""
+    verify(file)
     network = read_network(file.read())
     return Model(_Builder(network, options).graph(), format="CNTK v1", version=network.version)
 

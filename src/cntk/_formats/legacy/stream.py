@@ -9,10 +9,11 @@ from __future__ import annotations
 
 import re
 import struct
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
+from cntk._formats.checksum import Summing
 from cntk._formats.source import MAX_RANK
 
 MAX_TEXT = 1 << 16
@@ -107,7 +108,7 @@ class Reader:
 class Writer:
     """Puts values into a file. `real` is the element type of the node at hand."""
 
-    def __init__(self, file: BinaryIO) -> None:
+    def __init__(self, file: Summing) -> None:
         self._file = file
         self.real: Any = np.float32
 
@@ -126,7 +127,7 @@ class Writer:
         elif kind == "real":
             self.write(np.dtype(self.real).char, value)
         elif kind == "matrix":
-            self._matrix(np.asarray(value, np.dtype(self.real).newbyteorder("<"), order="C"))
+            self._matrix(np.asarray(value, self.real))
         else:
             self._file.write(struct.pack(f"<I{len(value)}I", len(value), *value[::-1]))
 
@@ -134,5 +135,5 @@ class Writer:
         rows = values.shape[-1] if values.ndim else 1
         self._file.write(b"d" + encoded("BMAT") + struct.pack("<Q", values.itemsize) + encoded("unnamed"))
         self._file.write(struct.pack("<iQQ", 0, rows, values.size // max(rows, 1)))
-        self._file.write(values.reshape(-1).view(np.uint8).data)
+        self._file.write_array(values, values.dtype.newbyteorder("<"))
         self.mark("EMAT")

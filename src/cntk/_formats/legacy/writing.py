@@ -26,6 +26,7 @@ from cntk._graph.nodes import Node
 from cntk._graph.primitives.shaping import slice_ranges
 from cntk._graph.variables import Stored, Variable, source_of
 from cntk._graph.walk import settle
+from cntk._values.sparse import Sparse
 
 _PLAIN_OPS = {primitive: (op, first) for op, (primitive, first) in PLAIN.items()}
 
@@ -74,7 +75,8 @@ def _number(axis: Axis, operand: Variable) -> int:
 def _leaf(variable: Variable) -> tuple[str, Fields, list[Variable]]:
     fields = {"shape": variable.shape, "rate": float(variable.needs_gradient)}
     if isinstance(variable, Stored):
-        return "LearnableParameter", {**fields, "value": variable.get_value().to_ndarray()}, []
+        value = variable.get_value().host()
+        return "LearnableParameter", {**fields, "value": value.toarray() if isinstance(value, Sparse) else value}, []
     if variable.is_placeholder or not variable.dynamic_axes or not is_concrete(variable.shape):
         raise ValueError(
             f"A v1 model's inputs need a batch axis and a fixed shape, so {variable} cannot be saved in one."

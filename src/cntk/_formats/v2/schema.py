@@ -6,8 +6,10 @@ whole. Text is `bytes`, since old files hold names that are not UTF-8. The map i
 
 from __future__ import annotations
 
+import enum
 from typing import Any
 
+import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 _Field = descriptor_pb2.FieldDescriptorProto
@@ -31,16 +33,31 @@ _MESSAGES = {
         "dictionary": "Dictionary", "array": "Array",
     },
 }  # fmt: skip
+FIELDS = {name: {key: number for number, key in enumerate(fields, 1)} for name, fields in _MESSAGES.items()}
+
+RAW: dict[Any, tuple[str, np.dtype]] = {
+    np.float32: ("floats", np.dtype("<f4")),
+    np.float16: ("floats", np.dtype("<f4")),
+    np.float64: ("doubles", np.dtype("<f8")),
+    np.int8: ("octets", np.dtype("i1")),
+}
+"""The field and the stored type of each element type that is kept as plain bytes."""
+
+
+class Kind(enum.IntEnum):
+    """What a value holds."""
+
+    NONE, BOOL, INT, SIZE, SINGLE, DOUBLE, TEXT, SHAPE, AXIS, VECTOR, DICTIONARY, ARRAY = range(12)
 
 
 def _dictionary_class() -> Any:
     file = descriptor_pb2.FileDescriptorProto(name="dictionary.proto", package="recntk", syntax="proto2")
     for name, fields in _MESSAGES.items():
         message = file.message_type.add(name=name)
-        for number, (key, declared) in enumerate(fields.items(), 1):
+        for key, declared in fields.items():
             kind = declared.lstrip("*")
             label = _Field.LABEL_OPTIONAL if kind == declared else _Field.LABEL_REPEATED
-            field = message.field.add(name=key, number=number, label=label)
+            field = message.field.add(name=key, number=FIELDS[name][key], label=label)
             if kind in _MESSAGES:
                 field.type, field.type_name = _Field.TYPE_MESSAGE, f".recntk.{kind}"
             else:
