@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cntk._formats.models import FORMATS
+from cntk._readers.cbf import SIGNATURE
 
 _HEAD = 4096
 
@@ -24,7 +25,7 @@ class Kind:
 
 
 MODEL = Kind("a model", (".model", ".cntkmodel", ".cmf", ".dnn", ".onnx"), b"|".join(f.start for f in FORMATS.values()))
-CBF = Kind("a CBF file", (".cbf",), b"nib_ktnc")
+CBF = Kind("a CBF file", (".cbf",), SIGNATURE)
 GSDF = Kind("a .gsdf file", (".gsdf",), b"# Category labels")
 
 

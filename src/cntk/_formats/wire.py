@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -35,11 +36,13 @@ def varint(value: int) -> bytes:
     return bytes(octets)
 
 
+@functools.lru_cache(1024)
 def number(field: int, value: int) -> bytes:
     """A field that holds a whole number."""
     return varint(field << 3) + varint(value)
 
 
+@functools.lru_cache(1024)
 def heading(field: int, length: int) -> bytes:
     """What precedes so many bytes of a text or a message."""
     return varint(field << 3 | 2) + varint(length)

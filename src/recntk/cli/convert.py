@@ -12,7 +12,6 @@ import typer
 
 from recntk.cli._shapes import input_shapes
 from recntk.models import files_of
-from recntk.outputs import MODEL, check_output
 from recntk.paddle.files import is_paddle, locate
 
 CONVERTERS: list[tuple[Callable[[Path, Path], bool], str]] = [
@@ -29,6 +28,7 @@ The first fit wins.
 def graph_to_v2(old: Path, new: Path) -> None:
     """Write any model that `cntk` reads as a CNTK v2 model."""
     from cntk._formats.models import read_model, write_model
+    from recntk.outputs import MODEL, check_output
 
     check_output(new, files_of(old), MODEL)
     write_model(new, read_model(old))
@@ -52,6 +52,7 @@ def graph_to_onnx(
         require(module, "onnx", "Converting a model to ONNX")
     from cntk._formats.onnx.export.options import DEFAULT_OPSET, Options
     from recntk.converting.graphs import export_file, write_checked
+    from recntk.outputs import MODEL, check_output
 
     check_output(new, files_of(old), MODEL)
     options = Options(DEFAULT_OPSET if opset is None else opset, lengths, sparse_as_indices)

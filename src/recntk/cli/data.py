@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from recntk.cli._pictures import height_and_width
-from recntk.outputs import CBF, check_output
 
 if TYPE_CHECKING:
     from cntk._readers.survey import Survey
@@ -100,6 +99,8 @@ def convert(
 
     recntk data convert train.ctf train.cbf -s word:50000:sparse -s tag:9
     """
+    from recntk.outputs import CBF, check_output
+
     check_output(target, [source], CBF)
     survey = _survey(source, stream, target)
     print(f"Wrote {target}: {_contents(survey)}")

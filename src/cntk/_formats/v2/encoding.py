@@ -46,7 +46,10 @@ class Encoder:
         for key, value in content.items():
             if not isinstance(key, str):
                 raise TypeError(f"The keys of a saved dictionary must be strings, got {key!r}.")
-            pieces += nested(_ENTRIES, [_key(key), *nested(_ENTRY["value"], self.value(value, depth))])
+            if (plain := _plain(value)) is None:
+                pieces += nested(_ENTRIES, [_key(key), *nested(_ENTRY["value"], self.value(value, depth))])
+            else:
+                pieces.append(text(_ENTRIES, _key(key) + text(_ENTRY["value"], plain)))
         return pieces
 
     def value(self, value: Any, depth: int = 1) -> Pieces:
