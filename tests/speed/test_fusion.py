@@ -69,7 +69,7 @@ def test_convolution_with_bias_normalization_relu_and_pooling(size, channels, st
     x = C.input_variable((channels, *size), needs_gradient=True)
     convolution = Convolution2D(window, 5, pad=True, strides=strides)
     z = randomized(Sequential([convolution, BatchNormalization(map_rank=1), C.relu, MaxPooling((2, 2), 2)])(x))
-    assert fused_ops(z) == ["ImageConvolution", "Pooling"]
+    assert fused_ops(z) == ["ImageConvolution", "Pooling", "ReLU"]
     assert fused_ops(z, training=True) == ["ImageConvolution", "BatchNormalization", "Pooling", "ReLU"]
     check(z, {x: noise(4, channels, 9, 8)})
 
@@ -190,8 +190,8 @@ def test_carried_state_is_that_from_before_the_weights_changed():
 
 
 def test_a_few_frames_skip_the_fused_lstm_and_hand_their_state_on(monkeypatch):
-    calls, padded = [], lstm._padded
-    monkeypatch.setattr(lstm, "_padded", lambda *arguments: calls.append(arguments[1].counts) or padded(*arguments))
+    calls, padded = [], lstm.run_lstm
+    monkeypatch.setattr(lstm, "run_lstm", lambda *arguments: calls.append(arguments[1]) or padded(*arguments))
     x, frames = C.sequence.input_variable(3), noise(2, 12, 3)
     z = Recurrence(LSTM(200))(x)
 
@@ -207,5 +207,5 @@ def test_a_few_frames_skip_the_fused_lstm_and_hand_their_state_on(monkeypatch):
 def test_last_frame_and_sequence_sum():
     x = C.sequence.input_variable(3, needs_gradient=True)
     z = Fold(C.plus)(x) - C.sequence.reduce_sum(x) + 1
-    assert {"LastFrame", "SequenceSum"} <= set(fused_ops(z))
+    assert {"LastFrame", "ReduceSequences"} <= set(fused_ops(z))
     assert_close(check(z, {x: SEQUENCES}), np.ones((4, 3)))

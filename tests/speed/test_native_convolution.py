@@ -9,7 +9,7 @@ from cntk._runtime.native import convolution, jit, threads
 from cntk._runtime.paths import on_path
 from cntk.layers import BatchNormalization, Convolution2D, MaxPooling, Sequential
 from cntk.ops._build import apply
-from tests.helpers import assert_close, noise, on_both_paths
+from tests.helpers import noise, on_both_paths
 from tests.native_fixtures import forget_routines
 
 pytestmark = pytest.mark.skipif(not threads.team(), reason="This PyTorch has no threads that native code can use.")
@@ -24,9 +24,18 @@ def runs(monkeypatch, memory):
     return seen
 
 
-def check(z, x, images):
-    wrt, weighted = [x, *z.parameters], z * noise(*z.shape) / len(images)
-    on_both_paths(lambda: (z.eval(images), weighted.grad({x: images}, wrt)))
+class Recorder(C.UserLearner):
+    def update(self, gradients, samples, sweep_end):
+        self.gradients = [view.to_ndarray() for view in gradients.values()]
+
+
+def check(layer, shape, images):
+    """A training step's values, and its gradients for the layer's parameters and for a shift of the images."""
+    x = C.input_variable(shape)
+    z = layer(x + C.parameter(images.shape[1:] if min(shape) > 0 else (len(images[0]), 1, 1)))
+    learner = Recorder(z.parameters, 1)
+    trainer = C.Trainer(z, z * (noise(*z.shape) if min(shape) > 0 else 0.1) / len(images), learner)
+    on_both_paths(lambda: (trainer.train_minibatch({x: images}, [z.output])[1], learner.gradients))
 
 
 @pytest.mark.parametrize("pad", [False, True])
@@ -34,36 +43,47 @@ def check(z, x, images):
     ("shape", "filters"), [((3, 16, 8, 8), 16), ((9, 17, 13, 22), 23), ((1, 40, 3, 5), 256), ((2, 256, 7, 3), 19)]
 )
 def test_values_and_gradients(runs, three_threads, shape, filters, pad):
-    x = C.input_variable(shape[1:], needs_gradient=True)
-    check(Convolution2D(3, filters, C.tanh, pad=pad, init_bias=0.1)(x), x, noise(*shape))
-    assert len(runs) == 3
+    check(Convolution2D(3, filters, C.tanh, pad=pad, init_bias=0.1), shape[1:], noise(*shape))
+    assert len(runs) == 2
 
 
 def test_other_vector_widths(runs, vector_width):
-    x = C.input_variable((21, 9, 6), needs_gradient=True)
-    check(Convolution2D(3, 117, pad=True)(x), x, noise(5, 21, 9, 6))
-    assert len(runs) == 3
+    check(Convolution2D(3, 117, pad=True), (21, 9, 6), noise(5, 21, 9, 6))
+    assert len(runs) == 2
 
 
 def test_padding_that_differs_between_the_axes(runs):
-    x, padding = C.input_variable((16, 5, 6), needs_gradient=True), (0, 2, 0)
+    weight, padding = C.parameter(init=noise(18, 16, 3, 3) / 4), (0, 2, 0)
     attrs = {"strides": (1,), "autoPadding": [False], "lowerPad": padding, "upperPad": padding}
-    check(apply("Convolution", [C.parameter(init=noise(18, 16, 3, 3) / 4), x], attrs), x, noise(2, 16, 5, 6))
-    assert len(runs) == 3
+    check(lambda x: apply("Convolution", [weight, x], attrs), (16, 5, 6), noise(2, 16, 5, 6))
+    assert len(runs) == 2
 
 
 def test_weights_that_are_computed_and_images_of_any_size(runs):
-    x = C.input_variable((16, C.FreeDimension, C.FreeDimension))
-    z = C.relu(C.convolution(C.tanh(C.parameter(init=noise(16, 16, 3, 3))), x, auto_padding=[False, True, True]))
+    def layer(x):
+        return C.convolution(C.tanh(C.parameter(init=noise(16, 16, 3, 3))), x, auto_padding=[False, True, True])
+
     for size in (1, 1), (4, 9):
-        on_both_paths(lambda size=size: z.eval(noise(2, 16, *size)))
-    assert len(runs) == 2
+        check(layer, (16, C.FreeDimension, C.FreeDimension), noise(2, 16, *size))
+    assert len(runs) == 4
 
 
 @pytest.mark.parametrize("options", [{"strides": 2}, {"dilation": 2}, {"groups": 2}, {"filter_shape": (3, 1)}])
 def test_other_convolutions_are_left_alone(runs, options):
-    x = C.input_variable((32, 8, 8), needs_gradient=True)
-    check(Convolution2D(**{"filter_shape": 3, "num_filters": 32, "pad": True, **options})(x), x, noise(2, 32, 8, 8))
+    layer = Convolution2D(**{"filter_shape": 3, "num_filters": 32, "pad": True, **options})
+    check(layer, (32, 8, 8), noise(2, 32, 8, 8))
+    assert not runs
+
+
+def test_outside_training_steps_zeros_stay_exact_and_a_nan_stays_in_its_windows(runs):
+    x, images = C.input_variable((16, 10, 10), needs_gradient=True), np.zeros((1, 16, 10, 10), np.float32)
+    z = C.convolution(C.parameter(init=np.abs(noise(16, 16, 3, 3))), x, auto_padding=[False])
+    images[0, 0, 2, 2], images[0, 1, 7, 7] = 1, np.nan
+    expected = np.zeros((1, 16, 8, 8))
+    expected[..., :3, :3], expected[..., 5:, 5:] = 1, np.nan
+    with on_path("native"):
+        for got in z.eval(images), C.relu(z).eval(images), z.grad(images, [x], [z.output])[1]:
+            np.testing.assert_array_equal(np.sign(got), expected)
     assert not runs
 
 
@@ -74,12 +94,11 @@ def network():
     return trainer, {x: noise(4, 16, 6, 6), y: noise(4, 16, 3, 3)}
 
 
-def test_folded_weights_follow_training(runs):
+def test_folded_weights_follow_training():
     (trainer, data), seen = network(), []
     for _ in range(2):
         trainer.train_minibatch(data)
         seen.append(on_both_paths(lambda: trainer.model.eval(noise(3, 16, 6, 6))))
-    assert len(runs) == 2
     assert not np.allclose(*seen)
 
 
@@ -111,19 +130,15 @@ def test_a_system_that_forbids_generated_code_keeps_the_direct_convolution(runs,
     request.addfinalizer(forget_routines)
     monkeypatch.setattr(jit.llvm, "check_jit_execution", refuse)
     z = Convolution2D(3, 16, init=1, pad=False)(C.input_variable((16, 3, 3)))
+    trainer = C.Trainer(z, C.reduce_sum(z), C.sgd(z.parameters, 0.1))
     with on_path("native"), pytest.warns(UserWarning, match="no executable memory"):
-        assert_close(z.eval(np.ones((1, 16, 3, 3), np.float32)), np.full((1, 16, 1, 1), 144))
+        trainer.train_minibatch(np.ones((1, 16, 3, 3), np.float32))
+    assert trainer.previous_minibatch_loss_average == 16 * 144
     assert not runs
 
 
 @pytest.mark.parametrize(
-    ("shape", "training", "expected"),
-    [
-        ((64, 32, 16, 16), True, True),
-        ((1, 64, 16, 16), False, True),
-        ((1, 64, 16, 16), True, False),
-        ((512, 32, 5, 5), True, False),
-    ],
+    ("shape", "expected"), [((64, 32, 16, 16), True), ((1, 64, 16, 16), False), ((512, 32, 5, 5), False)]
 )
-def test_few_or_half_empty_tiles_do_not_gain(shape, training, expected):
-    assert convolution.gains(shape, 64, (1, 1), training, 2) == expected
+def test_few_or_half_empty_tiles_do_not_gain(shape, expected):
+    assert convolution.gains(shape, 64, (1, 1), 2) == expected

@@ -3,3 +3,7 @@
 A tensor with dynamic axes is `[rows, *shape]`: a row for each item of the batch, or for each frame of each sequence
 with no padding (see `cntk._values.layout`). A tensor without them is just `[*shape]`.
 """
+
+from cntk._base.threads import load_torch
+
+load_torch()

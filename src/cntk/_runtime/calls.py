@@ -16,7 +16,7 @@ from cntk._graph.user import USER
 from cntk._lower.program import Instruction, LayoutSlot, Loop, Slot
 from cntk._runtime.agreement import Agreement
 from cntk._runtime.context import Context
-from cntk._runtime.kernel import KERNELS, Kernel, Run, dense
+from cntk._runtime.kernel import KERNELS, Kernel, Run, dense, is_dense_input
 from cntk._runtime.timing import timed
 
 Ref = Slot | LayoutSlot | None
@@ -24,6 +24,9 @@ Ref = Slot | LayoutSlot | None
 
 BINDINGS_KEPT = 256
 """How many bindings of its free sizes an instruction keeps a kernel for."""
+
+_PRODUCTS = ("Times", "Affine", "LabelOfBest")
+"""Sparse data for a dense input stays sparse for these ops alone, as a vocabulary may be too wide to spell out."""
 
 
 class Call(NamedTuple):
@@ -92,10 +95,14 @@ class Planner:
             raise NotImplementedError(f"The op {instruction.op} cannot be run; see docs/compatibility.md.")
         if not self._in_loop:
             self.calls += [Call(*check, ()) for check in self._agreement.checks(instruction)]
-        arguments: list[Ref] = [slot if found.sparse else self.dense(slot) for slot in instruction.inputs]
+        arguments: list[Ref] = [
+            slot if found.sparse and (instruction.op in _PRODUCTS or not is_dense_input(slot)) else self.dense(slot)
+            for slot in instruction.inputs
+        ]
+        is_given_sparse = not self._maybe_sparse.isdisjoint(arguments)
         if found.layouts:
             arguments += [None if self._in_loop else slot.layout for slot in instruction.inputs]
-        if found.makes_sparse or (found.sparse and not self._maybe_sparse.isdisjoint(instruction.inputs)):
+        if found.makes_sparse or is_given_sparse:
             self._maybe_sparse.update(instruction.outputs)
         results: tuple[Ref, ...] = (*instruction.outputs, *([instruction.new_layout] if instruction.new_layout else []))
         run = _build(found, instruction, self.context)

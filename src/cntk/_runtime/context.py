@@ -29,6 +29,10 @@ def torch_dtype(slot: Slot) -> torch.dtype:
     return TORCH_DTYPES[slot.spec.dtype]
 
 
+class Carried(dict[Node | None, Any]):
+    """For each delay, the layout of its last minibatch and a function that gives the end of those sequences."""
+
+
 @dataclass(eq=False)
 class Context:
     """The device, the mode, and the state that outlives a kernel's call."""
@@ -39,10 +43,14 @@ class Context:
     tuned: bool
     carried: dict[Node | None, Any]
     """What each delay has to know to go on with its sequences in the next call of the same function."""
+    to_carry: dict[Node | None, Any] = field(default_factory=dict)
+    """The same from this call. It is taken over at once at the end, so a call that fails leaves all delays alike."""
     deferred: list[Callable[[], None]] = field(default_factory=list)
     """Writes that kernels have put off until the pass is over, backward included."""
     anchors: list[torch.Tensor] = field(default_factory=list)
     """Leaves that each backward pass asks for, so that it reaches every user function that a gradient flows to."""
+    is_step: bool = False
+    """Whether this is a trainer's step. Only there may a convolution round as Winograd's method does."""
     is_native: bool = False
     """Whether kernels may use native code."""
     effort: int = 0
@@ -51,7 +59,9 @@ class Context:
     def tensor(self, array: np.ndarray) -> torch.Tensor:
         """An array as a tensor on the device. On the CPU it shares the array's memory where it can."""
         flags = array.flags
-        tensor = torch.from_numpy(array if flags.c_contiguous and flags.writeable else array.copy())
+        # An axis of size 1 may have a negative stride in a contiguous array, and PyTorch takes none.
+        can_share = flags.c_contiguous and flags.writeable and min(array.strides, default=0) >= 0
+        tensor = torch.from_numpy(array if can_share else array.copy())
         return tensor.to(self.device.torch_name) if self.device.type() else tensor
 
     def index(self, layout: Layout, key: Any, make: Callable[[], np.ndarray]) -> torch.Tensor:

@@ -72,7 +72,7 @@ class Delay:
     def keep(self, layout: Layout, tail: Callable[[], Tensor]) -> None:
         """Note how to get the history for a next minibatch that goes on with these sequences."""
         if not self.backwards:
-            self._context.carried[self._node] = (layout, tail)
+            self._context.to_carry[self._node] = (layout, tail)
 
     def tail(self, rows: Tensor, history: Tensor, layout: Layout) -> Tensor:
         """The last `offset` values of each sequence, reaching into the history where it is shorter than that."""

@@ -20,7 +20,6 @@ from cntk._runtime.fusion import fuse, lstm
 from cntk._runtime.fusion.loops import TunedLoop
 from cntk._runtime.kernel import Run
 from cntk._runtime.loops import StepwiseLoop
-from cntk._runtime.memory import collector_paused, keep_freed_memory
 from cntk._runtime.passes import Pass, by_autograd
 from cntk._runtime.paths import EFFORT_OF_A_STEP, HOT_AFTER_CALLS, HOT_AFTER_STEPS
 from cntk._values.arrays import NDArrayView
@@ -38,7 +37,6 @@ class Executable:
     def __init__(
         self, program: Program, context: Context, wrt: Sequence[Variable], sparse: Sequence[bool], path: str
     ) -> None:
-        keep_freed_memory()
         self.program, self.context, self._wrt, self._sparse = program, context, set(wrt), sparse
         arguments = list(enumerate(program.arguments.items()))
         self._layout_sources = {slot.layout: index for index, (_, slot) in reversed(arguments) if slot.layout}
@@ -58,13 +56,17 @@ class Executable:
     def _prepare(self, native_loop: Callable[[Loop], type[StepwiseLoop] | None]) -> None:
         """Assemble the program, and get ready to do so again with its LSTMs as loops, for short sequences."""
         program, context = self.program, self.context
-        with collector_paused():
-            tuned = fuse(program, context, lambda loop: native_loop(loop) is not None) if context.tuned else program
-            self._run = self._assemble(tuned, native_loop)
-        self._fewest_steps = lstm.fewest_steps(tuned) if context.device == CPU else 0
-        self._short_run: Callable[[], Run] = functools.cache(
-            lambda: self._assemble(fuse(program, context, lambda loop: True), native_loop)
-        )
+        tuned = fuse(program, context, lambda loop: native_loop(loop) is not None) if context.tuned else program
+        fewest_steps = lstm.fewest_steps(tuned) if context.device == CPU else 0
+        self._run, self._fewest_steps, self._native_loop = self._assemble(tuned, native_loop), fewest_steps, native_loop
+        self._short_run: Run | None = None
+
+    def _run_for(self, steps: int) -> Run:
+        if not 0 < steps < self._fewest_steps:
+            return self._run
+        if self._short_run is None:
+            self._short_run = self._assemble(fuse(self.program, self.context, lambda loop: True), self._native_loop)
+        return self._short_run
 
     def _assemble(self, program: Program, native_loop: Callable[[Loop], type[StepwiseLoop] | None]) -> Run:
         assemble, stepwise = (generate, TunedLoop) if self.context.tuned else (interpret, StepwiseLoop)
@@ -81,12 +83,13 @@ class Executable:
     def _go_native(self) -> None:
         from cntk._runtime.native import loops, programs, statements
 
-        self._warming, self.context.is_native = False, True
+        self.context.is_native = True
         if self._has_loops:
             self._prepare(lambda loop: loops.NativeLoop if loops.suits(loop) else None)
         else:
             with contextlib.suppress(statements.Unsupported):
                 self._native = programs.NativeProgram(self.program, self._wrt, self._sparse, self.context)
+        self._warming = False
 
     @property
     def warmth(self) -> list[int]:
@@ -125,9 +128,16 @@ class Executable:
         if self._tracked:
             leaves = {**leaves, **{variable: inputs[index].requires_grad_() for index, variable in self._tracked}}
         context.deferred = []
-        run = self._short_run() if 0 < steps < self._fewest_steps else self._run
-        with torch.set_grad_enabled(context.training):
-            returned = run(*inputs, *layouts, *self._stored)
+        callers_mode = torch.is_grad_enabled()
+        try:
+            # Unlike a `with` block, this gives the caller's mode back wherever a Ctrl-C strikes.
+            torch._C._set_grad_enabled(context.training)
+            returned = self._run_for(steps)(*inputs, *layouts, *self._stored)
+            if context.to_carry:
+                context.carried.update(context.to_carry)
+        finally:
+            torch._C._set_grad_enabled(callers_mode)
+            context.to_carry = {}
         if self._warming:
             self._steps, context.effort = self._steps + context.effort // EFFORT_OF_A_STEP, 0
         values = returned[: len(returned) // 2]

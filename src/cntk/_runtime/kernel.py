@@ -56,6 +56,11 @@ def dense(data: Tensor | Sparse, context: Context) -> Tensor:
     return context.tensor(data.toarray()) if isinstance(data, Sparse) else data
 
 
+def is_dense_input(slot: Slot) -> bool:
+    """Whether the slot is an input that is declared dense. Sparse data fed to it has to act as dense data does."""
+    return slot.origin is not None and slot.origin.is_input and not slot.spec.is_sparse
+
+
 def full_shape(slot: Slot) -> tuple[int, ...]:
     """The argument of `reshape` that gives a slot's tensor, with -1 for its rows."""
     return (-1, *slot.shape) if slot.is_dynamic else slot.shape
@@ -70,6 +75,19 @@ def broadcasting(run: Run, inputs: Sequence[Slot], rank: int) -> Run:
     return lambda *operands: run(*[x if key is None else x[key] for x, key in zip(operands, keys, strict=True)])
 
 
+class _WithGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, forward: Run, backward: Run, *operands: Tensor) -> Tensor:
+        output, ctx.rule = forward(*operands), backward
+        ctx.save_for_backward(output, *operands)
+        return output
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> Any:
+        found = ctx.rule(gradients[0], *ctx.saved_tensors)
+        return None, None, *(found if isinstance(found, tuple) else (found,))
+
+
 def with_gradient(forward: Run, backward: Run) -> Run:
     """A function whose gradient is not the one that autograd would find.
 
@@ -77,15 +95,8 @@ def with_gradient(forward: Run, backward: Run) -> Run:
     are summed away afterwards.
     """
 
-    class Custom(torch.autograd.Function):
-        @staticmethod
-        def forward(ctx: Any, *operands: Tensor) -> Tensor:
-            output = forward(*operands)
-            ctx.save_for_backward(output, *operands)
-            return output
+    def run(*operands: Tensor) -> Tensor:
+        is_tracked = any(x.requires_grad for x in operands)
+        return _WithGradient.apply(forward, backward, *operands) if is_tracked else forward(*operands)
 
-        @staticmethod
-        def backward(ctx: Any, *gradients: Tensor) -> Any:
-            return backward(gradients[0], *ctx.saved_tensors)
-
-    return lambda *operands: Custom.apply(*operands) if any(x.requires_grad for x in operands) else forward(*operands)
+    return run

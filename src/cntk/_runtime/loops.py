@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from cntk._base.host import in_plain_modes
 from cntk._base.shapes import Shape, is_concrete
 from cntk._lower.program import Instruction, Loop, Slot
 from cntk._runtime.calls import Call, Planner, Ref, bind_sizes, sample_shape
@@ -121,6 +122,7 @@ class StepwiseLoop:
         return states
 
 
+@in_plain_modes
 def _tail(delay: Delay, steps: Sequence[Tensor], history: Tensor, layout: Layout, schedule: Schedule) -> Tensor:
     with torch.no_grad():
         rows = torch.cat(list(steps)) if len(steps) > 1 else steps[0]

@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cntk._base.host import in_plain_modes
+from cntk._base.interrupts import uninterrupted
 from cntk._graph.variables import Variable
 from cntk._runtime.context import Context
 from cntk._values.batches import Batch
@@ -70,6 +72,7 @@ class Pass:
         """A copy of one result in host memory."""
         return Batch(to_host(self.values[index]), self.layouts[index])
 
+    @in_plain_modes
     def gradients(self, seeds: Seeds, wrt: Sequence[Variable], keep: bool = False) -> list[Tensor | None]:
         """The gradient of each of `wrt`. With `keep`, the pass can go backward again.
 
@@ -80,5 +83,10 @@ class Pass:
 
     def finish(self) -> None:
         """Carry out the writes that were put off, such as those of `assign`."""
+        if self._deferred:
+            self._write()
+
+    @uninterrupted
+    def _write(self) -> None:
         while self._deferred:
             self._deferred.pop(0)()

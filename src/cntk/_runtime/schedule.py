@@ -17,12 +17,13 @@ class Schedule:
     def __init__(self, layout: Layout, backwards: bool, context: Context) -> None:
         order = np.argsort(-layout.lengths, kind="stable")
         lengths = layout.lengths[order]
-        running = np.arange(layout.longest)[:, None] < lengths
-        step, lane = np.nonzero(running)
+        counts = layout.count - np.bincount(lengths).cumsum()[:-1]
+        step = np.repeat(np.arange(layout.longest), counts)
+        lane = np.arange(layout.rows) - (counts.cumsum() - counts)[step]
         rows = layout.offsets[order][lane] + (lengths[lane] - 1 - step if backwards else step)
         back = np.empty_like(rows)
         back[rows] = np.arange(len(rows))
-        self.counts: list[int] = running.sum(1).tolist()
+        self.counts: list[int] = counts.tolist()
         self.order = context.tensor(order)
         """The sequences, longest first."""
         self.places = context.tensor(np.argsort(order))

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import sys
+import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from cntk._base.host import in_plain_modes
 from cntk._base.options import get_global_option
 from cntk._base.shapes import INFERRED, UNKNOWN_SHAPE
 from cntk._graph.nodes import Node
@@ -15,9 +17,8 @@ from cntk._graph.walk import settle
 from cntk._lower.lowering import arguments_of, lower
 from cntk._lower.program import Program
 from cntk._lower.text import program_text
-from cntk._runtime.context import Context
+from cntk._runtime.context import Carried, Context
 from cntk._runtime.executable import Executable
-from cntk._runtime.memory import collector_paused
 from cntk._runtime.passes import Pass
 from cntk._runtime.paths import current_path, first_path
 from cntk._values.batches import Batch
@@ -36,9 +37,7 @@ class Session:
         self._root = root
         self._programs: dict[tuple[Variable, ...], Program] = {}
         self._executables: dict[Any, Executable] = {}
-        self.carried: dict[Node | None, Any] = {}
-        """For each delay, the layout of its last minibatch and a function that gives the end of those sequences."""
-        self._carried_apart: dict[Node | None, Any] = {}
+        self.carried, self._carried_apart = Carried(), Carried()
         self._head_start: dict[bool, list[int]] = {}
 
     def warmth(self) -> list[list[int]]:
@@ -50,6 +49,7 @@ class Session:
         """Have the next new program of each mode go on from a `warmth`."""
         self._head_start = dict(zip((False, True), warmth, strict=True))
 
+    @in_plain_modes
     def run(
         self,
         outputs: tuple[Variable, ...],
@@ -72,12 +72,15 @@ class Session:
         if len(batches) > 1:
             _check_agreement(list(program.arguments), batches)
         sparse = tuple([isinstance(batch.data, Sparse) for batch in batches])
-        key = (program, wrt, sparse, device, current_path(), apart)
+        key = (program, wrt, sparse, device, current_path(), apart, lasting)
         executable = self._executables.get(key)
         if executable is None:
             path = first_path()
-            carried = self._carried_apart if apart else self.carried
-            context = Context(device, wrt is not None, path != "interpreter", carried)
+            # What is carried refers to the context, so a plain reference back would be a cycle.
+            carried = weakref.proxy(self._carried_apart if apart else self.carried)
+            context = Context(
+                device, wrt is not None, path != "interpreter", carried, is_step=wrt is not None and not lasting
+            )
             executable = self._executables[key] = Executable(program, context, wrt or (), sparse, path)
             executable.warmth = self._head_start.pop(context.training, executable.warmth)
         return executable(batches)
@@ -89,7 +92,6 @@ class Session:
             if (output._node or output) not in own:
                 raise ValueError(f"{output} is not part of this function; evaluate it on its own, or combine the two.")
 
-    @collector_paused()
     def _lower(self, outputs: tuple[Variable, ...], feeds: Feeds) -> Program:
         self._check_own(outputs)
         for variable in arguments_of(outputs):

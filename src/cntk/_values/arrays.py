@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cntk._base.dtypes import CODE_OF_DTYPE, DType, as_dtype
+from cntk._base.host import in_plain_modes
 from cntk._base.shapes import Shape, as_shape, is_concrete, shape_text
 from cntk._values.devices import CPU, DeviceDescriptor
 from cntk._values.sparse import Sparse, is_scipy_sparse
@@ -138,6 +139,10 @@ class NDArrayView(ArrayMixin):
     def __repr__(self) -> str:
         return f"NDArrayView({shape_text(self._shape)}, {self._device})"
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy gets the data once. Its own array and tensor would no longer share their memory."""
+        return {**vars(self), "_host": self.host(), "_tensor": None}
+
     def get_data_type(self) -> int:
         """CNTK's code for the element type."""
         return CODE_OF_DTYPE[self._dtype]
@@ -152,16 +157,18 @@ class NDArrayView(ArrayMixin):
     def tensor(self, device: DeviceDescriptor) -> torch.Tensor:
         """The dense data as a tensor on `device`, moved there if need be. Call `touch` after writing to it."""
         if self._tensor is None or device != self._device:
-            import torch
-
-            NDArrayView.moves += self._tensor is not None
-            data = self.host()
-            data = data.toarray() if isinstance(data, Sparse) else data
-            self._tensor = torch.from_numpy(data).to(device.torch_name)
-            if not self.is_sparse:
-                self._host = data if device == CPU else None
-            self._device = device
+            self._move(device)
+        assert self._tensor is not None
         return self._tensor
+
+    @in_plain_modes
+    def _move(self, device: DeviceDescriptor) -> None:
+        import torch
+
+        data = self.host()
+        tensor = torch.from_numpy(data.toarray() if isinstance(data, Sparse) else data).to(device.torch_name)
+        NDArrayView.moves += self._tensor is not None
+        self._tensor, self._device, self._host = tensor, device, data if device == CPU or self.is_sparse else None
 
     def touch(self) -> None:
         """Note that the data was changed in place."""
@@ -183,11 +190,13 @@ class NDArrayView(ArrayMixin):
             raise ValueError(f"{self} is {'read-only' if self._read_only else 'sparse'} and cannot be overwritten.")
         if data.shape != self._shape:
             raise ValueError(f"Data of shape {data.shape} cannot be copied into shape {self._shape}.")
+        self.touch()
         if isinstance(self._host, np.ndarray):
             self._host[...] = data
         else:
             assert self._tensor is not None
             self._tensor.copy_(self._tensor.new_tensor(data))
+        # Before, in case of a Ctrl-C; after, in case another thread has meanwhile cached the old data.
         self.touch()
 
     def set_value(self, value: float) -> None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from cntk._base.launch import read_launch
 from cntk._base.record import Record
+from cntk._base.threads import load_torch
 
 
 class DeviceKind(enum.IntEnum):
@@ -98,9 +99,7 @@ def gpu(device_id: int) -> DeviceDescriptor:
 
 def all_devices() -> tuple[DeviceDescriptor, ...]:
     """Every GPU, then the CPU."""
-    import torch
-
-    return (*(DeviceDescriptor(DeviceKind.GPU, number) for number in range(torch.cuda.device_count())), CPU)
+    return (*(DeviceDescriptor(DeviceKind.GPU, number) for number in range(load_torch().cuda.device_count())), CPU)
 
 
 def use_default_device() -> DeviceDescriptor:
@@ -136,9 +135,7 @@ def get_gpu_properties(device: DeviceDescriptor) -> Record:
     """A GPU's `name`, `device_id`, `version_major`, `version_minor`, `cuda_cores` and `total_memory` in MiB."""
     if device.type() != DeviceKind.GPU:
         raise ValueError("get_gpu_properties needs a GPU, and was given the CPU.")
-    import torch
-
-    found = torch.cuda.get_device_properties(device.id())
+    found = load_torch().cuda.get_device_properties(device.id())
     cores_per_processor = 64 if (found.major, found.minor) in ((6, 0), (7, 0), (7, 5), (8, 0)) else 128
     return Record(
         name=found.name,

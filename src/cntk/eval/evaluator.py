@@ -6,6 +6,8 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from cntk._base.axes import ALL
+from cntk._base.host import in_plain_modes
+from cntk._base.interrupts import uninterrupted
 from cntk._function.function import Function
 from cntk._function.running import match_feeds
 from cntk._graph.variables import Variable
@@ -93,6 +95,8 @@ class Evaluator:
         total, samples = self._test(match_feeds(self._arguments, arguments), device, distributed)
         return total / samples if samples else math.nan
 
+    @uninterrupted
+    @in_plain_modes
     def _test(self, feeds: Feeds, device: DeviceDescriptor | None, distributed: bool) -> tuple[float, int]:
         """The summed metric and the number of samples."""
         if self._metric is None:

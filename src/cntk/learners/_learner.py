@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cntk._base.dictionary import SizeT
+from cntk._base.host import in_plain_modes
+from cntk._base.interrupts import uninterrupted
 from cntk._base.seeds import take_seed
 from cntk._formats.saved_dictionary import Dictionary
 from cntk._graph.variables import Parameter
@@ -63,6 +65,8 @@ class Learner(LearnerBase):
         """The parameters that the learner updates."""
         return self._learned
 
+    @uninterrupted
+    @in_plain_modes
     def update(
         self, gradient_values: Mapping[Parameter, Any], training_sample_count: int, is_sweep_end: bool = False
     ) -> bool:
@@ -115,6 +119,7 @@ class Learner(LearnerBase):
             for writer in self._progress_writers:
                 writer.write(f"{name} per {unit}", value)
 
+    @uninterrupted
     def reset_smoothed_gradients(self) -> None:
         """Forget all past gradients."""
         self._updater.load([np.zeros(state.shape, state.dtype) for state in self._updater.state()])
@@ -125,6 +130,7 @@ class Learner(LearnerBase):
         """A copy of the learner's state, without the parameters' values. It has a method `save(filename)`."""
         return Dictionary(self._state())
 
+    @uninterrupted
     def restore_from_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """Go back to a state that `create_checkpoint` gave."""
         self._prepare_restore(checkpoint)()

@@ -10,10 +10,13 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-import torch
-from torch import Tensor
-
+from cntk._base.threads import load_torch
 from cntk.learners._schedules import Schedule
+
+load_torch()
+
+import torch  # noqa: E402
+from torch import Tensor  # noqa: E402
 
 Tensors = list[Tensor]
 Decay = Callable[[Schedule], float]

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cntk._base.host import in_plain_modes
 from cntk._graph.initializers import initial_value
 from cntk._graph.variables import Parameter
 from cntk._values.arrays import NDArrayView
@@ -176,6 +177,7 @@ class Updater:
             member.value.copy_(member.weight)
             member.copied_at = member.view.version
 
+    @in_plain_modes
     def state(self) -> list[NDArrayView]:
         """The storage of each parameter's state, brought up to date. Its first axis runs over the slots."""
         self._bind(self._device or self._views[0].device)

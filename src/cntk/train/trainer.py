@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cntk._base.host import in_plain_modes
+from cntk._base.interrupts import uninterrupted
 from cntk._function.function import Function
 from cntk._function.running import match_feeds, user_result
 from cntk._function.view import as_variable
@@ -130,6 +132,8 @@ class Trainer(Evaluator):
         """The samples that the first learner has learnt from, also before a checkpoint."""
         return self._leader._samples_seen
 
+    @uninterrupted
+    @in_plain_modes
     def train_minibatch(
         self,
         arguments: Any,
@@ -140,7 +144,7 @@ class Trainer(Evaluator):
         """Take one step on data as `Function.eval` takes it. Returns whether any learner has learnt.
 
         With `outputs`, a dictionary of their values before the step comes second in a tuple. A reader's minibatch
-        knows whether it ends a sweep; for other data, `is_sweep_end` says so.
+        knows whether it ends a sweep; for other data, `is_sweep_end` says so. Ctrl-C waits for the step to end.
         """
         feeds = match_feeds(self._arguments, arguments)
         sweep_end = bool(is_sweep_end)
@@ -190,6 +194,8 @@ class Trainer(Evaluator):
         """The mean metric on data as `Function.eval` takes it. Nothing is learnt."""
         return super().test_minibatch(arguments, device)
 
+    @uninterrupted
+    @in_plain_modes
     def summarize_training_progress(self) -> None:
         """Have the writers sum up the training minibatches since the last summary, as an epoch."""
         totals = self._workers.pool(self._training_totals)
@@ -206,6 +212,8 @@ class Trainer(Evaluator):
         """The count when last it was the same in all workers. A session acts on that, so that all act together."""
         return self._leader._agreed_counts()[_PLACE_OF_UNIT[unit]]
 
+    @uninterrupted
+    @in_plain_modes
     def save_checkpoint(self, filename: FilePath, external_state: dict[str, Any] = {}) -> None:
         """Write the model to `filename`, and the learners' state with `external_state` to `filename + ".ckp"`.
 
@@ -215,6 +223,8 @@ class Trainer(Evaluator):
 
         save(filename, self._graph, self._learners, external_state, self._workers)
 
+    @uninterrupted
+    @in_plain_modes
     def restore_from_checkpoint(self, filename: FilePath) -> dict[str, Any]:
         """Go on from a checkpoint, and return its external state. If this fails, nothing has changed."""
         from cntk.train._checkpoints import restore

@@ -1,4 +1,4 @@
-"""The kernel of a fused image convolution: PyTorch's, oneDNN's with packed weights, or native code once it is hot."""
+"""The kernel of a fused image convolution: PyTorch's, oneDNN's with packed weights, or in hot training native code."""
 
 from __future__ import annotations
 
@@ -27,22 +27,20 @@ def _image_convolution(instruction: Instruction, context: Context) -> Run:
     """Operands: the image, the weight, then a bias and a normalization's four factors as far as `attrs` says so."""
     x_slot, weight_slot = instruction.inputs[:2]
     form = geometry("Convolution", instruction.attrs["convolution"], [weight_slot.shape, x_slot.shape])
-    core, relu = (convolve_back if form.transposed else convolve)(form), bool(instruction.attrs.get("relu"))
+    core = (convolve_back if form.transposed else convolve)(form)
     weights = _Weights(instruction, context)
 
     def run(x: Tensor, *operands: Tensor) -> Tensor:
-        result = core(_channels_last(x), *weights.folded(*operands))
-        return result.relu_() if relu else result
+        return core(_channels_last(x), *weights.folded(*operands))
 
     if form.transposed or context.device != CPU or x_slot.spec.dtype is not np.float32:
         return run
-    can_pack = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_reorder_convolution_weight")
-    direct = _packed(form, weights, relu) if can_pack and weights.are_fixed else run
     is_plain = (*form.window, *form.strides, *form.dilation, form.groups) == (3, 3, 1, 1, 1, 1, 1)
     is_padded_alike = form.left == form.right and set(form.left) <= {0, 1, 2}
-    if is_plain and is_padded_alike and min(form.weight[:2]) >= _WIDEST_VECTOR:
-        return _native_when_hot(direct, form, weights, relu, context)
-    return direct
+    if context.is_step and is_plain and is_padded_alike and min(form.weight[:2]) >= _WIDEST_VECTOR:
+        return _native_when_hot(run, form, weights, context)
+    can_pack = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_reorder_convolution_weight")
+    return _packed(form, weights) if can_pack and weights.are_fixed else run
 
 
 def _channels_last(x: Tensor) -> Tensor:
@@ -69,20 +67,18 @@ class _Weights:
             return weight * gain.view(-1, 1, 1, 1), shift + gain * (-mean if bias is None else bias - mean)
         return weight, bias
 
-    def prepared(
-        self, kind: str, prepare: Callable[[Tensor], Tensor], operands: Sequence[Tensor]
-    ) -> tuple[Tensor, Tensor | None]:
+    def prepared(self, prepare: Callable[[Tensor], Tensor], operands: Sequence[Tensor]) -> tuple[Tensor, Tensor | None]:
         """Fixed weights folded and prepared once, and again when they change."""
         versions, kept = [view.version for view in self._views], self._attrs["prepared"]
-        found = kept.get(kind)
+        found = kept.get("packed")
         if found is None or found[0] != versions:
             weight, bias = self.folded(*operands)
-            found = kept[kind] = versions, (prepare(weight), bias if bias is None else bias.contiguous())
+            found = kept["packed"] = versions, (prepare(weight), bias if bias is None else bias.contiguous())
         return found[1]
 
 
-def _packed(form: Geometry, weights: _Weights, relu: bool) -> Run:
-    needs_padding, activation = not form.is_symmetric, "relu" if relu else "none"
+def _packed(form: Geometry, weights: _Weights) -> Run:
+    needs_padding = not form.is_symmetric
     settings = ([0, 0] if needs_padding else list(form.left), list(form.strides), list(form.dilation), form.groups)
 
     def run(x: Tensor, *operands: Tensor) -> Tensor:
@@ -92,8 +88,8 @@ def _packed(form: Geometry, weights: _Weights, relu: bool) -> Run:
             weight = weight.contiguous(memory_format=torch.channels_last)
             return torch.ops.mkldnn._reorder_convolution_weight(weight, *settings, list(x.shape))
 
-        packed = weights.prepared("packed", pack, operands)
-        return torch.ops.mkldnn._convolution_pointwise.default(x, *packed, *settings, activation, [], "")
+        packed = weights.prepared(pack, operands)
+        return torch.ops.mkldnn._convolution_pointwise.default(x, *packed, *settings, "none", [], "")
 
     return run
 
@@ -105,22 +101,16 @@ def _native() -> ModuleType:
     return convolution
 
 
-def _native_when_hot(direct: Run, form: Geometry, weights: _Weights, relu: bool, context: Context) -> Run:
-    filters, learns = form.weight[0], not weights.are_fixed
-    effort_of_a_cell = 9 * filters * (3 if context.training else 1)
+def _native_when_hot(direct: Run, form: Geometry, weights: _Weights, context: Context) -> Run:
+    filters = form.weight[0]
 
     def run(x: Tensor, *operands: Tensor) -> Tensor:
         if not context.is_native:
-            context.effort += x.numel() * effort_of_a_cell
+            context.effort += 3 * 9 * filters * x.numel()
             return direct(x, *operands)
         native = _native()
-        gains = native.gains(x.shape, filters, form.left, learns, torch.get_num_threads())
-        if not gains or not native.is_available(context.training, relu and not learns):
+        if not native.gains(x.shape, filters, form.left, torch.get_num_threads()) or not native.is_available():
             return direct(x, *operands)
-        if learns:
-            result = native.Convolution.apply(_channels_last(x), *weights.folded(*operands), form.left)
-            return result.relu_() if relu else result
-        planes, bias = weights.prepared("planes", native.weight_planes, operands)
-        return native.convolve(_channels_last(x), planes, filters, bias, form.left, relu)
+        return native.Convolution.apply(_channels_last(x), *weights.folded(*operands), form.left)
 
     return run

@@ -84,7 +84,8 @@ class _SoftmaxLoss(torch.autograd.Function):
         logs = scores.log_softmax(1)
         ctx.facts = logs, labels, context
         # The largest score less its logarithm of probability is logsumexp, without another pass of exponentials.
-        return scores.amax(1, keepdim=True) - logs.amax(1, keepdim=True) - _label_weighted(scores, labels, context)
+        total = scores.amax(1, keepdim=True) - logs.amax(1, keepdim=True).nan_to_num_(0)
+        return total - _label_weighted(scores, labels, context)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> Any:
@@ -133,7 +134,8 @@ def _label_of_best(instruction: Instruction, context: Context) -> Run:
     def run(scores: Any, labels: Any) -> Tensor:
         best = dense(scores, context).argmax(1, keepdim=True)
         if not isinstance(labels, Sparse):
-            return labels.gather(1, best)
+            # As in the plain product, NaN or infinity among the other labels gives NaN.
+            return labels.gather(1, best) + labels.detach().scatter(1, best, 0).mul_(0).sum(1, keepdim=True)
         lines, values = context.tensor(labels.line_of_entry), context.tensor(labels.values)
         hits = values * (best[lines, 0] == context.tensor(labels.indices))
         return values.new_zeros(len(best)).index_add_(0, lines, hits)[:, None]

@@ -1,4 +1,4 @@
-"""Fusing image convolutions with their bias, batch normalization and ReLU, on channels-last data.
+"""Fusing image convolutions with their bias and batch normalization, on channels-last data.
 
 `convolution` has the kernel. Once it has put its result channels last in memory, the plain kernels keep it so.
 """
@@ -46,13 +46,7 @@ def _extended(
 def _bias(plus: Instruction, graph: Graph) -> list[Instruction] | None:
     for image, bias in either_order(plus):
         source = graph.sole_source(image, "ImageConvolution")
-        if (
-            source
-            and len(source.inputs) == 2
-            and not source.attrs.get("relu")
-            and not bias.is_dynamic
-            and bias.shape == (image.shape[0], 1, 1)
-        ):
+        if source and len(source.inputs) == 2 and not bias.is_dynamic and bias.shape == (image.shape[0], 1, 1):
             return _extended(source, plus, [bias], bias=True)
     return None
 
@@ -60,7 +54,7 @@ def _bias(plus: Instruction, graph: Graph) -> list[Instruction] | None:
 def _normalization(norm: Instruction, graph: Graph) -> list[Instruction] | None:
     image, *factors = norm.inputs[:5]
     source = graph.sole_source(image, "ImageConvolution")
-    if graph.context.training or source is None or source.attrs.keys() & {"epsilon", "relu"}:
+    if graph.context.training or source is None or "epsilon" in source.attrs:
         return None
     foldable = graph.stored.issuperset([*source.inputs[1:], *factors]) and not source.attrs["convolution"].get(
         "transpose"
@@ -71,12 +65,9 @@ def _normalization(norm: Instruction, graph: Graph) -> list[Instruction] | None:
 
 
 def _relu(relu: Instruction, graph: Graph) -> list[Instruction] | None:
-    source = graph.sole_source(relu.inputs[0], *_FRESH_RESULTS)
-    if source is None or source.attrs.get("relu"):
-        return None
-    if source.op == "ImageConvolution" and not graph.context.training:
-        return _extended(source, relu, relu=True)
-    return [Instruction("ReLUInPlace", relu.inputs, relu.outputs)]
+    """A ReLU stays a pass of its own, since the one inside oneDNN's convolution turns NaN into 0."""
+    is_fresh = graph.sole_source(relu.inputs[0], *_FRESH_RESULTS)
+    return [Instruction("ReLUInPlace", relu.inputs, relu.outputs)] if is_fresh else None
 
 
 def _pool_first(pooling: Instruction, graph: Graph) -> list[Instruction] | None:

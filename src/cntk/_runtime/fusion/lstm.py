@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cntk._base.host import in_plain_modes
 from cntk._base.shapes import Shape
 from cntk._lower.cells import Cell, Term, match_cell
 from cntk._lower.program import Instruction, Loop, Program, Slot
@@ -18,6 +19,7 @@ from cntk._runtime.context import Context
 from cntk._runtime.delays import Delay
 from cntk._runtime.fusion.rewriting import Graph
 from cntk._runtime.kernel import Run, kernel
+from cntk._runtime.onednn_lstm import run_lstm
 from cntk._runtime.schedule import Schedule
 
 _WIDEST_INPUT = 4096
@@ -99,16 +101,6 @@ def _packed(operands: _Operands, schedule: Schedule, training: bool) -> tuple[Te
     )
 
 
-def _padded(operands: _Operands, schedule: Schedule, training: bool) -> Tensor:
-    """oneDNN's kernel takes no ragged batch. Padding comes after each sequence's end, so it changes nothing."""
-    counts, frames = torch.tensor(schedule.counts, device="cpu"), operands.frames
-    places = (torch.arange(schedule.counts[0], device="cpu") < counts[:, None]).flatten().nonzero()[:, 0]
-    cells = frames.new_zeros(len(counts) * schedule.counts[0], frames.shape[1]).index_copy_(0, places, frames)
-    cells = cells.view(len(counts), schedule.counts[0], -1)
-    outputs = torch.lstm(cells, list(operands.initial), list(operands.weights), True, 1, 0.0, training, False, False)[0]
-    return outputs.flatten(0, 1).index_select(0, places)
-
-
 @kernel("FusedLSTM", layouts=True, any_size=True)
 def _lstm(instruction: Instruction, context: Context) -> Run:
     cell: Cell = instruction.attrs["cell"]
@@ -143,6 +135,7 @@ def _lstm(instruction: Instruction, context: Context) -> Run:
         )
 
         @functools.cache
+        @in_plain_modes
         def last_states() -> list[Tensor]:
             # Needed only if the next minibatch goes on with these sequences. The operands are copies, so still valid.
             with torch.no_grad():
@@ -150,11 +143,10 @@ def _lstm(instruction: Instruction, context: Context) -> Run:
 
         for index, delay in enumerate(delays):
             delay.keep(layout, functools.partial(lambda index: last_states()[index], index))
-        rows = (
-            _padded(operands, schedule, context.training)
-            if x.is_cpu
-            else _packed(operands, schedule, context.training)[0]
-        )
+        if x.is_cpu:
+            rows = run_lstm(operands.frames, schedule.counts, operands.initial, operands.weights, context.training)
+        else:
+            rows = _packed(operands, schedule, context.training)[0]
         return rows.index_select(0, schedule.by_sequence)
 
     return run

@@ -1,10 +1,11 @@
-"""Taking the first or last frame, and summing a sequence, without the detours by which CNTK spells these."""
+"""Taking the first or last frame, and reducing a sequence, without the detours by which CNTK spells these."""
 
 from __future__ import annotations
 
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from cntk._graph.primitives.reductions import reduced_positions
 from cntk._graph.primitives.sequences import PADDING
@@ -16,6 +17,9 @@ from cntk._runtime.kernel import Run, kernel
 from cntk._runtime.kernels.reductions import reduce_sequences
 from cntk._values.layout import Layout
 from cntk._values.sparse import Sparse
+
+_NEUTRAL = {"Sum": 0, "Max": -np.inf, "Min": np.inf}
+"""The padding that leaves a reduction as it is."""
 
 
 def _is_number(slot: Slot, graph: Graph, number: float) -> bool:
@@ -50,22 +54,22 @@ def _take_last(instruction: Instruction, context: Context) -> Run:
     return run
 
 
-def _sequence_sum(reduce: Instruction, graph: Graph) -> list[Instruction] | None:
+def _whole_sequence(reduce: Instruction, graph: Graph) -> list[Instruction] | None:
     (padded,), attrs = reduce.inputs, reduce.attrs
-    unpack = graph.sole_source(padded, "UnpackSequenceOp")
-    if unpack is None or padded is not unpack.output or unpack.attrs[PADDING] or attrs["reductionOpName"] != "Sum":
+    unpack = graph.maker(padded, "UnpackSequenceOp")
+    if unpack is None or padded is not unpack.output or unpack.attrs[PADDING] != _NEUTRAL.get(attrs["reductionOpName"]):
         return None
     over_time = reduced_positions(attrs, padded.rank) == [0] and reduce.output.spec.axes == padded.spec.axes
-    return (
-        [Instruction("SequenceSum", unpack.inputs, reduce.outputs)]
-        if over_time and not attrs["reductionKeepDimensions"]
-        else None
-    )
+    return [Instruction("ReduceSequences", unpack.inputs, reduce.outputs, attrs)] if over_time else None
 
 
-@kernel("SequenceSum", layouts=True, any_size=True)
-def _sum(instruction: Instruction, context: Context) -> Run:
-    return lambda x, layout: reduce_sequences("Sum", x, layout, context)
+@kernel("ReduceSequences", layouts=True, any_size=True)
+def _reduce(instruction: Instruction, context: Context) -> Run:
+    def run(x: Tensor, layout: Layout) -> Tensor:
+        reduced = reduce_sequences(instruction.attrs["reductionOpName"], x, layout, context)
+        return reduced[:, None] if instruction.attrs["reductionKeepDimensions"] else reduced
+
+    return run
 
 
-RULES = [("GatherPacked", _last_frame), ("ReduceElements", _sequence_sum)]
+RULES = [("GatherPacked", _last_frame), ("ReduceElements", _whole_sequence)]

@@ -12,7 +12,7 @@ from torch import Tensor
 from cntk._graph.variables import Parameter
 from cntk._lower.program import Instruction
 from cntk._runtime.context import Context
-from cntk._runtime.kernel import Run, dense, full_shape, kernel
+from cntk._runtime.kernel import Run, dense, full_shape, is_dense_input, kernel
 from cntk._runtime.kernels.reductions import reduce_sequences
 from cntk._values.layout import Layout
 from cntk._values.sparse import Sparse
@@ -68,7 +68,8 @@ def _times(instruction: Instruction, context: Context) -> Run:
     mapped, inner, outputs = product_sizes(instruction)
     transposed, result = instruction.op == "TransposeTimes", full_shape(instruction.output)
     sums_sequences = len(instruction.output.spec.axes) < max(len(slot.spec.axes) for slot in instruction.inputs)
-    sparse_gradient = isinstance(weight_slot.origin, Parameter) and weight_slot.shape[:1] == (inner,) and not transposed
+    is_table = isinstance(weight_slot.origin, Parameter) and weight_slot.shape[:1] == (inner,) and not transposed
+    sparse_gradient = is_table and not is_dense_input(x_slot)
     weight_rows = (-1,) * weight_slot.is_dynamic
     lines = (-1, mapped, inner) if weight_slot.is_dynamic and x_slot.is_dynamic else (-1, inner)
 
@@ -78,14 +79,16 @@ def _times(instruction: Instruction, context: Context) -> Run:
         return weight.reshape(*weight_rows, inner, outputs)
 
     def run(weight: Any, x: Any, weight_layout: Layout | None, x_layout: Layout | None) -> Tensor:
-        weight = dense(weight, context)
+        has_gaps, weight = isinstance(weight, Sparse) and transposed and outputs == 1, dense(weight, context)
         if isinstance(x, Sparse) and not weight_slot.is_dynamic:
             x = x.reshape((math.prod(x.shape) // inner, inner))
             product = _SparseProduct.apply(
                 weight if sparse_gradient else as_matrix(weight), x, context, sparse_gradient
             )
         else:
-            product = dense(x, context).reshape(lines) @ as_matrix(weight)
+            factor, matrix = dense(x, context).reshape(lines), as_matrix(weight)
+            # Sparse labels read only the scores that they name, so the others may be masked by minus infinity.
+            product = (torch.where(matrix.mT == 0, 0, factor) if has_gaps else factor) @ matrix
         layout = weight_layout or x_layout
         if sums_sequences and layout is not None:
             return reduce_sequences("Sum", product.reshape(result), layout, context)

@@ -46,10 +46,17 @@ def reduction(name: str, dims: Dims) -> Run:
 
 def reduce_sequences(name: str, rows: Tensor, layout: Layout, context: Context) -> Tensor:
     """Reduce each sequence to one row."""
+    if name not in ("Sum", "Max", "Min"):
+        return torch.cat([reduction(name, (0,))(part) for part in rows.split(layout.lengths.tolist())])
+    owners = context.index(layout, "sequence_of_row", lambda: layout.sequence_of_row)
+    zeros = rows.new_zeros(layout.count, *rows.shape[1:])
     if name == "Sum":
-        owners = context.index(layout, "sequence_of_row", lambda: layout.sequence_of_row)
-        return rows.new_zeros(layout.count, *rows.shape[1:]).index_add(0, owners, rows)
-    return torch.cat([reduction(name, (0,))(part) for part in rows.split(layout.lengths.tolist())])
+        return zeros.index_add(0, owners, rows)
+    places = owners.view(-1, *[1] * (rows.ndim - 1)).expand_as(rows)
+    return with_gradient(
+        lambda x: zeros.scatter_reduce(0, places, x, "a" + name.lower(), include_self=False),
+        lambda g, y, x: torch.where(x == y.index_select(0, owners), g.index_select(0, owners), 0),
+    )(rows)
 
 
 @kernel("ReduceElements", layouts=True, any_size=True)

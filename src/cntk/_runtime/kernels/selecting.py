@@ -57,13 +57,13 @@ def _repeats(wanted: np.ndarray, layout: Layout) -> np.ndarray:
     whole = wanted.astype(np.int64)
     if (whole == wanted).all() and whole.min() >= 0:
         return whole
-    padded = np.zeros((layout.count, layout.longest))
-    padded.ravel()[layout.padded_of_row] = wanted
-    owed = padded.cumsum(1)
-    # The slack keeps three thirds that were rounded up from counting as more than one frame.
-    owed = np.maximum(owed * (1 - float(np.finfo(wanted.dtype).eps)), owed - 0.5)
-    taken = np.maximum.accumulate(np.ceil(owed).clip(0), 1)
-    return np.diff(taken, axis=1, prepend=0).ravel()[layout.padded_of_row].astype(np.int64)
+    slack, repeats = float(np.finfo(wanted.dtype).eps), []
+    for frames in np.split(wanted, layout.offsets[1:-1]):
+        owed = frames.cumsum(dtype=np.float64)
+        # The slack keeps three thirds that were rounded up from counting as more than one frame.
+        owed = np.maximum(owed * (1 - slack), owed - 0.5)
+        repeats.append(np.diff(np.maximum.accumulate(np.ceil(owed).clip(0)), prepend=0))
+    return np.concatenate(repeats).astype(np.int64)
 
 
 @kernel("Where", layouts=True, any_size=True)

@@ -2,6 +2,9 @@
 
 It needs a quarter of the multiplications. Each thread takes a few tiles at a time through one tape: to planes, a
 matrix product for each plane, and back. So the planes never leave the cache.
+
+Each result of a tile is mixed from all the cells under it. So a NaN spreads over the tile, and an exact zero becomes
+noise, which only a training step may put up with.
 """
 
 from __future__ import annotations
@@ -21,11 +24,11 @@ from cntk._runtime.native.tape import Job, Steps, empty, entry, pitch
 from cntk._runtime.native.threads import team
 from cntk._runtime.native.tiles import PLANES, TILE
 
-_FEWEST_TILES, _FEWEST_TILES_TO_LEARN = 6, 32
-"""For each thread, as each reads all the weights' planes, and in training also has a gradient for them."""
+_FEWEST_TILES = 32
+"""For each thread, as each reads all the weights' planes and has a gradient for them."""
 _WEIGHTS_IN_CACHE = 128 * 128
 """With more channels times filters, that reading is from memory, and takes more tiles to pay."""
-_LEAST_WORK_TO_LEARN = 2**17
+_LEAST_WORK = 2**17
 """Tiles times channels times filters. Below this the further calls of a backward pass cost more than is saved."""
 _TILES_AT_A_TIME = 24
 _IMAGE, _RESULT, _WEIGHTS, _VECTOR, _ZEROS, _LEFT, _RIGHT = range(7)
@@ -51,22 +54,22 @@ class _Sizes(NamedTuple):
 
 
 @functools.lru_cache(1024)
-def gains(shape: Sequence[int], filters: int, padding: tuple[int, int], training: bool, threads: int) -> bool:
+def gains(shape: Sequence[int], filters: int, padding: tuple[int, int], threads: int) -> bool:
     """Whether images of this shape make enough tiles, and fill them at least half."""
     sizes = _Sizes(shape[0], shape[1], shape[2], shape[3], filters, *padding)
     count, weights = sizes.images * math.prod(sizes.tiling), sizes.channels * filters
-    fewest = (_FEWEST_TILES_TO_LEARN if training else _FEWEST_TILES) * (4 if weights > _WEIGHTS_IN_CACHE else 1)
+    fewest = _FEWEST_TILES * (4 if weights > _WEIGHTS_IN_CACHE else 1)
     if not team() or 2 * math.prod(sizes.result) < math.prod(sizes.tiling) * TILE**2:
         return False
-    return count >= fewest * threads and (not training or count * weights >= _LEAST_WORK_TO_LEARN)
+    return count >= fewest * threads and count * weights >= _LEAST_WORK
 
 
 @functools.cache
-def is_available(training: bool, relu: bool) -> bool:
+def is_available() -> bool:
     """Compile what a convolution needs, and say whether this system can run it."""
     try:
-        wanted = [tiles.from_inputs(), tiles.to_results(relu), routines.product("set"), routines.driver()]
-        return all([*wanted, tiles.from_gradients(), routines.product("add", True)] if training else wanted)
+        transforms = [tiles.from_inputs(), tiles.from_gradients(), tiles.to_results()]
+        return all([*transforms, routines.product("set"), routines.product("add", True), routines.driver()])
     except Unsupported:
         return False
 
@@ -86,26 +89,26 @@ def _shared(buffer: int, offset: int = 0, stride: int = 0) -> list[int]:
 
 
 class _Tape:
-    """The convolution of an image, or with `relu=None` the gradient of the weights' planes, for each thread."""
+    """The convolution of an image, or `to_weights` the gradient of the weights' planes, for each thread."""
 
-    def __init__(self, sizes: _Sizes, relu: bool | None, threads: int) -> None:
+    def __init__(self, sizes: _Sizes, to_weights: bool, threads: int) -> None:
         channels, filters, tiling = sizes.channels, sizes.filters, sizes.tiling
         image = [channels, sizes.height, sizes.width, *_shared(_IMAGE), *_planes(_LEFT, channels), *_shared(_ZEROS)]
         result = [filters, *sizes.result, *_shared(_RESULT), *_planes(_RIGHT, filters)]
         entries = [[tiles.from_inputs(), *image, sizes.top, sizes.left, *tiling]]
-        if relu is None:
+        if to_weights:
             entries.append([tiles.from_gradients(), *result, *_shared(_ZEROS), 0, 0, *tiling])
         for plane in range(PLANES):
-            left, right = _planes(_LEFT, channels, plane), _planes(_RIGHT, filters, plane, relu is None)
-            if relu is None:
+            left, right = _planes(_LEFT, channels, plane), _planes(_RIGHT, filters, plane, to_weights)
+            if to_weights:
                 size = filters * pitch(channels)
                 sums = [_WEIGHTS, plane * size, Origin.SHARE, PLANES * size, pitch(channels), 0]
                 entries.append([routines.product("add", True), filters, 1, channels, *sums, *right, *left])
             else:
                 weights = _shared(_WEIGHTS, plane * channels * pitch(filters), pitch(filters))
                 entries.append([routines.product("set"), 1, channels, filters, *right, *left, *weights])
-        if relu is not None:
-            entries.append([tiles.to_results(relu), *result, *_shared(_VECTOR), 0, 0, *tiling])
+        if not to_weights:
+            entries.append([tiles.to_results(), *result, *_shared(_VECTOR), 0, 0, *tiling])
         self._entries = array.array("q", [word for words in entries for word in entry(words)])
 
         lanes = threads * _TILES_AT_A_TIME * (2 if channels * filters >= _WEIGHTS_IN_CACHE else 1)
@@ -139,21 +142,19 @@ def weight_planes(weight: Tensor, turned: bool = False) -> Tensor:
     return torch.mm(_weight_transform(turned), windows.reshape(-1, 9).t())
 
 
-def convolve(
-    x: Tensor, planes: Tensor, filters: int, bias: Tensor | None, padding: tuple[int, int], relu: bool = False
-) -> Tensor:
+def convolve(x: Tensor, planes: Tensor, filters: int, bias: Tensor | None, padding: tuple[int, int]) -> Tensor:
     """The convolution of channels-last images with `weight_planes`, with no gradient. A bias must be contiguous."""
     count, channels, height, width = x.shape
     sizes = _Sizes(count, channels, height, width, filters, *padding)
     result = empty(count, *sizes.result, filters)
-    _tape(sizes, relu, torch.get_num_threads())(x, result, planes, bias)
+    _tape(sizes, False, torch.get_num_threads())(x, result, planes, bias)
     # As `data` it is no view, and so may be written to in place.
     return result.permute(0, 3, 1, 2).data
 
 
 def _weight_gradient(x: Tensor, gradient: Tensor, padding: tuple[int, int]) -> Tensor:
     (count, channels, height, width), filters = x.shape, gradient.shape[1]
-    tape = _tape(_Sizes(count, channels, height, width, filters, *padding), None, torch.get_num_threads())
+    tape = _tape(_Sizes(count, channels, height, width, filters, *padding), True, torch.get_num_threads())
     sums = empty(tape.steps.shares, PLANES, filters * pitch(channels)).zero_()
     tape(x, gradient, sums)
     windows = torch.mm(functools.reduce(Tensor.add_, sums.unbind()).t(), _weight_transform())

@@ -76,7 +76,7 @@ FORMULAS: dict[str, tuple[Formula, *tuple[Formula | None, ...]]] = {
     "Sigmoid": (_sigmoid, lambda g, y: g * y * (1 - y)),
     "Tanh": (_tanh, lambda g, y: g * (1 - y * y)),
     "ReLU": (lambda a: (a < 0).pick(0, a), lambda g, y: (y <= 0).pick(0, g)),
-    "ELU": (lambda a: (a > 0).pick(a, _expm1(a)), lambda g, a: (a > 0).pick(g, g * exp(a))),
+    "ELU": (lambda a: (a > 0).pick(a, _expm1(a)), lambda g, a: (a <= 0).pick(g * exp(a), g)),
     "Exp": (exp, lambda g, y: g * y),
     "Log": (log, lambda g, y: g * exp(-y)),
     "Sqrt": (lambda a: (a < 0).pick(0, a).apply("sqrt"), lambda g, y: g.equals(0).pick(0, g / (y * 2))),
@@ -93,13 +93,15 @@ FORMULAS: dict[str, tuple[Formula, *tuple[Formula | None, ...]]] = {
     "LessEqual": (lambda a, b: (a <= b).pick(1, 0),),
     "Greater": (lambda a, b: (a > b).pick(1, 0),),
     "GreaterEqual": (lambda a, b: (a >= b).pick(1, 0),),
-    "Clip": (lambda a, b, c: (a < b).pick(b, (a > c).pick(c, a)), lambda g, a, y: a.equals(y).pick(g, 0)),
+    "Clip": (lambda a, b, c: (a < b).pick(b, (a > c).pick(c, a)), lambda g, a, y: (a < y).pick(0, (a > y).pick(0, g))),
     "Select": (
         lambda a, b, c: a.equals(0).pick(c, b),
         None,
         lambda g, a: a.equals(0).pick(0, g),
         lambda g, a: a.equals(0).pick(g, 0),
     ),
+    # What sparse data leaves out is not multiplied, and so gives no NaN with an infinity.
+    "TimesSparse": (lambda a, b: b.equals(0).pick(0, a * b), lambda g, b: b.equals(0).pick(0, g * b)),
     # The parts of reductions.
     "Extreme": (lambda a: a, lambda g, a, y: a.equals(y).pick(g, 0)),
     "ExpBelow": (lambda a, b: exp(a - b), lambda g, a, b: g * exp(a - b)),

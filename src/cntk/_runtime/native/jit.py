@@ -21,6 +21,10 @@ from cntk._runtime.native.statements import Unsupported
 _lock = threading.Lock()
 _DIGEST_BYTES = 32
 
+if hasattr(os, "register_at_fork"):
+    # A child must not inherit a compiler that another thread is in the middle of using.
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
 
 def cache_folder() -> Path:
     """`$RECNTK_CACHE`, or `recntk` in the user's cache folder. It can be deleted at any time."""

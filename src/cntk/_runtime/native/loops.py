@@ -97,16 +97,18 @@ class NativeLoop(TunedLoop):
             Origin.FRAME if slot.spec.is_sequence else Origin.LANE if slot.is_dynamic else Origin.SHARED
             for slot in self._captured
         ]
-        self._region = functools.lru_cache(BINDINGS_KEPT)(self._build)
-        self._idle: list[Workspace] = []
+        origins, idle = self._origins, list[Workspace]()
 
-    def _build(self, shapes: tuple[Shape, ...], needs: tuple[bool, ...], states: tuple[Shape, ...]) -> Region | None:
-        inputs = list(map(Input, self._captured, shapes, self._origins, needs))
-        try:
-            by_delay = dict(zip(self._loop.delays, states, strict=True))
-            return Region(self._loop.body, inputs, by_delay, self._loop.outputs, self._context.training, self._idle)
-        except Unsupported:
-            return None
+        @functools.lru_cache(BINDINGS_KEPT)
+        def region(shapes: tuple[Shape, ...], needs: tuple[bool, ...], states: tuple[Shape, ...]) -> Region | None:
+            inputs = list(map(Input, loop.captured, shapes, origins, needs))
+            by_delay = dict(zip(loop.delays, states, strict=True))
+            try:
+                return Region(loop.body, inputs, by_delay, loop.outputs, context.training, idle)
+            except Unsupported:
+                return None
+
+        self._region = region
 
     def _run(
         self,

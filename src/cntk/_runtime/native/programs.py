@@ -11,6 +11,7 @@ from cntk._base.shapes import is_concrete
 from cntk._graph.variables import Variable
 from cntk._lower.program import Instruction, Program
 from cntk._runtime.context import Context
+from cntk._runtime.kernel import is_dense_input
 from cntk._runtime.native.loops import MOST_WEIGHTS, translatable
 from cntk._runtime.native.region import Input, Region
 from cntk._runtime.native.statements import Origin, Unsupported
@@ -35,6 +36,11 @@ class NativeProgram:
         slots = [*program.arguments.values(), *(slot for step in body for slot in step.outputs)]
         dynamic = [slot for slot in slots if slot.is_dynamic]
         made_dense = [slot for slot, flag in zip(program.arguments.values(), sparse, strict=True) if flag]
+        kept_sparse = {slot for slot in made_dense if not is_dense_input(slot)}
+        for step in body:
+            if step.op in ("Reshape", "ReconcileDynamicAxis") and step.inputs[0] in kept_sparse:
+                kept_sparse.add(step.output)
+        products = [step for step in body if step.op in ("Times", "TransposeTimes")]
         fits = (
             body
             and len(body) == len(program.steps)
@@ -45,14 +51,20 @@ class NativeProgram:
             and all(slot.is_dynamic or math.prod(slot.shape) <= _LARGEST_REPEATED for slot in slots)
             and all(step.output.is_dynamic or not any(slot.is_dynamic for slot in step.inputs) for step in body)
             and all(math.prod(slot.shape) <= _LARGEST_MADE_DENSE for slot in made_dense)
-            # A product with sparse data gives a sparse gradient, which learners treat in their own way.
-            and not any(step.op == "Times" and step.inputs[1] in made_dense for step in body)
+            # A product with sparse data reads only some weights, and learners treat its gradient in their own way.
+            and not any(step.inputs[1] in {*made_dense, *kept_sparse} for step in products)
         )
         if not fits:
             raise Unsupported("the program")
         leaves = dict([*program.arguments.items(), *program.stored.items()])
         inputs = [
-            Input(slot, slot.shape, Origin.FRAME if slot.is_dynamic else Origin.SHARED, variable in wrt)
+            Input(
+                slot,
+                slot.shape,
+                Origin.FRAME if slot.is_dynamic else Origin.SHARED,
+                variable in wrt,
+                slot in kept_sparse,
+            )
             for variable, slot in leaves.items()
         ]
         self._region = Region(body, inputs, {}, program.results, context.training, [])

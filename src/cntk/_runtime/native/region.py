@@ -14,7 +14,7 @@ from cntk._base.shapes import Shape, is_concrete
 from cntk._lower.program import Instruction, Slot
 from cntk._runtime.calls import bind_sizes
 from cntk._runtime.native.gradients import Backward
-from cntk._runtime.native.statements import Buffer, Origin, Unsupported, View
+from cntk._runtime.native.statements import Buffer, Origin, Statement, Unsupported, View
 from cntk._runtime.native.tape import Steps, Tape, work_of_a_row
 from cntk._runtime.native.translation import Translator
 from cntk._runtime.native.workspace import BackwardPlan, ForwardPlan, Run, Workspace
@@ -27,12 +27,13 @@ class Input(NamedTuple):
     shape: Shape
     origin: Origin
     needs_gradient: bool
+    is_sparse: bool = False
 
 
 class Region:
     """`states` gives each delay's shape. Rows of frames are in step order, and rows of lanes longest first.
 
-    A workspace waits in `idle` between runs. Regions that share the list keep only one between them.
+    The last workspace waits in `idle`, for when its run is gone. Regions that share the list keep only one.
     """
 
     def __init__(
@@ -44,7 +45,9 @@ class Region:
         training: bool,
         idle: list[Workspace],
     ) -> None:
-        self._inputs = [Buffer(math.prod(x.shape), x.origin, x.needs_gradient, is_input=True) for x in inputs]
+        self._inputs = [
+            Buffer(math.prod(x.shape), x.origin, x.needs_gradient, is_input=True, is_sparse=x.is_sparse) for x in inputs
+        ]
         self._states = [Buffer(math.prod(shape), Origin.FRAME, training, is_state=True) for shape in states.values()]
         views = {x.slot: View.whole(buffer, x.shape) for x, buffer in zip(inputs, self._inputs, strict=True)}
         for (delay, shape), state in zip(states.items(), self._states, strict=True):
@@ -63,7 +66,8 @@ class Region:
             raise Unsupported("an empty tensor")
         self._outputs, self._statements = [view.buffer for view in results], translator.statements
 
-        everything = self._derive(tuple(range(len(outputs))) if training else None)
+        seeded = [*self._states, *self._outputs] if training else []
+        everything = Backward(self._statements, self._inputs, seeded)
         for buffer in (*self._outputs, *everything.values_read()):
             if not buffer.is_input and buffer.origin is Origin.LANE:
                 buffer.origin = Origin.FRAME
@@ -77,7 +81,9 @@ class Region:
             {view.buffer: view.shape for view in results},
             kept,
             {buffer: torch.from_numpy(values) for buffer, values in translator.constants.items()},
-            functools.cache(self._backward_plan),
+            functools.cache(
+                functools.partial(_backward_plan, self._statements, self._inputs, self._states, self._outputs, tape)
+            ),
         )
         self._work, self._idle = work_of_a_row(self._statements), idle
         if training:
@@ -88,24 +94,31 @@ class Region:
         """How many delays there are."""
         return len(self._states)
 
-    def _derive(self, seeded: tuple[int, ...] | None) -> Backward:
-        buffers = [] if seeded is None else [*self._states, *(self._outputs[index] for index in seeded)]
-        return Backward(self._statements, self._inputs, buffers)
-
-    def _backward_plan(self, seeded: tuple[int, ...]) -> BackwardPlan:
-        derived = self._derive(seeded)
-        values = [*self._states, *self._inputs, *(product.target.buffer for product in derived.products)]
-        made = [derived.gradients[buffer] for buffer in values if buffer in derived.gradients]
-        seeds = [derived.gradients[self._outputs[index]] for index in seeded]
-        return BackwardPlan(Tape(derived.statements, [*seeds, *made], self._plan.tape), derived, seeds, made)
-
     def forward(self, counts: tuple[int, ...], inputs: Sequence[Tensor], initials: Sequence[Tensor] = ()) -> Run:
         """Run with so many lanes at each step. `inputs` are contiguous, and track no gradients."""
-        key = counts, torch.get_num_threads(), self
+        key = counts, torch.get_num_threads(), self._plan.tape
         try:
             workspace = self._idle.pop()
         except IndexError:
             workspace = None
-        if workspace is None or workspace.key != key:
+        if workspace is None or workspace.key != key or workspace.user():
             workspace = Workspace(self._plan, Steps(counts, self._work, key[1]), key)
-        return Run(workspace, self._idle, inputs, initials)
+        run = Run(workspace, inputs, initials)
+        if workspace.is_worth_keeping:
+            self._idle[:] = [workspace]
+        return run
+
+
+def _backward_plan(
+    statements: Sequence[Statement],
+    inputs: Sequence[Buffer],
+    states: Sequence[Buffer],
+    outputs: Sequence[Buffer],
+    forward: Tape,
+    seeded: tuple[int, ...],
+) -> BackwardPlan:
+    derived = Backward(statements, inputs, [*states, *(outputs[index] for index in seeded)])
+    values = [*states, *inputs, *(product.target.buffer for product in derived.products)]
+    made = [derived.gradients[buffer] for buffer in values if buffer in derived.gradients]
+    seeds = [derived.gradients[outputs[index]] for index in seeded]
+    return BackwardPlan(Tape(derived.statements, [*seeds, *made], forward), derived, seeds, made)

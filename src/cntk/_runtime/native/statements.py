@@ -37,6 +37,8 @@ class Buffer:
     needs_gradient: bool = False
     is_input: bool = False
     is_state: bool = False
+    is_sparse: bool = False
+    """Whether it holds sparse data made dense."""
 
 
 @dataclass(frozen=True)

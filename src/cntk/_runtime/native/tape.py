@@ -39,7 +39,8 @@ class Steps:
         self.shares = max(1, min(most, self.lanes, self.rows * work_of_a_row // _WORK_FOR_A_THREAD))
         inner = [self.lanes * k // self.shares for k in range(1, self.shares)]
         if inner and counts[-1] != self.lanes:
-            rows_before = np.minimum.outer(np.arange(self.lanes + 1), counts).sum(1)
+            lengths = self.count - np.bincount(counts).cumsum()[:-1]
+            rows_before = np.concatenate([[0], lengths.cumsum()])
             inner = [int(np.abs(rows_before - self.rows * k / self.shares).argmin()) for k in range(1, self.shares)]
         self.words = [0, *inner, self.lanes, -self.lanes, 0, *itertools.accumulate(counts)]
 

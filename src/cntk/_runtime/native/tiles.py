@@ -103,11 +103,6 @@ def from_gradients() -> int:
 
 
 @functools.cache
-def to_results(relu: bool) -> int:
+def to_results() -> int:
     """The routine that takes planes to a tile, and adds a bias."""
-
-    def finish(value: Vec, bias: Vec) -> Vec:
-        value += bias
-        return (value < 0).pick(0, value) if relu else value
-
-    return _transform(_to_results, TILE, finish)
+    return _transform(_to_results, TILE, Vec.__add__)

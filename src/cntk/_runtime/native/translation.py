@@ -95,7 +95,8 @@ def _times(t: Translator, instruction: Instruction, weight: View, x: View) -> Vi
     if outputs == 1 or not (weight.buffer.is_input and weight.buffer.origin is Origin.SHARED and weight.is_whole):
         if transposed:
             factors = t.reshaped(x, (mapped, 1, inner)), t.reshaped(weight, (outputs, inner))
-            return t.reshaped(t.compute("ElementTimes", (mapped, outputs, 1), *factors, merge="add"), shape)
+            formula = "TimesSparse" if weight.buffer.is_sparse and outputs == 1 else "ElementTimes"
+            return t.reshaped(t.compute(formula, (mapped, outputs, 1), *factors, merge="add"), shape)
         factors = t.reshaped(x, (mapped, inner, 1)), t.reshaped(weight, (inner, outputs))
         return t.reshaped(t.compute("ElementTimes", (mapped, 1, outputs), *factors, merge="add"), shape)
     # The weight's gradient is one product over all steps, for which `x` must be kept with a row for each frame.
@@ -147,6 +148,11 @@ def _softmax(t: Translator, instruction: Instruction, x: View) -> View:
     return t.compute("Divide", x.shape, powers, t.compute("Copy", (), powers, merge="add"))
 
 
+def _log_softmax(t: Translator, instruction: Instruction, x: View) -> View:
+    below = t.compute("Minus", x.shape, x, t.compute("StopGradient", (), x, merge="maximum"))
+    return t.compute("Minus", x.shape, below, t.compute("Log", (), t.compute("Exp", (), below, merge="add")))
+
+
 def _hardmax(t: Translator, instruction: Instruction, x: View) -> View:
     return t.compute("Equal", x.shape, *_first_extreme(t, x, (1,) * len(x.shape), "maximum"))
 
@@ -162,7 +168,7 @@ RULES: dict[str, Callable[..., View]] = {
     "TransposeTimes": _times,
     "ReduceElements": _reduce,
     "Softmax": _softmax,
-    "LogSoftmax": lambda t, instruction, x: t.compute("Minus", x.shape, x, _log_sum(t, x, ())),
+    "LogSoftmax": _log_softmax,
     "Hardmax": _hardmax,
     "ReconcileDynamicAxis": lambda t, instruction, x, like: x,
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -67,11 +68,13 @@ class _Stage:
         addresses = self.job.addresses
         for at, source in self._shared:
             addresses[at] = addresses[source]
-        is_current, self._copied_at = self._copied_at == NDArrayView.writes, NDArrayView.writes
+        writes = NDArrayView.writes
+        is_current = self._copied_at == writes
         for copy, source in self._copied:
             if not is_current or self._originals[id(copy)] is not inputs[source]:
                 self._originals[id(copy)] = inputs[source]
                 copy.copy_(inputs[source].view_as(copy))
+        self._copied_at = writes
         self.job()
 
 
@@ -138,6 +141,8 @@ class _BackwardStage(_Stage):
 class Workspace(_Stage):
     """The forward stage for one schedule, which `key` tells from others, and its backward stages."""
 
+    user: weakref.ref[Run]
+
     def __init__(self, plan: ForwardPlan, steps: Steps, key: Hashable) -> None:
         super().__init__(plan.tape, steps, False)
         self.plan, self.key, self.is_worth_keeping = plan, key, len(self.job.arena) <= _LARGEST_KEPT
@@ -150,10 +155,9 @@ class Workspace(_Stage):
 class Run:
     """One forward run: its `outputs` and `states`, with a row for each frame. It has a workspace while it lives."""
 
-    def __init__(
-        self, workspace: Workspace, idle: list[Workspace], inputs: Sequence[Tensor], initials: Sequence[Tensor]
-    ) -> None:
-        self.workspace, self._idle, self.inputs, steps = workspace, idle, inputs, workspace.steps
+    def __init__(self, workspace: Workspace, inputs: Sequence[Tensor], initials: Sequence[Tensor]) -> None:
+        self.workspace, self.inputs, steps = workspace, inputs, workspace.steps
+        workspace.user = weakref.ref(self)
         self.outputs = [empty(*shape) for shape in workspace.output_shapes]
         self.states = []
         for state, initial in zip(workspace.plan.states, initials, strict=True):
@@ -164,10 +168,6 @@ class Run:
         for place, tensor in enumerate(self._given):
             addresses[place] = tensor.data_ptr()
         workspace.run(inputs)
-
-    def __del__(self) -> None:
-        if self.workspace.is_worth_keeping and not self._idle:
-            self._idle.append(self.workspace)
 
     def value_of(self, buffer: Buffer) -> Tensor:
         """The rows of an exposed buffer."""
