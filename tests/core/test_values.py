@@ -86,3 +86,13 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
 def test_device_of_a_value_is_a_method_too():
     value = C.Value(np.ones((2, 3), np.float32))
     assert value.device() == value.data.device() == value.device == C.cpu()
+
+
+def test_padding_is_counted():
+    value = C.Value.create(C.sequence.input_variable(3), [np.ones((length, 3), np.float32) for length in (3, 1, 2)])
+    assert (value.masked_count(), value.as_string()) == (3, "Value([3 x 3 x 3], CPU)")
+
+
+def test_a_single_item_that_is_reversed_can_be_fed():
+    data = np.float32([[1, 2]])
+    np.testing.assert_array_equal((C.input_variable(2) * 2).eval(data[::-1]), data * 2)

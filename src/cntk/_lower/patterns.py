@@ -23,20 +23,22 @@ def matches(loop: Loop, goals: list[tuple[Pattern, Slot]]) -> Iterator[dict[str,
 
 def matches_among(makers: Mapping[Slot, Instruction], goals: list[tuple[Pattern, Slot]]) -> Iterator[dict[str, Slot]]:
     """Like `matches`, for any instructions, given by their outputs."""
+    return _solve(makers, goals, {})
 
-    def solve(open_goals: list[tuple[Pattern, Slot]], bound: dict[str, Slot]) -> Iterator[dict[str, Slot]]:
-        if not open_goals:
-            yield bound
-            return
-        (pattern, slot), *rest = open_goals
-        if isinstance(pattern, str):
-            if bound.get(pattern, slot) is slot:
-                yield from solve(rest, {**bound, pattern: slot})
-        elif (maker := makers.get(slot)) and _SAME_AS.get(maker.op, maker.op) == pattern[0]:
-            for operands in itertools.permutations(maker.inputs) if maker.op in _COMMUTATIVE else [maker.inputs]:
-                yield from solve([*zip(pattern[1:], operands, strict=True), *rest], bound)
 
-    return solve(goals, {})
+def _solve(
+    makers: Mapping[Slot, Instruction], goals: list[tuple[Pattern, Slot]], bound: dict[str, Slot]
+) -> Iterator[dict[str, Slot]]:
+    if not goals:
+        yield bound
+        return
+    (pattern, slot), *rest = goals
+    if isinstance(pattern, str):
+        if bound.get(pattern, slot) is slot:
+            yield from _solve(makers, rest, {**bound, pattern: slot})
+    elif (maker := makers.get(slot)) and _SAME_AS.get(maker.op, maker.op) == pattern[0]:
+        for operands in itertools.permutations(maker.inputs) if maker.op in _COMMUTATIVE else [maker.inputs]:
+            yield from _solve(makers, [*zip(pattern[1:], operands, strict=True), *rest], bound)
 
 
 def run_start(step: Instruction) -> int | None:

@@ -106,7 +106,9 @@ class Planner:
             self._maybe_sparse.update(instruction.outputs)
         results: tuple[Ref, ...] = (*instruction.outputs, *([instruction.new_layout] if instruction.new_layout else []))
         run = _build(found, instruction, self.context)
-        if not self.context.tuned and instruction.node is not None:
+        if self.context.watch:
+            run = self.context.watch(run, instruction)
+        elif not self.context.tuned and instruction.node is not None:
             run = timed(run, instruction.node, self.context.device)
         self.calls.append(Call(run, tuple(arguments), results))
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from cntk._graph.nodes import Node
-from cntk._lower.program import Slot
+from cntk._lower.program import Instruction, Slot
 from cntk._values.devices import DeviceDescriptor
 from cntk._values.layout import Layout
 
@@ -51,6 +51,8 @@ class Context:
     """Leaves that each backward pass asks for, so that it reaches every user function that a gradient flows to."""
     is_step: bool = False
     """Whether this is a trainer's step. Only there may a convolution round as Winograd's method does."""
+    watch: Callable[[Any, Instruction], Any] | None = None
+    """Wraps the kernel of each instruction."""
     is_native: bool = False
     """Whether kernels may use native code."""
     effort: int = 0

@@ -49,12 +49,15 @@ def by_autograd(
     reached = [variable for variable in wrt if variable in leaves]
     if not live or not (reached or context.anchors):
         return {}
-    found = torch.autograd.grad(
-        [value for value, _ in live],
-        [leaves[variable] for variable in reached] + context.anchors,
-        [torch.ones_like(value) if seed is None else seed for value, seed in live],
-        retain_graph=keep,
-        allow_unused=True,
+    # `torch.autograd.grad` would load SymPy to compare shapes, which takes a second and adds warning filters.
+    found = torch.autograd.graph._engine_run_backward(
+        tuple([value for value, _ in live]),
+        tuple([torch.ones_like(value) if seed is None else seed for value, seed in live]),
+        keep_graph=keep,
+        create_graph=False,
+        inputs=(*[leaves[variable] for variable in reached], *context.anchors),
+        allow_unreachable=True,
+        accumulate_grad=False,
     )
     return dict(zip(reached, found, strict=False))
 

@@ -18,6 +18,7 @@ from cntk._lower.lowering import arguments_of, lower
 from cntk._lower.program import Program
 from cntk._lower.text import program_text
 from cntk._runtime.context import Carried, Context
+from cntk._runtime.diagnosis import explain_nan
 from cntk._runtime.executable import Executable
 from cntk._runtime.passes import Pass
 from cntk._runtime.paths import current_path, first_path
@@ -84,6 +85,14 @@ class Session:
             executable = self._executables[key] = Executable(program, context, wrt or (), sparse, path)
             executable.warmth = self._head_start.pop(context.training, executable.warmth)
         return executable(batches)
+
+    def explain_nan(
+        self, outputs: tuple[Variable, ...], feeds: Feeds, device: DeviceDescriptor, carried: Mapping[Any, Any]
+    ) -> str:
+        """Where the NaN in the first output of the last training pass began. `carried` is a copy from before it."""
+        program = self._programs[outputs]
+        batches = [_read(variable, feeds, ()) for variable in program.arguments]
+        return explain_nan(self._root, program, batches, device, carried)
 
     def _check_own(self, outputs: Sequence[Variable]) -> None:
         others = [output for output in outputs if output not in self._root.outputs]

@@ -139,6 +139,8 @@ class NDArrayView(ArrayMixin):
     def __repr__(self) -> str:
         return f"NDArrayView({shape_text(self._shape)}, {self._device})"
 
+    as_string = __repr__
+
     def __getstate__(self) -> dict[str, Any]:
         """A copy gets the data once. Its own array and tensor would no longer share their memory."""
         return {**vars(self), "_host": self.host(), "_tensor": None}

@@ -71,6 +71,21 @@ class DeviceDescriptor:
         """The same as the function of this name."""
         return all_devices()
 
+    @staticmethod
+    def try_set_default_device(new_default_device: DeviceDescriptor, acquire_device_lock: bool = False) -> bool:
+        """The same as the function of this name."""
+        return try_set_default_device(new_default_device, acquire_device_lock)
+
+    @staticmethod
+    def set_excluded_devices(excluded_devices: Iterable[DeviceDescriptor]) -> None:
+        """The same as the function of this name."""
+        set_excluded_devices(excluded_devices)
+
+    @staticmethod
+    def get_gpu_properties(device: DeviceDescriptor) -> Record:
+        """The same as the function of this name."""
+        return get_gpu_properties(device)
+
 
 CPU = DeviceDescriptor(DeviceKind.CPU, 0)
 

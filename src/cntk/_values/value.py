@@ -153,6 +153,13 @@ class Value(ArrayMixin):
     def __repr__(self) -> str:
         return f"Value({shape_text(self.shape)}, {self.device})"
 
+    as_string = __repr__
+
+    def masked_count(self) -> int:
+        """How many steps of `data` are padding."""
+        layout = self._layout
+        return 0 if layout is None else layout.count * layout.longest - layout.rows
+
     def get_data_type(self) -> int:
         """CNTK's code for the element type."""
         return CODE_OF_DTYPE[self.dtype]

@@ -21,6 +21,7 @@ from cntk._values.devices import CPU, DeviceDescriptor, use_default_device
 from cntk.eval._totals import Total, sum_of
 from cntk.eval.evaluator import Evaluator, as_function, kept_result, with_sum
 from cntk.learners._base import Gradients, LearnerBase, Step
+from cntk.train._nan_watch import NaNWatch
 from cntk.train.distributed import DistributedLearner
 
 if TYPE_CHECKING:
@@ -79,6 +80,7 @@ class Trainer(Evaluator):
             learner.add_progress_writers(self._writers)
         self._last = Step(0, False, CPU)
         self._loss_total, self._metric_total = Total(), Total()
+        self._watch = NaNWatch()
 
     @staticmethod
     def _get_loss_metric(criterion: Any) -> tuple[Function, Function | None]:
@@ -113,7 +115,7 @@ class Trainer(Evaluator):
     @property
     def previous_minibatch_loss_average(self) -> float:
         """The mean loss of the last training minibatch, before its update."""
-        return sum_of(self._last.loss) / self._last_count()
+        return self._watch.total(self._last.loss) / self._last_count()
 
     @property
     def previous_minibatch_evaluation_average(self) -> float:
@@ -163,11 +165,19 @@ class Trainer(Evaluator):
         values = {key: user_result(run.batch(at), True, step.device) for at, key in enumerate(keys, len(self._outputs))}
         return self._learn(gradients, step), values
 
+    def _forward(self, feeds: Feeds, step: Step, outputs: tuple[Variable, ...]) -> Pass:
+        session = self._graph._session
+        carried = dict(session.carried)
+        run = session.run(outputs, feeds, step.device, self._learned)
+        step.samples, step.loss = run.values[self._counted_at].shape[0], kept_result(run, 0)
+        number = self._leader._minibatches_seen + 1
+        self._watch.look(step.loss, number, lambda: session.explain_nan(outputs, feeds, step.device, carried))
+        return run
+
     def _backward(self, feeds: Feeds, step: Step, outputs: tuple[Variable, ...]) -> tuple[Pass, Gradients]:
         """Compute the gradients of all learned parameters, and note the count, loss and metric in `step`."""
-        run = self._graph._session.run(outputs, feeds, step.device, self._learned)
+        run = self._forward(feeds, step, outputs)
         gradients = run.gradients(_OF_LOSS, self._learned)
-        step.samples, step.loss = run.values[self._counted_at].shape[0], kept_result(run, 0)
         if self._metric is not None:
             step.metric = kept_result(run, 1)
         run.finish()
@@ -185,9 +195,11 @@ class Trainer(Evaluator):
             self._metric_total.add(step.metric)
             for writer in self._writers:
                 writer._after_training(step.samples, self._training_totals)
+        self._watch.report()
         return updated
 
     def _training_totals(self) -> tuple[float, float]:
+        self._watch.report(at_once=True)
         return self._loss_total.read(), self._metric_total.read()
 
     def test_minibatch(self, arguments: Any, device: DeviceDescriptor | None = None) -> float:  # type: ignore[override]
@@ -221,6 +233,7 @@ class Trainer(Evaluator):
         """
         from cntk.train._checkpoints import save
 
+        self._watch.report(at_once=True)
         save(filename, self._graph, self._learners, external_state, self._workers)
 
     @uninterrupted
@@ -229,7 +242,9 @@ class Trainer(Evaluator):
         """Go on from a checkpoint, and return its external state. If this fails, nothing has changed."""
         from cntk.train._checkpoints import restore
 
-        return restore(filename, self._graph, self._learners, self._workers)
+        external_state = restore(filename, self._graph, self._learners, self._workers)
+        self._watch = NaNWatch()
+        return external_state
 
 
 def _counted_variable(loss: Variable) -> Variable:
