@@ -15,14 +15,15 @@ __all__ = ["to_onnx"]
 
 def _read_onnx(path: Path) -> onnx.ModelProto:
     import onnx
-    from google.protobuf.message import DecodeError
 
+    from cntk._formats.onnx.external import weights_folder
+    from recntk.onnx_files import parse_onnx
+
+    model = parse_onnx(path)[0]
     try:
-        model = onnx.load(path, format="protobuf")
-    except (DecodeError, onnx.checker.ValidationError) as error:
+        onnx.load_external_data_for_model(model, str(weights_folder(path)))
+    except (ValueError, onnx.checker.ValidationError) as error:
         raise ValueError(f"Cannot read '{path}' as an ONNX model: {error}") from error
-    if not model.HasField("graph"):
-        raise ValueError(f"Cannot read '{path}' as an ONNX model: it has no graph.")
     return model
 
 
@@ -33,6 +34,7 @@ def files_of(model: str | os.PathLike[str]) -> Iterator[Path]:
     from recntk.paddle.files import graphs_in, is_paddle, locate
 
     yield (path := Path(model))
+    refuse_ell(path)
     if path.is_dir() and not graphs_in(path):
         from recntk.c.folder import MANIFEST, read_manifest
 

@@ -33,17 +33,17 @@ def parse_onnx(path: Path) -> tuple[onnx.ModelProto, set[Path]]:
     """The model in an ONNX file without its external data, and the files that have this data."""
     onnx = require("onnx", "onnx", "Reading an ONNX model")
     from cntk._formats.source import reading
-    from cntk._onnx_import.file import external_path, parse
+    from cntk._onnx_import.file import external_path, folder_of, parse
 
     with reading(path) as file:
-        model = parse(file)
+        model, folder = parse(file), folder_of(file)
         graphs = (model.graph, *(onnx.GraphProto(node=function.node) for function in model.functions))
         tensors = (tensor for graph in graphs for tensor in _tensors(graph))
-        return model, {external_path(x, path.parent) for x in tensors if x.data_location == onnx.TensorProto.EXTERNAL}
+        return model, {external_path(x, folder) for x in tensors if x.data_location == onnx.TensorProto.EXTERNAL}
 
 
 def open_onnx(path: Path) -> onnx.ModelProto:
-    """The model in ONNX, with inferred shapes. External data is checked to be in place, but not read."""
+    """The model in ONNX, with inferred shapes. External data is checked, but not loaded."""
     require("onnx", "onnx", "Reading an ONNX or Paddle model")
     from recntk.models import to_onnx
     from recntk.paddle.files import is_paddle

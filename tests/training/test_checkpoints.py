@@ -125,7 +125,7 @@ def before_each_change(patch, action):
         return call
 
     patch.setattr(os, "fsync", lambda descriptor: None)
-    for name in ("replace", "link", "symlink", "mkdir", "rmdir", "unlink", "fsync"):
+    for name in ("replace", "rename", "link", "symlink", "mkdir", "rmdir", "unlink", "fsync"):
         patch.setattr(os, name, watched(getattr(os, name)))
 
 

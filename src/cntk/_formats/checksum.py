@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import zlib
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -32,9 +32,10 @@ class Summing:
 
     def write_array(self, array: np.ndarray, stored: np.dtype) -> None:
         """Write an array's elements as `stored`. Each part is copied, so the sum holds though another thread trains."""
-        flags = ("external_loop", "buffered", "zerosize_ok")
-        for part in np.nditer(array, flags, op_dtypes=[stored], order="C", buffersize=_CHUNK // stored.itemsize):
-            self.write(part.tobytes())  # type: ignore[attr-defined]
+        size = _CHUNK // stored.itemsize
+        parts: Any = np.nditer(array, ["external_loop", "buffered", "zerosize_ok"], None, stored, "C", buffersize=size)
+        for part in parts:
+            self.write(part.tobytes())
 
     def seal(self) -> str:
         """End the file with its checksum, and return that."""
@@ -43,7 +44,7 @@ class Summing:
         return digits
 
 
-def verify(file: BinaryIO) -> None:
+def verify(file: BinaryIO, subject: str = "it") -> None:
     """Raise if the rest of a file ends with a checksum that does not fit. The position stays."""
     start, end = file.tell(), file.seek(0, os.SEEK_END) - LENGTH
     file.seek(max(start, end))
@@ -54,4 +55,4 @@ def verify(file: BinaryIO) -> None:
             found = zlib.crc32(file.read(min(_CHUNK, end - at)), found)
         file.seek(start)
         if ending[:DIGITS] != b"%0*x" % (DIGITS, found):
-            raise ValueError("it is damaged: its content does not fit the checksum that it was saved with")
+            raise ValueError(f"{subject} is damaged: its content does not fit the checksum that it was saved with")

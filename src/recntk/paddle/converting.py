@@ -112,10 +112,12 @@ def convert_parts(
         convert_ops(graph, program, ops, values)
         if absent := [name for name, variable in program.outputs if variable not in values]:
             raise ValueError(f"its output {absent[0]!r} is not computed, or is not supported")
+        outputs = [(name, values[variable]) for name, variable in program.outputs]
+        return write_model(graph, files.graph.resolve().parent.name or "paddle", inputs, outputs)
     except ValueError as error:
         raise ValueError(f"Cannot convert {files.graph}: {error}.") from error
-    outputs = [(name, values[variable]) for name, variable in program.outputs]
-    return write_model(graph, files.graph.resolve().parent.name or "paddle", inputs, outputs)
+    finally:
+        graph.steps.clear()  # Their values refer to the graph, and that cycle would keep the weights.
 
 
 def convert_files(

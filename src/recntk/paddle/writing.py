@@ -75,6 +75,26 @@ def _described(name: str, value: Value) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), shape)
 
 
+def _fill(
+    target: onnx.GraphProto, body: Body, graph: Graph, names: _Names, arrays: dict[str, np.ndarray]
+) -> onnx.GraphProto:
+    """Write a body into `target`, and note the constants that it reads in `arrays`."""
+    target.input.extend(_described(names.give(value, value.name), value) for value in body.inputs)
+    for step in _join_biases(graph, body.steps, body.outputs):
+        for operand in step.inputs:
+            if operand is not None and operand.array is not None and operand not in names.of:
+                arrays[names.give(operand, operand.name)] = operand.array
+        read = ["" if operand is None else names.of[operand] for operand in step.inputs]
+        written = [names.give(value, value.name) for value in step.outputs]
+        attributes: dict[str, Any] = {
+            key: _fill(onnx.GraphProto(name=key), item, graph, names, arrays) if isinstance(item, Body) else item
+            for key, item in step.attributes.items()
+        }
+        target.node.append(helper.make_node(step.op, read, written, written[0], **attributes))
+    target.output.extend(_described(names.of[value], value) for value in body.outputs)
+    return target
+
+
 def write_model(
     graph: Graph, name: str, inputs: Sequence[Value], outputs: Sequence[tuple[str, Value]]
 ) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
@@ -95,21 +115,5 @@ def write_model(
     model.ir_version = helper.find_min_ir_version_for(opsets)
     model.graph.name, model.doc_string = name, "\n".join(dict.fromkeys(graph.notes))
 
-    def fill(target: onnx.GraphProto, body: Body) -> onnx.GraphProto:
-        target.input.extend(_described(names.give(value, value.name), value) for value in body.inputs)
-        for step in _join_biases(graph, body.steps, body.outputs):
-            for operand in step.inputs:
-                if operand is not None and operand.array is not None and operand not in names.of:
-                    arrays[names.give(operand, operand.name)] = operand.array
-            read = ["" if operand is None else names.of[operand] for operand in step.inputs]
-            written = [names.give(value, value.name) for value in step.outputs]
-            attributes: dict[str, Any] = {
-                key: fill(onnx.GraphProto(name=key), item) if isinstance(item, Body) else item
-                for key, item in step.attributes.items()
-            }
-            target.node.append(helper.make_node(step.op, read, written, written[0], **attributes))
-        target.output.extend(_described(names.of[value], value) for value in body.outputs)
-        return target
-
-    fill(model.graph, Body(list(inputs), _needed(graph.steps, results), results))
+    _fill(model.graph, Body(list(inputs), _needed(graph.steps, results), results), graph, names, arrays)
     return model, arrays

@@ -87,6 +87,8 @@ class RuntimeBackend:
 
     def __init__(self, path: Path, node: str | None, fed: Collection[str]) -> None:
         runtime = require("onnxruntime", "onnx", "Running an ONNX or Paddle model")
+        from cntk._formats.onnx.external import weights_folder
+
         model = open_onnx(path)
         graph, self._path, has_choice = model.graph, path, node is None and len(model.graph.output) > 1
         _narrow(graph, _candidates(graph, node, path), fed)
@@ -110,7 +112,8 @@ class RuntimeBackend:
         self._is_free = isinstance(size, str) and bool(size) and all(end.batch_size == size for end in self._inputs)
         options = runtime.SessionOptions()
         options.log_severity_level = 4
-        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(path.parent))
+        folder = str(weights_folder(path))
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
         try:
             self._session = runtime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
         except Exception as error:  # Its exceptions share no narrower base.

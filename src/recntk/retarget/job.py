@@ -192,6 +192,7 @@ def retarget(
         raise FileNotFoundError(f"There is no file or folder {os.fspath(missing[0])}.")
     if output is not None:
         _check_name(Path(output))
+        check_output(output, itertools.chain([labels], () if isinstance(model, cntk.Function) else files_of(model)))
 
     source = open_source(model, _picture_options(size, channels=channels, scale=scale, mean=mean, std=std), node)
     steps, listing = source.preprocessing, _listing(Path(data), source.preprocessing)
@@ -201,8 +202,7 @@ def retarget(
     others = [] if validation is None else [_listing(Path(validation), steps)]
     trials = [example for other in others for example in other.numbered(names)]
     if output is not None:
-        parts = () if isinstance(model, cntk.Function) else files_of(model)
-        check_output(output, itertools.chain([labels], parts, *map(Listing.files, [listing, *others])), MODEL)
+        check_output(output, (file for each in (listing, *others) for file in each.files()), MODEL)
     try:
         cut, features = _cut(source, node, remove_layers, pool)
         if check:

@@ -9,14 +9,31 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+import onnx
+
 from cntk._base.atomic import taking_turns
-from cntk._formats.checksum import DIGITS
+from cntk._formats.checksum import DIGITS, verify
 from cntk._formats.models import FORMATS
 
 
 def data_name(model: Path, digits: str) -> str:
     """The name of the weight file that has this checksum."""
     return f"{model.name}.{digits}.data"
+
+
+def weights_folder(model: Path) -> Path:
+    """Where a model's external data lies. If the model was saved through a link, that is where the link leads."""
+    real = model.resolve()
+    return real.parent if model.is_symlink() and _weight_files(real) else model.parent
+
+
+def verify_weights(model: onnx.ModelProto, folder: Path) -> None:
+    """Raise if one of the weight files that we wrote for a model in `folder` does not fit its checksum."""
+    entries = (entry for tensor in model.graph.initializer for entry in tensor.external_data)
+    for name in {entry.value for entry in entries if entry.key == "location"}:
+        if re.fullmatch(rf"[^/\\]+\.[0-9a-f]{{{DIGITS}}}\.data", name) and (folder / name).is_file():
+            with open(folder / name, "rb") as file:
+                verify(file, f"its weight file {name!r}")
 
 
 def _weight_files(model: Path) -> set[str]:

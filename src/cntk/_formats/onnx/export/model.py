@@ -16,7 +16,7 @@ from cntk._formats.onnx.export.rules.cells import standard_cell
 from cntk._formats.onnx.export.rules.loops import scan
 from cntk._formats.onnx.export.rules.table import translate
 from cntk._formats.onnx.export.scope import Scope, Unsupported, dtype_of
-from cntk._formats.onnx.export.tensors import Tensor, constant
+from cntk._formats.onnx.export.tensors import Tensor, constant, release
 from cntk._formats.onnx.export.writing import Writer
 from cntk._graph.cloning import clone
 from cntk._graph.editing import inputs_for_placeholders
@@ -149,4 +149,5 @@ def export(root: Node, options: Options, metadata: Node | None = None) -> Export
     travelling = {key: custom[key] for key in TRAVELLING_KEYS if isinstance(custom.get(key), str)}
     helper.set_model_props(model, travelling | ({FIXED_WEIGHTS_KEY: json.dumps(writer.fixed)} if writer.fixed else {}))
     is_random = any(step.op == "RandomDistribution" for step in program.instructions())
+    release([*scope.values.values(), *writer.names])
     return Exported(model, writer.arrays, ports.inputs, ports.outputs, is_random)

@@ -106,6 +106,18 @@ def ordered_calls(results: Iterable[Tensor]) -> list[Call]:
     return order
 
 
+def release(tensors: Iterable[Tensor]) -> None:
+    """Take written expressions apart. They are cyclic, so their weights would wait for the cycle collector."""
+    waiting = list(tensors)
+    while waiting:
+        x = waiting.pop()
+        waiting += [*x.forms.values(), *(dim for dim in x.dims or () if isinstance(dim, Tensor))]
+        if x.call is not None:
+            body = x.call.attrs.get("body")
+            waiting += filter(None, [*x.call.inputs, *x.call.outputs, *(body.outputs if body else ())])
+        x.call, x.value, x.dims, x.forms = None, None, None, {}
+
+
 _TESTS = {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Not", "And", "Or"}
 _RESULT_TYPES = dict.fromkeys(_TESTS, np.bool_) | dict.fromkeys(("Shape", "ArgMax", "ArgMin"), np.int64)
 _NO_DOUBLES = {
