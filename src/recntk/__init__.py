@@ -1,3 +1,17 @@
-"""The tools around the `cntk` package: the command line, model conversion, retargeting and compiling to C."""
+"""The tools around the `cntk` package: the command line, the launcher, conversion, retargeting and compiling to C."""
+
+from typing import Any
 
 __version__ = "0.1.0"
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """`%load_ext recntk`: restore what `recntk run` does, and list after each cell the places that needed it."""
+    from recntk.launcher.imports import install
+    from recntk.launcher.places import report
+
+    def name_of(file: str) -> str:
+        return " ".join(shell.compile.format_code_name(file) or [file])
+
+    install()
+    shell.events.register("post_run_cell", lambda result: report(name_of))

@@ -12,6 +12,7 @@ from typing import Annotated
 import typer
 
 from recntk import __version__
+from recntk.cli.run import launch
 
 USER_ERRORS = (ValueError, RuntimeError, OSError, ImportError)
 """What bad input raises. These end the command with one line and exit status 1; wrong usage gives 2."""
@@ -28,7 +29,7 @@ def _options(
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version and exit.")
     ] = False,
 ) -> None:
-    """Open, run, convert, retarget and compile CNTK models."""
+    """Run CNTK scripts, and open, run, convert, retarget and compile CNTK models."""
 
 
 def _report(message: object) -> None:
@@ -37,6 +38,9 @@ def _report(message: object) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line and exit."""
+    words = sys.argv[1:] if arguments is None else list(arguments)
+    if words[:1] == ["run"] and launch(words[1:]):
+        sys.exit(0)
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback()(_options)
     for module in pkgutil.iter_modules(__path__):

@@ -1,0 +1,329 @@
+"""pandas, as of 0.23."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import weakref
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from recntk.launcher.rows import Function, Note
+
+Data: TypeAlias = pd.DataFrame | pd.Series
+
+
+def as_matrix(data: Data, columns: Any = None) -> np.ndarray:
+    """The values, as an array that can be written to."""
+    return (data if columns is None else data[list(columns)]).to_numpy(copy=True)
+
+
+def writable_values(values: Function, note: Note, frame: pd.DataFrame) -> np.ndarray:
+    """`values` that can be shuffled or scaled in place, which changes this frame and no other."""
+    if not values(frame).flags.writeable and any(block.refs.has_reference() for block in frame._mgr.blocks):
+        frame._mgr = frame._mgr.copy(deep=True)
+    array = values(frame)
+    if not array.flags.writeable and getattr(array.base, "flags", array.flags).writeable:
+        array.flags.writeable = True
+    return array
+
+
+def append(
+    data: Data, other: Any, ignore_index: bool = False, verify_integrity: bool = False, sort: Any = None
+) -> Data:
+    """A copy with more rows: of frames, series, dictionaries or lists."""
+    parts = list(other) if isinstance(other, list | tuple) else [other]
+    if isinstance(data, pd.DataFrame) and not all(isinstance(part, pd.DataFrame) for part in parts):
+        parts = [pd.DataFrame(parts)]
+    if isinstance(data, pd.DataFrame) and not len(data) and parts:
+        # An empty frame gives its columns, and has no say in their types.
+        data = parts[0].iloc[:0].reindex(columns=data.columns)
+    return pd.concat([data, *parts], ignore_index=ignore_index, verify_integrity=verify_integrity, sort=bool(sort))
+
+
+def get_value(data: Data, *labels: Any, takeable: bool = False) -> Any:
+    """One value, by its labels or with `takeable` its positions."""
+    return (data.iat if takeable else data.at)[labels if len(labels) > 1 else labels[0]]
+
+
+def set_value(data: Data, *labels_and_value: Any, takeable: bool = False) -> Data:
+    """Set one value, and return the frame or series."""
+    *labels, value = labels_and_value
+    (data.iat if takeable else data.at)[tuple(labels) if len(labels) > 1 else labels[0]] = value
+    return data
+
+
+@staticmethod  # type: ignore[misc]
+def from_csv(
+    path: Any, header: Any = 0, sep: str = ",", index_col: Any = 0, parse_dates: Any = True, **more: Any
+) -> Any:
+    """A frame whose index is the file's first column, as dates if they are."""
+    return pd.read_csv(path, header=header, sep=sep, index_col=index_col, parse_dates=parse_dates, **more)
+
+
+def reshape(series: pd.Series, *shape: Any) -> np.ndarray:
+    """The values in another shape."""
+    return as_matrix(series).reshape(*shape)
+
+
+def nonzero(series: pd.Series) -> tuple[np.ndarray, ...]:
+    """The positions of the values that are not 0."""
+    return series.to_numpy().nonzero()
+
+
+def value_counts(values: Any, *args: Any, **more: Any) -> pd.Series:
+    """How often each value occurs."""
+    return pd.Series(values).value_counts(**dict(zip(("sort", "ascending", "normalize"), args, strict=False)), **more)
+
+
+def rolling_mean(arg: Any, window: int, min_periods: int | None = None, center: bool = False) -> Any:
+    """The mean of each window."""
+    return _rolled(arg, "mean", window, min_periods, center)
+
+
+def rolling_std(arg: Any, window: int, min_periods: int | None = None, center: bool = False) -> Any:
+    """The standard deviation of each window."""
+    return _rolled(arg, "std", window, min_periods, center)
+
+
+def _rolled(values: Any, how: str, *window: Any) -> Any:
+    if isinstance(values, Data):
+        return values.rolling(*window).agg(how)
+    return _rolled(pd.DataFrame(values), how, *window).to_numpy(copy=True).reshape(np.shape(values))
+
+
+def _means_positions(key: Any, labels: pd.Index) -> bool:
+    """Whether a key is of whole numbers, on an axis whose labels are no numbers."""
+    if isinstance(key, slice):
+        key = [end for end in (key.start, key.stop) if end is not None]
+    numeric = ("integer", "floating", "mixed-integer", "mixed-integer-float", "interval", "empty", "boolean")
+    is_whole = isinstance(key, int | np.integer | list | np.ndarray) and np.asarray(key).dtype.kind in "iu"
+    if not is_whole:
+        return False
+    outer = labels.levels[0] if isinstance(labels, pd.MultiIndex) else getattr(labels, "categories", labels)
+    return outer.inferred_type not in numeric
+
+
+class _Mixed:
+    """`ix`: by label, but whole numbers are positions on an axis whose labels are no numbers."""
+
+    def __init__(self, data: Data) -> None:
+        self.data = data
+
+    def _locate(self, key: Any) -> tuple[Any, Any]:
+        keys = key if isinstance(key, tuple) and self.data.ndim == 2 else (key,)
+        pairs = list(zip(keys, self.data.axes, strict=False))
+        if all(_means_positions(*pair) or (isinstance(pair[0], slice) and pair[0] == slice(None)) for pair in pairs):
+            return self.data.iloc, key
+        labels = tuple(axis[part] if _means_positions(part, axis) else part for part, axis in pairs)
+        return self.data.loc, labels if len(labels) > 1 else labels[0]
+
+    def __getitem__(self, key: Any) -> Any:
+        indexer, key = self._locate(key)
+        return indexer[key]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        indexer, key = self._locate(key)
+        indexer[key] = value
+
+
+ix = property(_Mixed)
+
+
+def get_by_position(_: Function, error: Exception, series: pd.Series, key: Any) -> Any:
+    """Read by position, where the labels are no numbers."""
+    return series.iloc[key] if _means_positions(key, series.index) else NotImplemented
+
+
+def set_by_position(assign: Function, note: Note, series: pd.Series, key: Any, value: Any) -> None:
+    """Write by position, where the labels are no numbers. Today that adds a label."""
+    if _means_positions(key, series.index):
+        note()
+        key = np.arange(len(series))[key]
+        _set_widening(series, "iloc", key, value)
+    else:
+        assign(series, key, value)
+
+
+def _indexer(data: Data, name: str | None) -> Any:
+    return getattr(data, name) if name else data
+
+
+def _set_widening(data: Data, indexer: str | None, key: Any, value: Any) -> None:
+    """Assign, giving a wider type to the columns whose own cannot hold the value."""
+    try:
+        _indexer(data, indexer)[key] = value
+    except TypeError:
+        wide = data.astype(object)
+        _indexer(wide, indexer)[key] = value
+        if isinstance(data, pd.Series):
+            data._update_inplace(wide.infer_objects())
+        else:
+            for number, (_, column) in enumerate(wide.items()):
+                if not column.equals(data.iloc[:, number].astype(object)):
+                    data.isetitem(number, column.infer_objects())
+
+
+def _target(subject: Any) -> tuple[Data, str | None]:
+    """The frame or series that `subject` is or indexes, and the name of the indexer."""
+    return (subject, None) if isinstance(subject, Data) else (subject.obj, subject.name)
+
+
+def widen(_: Function, error: Exception, subject: Any, key: Any, value: Any) -> Any:
+    """Store a fraction in a column of integers, or text in one of numbers."""
+    return _set_widening(*_target(subject), key, value) if "Invalid value" in str(error) else NotImplemented
+
+
+_origins: dict[int, tuple[weakref.ref[pd.DataFrame], str | None, Any]] = {}
+"""For each series that old code took from a frame, by its id: the frame, the indexer's name and the key."""
+
+
+def remember_origin(get: Function, note: Note, subject: Any, key: Any) -> Any:
+    """Take a column or a row, and remember from where."""
+    part = get(subject, key)
+    frame, indexer = _target(subject)
+    if isinstance(part, pd.Series) and frame.ndim == 2:
+        _origins[id(part)] = weakref.ref(frame), indexer, key
+        weakref.finalize(part, _origins.pop, id(part), None)
+    return part
+
+
+def _viewed(series: Data) -> tuple[pd.DataFrame, str | None, Any] | None:
+    """Where a series is a view in old pandas: on a column, or on a row of one type, that has not been replaced."""
+    reference, indexer, key = _origins.get(id(series), (lambda: None, None, None))
+    if (frame := reference()) is None:
+        return None
+    is_column = indexer is None or (isinstance(key, tuple) and isinstance(key[0], slice))
+    if not is_column and not (pd.api.types.is_scalar(key) and frame.dtypes.nunique() == 1):
+        return None
+    with contextlib.suppress(LookupError):
+        if series.equals(_indexer(frame, indexer)[key]):
+            return frame, indexer, key
+    return None
+
+
+def write_through(change: Function, note: Note, subject: Any, *args: Any, **more: Any) -> Any:
+    """Let a change to a column or a row reach the frame that it was taken from. Today it is lost."""
+    series = _target(subject)[0]
+    viewed = _viewed(series) if more.get("inplace") or change.__name__ == "__setitem__" else None
+    result = change(subject, *args, **more)
+    if viewed:
+        note()
+        _set_widening(*viewed, series)
+    return result
+
+
+def fill_by_method(fillna: Function, error: Exception, data: Data, *args: Any, method: Any = None, **more: Any) -> Any:
+    """Fill from the value before or after."""
+    if "method" not in str(error):
+        return NotImplemented
+    if method is None:
+        return fillna(data, *args, **more)
+    more.pop("value", None)
+    return getattr(data, {"pad": "ffill", "backfill": "bfill"}.get(method, method))(**more)
+
+
+def numeric_columns(reduce: Function, error: Exception, frame: Any, *args: Any, **more: Any) -> Any:
+    """Leave out the columns that hold no numbers."""
+    return NotImplemented if "numeric_only" in more else reduce(frame, *args, **more, numeric_only=True)
+
+
+_FREQUENCIES = {"M": "ME", "BM": "BME", "SM": "SME", "Q": "QE", "BQ": "BQE", "A": "YE", "Y": "YE", "AS": "YS"}
+_FREQUENCIES |= {"H": "h", "BH": "bh", "T": "min", "S": "s", "L": "ms", "U": "us", "N": "ns"}
+
+
+def _frequency(text: Any) -> Any:
+    if not isinstance(text, str) or not re.fullmatch(r"(\d*[A-Za-z]{1,3})+(-[A-Z]{3})?", text):
+        return text
+    return re.sub("[A-Za-z]+", lambda word: _FREQUENCIES.get(word[0].upper(), word[0]), text)
+
+
+def old_frequency(function: Function, error: Exception, /, *args: Any, **more: Any) -> Any:
+    """Take the old names of frequencies."""
+    if "frequency" not in str(error) and "no longer supported" not in str(error):
+        return NotImplemented
+    more.update({name: _frequency(more[name]) for name in ("freq", "rule") if name in more})
+    return function(*map(_frequency, args), **more)
+
+
+def merge_keeping_index(merge: Function, error: Exception, left: Any, right: Any, *args: Any, **more: Any) -> Any:
+    """With `on`, `right_index` joined on the columns and kept the left index. `left_index` kept the right one."""
+    sides = [bool(more.pop(side, False)) for side in ("right_index", "left_index")]
+    if more.get("on") is None or sum(sides) != 1:
+        return NotImplemented
+    frames, kept = [left, right], sides.index(True)
+    index = frames[kept].index
+    frames[kept] = frames[kept].assign(_recntk_row=np.arange(len(index)))
+    merged = merge(*frames, *args, **more)
+    rows = merged.pop("_recntk_row")
+    return merged.set_axis(pd.Index(index.to_series().reset_index(drop=True).reindex(rows), name=index.name))
+
+
+def byte_dummies(get_dummies: Function, note: Note, *args: Any, **more: Any) -> Any:
+    """Indicators of 0 and 1. Today's booleans turn a frame's values into objects."""
+    if "dtype" not in more:
+        note()
+    return get_dummies(*args, **{"dtype": np.uint8, **more})
+
+
+def regex_by_default(replace: Function, note: Note, strings: Any, pat: Any, *args: Any, **more: Any) -> Any:
+    """A pattern of several characters is a regular expression."""
+    is_pattern = not isinstance(pat, str | dict) or (len(pat) > 1 and re.search(r"[.^$*+?\\\[\]{}|()]", str(pat)))
+    if "regex" not in more and not isinstance(pat, dict) and is_pattern:
+        note()
+        more["regex"] = True
+    return replace(strings, pat, *args, **more)
+
+
+def read_table(read: Function, note: Note, /, *args: Any, **more: Any) -> Any:
+    """Read text with the options that are gone."""
+    gone = ("delim_whitespace", "error_bad_lines", "warn_bad_lines", "squeeze", "date_parser")
+    old = {name: more.pop(name) for name in gone if name in more}
+    dates = more.get("parse_dates")
+    joins = isinstance(dates, dict) or (isinstance(dates, list) and any(isinstance(part, list) for part in dates))
+    if old or joins:
+        note()
+    if old.get("delim_whitespace"):
+        more["sep"] = r"\s+"
+    if not old.get("error_bad_lines", True):
+        more["on_bad_lines"] = "warn" if old.get("warn_bad_lines", True) else "skip"
+    if joins or (dates and old.get("date_parser")):
+        frame = _read_with_dates(read, args, old.get("date_parser"), **more)
+    else:
+        frame = read(*args, **more)
+    return frame.squeeze("columns") if old.get("squeeze") else frame
+
+
+def _read_with_dates(
+    read: Function, args: Any, parser: Function | None, parse_dates: Any, index_col: Any = None, **more: Any
+) -> pd.DataFrame:
+    """Parse dates with a function, from one column or from several. Those joined from several come first."""
+    indexed = [] if index_col is None or index_col is False else np.atleast_1d(np.array(index_col, object)).tolist()
+    frame = read(*args, **more)
+
+    def label(column: Any) -> Any:
+        return column if column in frame.columns else frame.columns[column]
+
+    def parsed(columns: list[Any]) -> Any:
+        cells = frame[columns].astype(str).to_numpy(object)
+        if parser is None:
+            return pd.to_datetime([" ".join(row) for row in cells], dayfirst=more.get("dayfirst", False))
+        try:
+            return pd.to_datetime([parser(*row) for row in cells])
+        except TypeError:
+            return pd.to_datetime([parser(" ".join(row)) for row in cells])
+
+    named = parse_dates.items() if isinstance(parse_dates, dict) else None
+    joined = 0
+    wanted = named or [(None, columns) for columns in (indexed if parse_dates is True else parse_dates)]
+    for name, columns in [(name, [*map(label, c)] if isinstance(c, list) else label(c)) for name, c in wanted]:
+        if isinstance(columns, list):
+            dates = parsed(columns)
+            frame = frame.drop(columns=columns)
+            frame.insert(joined, name or "_".join(map(str, columns)), dates)
+            joined += 1
+        else:
+            frame[columns] = parsed([columns])
+    return frame.set_index([*map(label, indexed)]) if indexed else frame

@@ -1,0 +1,256 @@
+"""What `recntk run` restores: one row for each thing that a library has dropped. `rows.py` explains the columns.
+
+Where several rows name one function, a call passes through the later ones first.
+"""
+
+from recntk.launcher.rows import Call, Changed, Keyword, Moved, Positional, Refused, Removed
+
+_ABSTRACT = """Callable Collection Container Generator Hashable ItemsView Iterable Iterator KeysView Mapping
+    MutableMapping MutableSequence MutableSet Reversible Sequence Set Sized ValuesView"""
+_FROM_NUMPY = """absolute all amax amin any arange argmax argmin argsort around array asarray ceil clip concatenate cos
+    cumsum dot empty exp eye float32 float64 floor hstack inf int32 int64 isnan linspace log log10 log2 matrix maximum
+    mean median minimum nan ndarray newaxis ones pi random reshape shape sign sin sqrt std subtract sum tanh transpose
+    uint8 unique var vstack where zeros zeros_like"""
+_TAKE_LISTS = """array asarray asanyarray shape size ndim save savez savez_compressed transpose squeeze reshape ravel
+    delete append take copy expand_dims concatenate split array_split"""
+_ELEMENTS = "xml.etree.ElementTree:Element"
+_DATA = "pandas:DataFrame pandas:Series"
+_INDEXERS = " ".join(f"pandas.core.indexing:_{name}Indexer" for name in ("Loc", "iLoc", "At", "iAt"))
+_GROUPS = "pandas.core.groupby.generic:DataFrameGroupBy"
+_PLOTS = "matplotlib.pyplot matplotlib.axes:Axes"
+_FIGURES = "matplotlib.pyplot matplotlib.figure:Figure"
+_FOLDS = "sklearn.model_selection:KFold sklearn.model_selection:StratifiedKFold"
+_TEXT = "sklearn.feature_extraction.text:CountVectorizer sklearn.feature_extraction:DictVectorizer"
+_ONE_HOT = "sklearn.preprocessing:OneHotEncoder"
+
+# fmt: off
+ROWS: list[Moved | Removed | Call] = [
+    # Python
+    Removed("collections", _ABSTRACT, "collections.abc:{}", "collections.abc.{}"),
+    Removed("time", "clock", "time:perf_counter", "time.perf_counter"),
+    Removed("inspect", "getargspec", ".python:getargspec", "inspect.getfullargspec"),
+    Removed("fractions", "gcd", "math:gcd", "math.gcd"),
+    Removed("base64", "encodestring", "base64:encodebytes", "base64.encodebytes"),
+    Removed("base64", "decodestring", "base64:decodebytes", "base64.decodebytes"),
+    Removed("threading:Thread", "isAlive", "threading:Thread.is_alive", "is_alive"),
+    Removed("array:array", "tostring", "array:array.tobytes", "tobytes"),
+    Removed("array:array", "fromstring", "array:array.frombytes", "frombytes"),
+    Removed(_ELEMENTS, "getchildren", ".python:children", "list(element)"),
+    Removed(_ELEMENTS + " xml.etree.ElementTree:ElementTree", "getiterator", ".python:descendants", "iter"),
+    Removed("configparser", "SafeConfigParser", "configparser:ConfigParser", "configparser.ConfigParser"),
+    Removed("configparser:RawConfigParser", "readfp", "configparser:RawConfigParser.read_file", "read_file"),
+    Removed("unittest:TestCase", "assertEquals", "unittest:TestCase.assertEqual", "assertEqual"),
+    Removed("cgi", "escape", ".python:escape", "html.escape"),
+    Moved("cgi", ".python", "html"),
+    Moved("imp", ".python", "importlib"),
+    Refused("builtins", "open", "open(mode='U')", ".python:universal_newlines", "the mode without U"),
+    Refused("random", "sample", "random.sample of a set", ".python:sample_of_set", "random.sample(list(...))"),
+    Refused("random", "seed randint randrange", "random.{} of a non-int", ".python:whole_numbers", "int(...)"),
+    Refused("math", "factorial", "math.factorial of a float", ".python:whole_numbers", "int(...)"),
+    Keyword("json", "load loads", "encoding", None),
+
+    # NumPy
+    Removed("numpy", "bool int float complex object str", "builtins:{}", "{}"),
+    Removed("numpy", "unicode", "builtins:str", "str"),
+    Removed("numpy", "float_", "numpy:float64", "np.float64"),
+    Removed("numpy", "complex_ cfloat", "numpy:complex128", "np.complex128"),
+    Removed("numpy", "longfloat", "numpy:longdouble", "np.longdouble"),
+    Removed("numpy", "int0", "numpy:intp", "np.intp"),
+    Removed("numpy", "bool8", "numpy:bool_", "np.bool_"),
+    Removed("numpy", "string_", "numpy:bytes_", "np.bytes_"),
+    Removed("numpy", "unicode_", "numpy:str_", "np.str_"),
+    Removed("numpy", "NaN NAN", "numpy:nan", "np.nan"),
+    Removed("numpy", "Inf Infinity infty PINF", "numpy:inf", "np.inf"),
+    Removed("numpy", "NINF", ".numpy:NINF", "-np.inf"),
+    Removed("numpy", "math sys warnings", "{}", "import {}"),
+    Removed("numpy", "product", "numpy:prod", "np.prod"),
+    Removed("numpy", "cumproduct", "numpy:cumprod", "np.cumprod"),
+    Removed("numpy", "alltrue", "numpy:all", "np.all"),
+    Removed("numpy", "sometrue", "numpy:any", "np.any"),
+    Removed("numpy", "round_", "numpy:round", "np.round"),
+    Removed("numpy", "rank", "numpy:ndim", "np.ndim"),
+    Removed("numpy", "mat", "numpy:asmatrix", "np.asmatrix"),
+    Removed("numpy", "trapz", "numpy:trapezoid", "np.trapezoid"),
+    Removed("numpy", "row_stack", "numpy:vstack", "np.vstack"),
+    Removed("numpy", "typeDict", "numpy:sctypeDict", "np.sctypeDict"),
+    Removed("numpy", "asscalar", ".numpy:asscalar", "a.item()"),
+    Removed("numpy", "alen", ".numpy:alen", "len"),
+    Removed("numpy", "asfarray", ".numpy:asfarray", "np.asarray(a, float)"),
+    Removed("numpy", "cast", ".numpy:cast", "np.asarray(a, dtype)"),
+    Removed("numpy", "msort", ".numpy:msort", "np.sort(a, axis=0)"),
+    Removed("numpy", "in1d", ".numpy:in1d", "np.isin"),
+    Removed("numpy", "AxisError ComplexWarning RankWarning", "numpy.exceptions:{}", "np.exceptions.{}"),
+    Removed("numpy", "VisibleDeprecationWarning", "numpy.exceptions:{}", "np.exceptions.{}"),
+    Removed("numpy.lib", "pad", "numpy:pad", "np.pad"),
+    Removed("numpy:ndarray", "tostring", "numpy:ndarray.tobytes", "tobytes"),
+    Removed("numpy:ndarray", "ptp", ".numpy:ptp", "np.ptp(a)"),
+    Removed("numpy:ndarray", "itemset", ".numpy:itemset", "a[index] = value"),
+    Removed("numpy:ndarray", "newbyteorder", ".numpy:newbyteorder", "a.view(a.dtype.newbyteorder())"),
+    Refused("numpy:ndarray", "__float__ __int__", "an array as a number", ".numpy:only_element", "a.item()"),
+    Refused("numpy", "fromstring", "np.fromstring of bytes", ".numpy:from_bytes", "np.frombuffer(...).copy()"),
+    Refused("numpy", _TAKE_LISTS, "np.{} of a ragged list", ".numpy:ragged", "np.array(..., dtype=object)"),
+    Refused("numpy.random", "permutation choice", "{} of a ragged list", ".numpy:ragged", "an array of objects"),
+    Refused("numpy", "array", "np.array(copy=False)", ".numpy:copy_if_needed", "np.asarray"),
+    Refused("numpy", "stack vstack hstack dstack column_stack", "np.{} of an iterator", ".numpy:stack_any", "a list"),
+    Refused("numpy", "sum", "np.sum of a generator", ".numpy:sum_generator", "sum"),
+    Refused("numpy", "linspace logspace", "np.{}(num=float)", ".numpy:float_count", "num=int(...)"),
+    Refused("numpy", "set_printoptions", "threshold=np.nan", ".numpy:nan_threshold", "threshold=sys.maxsize"),
+    Refused("numpy", "load", "np.load of objects", ".numpy:load_objects", "np.load(allow_pickle=True)"),
+    Refused("numpy.lib.npyio:NpzFile", "__getitem__", "objects in .npz", ".numpy:load_member", "allow_pickle=True"),
+    Keyword("numpy", "reshape", "newshape", "shape"),
+    Keyword("numpy", "percentile quantile nanpercentile", "interpolation", "method"),
+    Keyword("numpy", "histogram histogram2d", "normed", "density"),
+
+    # SciPy
+    Removed("scipy", _FROM_NUMPY, "numpy:{}", "np.{}"),
+    Removed("scipy", "misc", "scipy.misc", "Pillow, or scipy.special"),
+    Removed("scipy.misc scipy.ndimage", "imread", ".images:imread", "np.array(PIL.Image.open(...))"),
+    Removed("scipy.misc", "imsave", ".images:imsave", "PIL.Image.fromarray(bytes).save"),
+    Removed("scipy.misc", "imresize", ".images:imresize", "PIL.Image.fromarray(bytes).resize((width, height), filter)"),
+    Removed("scipy.misc", "imrotate", ".images:imrotate", "PIL.Image.fromarray(bytes).rotate"),
+    Removed("scipy.misc", "toimage", ".images:toimage", "PIL.Image.fromarray(bytes)"),
+    Removed("scipy.misc", "fromimage", ".images:fromimage", "np.array(image)"),
+    Removed("scipy.misc", "bytescale", ".images:bytescale", "scale to 0-255, then astype(np.uint8)"),
+    Removed("scipy.misc", "comb factorial logsumexp", "scipy.special:{}", "scipy.special.{}"),
+    Removed("scipy", "interp", "numpy:interp", "np.interp"),
+    Removed("scipy.signal", "blackman boxcar gaussian hamming hann kaiser", "scipy.signal.windows:{}", "windows.{}"),
+    Removed("scipy.signal", "hanning", "scipy.signal.windows:hann", "windows.hann"),
+    Removed("scipy.integrate", "simps", "scipy.integrate:simpson", "simpson"),
+    Removed("scipy.integrate", "trapz", "scipy.integrate:trapezoid", "trapezoid"),
+    Removed("scipy.integrate", "cumtrapz", "scipy.integrate:cumulative_trapezoid", "cumulative_trapezoid"),
+    Removed("scipy.stats", "itemfreq", ".scipy:itemfreq", "np.unique(a, return_counts=True)"),
+    Changed("scipy.spatial.distance", "cosine euclidean sqeuclidean cityblock correlation hamming minkowski",
+            "{} of rows or columns", ".scipy:squeezed", "{}(u.ravel(), v.ravel())"),
+    Changed("scipy.optimize", "minimize", "minimize with arrays for x0 or fun", ".scipy:minimize",
+            "a flat x0, and result.fun as a number"),
+    Changed("scipy.stats", "mode", "mode(a)", ".scipy:mode", "mode(a, keepdims=True)"),
+
+    # Pillow
+    Removed("PIL.Image", "ANTIALIAS", "PIL.Image:LANCZOS", "Image.LANCZOS"),
+    Removed("PIL.Image", "LINEAR", "PIL.Image:BILINEAR", "Image.BILINEAR"),
+    Removed("PIL.Image", "CUBIC", "PIL.Image:BICUBIC", "Image.BICUBIC"),
+    Removed("PIL PIL.Image", "PILLOW_VERSION", "PIL:__version__", "PIL.__version__"),
+    Removed("PIL.ImageFont:FreeTypeFont PIL.ImageFont:ImageFont", "getsize", ".images:getsize", "getbbox(text)[2:]"),
+    Removed("PIL.ImageFont:FreeTypeFont", "getoffset", ".images:getoffset", "getbbox(text)[:2]"),
+    Removed("PIL.ImageDraw:ImageDraw", "textsize multiline_textsize", ".images:textsize", "textbbox((0, 0), text)[2:]"),
+    Changed("PIL.Image:Image", "resize", "resize(size)", ".images:nearest_by_default", "resize(size, Image.NEAREST)"),
+    Refused("PIL.ImageDraw:ImageDraw", "rectangle ellipse", "{} by any corners", ".images:any_corners",
+            "the top left corner first"),
+
+    # pandas
+    Removed("pandas", "np", "numpy", "import numpy"),
+    Removed("pandas", "datetime", "datetime:datetime", "datetime.datetime"),
+    Removed("pandas", "value_counts", ".pandas:value_counts", "pd.Series(...).value_counts()"),
+    Removed("pandas", "rolling_mean rolling_std", ".pandas:{}", "rolling(window).mean() or .std()"),
+    Removed("pandas", "scatter_matrix", "pandas.plotting:scatter_matrix", "pd.plotting.scatter_matrix"),
+    Removed("pandas.io.json", "json_normalize", "pandas:json_normalize", "pd.json_normalize"),
+    Moved("pandas.tools", "pandas", "pandas"),
+    Moved("pandas.tools.plotting", "pandas.plotting", "pandas.plotting"),
+    Removed(_DATA + " pandas:Index", "as_matrix get_values", ".pandas:as_matrix", "to_numpy()"),
+    Removed(_DATA, "ix", ".pandas:ix", "loc or iloc"),
+    Removed(_DATA, "append", ".pandas:append", "pd.concat"),
+    Removed(_DATA, "get_value set_value", ".pandas:{}", "at[...]"),
+    Removed("pandas:DataFrame", "iteritems", "pandas:DataFrame.items", "items"),
+    Removed("pandas:Series", "iteritems", "pandas:Series.items", "items"),
+    Removed("pandas:DataFrame", "applymap", "pandas:DataFrame.map", "map"),
+    Removed("pandas:DataFrame", "from_csv", ".pandas:from_csv", "pd.read_csv(index_col=0, parse_dates=True)"),
+    Removed("pandas:Series", "ravel", ".pandas:as_matrix", "to_numpy()"),
+    Removed("pandas:Series", "reshape nonzero", ".pandas:{}", "to_numpy().{}"),
+    Changed("pandas:DataFrame", "values", "writing to values", ".pandas:writable_values", "to_numpy(copy=True)"),
+    Refused("pandas:Series", "__getitem__", "series[position]", ".pandas:get_by_position", "series.iloc[position]"),
+    Changed("pandas:Series", "__setitem__", "series[position] =", ".pandas:set_by_position", "series.iloc[position] ="),
+    Refused(f"{_DATA} {_INDEXERS}", "__setitem__", "a value that widens a column", ".pandas:widen", "astype first"),
+    Refused(_DATA, "fillna", "fillna(method=)", ".pandas:fill_by_method", "ffill() or bfill()"),
+    Changed(f"pandas:DataFrame {_INDEXERS}", "__getitem__ __getattr__", "a view", ".pandas:remember_origin", "a copy"),
+    Changed(f"pandas:Series {_INDEXERS}", "__setitem__", "frame[column][row] =", ".pandas:write_through",
+            "frame.loc[row, column] ="),
+    Changed("pandas:Series", "fillna ffill bfill replace interpolate clip where mask", "frame[column].{}(inplace=True)",
+            ".pandas:write_through", "frame[column] = frame[column].{}()"),
+    Refused(f"pandas:DataFrame {_GROUPS}", "mean median std var quantile corr cov", "{} with columns of text",
+            ".pandas:numeric_columns", "{}(numeric_only=True)"),
+    Refused(f"pandas {_DATA}", "resample asfreq date_range", "{} with M, Q, A, H, T or S", ".pandas:old_frequency",
+            "ME, QE, YE, h, min or s"),
+    Refused("pandas pandas:DataFrame", "merge", "merge with on= and an index", ".pandas:merge_keeping_index",
+            "merge(left_on=, right_index=True)"),
+    Changed("pandas", "get_dummies", "get_dummies", ".pandas:byte_dummies", "get_dummies(dtype=np.uint8)"),
+    Changed("pandas.core.strings.accessor:StringMethods", "replace", "str.replace of a pattern",
+            ".pandas:regex_by_default", "str.replace(regex=True)"),
+    Changed("pandas", "read_csv read_table", "{} with squeeze, date_parser or the like", ".pandas:read_table",
+            "sep=, on_bad_lines=, squeeze() or pd.to_datetime"),
+    Keyword("pandas", "read_csv read_table to_datetime", "infer_datetime_format", None),
+    Keyword("pandas", "read_excel", "sheetname", "sheet_name"),
+    Keyword(_DATA, "to_csv", "line_terminator", "lineterminator"),
+    Positional("pandas", "concat", "_ axis join"),
+    Positional("pandas", "read_csv", "_ sep"),
+    Positional(_DATA, "drop", "_ _ axis level inplace errors"),
+    Positional("pandas:DataFrame", "any all dropna sort_index", "_ axis"),
+    Positional("pandas:DataFrame", "pivot", "_ index columns values"),
+
+    # Matplotlib
+    Removed(_PLOTS, "hold", ".plots:hold", "leave it out"),
+    Removed("matplotlib.cm", "get_cmap", "matplotlib.pyplot:get_cmap", "plt.get_cmap"),
+    Removed("matplotlib.cm", "spectral", "matplotlib.cm:nipy_spectral", "cm.nipy_spectral"),
+    Removed("matplotlib.mlab", "normpdf", ".plots:normpdf", "scipy.stats.norm.pdf"),
+    Removed("matplotlib.axes:Axes", "set_axis_bgcolor", "matplotlib.axes:Axes.set_facecolor", "set_facecolor"),
+    Removed("matplotlib.axes:Axes", "set_color_cycle", ".plots:set_color_cycle", "set_prop_cycle(color=)"),
+    Removed("matplotlib.backend_bases:FigureCanvasBase", "set_window_title", ".plots:{}", "manager.set_window_title"),
+    Removed("matplotlib.backends.backend_agg:FigureCanvasAgg", "tostring_rgb", ".plots:{}", "buffer_rgba"),
+    Refused(_FIGURES, "gca", "gca(projection=)", ".plots:new_axes", "add_subplot(projection=)"),
+    Refused(_FIGURES, "subplot add_subplot", "{} with floats or text", ".plots:grid_position", "int(...)"),
+    Refused("matplotlib.style", "use", "the style seaborn", ".plots:seaborn_style", "seaborn-v0_8"),
+    Changed("mpl_toolkits.mplot3d:Axes3D", "__init__", "Axes3D(figure)", ".plots:add_to_figure",
+            "figure.add_subplot(projection='3d')"),
+    Keyword("matplotlib", "use", "warn", None),
+    Keyword(_PLOTS, "hist hist2d", "normed", "density"),
+    Keyword(_PLOTS, "grid", "b", "visible"),
+    Keyword(_PLOTS, "annotate", "s", "text"),
+    Keyword(_PLOTS, "semilogx xscale set_xscale", "basex", "base"),
+    Keyword(_PLOTS, "semilogy yscale set_yscale", "basey", "base"),
+    Keyword(_FIGURES, "subplot add_subplot", "axisbg", "facecolor"),
+
+    # seaborn
+    Removed("seaborn", "plt", "matplotlib.pyplot", "import matplotlib.pyplot"),
+    Removed("seaborn", "factorplot", ".plots:factorplot", "catplot(kind='point')"),
+    Changed("seaborn", "countplot boxplot violinplot stripplot swarmplot", "{}(x)", ".plots:vector_as_x", "{}(x=)"),
+    Positional("seaborn", "barplot countplot pointplot boxplot violinplot stripplot swarmplot catplot", "x y hue data"),
+    Positional("seaborn", "lineplot scatterplot", "x y hue"),
+    Positional("seaborn", "regplot lmplot residplot jointplot kdeplot", "x y data"),
+    Keyword("seaborn", "lmplot jointplot catplot", "size", "height"),
+    Keyword("seaborn:FacetGrid seaborn:PairGrid seaborn:JointGrid", "__init__", "size", "height"),
+
+    # PyYAML
+    Refused("yaml", "load load_all", "yaml.{}(stream)", ".yaml:load_data", "yaml.safe_{}(stream)"),
+
+    # h5py
+    Removed("h5py:Dataset", "value", ".h5py:value", "dataset[()]"),
+    Changed("h5py:File", "__init__", "h5py.File(name)", ".h5py:writable_by_default", "h5py.File(name, 'r' or 'a')"),
+    Changed("h5py:Dataset", "__getitem__", "text from a dataset", ".h5py:text_as_str", "dataset.asstr()[...]"),
+    Changed("h5py:AttributeManager", "__getitem__ get", "bytes from attrs", ".h5py:attribute_as_bytes", "str"),
+
+    # scikit-learn
+    Moved("sklearn.cross_validation", ".cross_validation", "sklearn.model_selection"),
+    Moved("sklearn.grid_search", "sklearn.model_selection", "sklearn.model_selection"),
+    Moved("sklearn.learning_curve", "sklearn.model_selection", "sklearn.model_selection"),
+    Moved("sklearn.externals.joblib", "joblib", "joblib"),
+    Moved("sklearn.externals.six", "six", "six"),
+    Moved("sklearn.externals.six.moves", "six:moves", "six.moves"),
+    Moved("sklearn.datasets.samples_generator", "sklearn.datasets", "sklearn.datasets"),
+    Moved("sklearn.metrics.classification", "sklearn.metrics", "sklearn.metrics"),
+    Moved("sklearn.preprocessing.data", "sklearn.preprocessing", "sklearn.preprocessing"),
+    Moved("sklearn.utils.linear_assignment_", ".sklearn", "scipy.optimize.linear_sum_assignment"),
+    Removed("sklearn.datasets", "fetch_mldata", ".sklearn:fetch_mldata", "fetch_openml('mnist_784')"),
+    Removed("sklearn.preprocessing", "Imputer", ".sklearn:Imputer", "sklearn.impute.SimpleImputer"),
+    Removed(f"{_TEXT} {_ONE_HOT}", "get_feature_names", ".sklearn:{}", "get_feature_names_out"),
+    Refused(_FOLDS, "__init__", "random_state without shuffle", ".sklearn:unused_seed", "leave random_state out"),
+    Keyword(_ONE_HOT, "__init__", "sparse", "sparse_output"),
+    Keyword("sklearn.manifold:TSNE", "__init__", "n_iter", "max_iter"),
+    Positional(_FOLDS, "__init__", "_ _ shuffle random_state"),
+    Positional("sklearn.metrics", "confusion_matrix", "_ _ labels sample_weight"),
+    Positional("sklearn.metrics", "classification_report", "_ _ labels target_names"),
+    Positional("sklearn.preprocessing", "label_binarize", "_ classes"),
+    Positional("sklearn.utils sklearn.utils.class_weight", "compute_class_weight", "_ classes y"),
+
+    # IPython
+    Removed("IPython.core.display", "display clear_output", "IPython.display:{}", "IPython.display.{}"),
+]
+# fmt: on
