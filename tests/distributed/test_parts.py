@@ -20,6 +20,8 @@ from tests.distributed.scenarios import Halving, Net, blocks, data, momentum, pa
 from tests.helpers import assert_close, noise
 
 OPEN_MPI = {"OMPI_COMM_WORLD_RANK": "3", "OMPI_COMM_WORLD_SIZE": "4", "OMPI_COMM_WORLD_LOCAL_RANK": "1"}
+BATCH = {"SLURM_JOB_ID": "7", "SLURM_PROCID": "0", "SLURM_NTASKS": "4", "SLURM_NNODES": "2"}
+SRUN = {**BATCH, "SLURM_PROCID": "2", "SLURM_LOCALID": "0", "SLURM_STEP_ID": "0", "SLURM_STEP_NUM_TASKS": "3"}
 
 
 @pytest.mark.parametrize(
@@ -30,10 +32,24 @@ OPEN_MPI = {"OMPI_COMM_WORLD_RANK": "3", "OMPI_COMM_WORLD_SIZE": "4", "OMPI_COMM
         ({**OPEN_MPI, "OMPI_COMM_WORLD_LOCAL_SIZE": "2"}, Launch(3, 4, 1, 2)),
         ({"PMI_RANK": "1", "PMI_SIZE": "2", "MPI_LOCALRANKID": "0", "MPI_LOCALNRANKS": "1"}, Launch(1, 2, 0, 1)),
         ({**OPEN_MPI, "RANK": "5", "WORLD_SIZE": "8", "MASTER_ADDR": "localhost"}, Launch(5, 8, 5, None)),
+        (BATCH, Launch()),
+        ({**BATCH, "SLURM_STEP_ID": "4294967290"}, Launch()),
+        ({**SRUN, "SLURM_PTY_PORT": "1"}, Launch()),
+        ({**SRUN, "SLURM_STEP_NUM_NODES": "1"}, Launch(2, 3, 0, 3)),
+        ({**SRUN, "PMI_RANK": "2", "PMI_SIZE": "3"}, Launch(2, 3, 0, 1)),
+        ({**SRUN, **OPEN_MPI}, Launch(3, 4, 1, None)),
+        ({"FLUX_TASK_RANK": "1", "FLUX_JOB_SIZE": "2", "FLUX_TASK_LOCAL_ID": "0"}, Launch(1, 2, 0, None)),
     ],
 )
 def test_launchers_are_recognized(environment, launch):
-    assert read_launch(environment) == launch
+    assert read_launch(environment, strict=True) == launch
+
+
+@pytest.mark.parametrize("environment", [{"PMIX_RANK": "1"}, {"ALPS_APP_PE": "3"}, {"WORLD_SIZE": "2", "RANK": "0"}])
+def test_task_that_cannot_find_the_others_does_not_train_alone(environment):
+    assert read_launch(environment) == Launch()
+    with pytest.raises(RuntimeError, match=f"{next(iter(environment))} is .* one task of several"):
+        read_launch(environment, strict=True)
 
 
 @pytest.mark.parametrize("rank", ["2", "-1", ""])
@@ -77,7 +93,11 @@ def test_jobs_meet_in_different_places(monkeypatch):
     for job in "12":
         monkeypatch.setenv("PMIX_NAMESPACE", job)
         keys.add(meeting.job_key())
-    assert len(keys) == 2
+    for step in "01":
+        for name, value in {**SRUN, "SLURM_STEP_ID": step}.items():
+            monkeypatch.setenv(name, value)
+        keys.add(meeting.job_key())
+    assert len(keys) == 4
 
 
 def test_cores_are_shared_unless_the_launcher_has_done_so():

@@ -104,7 +104,7 @@ class Group:
 @functools.cache
 def whole_job() -> Group:
     """The group of this process."""
-    return Group(read_launch())
+    return Group(read_launch(strict=True))
 
 
 def _place() -> tuple[str, list[int]]:

@@ -19,7 +19,7 @@ from pathlib import Path
 
 import torch.distributed as dist
 
-from cntk._base.launch import Launch
+from cntk._base.launch import Launch, srun_launch
 
 LOOPBACK = "127.0.0.1"
 _SECONDS_TO_START, _SECONDS_BETWEEN_LOOKS = 300, 0.01
@@ -33,6 +33,9 @@ _JOB_VARIABLES = [
     "PMI_KVS",
     "PMI_JOBID",
     "PMI_PORT",
+    "FLUX_JOB_ID",
+    "MPIRUN_ID",
+    "HOROVOD_GLOO_RENDEZVOUS_PORT",
 ]
 """Each is the same for all workers of a job on one machine, if it is set."""
 
@@ -69,9 +72,10 @@ def own_address(launch: Launch) -> str:
 def _master() -> tuple[socket.AddressFamily, str, int]:
     host, port = os.environ.get("MASTER_ADDR"), os.environ.get("MASTER_PORT", "")
     if not host or not port.isdecimal() or not 0 < int(port) < 2**16:
+        advice = " Export both before you call srun." if srun_launch(os.environ) else ""
         raise ValueError(
             "Workers on several machines need MASTER_ADDR and MASTER_PORT: the address of worker 0's machine, and a "
-            f"free port on it. Got {host!r} and {port!r}."
+            f"free port on it. Got {host!r} and {port!r}.{advice}"
         )
     try:
         family, _, _, _, address = min(socket.getaddrinfo(host, None, type=socket.SOCK_STREAM), key=lambda x: x[0])
@@ -161,6 +165,8 @@ def _private_folder() -> Path:
 def job_key() -> str:
     """A name that the workers of this job share, and no other job that runs on this machine."""
     parts = [os.environ.get(name, "") for name in _JOB_VARIABLES]
+    if srun_launch(os.environ):
+        parts += [os.environ.get(name, "") for name in ("SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_STEPID")]
     if "PMI_FD" in os.environ or not any(parts):
         parts.append(str(_launcher_id()))
     return hashlib.sha256("\n".join([socket.gethostname(), *parts]).encode()).hexdigest()[:24]
