@@ -161,6 +161,43 @@ def resuming(folder):
     return results
 
 
+class Frames(C.UserLearner):
+    """Adds up the gradient, which in `on_pieces` counts how often each frame was trained on, and in what state."""
+
+    def update(self, gradients, samples, sweep_end):
+        for parameter, gradient in gradients.items():
+            parameter.value = parameter.value + gradient.to_ndarray()
+        return True
+
+
+PIECE_LENGTHS = [3 + 5 * i % 11 for i in range(16)]
+
+
+def on_pieces(folder):
+    """For each frame, the sum over the steps that trained on it of the frames of its sequence up to there."""
+    path, frames = Path(folder, f"pieces-{rank()}.ctf"), np.repeat(range(16), PIECE_LENGTHS)
+    path.write_text("".join(f"{sequence} |x {frame}:1\n" for frame, sequence in enumerate(frames)))
+    deserializer = CTFDeserializer(path, {"x": StreamDef("x", len(frames), True)}) | {"chunkSizeInBytes": 200}
+    source, held_out = (MinibatchSource(deserializer, max_sweeps=1, truncation_length=n) for n in (2, 0))
+    x, tally = C.sequence.input_variable(len(frames)), C.parameter(len(frames), init=0)
+    loss = C.reduce_sum(x * tally) * C.layers.Recurrence(C.plus)(C.reshape(C.reduce_sum(x), 1))
+    trainer = C.Trainer(None, (loss, loss), parallel(Frames([tally], 1)))
+    saving = C.CheckpointConfig(os.path.join(folder, "pieces"), 24, preserve_all=True)
+    validation = C.CrossValidationConfig(held_out, 24, 60)
+    C.training_session(trainer, source, 12, {x: source["x"]}, checkpoint_config=saving, cv_config=validation).train()
+    return tally.value.tolist()
+
+
+def pieces(folder):
+    """Truncated sequences, in a whole session and in one that goes on from its second checkpoint."""
+    whole = on_pieces(folder)
+    for file in Path(folder).glob("pieces*") if not rank() else ():
+        if file.suffix != ".ctf" and file.stem not in ("pieces0", "pieces1"):
+            file.unlink()
+    C.Communicator().barrier()
+    return [whole, on_pieces(folder)]
+
+
 def uneven(folder):
     """Block momentum where the workers have different amounts of data."""
     results = {}

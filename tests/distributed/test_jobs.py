@@ -57,7 +57,7 @@ def torchrun(folder):
         "store_type=file",
     ]
     launcher = [sys.executable, "-m", "torch.distributed.run", *flags]
-    return run_job(launcher, folder, 3, "steps sessions recorded resuming uneven drift mistakes listening")
+    return run_job(launcher, folder, 3, "steps sessions recorded resuming pieces uneven drift mistakes listening")
 
 
 @pytest.fixture(scope="module")
@@ -107,6 +107,14 @@ def test_one_process_goes_on_from_the_checkpoint_of_three(torchrun, folder):
     net.trainer.restore_from_checkpoint(folder / "session")
     assert net.weights() == torchrun[0]["sessions"]["file"]
     assert net.trainer.total_number_of_samples_seen == 120
+
+
+def test_every_frame_of_truncated_sequences_is_trained_on_once_and_in_its_context(torchrun, folder, tmp_path):
+    wanted = [step + 1 for length in scenarios.PIECE_LENGTHS for step in range(length)]
+    assert agreed(torchrun, "pieces") == [wanted, wanted]
+    for name in "pieces1", "pieces1.ckp":
+        shutil.copy(folder / name, tmp_path)
+    assert scenarios.on_pieces(tmp_path) == wanted, "One process goes on from the checkpoint of three."
 
 
 def test_block_momentum_ends_with_one_model_when_workers_run_out_of_data(workers):

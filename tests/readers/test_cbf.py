@@ -28,9 +28,7 @@ def binary(tmp_path, capsys):
 @pytest.mark.parametrize("is_compiled", [False, True])
 def test_a_converted_file_gives_the_minibatches_of_its_text(binary, monkeypatch, is_compiled):
     wanted = read_all(text(binary.with_suffix(".ctf"), x=2, y=-8, e=-1), randomize=True)
-    monkeypatch.setattr(
-        compiled.Loop, "suited_to", lambda loop, _: loop.compiled() if is_compiled else loop.interpreted
-    )
+    monkeypatch.setattr(compiled.Loop, "suited_to", lambda loop, _: loop.compiled if is_compiled else loop.interpreted)
     assert read_all(CBFDeserializer(binary), randomize=True) == wanted
 
 

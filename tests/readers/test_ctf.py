@@ -3,7 +3,7 @@ import gzip
 import numpy as np
 import pytest
 
-from cntk._readers import compiled, ctf_index, ctf_loops
+from cntk._readers import compiled, ctf_index, ctf_loops, ordering
 from cntk.io import CTFDeserializer, MinibatchSource, StreamDef, sequence_to_cntk_text_format
 from tests.readers.reading import lists, mutations, put, read_all, text
 
@@ -25,13 +25,12 @@ SPELLINGS = {
     "other streams": CLEAN.replace("|x", "|xx any thing |x"),
     "id left out": CLEAN.replace("0 |x 3", "|x 3"),
     "leading zeros": CLEAN.replace("0 |x 3", "000 |x 3"),
-    "two samples on a line": CLEAN.replace("\n0 |x 3", " |x 3"),
 }
 
 
 @pytest.fixture(params=["interpreted", "compiled"])
 def either_form(request, monkeypatch):
-    form = {"interpreted": lambda loop, _: loop.interpreted, "compiled": lambda loop, _: loop.compiled()}
+    form = {"interpreted": lambda loop, _: loop.interpreted, "compiled": lambda loop, _: loop.compiled}
     monkeypatch.setattr(compiled.Loop, "suited_to", form[request.param])
 
 
@@ -68,6 +67,8 @@ def test_numbers_agree_with_python(tmp_path):
         ("9 |x 1 2 |y 2", "index:value"),
         ("9 |x 1 2 |y 2:", "not a number"),
         ("9 | x 1 2", "name of a stream"),
+        ("9 |x 1 2 |y 0:1 |x 3 4 |y 0:1", "the stream 'x' comes a second time, at '|x 3 4 |y 0:1'"),
+        ("9 |y 0:1 |x 1 2 |# note 10 |y 0:1", "Is a line break missing?"),
         ("9", "expected a sequence number or '|'"),
         ("9 |x 1 2 |Y 0:1", "no stream 'y'; the line has 'x', 'Y'"),
     ],
@@ -86,6 +87,21 @@ def test_max_errors_counts_each_mistake_once(tmp_path):
     assert read_all(deserializer, 1, max_errors=2, max_sweeps=3, trace_level=0)["x"] == [[[1]], [[3]]] * 3
     with pytest.raises(RuntimeError, match=r"line 4.*max_errors=1"):
         read_all(deserializer, max_errors=1, trace_level=0)
+
+
+def test_faulty_lines_cost_one_more_pass_however_many_they_are(tmp_path, monkeypatch):
+    parse, passed = ctf_loops.parse_lines.interpreted, []
+
+    def counting(*arguments):
+        ending = parse(*arguments)
+        passed.append(ending[1] if ending[0] != ctf_loops.DONE else len(arguments[1]))
+        return ending
+
+    monkeypatch.setattr(ctf_loops.parse_lines, "suited_to", lambda _: counting)
+    content = "".join(f"{i} |x {i}\n{i} |x {'NA' if i % 2 else i}\n{i} |x {i}\n" for i in range(200))
+    found = read_all(text(put(tmp_path / "a.ctf", content), x=1), max_errors=100, trace_level=0)
+    assert found["x"] == [[[i]] * 3 for i in range(0, 200, 2)]
+    assert sum(passed) <= 2 * 601
 
 
 def test_an_endless_source_of_nothing_but_mistakes_stops(tmp_path):
@@ -144,7 +160,7 @@ def test_damaged_text_is_read_or_named_alike_by_both_forms(tmp_path, monkeypatch
 
     for damaged in mutations(SPELLINGS["comments"].encode(), 150, seed=1):
         path, outcomes = put(tmp_path / "a.ctf", damaged), []
-        for form in (lambda loop, _: loop.interpreted, lambda loop, _: loop.compiled()):
+        for form in (lambda loop, _: loop.interpreted, lambda loop, _: loop.compiled):
             monkeypatch.setattr(compiled.Loop, "suited_to", form)
             outcomes.append(outcome(path))
         assert outcomes[0] == outcomes[1]
@@ -154,7 +170,9 @@ def test_loops_are_compiled_where_no_cache_can_be_written(monkeypatch):
     from numba.core import caching
 
     monkeypatch.setattr(caching.CacheImpl, "_locator_classes", [])
-    assert compiled.Loop(ctf_loops.scan_lines._function).compiled().stats.cache_path is None
+    order = np.arange(3)
+    compiled.Loop(ordering.swap_in_turn._function).compiled(order, np.array([2, 1, 2]))
+    assert order.tolist() == [2, 1, 0]
 
 
 def test_written_sequences_read_back(tmp_path):

@@ -26,7 +26,7 @@ def test_minibatches_and_checkpoints_are_those_of_cntk(tmp_path, kind, setting, 
 @pytest.mark.parametrize("setting", ["window of chunks", "window of samples"])
 def test_the_compiled_shuffle_and_small_slabs_give_the_same(tmp_path, monkeypatch, setting):
     wanted = record_orders.record(tmp_path, "file", setting, 1)
-    monkeypatch.setattr(compiled.Loop, "suited_to", lambda loop, _: loop.compiled())
+    monkeypatch.setattr(compiled.Loop, "suited_to", lambda loop, _: loop.compiled)
     monkeypatch.setattr(feeds, "SLAB_VALUES", 20)
     assert record_orders.record(tmp_path, "file", setting, 1) == wanted
 
@@ -207,3 +207,17 @@ def test_older_spellings_work_and_warn(tmp_path):
         assert data.mask.tolist() == [[2, 0], [2, 1]]
     with pytest.deprecated_call(match="value"):
         assert [one.tolist() for one in data.value] == [[[0]], [[1], [1]]]
+
+
+def test_native_names_that_scripts_use(tmp_path):
+    source = MinibatchSource(numbered(tmp_path / "a.ctf", [1] * 9), randomize=False)
+    requests = [(2,), (1, C.cpu()), (0, 1), (0, 4, 2, 1, C.cpu())]
+    found = [source.get_next_minibatch(*sizes)[source["x"]].asarray().ravel().tolist() for sizes in requests]
+    assert found == [[0, 1], [2], [3], [5, 7]]
+    with pytest.raises(ValueError, match="never in sequences"):
+        source.get_next_minibatch(2, 0)
+
+    x = C.input_variable(2)
+    arrays, streams = C.TrainingSession._sanitize_minibatch_source(np.ones((3, 2), np.float32), None, -x, False)
+    assert arrays.next_minibatch(9)[streams[x]].num_samples == arrays._num_samples == 3
+    assert not arrays.next_minibatch(9)

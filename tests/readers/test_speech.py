@@ -100,11 +100,19 @@ def test_broadcast_and_phone_boundaries(tmp_path):
     assert found["y"][0] == [[2, 0, 0], A, [0, 2, 0]]
 
 
+def test_utterances_that_share_a_name_are_all_read_unless_their_labels_are_unclear(tmp_path):
+    twice = speech(tmp_path, {"a.scp": FILES["a.scp"] * 2})
+    assert read_all(twice) == {name: sequences * 2 for name, sequences in WANTED.items()}
+    namesakes = speech(tmp_path, {"a.scp": FILES["a.scp"] + "one=.../all.htk[0,0]"})
+    assert read_all(namesakes[0])["x"] == [*WANTED["x"], FRAMES[:1]]
+    with pytest.raises(ValueError, match="line 3: the name 'one' stands for other frames in line 1"):
+        read_all(namesakes)
+    assert read_all(namesakes, max_errors=1, trace_level=0)["x"] == [FRAMES[3:]]
+
+
 def test_skipped_utterances_are_reported(tmp_path):
     with pytest.warns(UserWarning, match="line 1: 3 frames exceed max_sequence_length=2"):
         assert read_all(speech(tmp_path, max_sequence_length=2))["x"] == [FRAMES[3:]]
-    with pytest.warns(UserWarning, match="line 1: the name 'one' comes again"):
-        assert read_all(speech(tmp_path, {"a.scp": FILES["a.scp"] + "one=.../all.htk[0,0]"}))["x"] == [FRAMES[3:]]
     faulty = speech(tmp_path, {"a.mlf": FILES["a.mlf"].replace(" b\n", " d\n")})
     for frame_mode, wanted in ((False, [FRAMES[3:]]), (True, [[frame] for frame in FRAMES[3:]])):
         with pytest.warns(UserWarning, match="line 7.*skipped"):

@@ -126,7 +126,7 @@ class BinaryDeserializer(ChunkedDeserializer):
                 columns.append(Column(self._sparse(words, starts, layout, width, element), layout))
             else:
                 values = np.delete(words[first:at], starts - first).view(element)
-                columns.append(Column(values.astype(np.float32, copy=False).reshape(-1, width), layout))
+                columns.append(Column(values.reshape(-1, width), layout))
             for sequence in (np.flatnonzero(layout.lengths == 0) + self.chunk_starts[chunk]).tolist():
                 self._settings.forgive(
                     f"{self.path}: sequence {sequence} has no samples in the stream {stream.name!r}."
@@ -138,7 +138,7 @@ class BinaryDeserializer(ChunkedDeserializer):
     def _sparse(self, words: np.ndarray, starts: np.ndarray, layout: Layout, width: int, element: Any) -> Sparse:
         entries = words[starts + 1].astype(np.int64)
         value_words = entries * (element.itemsize // 4)
-        values = words[spans(starts + 2, value_words)].view(element).astype(np.float32, copy=False)
+        values = words[spans(starts + 2, value_words)].view(element)
         indices = words[spans(starts + 2 + value_words, entries)]
         indptr = running_total(words[spans(starts + 2 + value_words + entries, layout.lengths)])
         if not np.array_equal(indptr[layout.offsets], running_total(entries)):
@@ -151,6 +151,7 @@ class BinaryDeserializer(ChunkedDeserializer):
 def _records(column: Column) -> np.ndarray:
     """The words of one stream in one chunk."""
     rows, layout = column
+    rows = rows if rows.dtype == np.float32 else rows.astype(np.float32)
     if not isinstance(rows, Sparse):
         return np.insert(rows.ravel().view(np.uint32), layout.offsets[:-1] * rows.shape[1], layout.lengths)
     entries = np.diff(rows.indptr[layout.offsets])
@@ -166,7 +167,7 @@ def _records(column: Column) -> np.ndarray:
 def write_cbf(
     file: BinaryIO, chunks: Iterable[tuple[np.ndarray, list[Column]]], describe: Callable[[], Sequence[Stream]]
 ) -> None:
-    """Write chunks, each of them the lengths of its sequences and a float32 column for each stream.
+    """Write chunks, each of them the lengths of its sequences and a column for each stream, as float32.
 
     The streams are asked for at the end, as the width of a sparse one may be known only then.
     """

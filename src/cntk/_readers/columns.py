@@ -58,6 +58,10 @@ def join_rows(parts: Sequence[Host]) -> Host:
     return Sparse.concatenate(sparse) if sparse else np.concatenate([np.asarray(part) for part in parts])
 
 
+class MissingFrames(Exception):
+    """A frame was asked of a sequence that has neither that many nor a single one."""
+
+
 class Column(NamedTuple):
     """One stream's samples, sequence after sequence. A sequence that could not be read has no samples."""
 
@@ -72,7 +76,7 @@ class Column(NamedTuple):
         if steps is not None:
             starts, lengths = starts + np.minimum(steps, lengths - 1), np.minimum(lengths, 1)
             if ((steps >= self.layout.lengths[sequences]) & (self.layout.lengths[sequences] > 1)).any():
-                raise ValueError("Frame mode needs each stream of a sequence to have all its frames, or a single one.")
+                raise MissingFrames
         return Column(take_rows(self.rows, spans(starts, lengths)), Layout(lengths))
 
 

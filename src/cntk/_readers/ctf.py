@@ -18,7 +18,9 @@ from cntk._values.arrays import Host
 from cntk._values.layout import Layout
 from cntk._values.sparse import Sparse
 
+_NUMBER = re.compile(rb"[-+.\deE]+")
 _CAUSES = {
+    loops.REPEATED: "the stream {name!r} comes a second time, at {rest}. Is a line break missing?",
     loops.NO_BAR: "expected a sequence number or '|' and the name of a stream, found {rest}.",
     loops.NO_NAME: "'|' must be followed at once by the name of a stream, found {rest}.",
     loops.NO_NUMBER: "{word} in the stream {name!r} is not a number.",
@@ -26,6 +28,10 @@ _CAUSES = {
     loops.TOO_MANY: "the stream {name!r} has {count} values, but its shape is {width}.",
     loops.INDEX_TOO_HIGH: "the index of {word} is outside the stream {name!r}, whose shape is {width}.",
 }
+
+
+def _nearest_floats(text: bytes, places: list[int]) -> list[float]:
+    return [float(found[0]) for at in places if (found := _NUMBER.match(text, at))]
 
 
 class TextDeserializer(ChunkedDeserializer):
@@ -85,49 +91,53 @@ class TextDeserializer(ChunkedDeserializer):
             raise DataError(f"{self.path} has changed since it was opened.")
         number_if_kept = np.where(kept, np.cumsum(kept) - 1, -1)
         sequence_of_line = np.where(lines.flags & loops.HAS_DATA, number_if_kept[np.cumsum(is_first) - 1], -1)
-        room = len(lines.starts)
-        while True:
-            columns, (ending, line, stream, at) = self._try_piece(piece, lines, sequence_of_line, kept.sum(), room)
-            if ending == loops.DONE:
-                break
-            if ending == loops.FULL:
-                room *= 2  # A stream may have several samples on one line.
-                continue
-            self._settings.forgive(f"{self.path}, line {piece.line + line}: {self._cause(lines, ending, stream, at)}")
-            sequence_of_line[sequence_of_line == sequence_of_line[line]] = -1
+        columns, faulty = self._parse_piece(piece, lines, sequence_of_line, kept.sum())
+        if faulty:
+            sequence_of_line[np.isin(sequence_of_line, faulty)] = -1
+            columns, _ = self._parse_piece(piece, lines, sequence_of_line, kept.sum())
         first_lines = lines.first_lines[kept]
         for field, column in zip(self._fields, columns, strict=True):
             for line in first_lines[(column.layout.lengths == 0) & (sequence_of_line[first_lines] >= 0)].tolist():
-                text = lines.text[lines.starts[line] :].tobytes().partition(b"\n")[0]
+                text = lines.rest_of(line, lines.starts[line])
                 found = ", ".join(map(quoted, re.findall(rb"\|([^#|\s][^|\s]*)", text)[:10]))
                 cause = f"the sequence has no stream {field!r}; the line has {found}."
                 self._settings.forgive(f"{self.path}, line {piece.line + line}: {cause}")
                 sequence_of_line[line] = -1
         return columns
 
-    def _try_piece(
-        self, piece: Piece, lines: Lines, sequence_of_line: np.ndarray, count: int, room: int
-    ) -> tuple[list[Column], tuple[int, int, int, int]]:
-        """Parse with `room` for that many samples of each stream. Memory that is not written to costs nothing."""
-        streams = len(self.streams)
+    def _parse_piece(
+        self, piece: Piece, lines: Lines, sequence_of_line: np.ndarray, count: int
+    ) -> tuple[list[Column], list[int]]:
+        """The columns, or else the sequences that have mistakes. Memory that is not written to costs nothing."""
+        streams, room, dtype = len(self.streams), len(lines.starts), self._settings.dtype
         most_entries = len(lines.text) // 4 + 1
         value_starts = running_total(np.where(self._is_sparse, most_entries, self._widths * room))
-        bounds = np.stack([value_starts, np.arange(streams + 1) * room], axis=1)
-        cursors, limits = bounds[:-1].flatten(), bounds[1:].flatten()
+        firsts = np.stack([value_starts[:-1], np.arange(streams) * room, np.full(streams, -1)], axis=1)
+        cursors = firsts.flatten()
         try:
-            values = np.empty(value_starts[-1], np.float32)
+            values = np.empty(value_starts[-1], dtype)
+            places = np.empty(value_starts[-1] if dtype is np.float64 else 0, np.int64)
             indices = np.empty(value_starts[-1] if self._is_sparse.any() else 0, np.int32)
         except MemoryError:
             raise DataError(f"The streams of {self.path}, of shapes {self._widths}, do not fit in memory.") from None
         row_ends, counts = np.empty(streams * room, np.int64), np.zeros(count * streams, np.int64)
-        short = np.full(3, -1)
-        ending = self._parse(
-            *(lines.text, lines.starts, sequence_of_line, self._settings.has_text_keys),
-            *(self._names, self._name_starts, self._widths, self._is_sparse),
-            *(cursors, limits, values, indices, row_ends, counts, short),
-        )
-        if ending[0] != loops.DONE:
-            return [], ending
+        short, line, faulty = np.full(3, -1), 0, list[int]()
+        while True:
+            ending, passed, stream, at = self._parse(
+                *(lines.text, lines.starts[line:], sequence_of_line[line:], self._settings.has_text_keys),
+                *(self._names, self._name_starts, self._widths, self._is_sparse),
+                *(cursors, values, places, indices, row_ends, counts, short),
+            )
+            if ending == loops.DONE:
+                break
+            line += passed
+            cause = self._cause(lines.rest_of(line, at), ending, stream)
+            self._settings.forgive(f"{self.path}, line {piece.line + line}: {cause}")
+            faulty.append(sequence_of_line[line])
+            following = lines.first_lines.searchsorted(line, "right")
+            line = int(lines.first_lines[following]) if following < len(lines.first_lines) else room
+        if faulty:
+            return [], faulty
         if short[0] >= 0 and short[1] not in self._short_samples_seen:
             self._short_samples_seen.add(short[1])
             self._settings.warn(
@@ -136,7 +146,10 @@ class TextDeserializer(ChunkedDeserializer):
             )
         columns = []
         for stream, (width, sparse) in enumerate(zip(self._widths.tolist(), self._is_sparse, strict=True)):
-            (begin, first_row), (end, last_row) = bounds[stream], cursors[2 * stream : 2 * stream + 2]
+            (begin, first_row, _), (end, last_row) = firsts[stream], cursors[3 * stream : 3 * stream + 2]
+            if len(places):
+                hard = begin + np.flatnonzero(np.isnan(values[begin:end]))
+                values[hard] = _nearest_floats(lines.text.tobytes(), places[hard].tolist())
             rows: Host
             if sparse:
                 indptr = np.concatenate([[0], row_ends[first_row:last_row] - begin])
@@ -144,10 +157,10 @@ class TextDeserializer(ChunkedDeserializer):
             else:
                 rows = values[begin:end].reshape(-1, width)
             columns.append(Column(rows, Layout(counts[stream::streams].copy())))
-        return columns, ending
+        return columns, []
 
-    def _cause(self, lines: Lines, ending: int, stream: int, at: int) -> str:
-        rest = decode(lines.text[at:].tobytes().partition(b"\n")[0]).rstrip("\r")
+    def _cause(self, text: bytes, ending: int, stream: int) -> str:
+        rest = decode(text).rstrip("\r")
         words, width = rest.partition("|")[0].replace("\t", " ").split(" "), self._widths[stream]
         cause = _CAUSES[ending].format(
             rest=quoted(rest),

@@ -33,6 +33,10 @@ class Lines(NamedTuple):
     lengths: np.ndarray
     """For each sequence its number of lines that count."""
 
+    def rest_of(self, line: int, at: int) -> bytes:
+        """The text of a line from the byte `at` on."""
+        return self.text[at : (self.starts[line + 1] if line + 1 < len(self.starts) else len(self.text)) - 1].tobytes()
+
 
 def chunk_breaks(bounds: np.ndarray, chunk_begin: int, chunk_bytes: int) -> Iterator[int]:
     """The sequences that begin a new chunk because the one before would grow too large with them.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from cntk._readers.compiled import Loop
@@ -11,7 +12,7 @@ NEWLINE, SPACE, HASH, PLUS, MINUS, POINT, ZERO, NINE, COLON, BIG_E, SMALL_E, BAR
 HAS_DATA, HAS_ID, HAS_NEW_ID, IS_COUNTED = 1, 2, 4, 8
 """What `scan_lines` finds out about a line."""
 
-DONE, FULL, NO_BAR, NO_NAME, NO_NUMBER, NO_INDEX, TOO_MANY, INDEX_TOO_HIGH = range(8)
+DONE, REPEATED, NO_BAR, NO_NAME, NO_NUMBER, NO_INDEX, TOO_MANY, INDEX_TOO_HIGH = range(8)
 """How `parse_lines` ends."""
 
 
@@ -74,8 +75,8 @@ def parse_lines(
     widths: Any,
     is_sparse: Any,
     cursors: Any,
-    limits: Any,
     values: Any,
+    places: Any,
     indices: Any,
     row_ends: Any,
     counts: Any,
@@ -83,11 +84,12 @@ def parse_lines(
 ) -> tuple[int, int, int, int]:
     """Read the lines whose sequence is not negative. The result is how it ended, the line, the stream and the byte.
 
-    Stream `s` writes `values` and `indices` from `cursors[2 * s]`, and if it is sparse `row_ends` from
-    `cursors[2 * s + 1]`, up to the same entries of `limits`. `counts` gets the samples of each sequence and stream, and
-    `short` the line, stream and size of the first dense sample that had to be filled with zeros.
+    Stream `s` writes `values` and `indices` from `cursors[3 * s]`, and if it is sparse `row_ends` from
+    `cursors[3 * s + 1]`; `cursors[3 * s + 2]` is where the line of its last sample starts. `counts` gets the samples of
+    each sequence and stream, and `short` the line, stream and size of the first dense sample that had to be filled with
+    zeros. If there is room in `places`, a number that may be off in its last bit becomes NaN, and its byte goes there.
     """
-    streams = len(widths)
+    streams, is_exact = len(widths), len(places) > 0
     for line in range(len(sequence_of_line)):
         if sequence_of_line[line] < 0:
             continue
@@ -120,10 +122,11 @@ def parse_lines(
                 while text[at] != BAR and text[at] != NEWLINE:
                     at += 1
                 continue
-            width, sparse, first = widths[stream], is_sparse[stream], cursors[2 * stream]
-            to, limit = first, limits[2 * stream] if sparse else first + width
-            if cursors[2 * stream + 1] == limits[2 * stream + 1]:
-                return FULL, line, stream, at
+            width, sparse, first = widths[stream], is_sparse[stream], cursors[3 * stream]
+            to, limit = first, -1 if sparse else first + width
+            if cursors[3 * stream + 2] == starts[line]:
+                return REPEATED, line, stream, begin - 1
+            cursors[3 * stream + 2] = starts[line]
             byte = text[at]
             while True:
                 if byte <= SPACE:
@@ -155,7 +158,7 @@ def parse_lines(
                     sign = -1.0 if byte == MINUS else 1.0
                     at += 1
                     byte = text[at]
-                number, digits = 0.0, at
+                number, digits, unsigned = 0.0, at, at
                 while ZERO <= byte <= NINE:
                     number = number * 10.0 + (byte - ZERO)
                     at += 1
@@ -171,7 +174,8 @@ def parse_lines(
                                 fraction, scale = fraction * 10.0 + (byte - ZERO), scale * 10.0
                             at += 1
                             byte = text[at]
-                        number += fraction / scale
+                        # Up to 15 digits make an exact whole number, so only the division rounds.
+                        number = (number * scale + fraction) / scale if is_exact else number + fraction / scale
                     if at != digits and (byte == SMALL_E or byte == BIG_E):  # noqa: SIM109
                         direction = -1.0 if text[at + 1] == MINUS else 1.0
                         at += 2 if text[at + 1] == MINUS or text[at + 1] == PLUS else 1
@@ -181,20 +185,22 @@ def parse_lines(
                             exponent = min(exponent * 10.0 + (byte - ZERO), 308.0)
                             at += 1
                             byte = text[at]
-                        number *= 10.0 ** (direction * exponent)
+                        number = math.nan if is_exact else number * 10.0 ** (direction * exponent)
                     if at == digits or (byte > SPACE and byte != BAR):
                         return NO_NUMBER, line, stream, begin
+                if is_exact and (at - unsigned > 15 or number != number):
+                    number, places[to] = math.nan, unsigned - (sign < 0)
                 values[to] = sign * number
                 to += 1
             if sparse:
-                row_ends[cursors[2 * stream + 1]] = to
+                row_ends[cursors[3 * stream + 1]] = to
             elif to < limit:
                 if short[0] < 0:
                     short[0], short[1], short[2] = line, stream, to - first
                 while to < limit:
                     values[to] = 0.0
                     to += 1
-            cursors[2 * stream] = to
-            cursors[2 * stream + 1] += 1
+            cursors[3 * stream] = to
+            cursors[3 * stream + 1] += 1
             counts[sequence_of_line[line] * streams + stream] += 1
     return DONE, 0, 0, 0

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import abc
-import threading
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cached_property
-from typing import NamedTuple, Protocol
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from cntk._base.shapes import Shape
+from cntk._readers.background import Background, Job
 from cntk._readers.columns import Column, join
 from cntk._readers.settings import DataError
 
@@ -25,6 +24,8 @@ class Stream(NamedTuple):
     shape: Shape | None
     is_sparse: bool = False
     defines_size: bool = False
+    dtype: Any = np.float32
+    """The type that users see. The rows may be float64 all the same, for inputs of that type."""
 
 
 def sizing_stream(streams: Sequence[Stream]) -> int | None:
@@ -104,6 +105,9 @@ class Deserializer(abc.ABC):
     def keep(self, chunks: np.ndarray) -> None:  # noqa: B027
         """Begin to load these chunks, in this order, and free all others."""
 
+    def close(self) -> None:  # noqa: B027
+        """End all work on other threads, which would keep the deserializer alive."""
+
     def random_state(self) -> dict[str, int]:
         """How far the random numbers of transforms have been used."""
         return {}
@@ -133,36 +137,33 @@ class ChunkedDeserializer(Deserializer):
     """A format that is loaded a chunk at a time, on a thread that works ahead of the consumer."""
 
     def __init__(self) -> None:
-        self._held: dict[int, Future[Chunk]] = {}
-        self._loader = ThreadPoolExecutor(1, "cntk-chunks")
-        self._lock = threading.RLock()
+        self._held: dict[int, Job[Chunk]] = {}
+        self._loader = Background()
 
     @abc.abstractmethod
     def load(self, chunk: int) -> Chunk:
         """Read a chunk from the file."""
 
-    def _request(self, chunk: int) -> Future[Chunk]:
-        with self._lock:
-            if chunk not in self._held:
-                self._held[chunk] = self._loader.submit(self.load, chunk)
-            return self._held[chunk]
+    def _request(self, chunk: int) -> Job[Chunk]:
+        if chunk not in self._held:
+            self._held[chunk] = self._loader.submit(partial(self.load, chunk))
+        return self._held[chunk]
 
     def keep(self, chunks: np.ndarray) -> None:
         """Begin to load these chunks, in this order, and free all others."""
         wanted = chunks.tolist()
-        with self._lock:
-            for chunk in self._held.keys() - wanted:
-                self._held.pop(chunk).cancel()
-            for chunk in wanted:
-                self._request(chunk)
+        for chunk in self._held.keys() - wanted:
+            self._held.pop(chunk).cancel()
+        for chunk in wanted:
+            self._request(chunk)
+
+    def close(self) -> None:
+        """Stop loading, and free all chunks."""
+        self._loader.stop()
+        self._held.clear()
 
     def _take(self, chunk: int, sequences: np.ndarray, steps: np.ndarray | None) -> list[Column]:
-        try:
-            loaded = self._request(chunk).result()
-        except OSError:
-            self._held.pop(chunk, None)  # A file on a network may come back, so the next call tries again.
-            raise
-        return loaded.take(sequences - self.chunk_starts[chunk], steps)
+        return self._request(chunk).result().take(sequences - self.chunk_starts[chunk], steps)
 
     def fetch(self, sequences: np.ndarray, steps: np.ndarray | None = None) -> list[Column]:
         """Take the sequences chunk by chunk, then put them in the order asked for."""

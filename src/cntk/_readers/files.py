@@ -38,13 +38,20 @@ class DataFile:
         self._file, self.size = file, file.seek(0, os.SEEK_END)
         self.close = weakref.finalize(self, file.close)
 
-    def read_into(self, offset: int, buffer: np.ndarray) -> None:
-        """Fill a contiguous array with the bytes at `offset`."""
+    def _read_some(self, offset: int, view: memoryview) -> int:
+        if hasattr(os, "preadv"):  # A forked child shares the position in the file with its parent.
+            return os.preadv(self._file.fileno(), [view], offset)
         with self._lock:
             self._file.seek(offset)
-            count = self._file.readinto(buffer.data)  # type: ignore[attr-defined]
-        if count != buffer.nbytes:
-            raise DataError(f"{self.path} has become shorter since it was opened.")
+            return self._file.readinto(view)  # type: ignore[attr-defined]
+
+    def read_into(self, offset: int, buffer: np.ndarray | bytearray) -> None:
+        """Fill a contiguous buffer with the bytes at `offset`."""
+        view = memoryview(buffer).cast("B")  # type: ignore[arg-type]
+        while view:
+            if not (count := self._read_some(offset, view)):
+                raise DataError(f"{self.path} has become shorter since it was opened.")
+            offset, view = offset + count, view[count:]
 
     def read(self, offset: int, count: int) -> bytes:
         """The `count` bytes at `offset`. The range is checked before anything is allocated."""
@@ -52,12 +59,8 @@ class DataFile:
             raise DataError(
                 f"{self.path} is damaged or cut off: it has {self.size} bytes, but should have {count} at {offset}."
             )
-        with self._lock:
-            self._file.seek(offset)
-            data = self._file.read(count)
-        if len(data) != count:
-            raise DataError(f"{self.path} has become shorter since it was opened.")
-        return data
+        self.read_into(offset, data := bytearray(count))
+        return bytes(data)
 
 
 def _wide_encoding(head: bytes) -> str | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import itertools
 import re
 import struct
@@ -102,7 +101,9 @@ class FeatureDeserializer(ChunkedDeserializer):
         super().__init__()
         ((name, own),) = config["input"].items()
         self.path, self.is_broadcast = own["scpFile"], own["expandToUtterance"]
-        utterances = self._without_repeats([self._parse(*line) for line in text_lines(self.path)], settings)
+        utterances = [self._parse(*line) for line in text_lines(self.path)]
+        if settings.is_joined:
+            utterances = self._without_namesakes(utterances, settings)
         if not utterances:
             raise DataError(f"{self.path} lists no utterances.")
         left, right = own["contextWindow"]
@@ -132,14 +133,18 @@ class FeatureDeserializer(ChunkedDeserializer):
         frames = self._open(utterance).frames if match[3] is None else int(match[4]) - utterance.first + 1
         return utterance._replace(frames=frames)
 
-    def _without_repeats(self, utterances: list[_Utterance], settings: Settings) -> list[_Utterance]:
-        counts = collections.Counter(one.key for one in utterances)
-        if repeated := [one for one in utterances if counts[one.key] > 1]:
-            where = f"{self.path}, line {repeated[0].line}: the name {quoted(repeated[0].key)} comes again."
-            if len(repeated) == len(utterances):
-                raise DataError(f"{where} No utterance has a name of its own.")
-            settings.warn(f"{where} As in CNTK 2.7, all {len(repeated)} utterances that share names are skipped.")
-        return [one for one in utterances if counts[one.key] == 1]
+    def _without_namesakes(self, utterances: list[_Utterance], settings: Settings) -> list[_Utterance]:
+        """A name must tell the frames apart, as other files give their labels by it. A line may be repeated."""
+        firsts: dict[bytes, _Utterance] = {}
+        unclear = set()
+        for one in utterances:
+            if (first := firsts.setdefault(one.key, one))[2:] != one[2:]:
+                cause = f"the name {quoted(one.key)} stands for other frames in line {first.line}"
+                settings.forgive(
+                    f"{self.path}, line {one.line}: {cause}. Write name=file, each with a name of its own."
+                )
+                unclear.add(one.key)
+        return [one for one in utterances if one.key not in unclear]
 
     def _without_long(self, utterances: list[_Utterance], most: float, settings: Settings) -> list[_Utterance]:
         if long := [one for one in utterances if one.frames > most]:

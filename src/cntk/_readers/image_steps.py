@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,7 +13,18 @@ from cntk._base.extras import require
 from cntk._readers.files import TextFile, decode
 from cntk._readers.settings import DataError, Settings
 
-cv2: Any = require("cv2", "images", "Reading images")
+
+def _load_opencv() -> Any:
+    """Its import adds to the path on which the programs that this process starts look for their libraries."""
+    before = os.environ.get("LD_LIBRARY_PATH")
+    try:
+        return require("cv2", "images", "Reading images")
+    finally:
+        os.environ.pop("LD_LIBRARY_PATH", None)
+        os.environ.update({} if before is None else {"LD_LIBRARY_PATH": before})
+
+
+cv2 = _load_opencv()
 
 _WORDS = 2**32
 _WORDS_AT_ONCE = 256

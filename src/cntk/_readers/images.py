@@ -163,7 +163,8 @@ class MapDeserializer(_ImageDeserializer):
     def __init__(self, config: Mapping[str, Any], settings: Settings) -> None:
         super().__init__(config, settings)
         self._paths: list[str] = []
-        self._archives: dict[str, zipfile.ZipFile] = {}
+        self._archives: dict[tuple[int, str], zipfile.ZipFile] = {}
+        """By process and path, as a forked child shares the position in an open file with its parent."""
         self._lock = threading.Lock()
         rows = []
         for place, (line, text) in enumerate(text_lines(self.path)):
@@ -194,9 +195,9 @@ class MapDeserializer(_ImageDeserializer):
 
     def _unpack(self, archive_path: str, name: str) -> bytes:
         with self._lock:
-            if archive_path not in self._archives:
-                self._archives[archive_path] = zipfile.ZipFile(archive_path)
-            archive = self._archives[archive_path]
+            if (key := (os.getpid(), archive_path)) not in self._archives:
+                self._archives[key] = zipfile.ZipFile(archive_path)
+            archive = self._archives[key]
             if (size := archive.getinfo(name).file_size) > MOST_PACKED_BYTES:
                 raise DataError(f"{name} in {archive_path} has {size} bytes, over the limit of {MOST_PACKED_BYTES}.")
             return archive.read(name)

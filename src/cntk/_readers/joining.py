@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cntk._readers.columns import Column, is_singles, take_rows
+from cntk._readers.columns import Column, MissingFrames, is_singles, take_rows
 from cntk._readers.deserializer import Deserializer, compact, ones, running_total, sizing_stream
 from cntk._readers.files import quoted
 from cntk._readers.settings import DataError, Settings
@@ -91,6 +91,11 @@ class Joined(Deserializer):
         for member, (ours, theirs) in zip(self._members, self._chunk_pairs, strict=True):
             member.keep(np.unique(theirs[np.isin(ours, chunks)]))
 
+    def close(self) -> None:
+        """Close all members."""
+        for member in self._members:
+            member.close()
+
     def random_state(self) -> dict[str, int]:
         """The states of all members, whose keys differ by the names of their streams."""
         return {key: value for member in self._members for key, value in member.random_state().items()}
@@ -113,11 +118,19 @@ class Frames(Deserializer):
     def fetch(self, sequences: np.ndarray, steps: np.ndarray | None = None) -> list[Column]:
         """The frames with these numbers."""
         wholes = self._first_frames.searchsorted(sequences, "right") - 1
-        return self._whole.fetch(wholes, sequences - self._first_frames[wholes])
+        try:
+            return self._whole.fetch(wholes, sequences - self._first_frames[wholes])
+        except MissingFrames:
+            cause = "frame mode needs each stream of a sequence to have all its frames, or a single one"
+            raise DataError(f"{self.path}: {cause}.") from None
 
     def keep(self, chunks: np.ndarray) -> None:
         """Keep these chunks, which are those of the whole sequences."""
         self._whole.keep(chunks)
+
+    def close(self) -> None:
+        """Close the deserializer of the whole sequences."""
+        self._whole.close()
 
     def random_state(self) -> dict[str, int]:
         """The state of the transforms."""

@@ -2,25 +2,14 @@
 
 from __future__ import annotations
 
-import functools
-import os
 import threading
 import warnings
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+import numpy as np
 
-MOST_THREADS = 16
-
-
-@functools.cache
-def _workers(process: int) -> ThreadPoolExecutor:
-    """The threads of one process; a forked child has none of its parent's."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return ThreadPoolExecutor(min(cores, MOST_THREADS), "cntk-reader")
+from cntk._readers.background import Item, Result, on_all_cores
 
 
 class Settings:
@@ -31,16 +20,16 @@ class Settings:
         """Whether there are several deserializers, so that the keys of sequences are needed."""
         self.has_text_keys = False
         """Whether keys are names, as with speech data, rather than numbers."""
+        self.dtype: Any = np.float32
+        """The type into which text is parsed."""
         self._max_errors, self._is_quiet, self._is_threaded = max_errors, is_quiet, is_threaded
         self._forgiven: set[str] = set()
         self._said: set[str] = set()
         self._lock = threading.Lock()
 
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        """The results for all items, from several threads if that is allowed. `function` must not call this."""
-        if len(items) < 2 or not self._is_threaded:
-            return [function(item) for item in items]
-        return list(_workers(os.getpid()).map(function, items))
+        """The results for all items, from several threads if that is allowed."""
+        return on_all_cores(function, items) if self._is_threaded else [function(item) for item in items]
 
     def warn(self, message: str) -> None:
         """Give a warning, but not again in later sweeps."""

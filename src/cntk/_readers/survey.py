@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -88,7 +89,7 @@ class Survey:
         else:
             inputs = {
                 name: {"dim": shape[0], "format": "sparse" if is_sparse else "dense"}
-                for name, shape, is_sparse, _ in declared or _text_streams(path)
+                for name, shape, is_sparse, *_ in declared or _text_streams(path)
                 if shape
             }
             self._data = TextDeserializer({"file": path, "input": inputs}, Settings())
@@ -96,17 +97,18 @@ class Survey:
         self.sequences, self.chunks = len(self._data.lengths), len(self._data.chunk_sizes)
         self.streams = [
             StreamSummary(name, 0 if is_sparse and self._finds_widths else (shape or (0,))[0], is_sparse)
-            for name, shape, is_sparse, _ in self._data.streams
+            for name, shape, is_sparse, *_ in self._data.streams
         ]
 
     def _read(self) -> Iterator[tuple[np.ndarray, list[Column]]]:
-        for chunk in range(self.chunks):
-            sequences = np.arange(*self._data.chunk_starts[chunk : chunk + 2])
-            self._data.keep(np.arange(chunk, min(chunk + 2, self.chunks)))
-            columns = self._data.fetch(sequences)
-            pairs = zip(self.streams, columns, strict=True)
-            self.streams = [stream.including(column, self._finds_widths) for stream, column in pairs]
-            yield self._data.lengths[sequences], columns
+        with contextlib.closing(self._data):
+            for chunk in range(self.chunks):
+                sequences = np.arange(*self._data.chunk_starts[chunk : chunk + 2])
+                self._data.keep(np.arange(chunk, min(chunk + 2, self.chunks)))
+                columns = self._data.fetch(sequences)
+                pairs = zip(self.streams, columns, strict=True)
+                self.streams = [stream.including(column, self._finds_widths) for stream, column in pairs]
+                yield self._data.lengths[sequences], columns
 
     def check(self) -> None:
         """Read everything, which fills in `streams` or raises the first mistake."""

@@ -12,7 +12,7 @@ from cntk._readers.ordering import Block, Shuffling, in_file_order, shuffled
 
 UNLIMITED = 2**64 - 1
 ONE_SWEEP = 2**64 - 2
-_NEVER = 2**62
+NEVER = 2**62
 
 
 class Partition(NamedTuple):
@@ -24,6 +24,9 @@ class Partition(NamedTuple):
     def share_of(self, total: int) -> int:
         """This worker's part of a number of samples."""
         return total // self.workers + (total % self.workers > self.rank)
+
+
+ALONE = Partition()
 
 
 class Limits(NamedTuple):
@@ -57,9 +60,10 @@ class Timeline:
         self._data, self._shuffling = data, shuffling
         self._sweep_size = int(data.chunk_samples.sum())
         sweeps = 1 if limits.samples == ONE_SWEEP else limits.sweeps
-        self._end = min(limits.samples if sweeps == UNLIMITED else sweeps * self._sweep_size, _NEVER)
+        self._end = self._limit = min(limits.samples if sweeps == UNLIMITED else sweeps * self._sweep_size, NEVER)
         self.position = 0
-        self._blocks: Iterator[Block] = iter(())
+        self._blocks: Iterator[Block] | None = None
+        """The rest of the sweep. It is None while it is advanced, as Ctrl-C would leave it spent."""
         self._block: Block | None = None
         self._share: Share | None = None
         self._positions = np.zeros(1, np.int64)
@@ -78,18 +82,25 @@ class Timeline:
     def _find_place(self) -> int:
         sweep, offset = divmod(self.position, self._sweep_size)
         start = self.position - offset
-        if self._block is None or not start <= self._positions[0] <= self.position:
+        blocks, self._blocks = self._blocks, None
+        if blocks is None or not start <= self._positions[0] <= self.position:
             data, shuffling = self._data, self._shuffling
-            self._blocks = in_file_order(data, sweep) if shuffling is None else shuffled(data, sweep, shuffling)
+            blocks = in_file_order(data, sweep) if shuffling is None else shuffled(data, sweep, shuffling)
             self._positions = np.array([start])
         while self._positions[-1] <= self.position:
-            self._block, self._share = next(self._blocks), None
+            self._block, self._share = next(blocks), None
             self._positions = self._positions[-1] + running_total(self._data.lengths[self._block.sequences])
+        self._blocks = blocks
         self._allowed = int(self._positions[:-1].searchsorted(self._end))
         return int(self._positions.searchsorted(self.position))
 
-    def take(self, room: int, partition: Partition) -> tuple[list[Run], bool]:
-        """A worker's next sequences, as many as fit in `room` samples but at least one, and whether a sweep ended."""
+    def take(self, room: int, partition: Partition, until: int) -> tuple[list[Run], bool]:
+        """A worker's next sequences, as many as fit in `room` samples but at least one, and whether a sweep ended.
+
+        Only those count that begin before the position `until`.
+        """
+        if (end := min(self._limit, until)) != self._end:
+            self._end, self._place = end, None
         runs: list[Run] = []
         is_sweep_end = False
         if self._shuffling is not None and partition.rank >= len(self._data.chunk_sizes):
@@ -113,7 +124,7 @@ class Timeline:
                 room -= offsets.item(last) - before
             # With shuffling, the position also moves past what other workers read next.
             stops_short = room <= 0 and self._shuffling is None
-            place = places.item(last - 1) + 1 if stops_short else places.item(last) if last < len(places) else _NEVER
+            place = places.item(last - 1) + 1 if stops_short else places.item(last) if last < len(places) else NEVER
             self._index, self._place = last, min(place, self._allowed)
             self.position = self._positions.item(self._place)
             if self._place < len(self._positions) - 1:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from cntk._base.dictionary import SizeT
 from cntk._base.record import Record
 from cntk._base.shapes import UNKNOWN_SHAPE
-from cntk._readers.timeline import Limits, Partition
+from cntk._readers.timeline import ALONE, Limits, Partition
 from cntk._values.devices import DeviceDescriptor, use_default_device
 from cntk._values.value import Value
 from cntk.io._config import (
@@ -21,38 +20,48 @@ from cntk.io._config import (
     plain,
     whole_number,
 )
+from cntk.io._digits import RoundedValue
 from cntk.io._keywords import formerly
 from cntk.io._minibatch import STORAGE_FORMATS, MinibatchData, StreamInformation
 from cntk.io._user import UserDeserializer, find_stream
 
 if TYPE_CHECKING:
-    from cntk._readers.feeds import Feed
+    from cntk._readers.feeds import Minibatch
+    from cntk._readers.reader import Batcher, Reader, Rereading
 
 __all__ = ["MinibatchSource"]
 
-_ALONE = Partition()
 
-
-def _open(config: MinibatchSourceConfig) -> Feed:
+def _open_as(config: MinibatchSourceConfig, dtype: Any) -> Batcher:
+    from cntk._readers.handover import Handover
     from cntk._readers.opening import open_feed
     from cntk._readers.ordering import Shuffling
     from cntk._readers.settings import Settings
     from cntk._readers.truncation import Truncator
 
-    config.check()
     in_samples, deserializers = config.randomization_window_in_samples, config.deserializers
     window = in_samples or config.randomization_window_in_chunks
     shuffling = Shuffling(window, bool(in_samples), config.randomization_seed) if window else None
     limits = Limits(config.max_samples, config.max_sweeps)
     if deserializers and all(isinstance(one, Mapping) for one in deserializers):
         settings = Settings(config.max_errors, not config.trace_level, config.is_multithreaded.chosen is not False)
-        feed = open_feed(plain(deserializers), settings, shuffling, limits, config.is_frame_mode_enabled)
+        settings.dtype = dtype
+        feed = open_feed(deserializers, settings, shuffling, limits, config.is_frame_mode_enabled)
     elif len(deserializers) == 1 and isinstance(deserializers[0], UserDeserializer):
         feed = deserializers[0]._open(shuffling, limits, config.is_frame_mode_enabled)
     else:
         kinds = [type(one).__name__ for one in deserializers]
         raise ValueError(f"A source takes deserializers of files, or one UserDeserializer alone, got {kinds}.")
-    return Truncator(feed, config.truncation_length) if config.truncation_length else feed
+    return Truncator(Handover(feed), config.truncation_length) if config.truncation_length else Handover(feed)
+
+
+def _open(config: MinibatchSourceConfig) -> Reader:
+    from cntk._readers.reader import Reader
+
+    config.check()
+    config.deserializers = [plain(one) if isinstance(one, Mapping) else one for one in config.deserializers]
+    kinds = [one.get("type") for one in config.deserializers if isinstance(one, Mapping)]
+    return Reader(functools.partial(_open_as, config), "CNTKTextFormatDeserializer" in kinds)
 
 
 class MinibatchSource:
@@ -96,13 +105,13 @@ class MinibatchSource:
         config.trace_level, config.is_frame_mode_enabled = trace_level, bool(frame_mode)
         if multithreaded_deserializer is not None:
             config.is_multithreaded.set(multithreaded_deserializer)
-        self._feed = _open(config)
+        self._reader = _open(config)
         self._is_infinite = config.max_samples == config.max_sweeps == INFINITELY_REPEAT
         self._infos = [
             StreamInformation(
-                name, number, STORAGE_FORMATS[is_sparse], np.float32, UNKNOWN_SHAPE if shape is None else shape, counts
+                name, number, STORAGE_FORMATS[is_sparse], dtype, UNKNOWN_SHAPE if shape is None else shape, counts
             )
-            for number, (name, shape, is_sparse, counts) in enumerate(self._feed.streams)
+            for number, (name, shape, is_sparse, counts, dtype) in enumerate(self._reader.streams)
         ]
         self._streams = Record(**{info.name: info for info in self._infos})
 
@@ -138,7 +147,7 @@ class MinibatchSource:
 
         The result is empty at the end. With `num_data_partitions`, it is one worker's part of the minibatch.
         """
-        size, partition = minibatch_size_in_samples, _ALONE
+        size, partition = minibatch_size_in_samples, ALONE
         if type(size) is not int or not 0 < size < 2**62:
             size = min(whole_number("The minibatch size", size, 1), 2**62)
         if num_data_partitions is not None or partition_index is not None:
@@ -148,25 +157,47 @@ class MinibatchSource:
         for key, info in input_map.items() if input_map else ():
             if info not in self._infos:
                 raise ValueError(f"input_map gives {info!r} for {key}, but the source's streams are {self._infos}.")
-        minibatch = self._feed.read(size, partition)
+        return self._reader.read(size, partition, functools.partial(self._deliver, input_map, device))
+
+    def _deliver(
+        self,
+        input_map: Mapping[Any, StreamInformation] | None,
+        device: DeviceDescriptor | None,
+        minibatch: Minibatch | None,
+        reread: Rereading | None,
+    ) -> dict[Any, MinibatchData]:
         if minibatch is None:
             return {}
-        device, is_sweep_end = device or use_default_device(), minibatch.is_sweep_end
-        data = [
-            MinibatchData(Value.packed(rows, layout, device), layout.count, layout.rows, is_sweep_end)
-            for rows, layout in minibatch.columns
-        ]
+        device, data = device or use_default_device(), list[MinibatchData]()
+        for at, (rows, layout) in enumerate(minibatch.columns):
+            value: Value
+            if rows.dtype != self._reader.streams[at].dtype:
+                value = RoundedValue.of(rows, layout, device)
+            elif reread is not None:
+                value = RoundedValue(rows, layout, device, None, reread, at)
+            else:
+                value = Value.packed(rows, layout, device)
+            data.append(MinibatchData(value, layout.count, layout.rows, minibatch.is_sweep_end))
         if input_map:
             return {key: data[info.m_id] for key, info in input_map.items()}
         return dict(zip(self._infos, data, strict=True))
 
+    def get_next_minibatch(self, size: int, *more: Any) -> dict[Any, MinibatchData]:
+        """The native method: a size in samples, or `(0, samples)` or `(0, samples, workers, rank)`, then a device."""
+        sizes: tuple[Any, ...] = (size, *more)
+        numbers, device = (sizes[:-1], sizes[-1]) if isinstance(sizes[-1], DeviceDescriptor) else (sizes, None)
+        if len(numbers) not in (1, 2, 4) or (len(numbers) > 1 and numbers[0]):
+            raise ValueError(f"A minibatch's size is counted in samples, never in sequences; got {sizes}.")
+        size, *partition = numbers[1:] or numbers
+        return self.next_minibatch(size, None, device, *partition)
+
     def get_checkpoint_state(self) -> dict[str, int]:
         """The position in the data, as a dictionary of numbers."""
-        return {key: SizeT(value) for key, value in self._feed.state().items()}
+        return {key: SizeT(value) for key, value in self._reader.state().items()}
 
     def restore_from_checkpoint(self, checkpoint: Mapping[str, int]) -> None:
         """Go to a position that `get_checkpoint_state` gave, here or in CNTK 2.7."""
-        self._feed.restore({key: whole_number(key, value) for key, value in plain(checkpoint).items()})
+        self._reader.restore({key: whole_number(key, value) for key, value in plain(checkpoint).items()})
 
     @property
     def current_position(self) -> dict[str, int]:

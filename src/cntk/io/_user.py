@@ -18,6 +18,7 @@ from cntk._values.layout import Layout
 from cntk._values.sparse import Sparse, is_scipy_sparse
 from cntk._values.value import Value
 from cntk.io._config import FULL_DATA_SWEEP, INFINITELY_REPEAT, whole_number
+from cntk.io._digits import RoundedValue
 from cntk.io._minibatch import STORAGE_FORMATS, MinibatchData, StreamInformation
 
 if TYPE_CHECKING:
@@ -59,18 +60,25 @@ class UserDeserializer:
         raise NotImplementedError(f"{type(self).__name__} must define get_chunk(chunk_id).")
 
     def _open(self, shuffling: Shuffling | None, limits: Limits, by_frames: bool) -> Feed:
-        from cntk._readers.user_chunks import UserFeed
+        from cntk._readers.user_chunks import Chunks, UserFeed
 
         infos, count = list(self.stream_infos()), self.num_chunks()
         if not infos or not count:
             raise ValueError(f"{type(self).__name__} has {len(infos)} streams and {count} chunks, but needs both.")
         self.streams = Record(**{info.m_name: info for info in infos})
-        streams = [Stream(i.m_name, i.sample_shape, bool(i.m_storage_format), i.m_defines_mb_size) for i in infos]
-        return UserFeed(streams, count, lambda chunk: self.get_chunk(chunk_id=chunk), shuffling, limits, by_frames)
+        types = [np.float64 if as_dtype(info.m_element_type) is np.float64 else np.float32 for info in infos]
+        streams = [
+            Stream(info.m_name, info.sample_shape, bool(info.m_storage_format), info.m_defines_mb_size, dtype)
+            for info, dtype in zip(infos, types, strict=True)
+        ]
+        chunks = Chunks(streams, count, lambda chunk: self.get_chunk(chunk_id=chunk), shuffling, by_frames)
+        return UserFeed(chunks, limits)
 
 
 class UserMinibatchSource:
     """The base of sources in Python. Call its constructor once `stream_infos` can answer."""
+
+    infinitely_repeat, full_data_sweep = INFINITELY_REPEAT, FULL_DATA_SWEEP
 
     def __init__(self) -> None:
         self.streams = Record(**{info.m_name: info for info in self.stream_infos()})
@@ -167,9 +175,9 @@ class MinibatchSourceFromData(UserMinibatchSource):
         counts = {held.info.name: len(held.data) for held in self._held}
         if len(set(counts.values())) > 1:
             raise TypeError(f"All streams need the same number of samples or sequences, but they have {counts}.")
-        self._count = len(self._held[0].data)
+        self._num_samples = len(self._held[0].data)
         self._max_samples = whole_number("max_samples", max_samples)
-        self._cursor = self._samples_read = 0
+        self._cursor = self._total_num_samples = 0
         super().__init__()
 
     def stream_infos(self) -> list[StreamInformation]:
@@ -187,28 +195,35 @@ class MinibatchSourceFromData(UserMinibatchSource):
             first + room if offsets is None else int(offsets.searchsorted(offsets[first] + room, "right")) - 1
             for _, _, offsets in self._held
         )
-        return min(max(min(ends), first + 1), self._count)
+        return min(max(min(ends), first + 1), self._num_samples)
 
     def next_minibatch(
         self, num_samples: int, number_of_workers: int = 1, worker_rank: int = 0, device: DeviceDescriptor | None = None
     ) -> dict[StreamInformation, MinibatchData]:
         """The next samples by stream, of which each worker gets every nth, or an empty dictionary at the end."""
-        if self._samples_read >= self._max_samples:
+        if self._total_num_samples >= self._max_samples:
             return {}
         first = self._cursor
-        last = self._end(min(whole_number("num_samples", num_samples, 1), self._max_samples - self._samples_read))
-        self._samples_read += max(
+        last = self._end(min(whole_number("num_samples", num_samples, 1), self._max_samples - self._total_num_samples))
+        samples_read = self._total_num_samples + max(
             last - first if offsets is None else int(offsets[last] - offsets[first]) for _, _, offsets in self._held
         )
-        self._cursor = last % self._count
-        if self._max_samples == FULL_DATA_SWEEP and not self._cursor:
-            self._samples_read = FULL_DATA_SWEEP
-        is_sweep_end = not self._cursor or self._samples_read >= self._max_samples
+        cursor = last % self._num_samples
+        if self._max_samples == FULL_DATA_SWEEP and not cursor:
+            samples_read = FULL_DATA_SWEEP
+        is_sweep_end = not cursor or samples_read >= self._max_samples
         own = range(first + worker_rank, last, number_of_workers)
         result = {}
         for held in self._held if own else ():
             rows, layout = self._select(held, own)
-            result[held.info] = MinibatchData(Value.packed(rows, layout, device), len(own), len(rows), is_sweep_end)
+            dtype = as_dtype(held.info.m_element_type)
+            value: Value
+            if dtype is np.float32 and rows.dtype.kind in "iu":
+                value = RoundedValue.of(rows.copy(), layout, device)
+            else:
+                value = Value.packed(rows.astype(dtype), layout, device)
+            result[held.info] = MinibatchData(value, len(own), len(rows), is_sweep_end)
+        self._cursor, self._total_num_samples = cursor, samples_read  # Only now, so that Ctrl-C loses nothing.
         return result
 
     @staticmethod
@@ -221,15 +236,17 @@ class MinibatchSourceFromData(UserMinibatchSource):
             rows = slice_rows(held.data, own.start, own.stop)
         else:
             rows = take_rows(held.data, np.array(own))
-        return rows.astype(as_dtype(held.info.m_element_type)).reshape((len(rows), *held.info.sample_shape)), layout
+        return rows.reshape((len(rows), *held.info.sample_shape)), layout
 
     def get_checkpoint_state(self) -> dict[str, Any]:
         """The next sequence and the number of samples read."""
-        return {"cursor": self._cursor, "total_num_samples": self._samples_read}
+        return {"cursor": self._cursor, "total_num_samples": self._total_num_samples}
 
     def restore_from_checkpoint(self, checkpoint: Mapping[str, Any]) -> None:
         """Go to a position that `get_checkpoint_state` gave."""
         cursor, samples = checkpoint.get("cursor"), checkpoint.get("total_num_samples")
-        if cursor is None or samples is None or not 0 <= cursor < self._count:
-            raise ValueError(f"The checkpoint {dict(checkpoint)} is no position among {self._count} items in memory.")
-        self._cursor, self._samples_read = int(cursor), int(samples)
+        if cursor is None or samples is None or not 0 <= cursor < self._num_samples:
+            raise ValueError(
+                f"The checkpoint {dict(checkpoint)} is no position among {self._num_samples} items in memory."
+            )
+        self._cursor, self._total_num_samples = int(cursor), int(samples)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -29,6 +30,22 @@ def carried_state(graph: Function) -> list[dict[str, Any]]:
             entry = {"delay": SizeT(index), "state": tail().contiguous().numpy(force=True)}
             entries.append(entry | ({} if layout.ids is None else {"ids": [SizeT(abs(one)) for one in layout.ids]}))
     return entries
+
+
+def pooled_carried(of_workers: Sequence[Sequence[Mapping[str, Any]]]) -> list[dict[str, Any]]:
+    """The entries of all workers as one's, so that a reader's sequences can go on in whichever worker gets them."""
+    by_delay: dict[int, list[Mapping[str, Any]]] = {}
+    for entry in itertools.chain.from_iterable(of_workers):
+        if "ids" in entry:
+            by_delay.setdefault(entry["delay"], []).append(entry)
+    return [
+        {
+            "delay": delay,
+            "state": np.concatenate([entry["state"] for entry in entries], axis=1),
+            "ids": [one for entry in entries for one in entry["ids"]],
+        }
+        for delay, entries in by_delay.items()
+    ]
 
 
 def plan_carried(graph: Function, entries: Sequence[Mapping[str, Any]]) -> Commit:

@@ -12,8 +12,9 @@ from cntk._formats.source import ModelFileError
 from cntk._formats.v2.dictionary import read_dictionary, write_dictionary
 from cntk._function.function import Function
 from cntk._graph.nodes import Node
+from cntk._readers.states import with_all_positions
 from cntk.learners._base import Commit, LearnerBase, Workers
-from cntk.train._carried import carried_state, plan_carried
+from cntk.train._carried import carried_state, plan_carried, pooled_carried
 from cntk.train._file_pair import FilePair
 
 _INTERNAL, _EXTERNAL = "internal_worker_state", "external_worker_state"
@@ -45,18 +46,20 @@ def save(
         learner._before_checkpoint()
     states = [] if workers.rank else [learner._state() for learner in learners]
     streams = {node.uid: _position(node.attrs) for node in random_nodes(graph)}
+    carried = carried_state(graph)
 
     def write(of_workers: list[dict[str, Any]]) -> None:
         by_rank = {str(rank): state for rank, state in enumerate(of_workers)} if workers.count > 1 else {}
         content = {"Version": SizeT(1), "Learners": states, "ExternalState": external, "DistributedState": by_rank}
         content[_WARMTH] = graph._session.warmth()
-        content |= {_CARRIED: carried} if workers.count == 1 and (carried := carried_state(graph)) else {}
+        content |= {_CARRIED: carried} if carried else {}
         FilePair(path).replace(graph.save, lambda file: write_dictionary(file, content))
 
     # CNTK would look for its own uids under `_INTERNAL`, and fail.
     own: dict[str, Any] = {_INTERNAL: {}, _STREAMS: streams, _EXTERNAL: external}
     if workers.rank:
         own |= {_OWN_LEARNERS: [learner._own_state() for learner in learners], _WARMTH: graph._session.warmth()}
+        own[_CARRIED] = carried
     workers.on_main(own, write)
 
 
@@ -77,12 +80,18 @@ def restore(
             raise ValueError("It does not hold the state of a trainer.")
         if len(states) != len(learners):
             raise ValueError(f"It holds the state of {len(states)} learners, and the trainer has {len(learners)}.")
-        own = content.get("DistributedState", {}).get(str(workers.rank)) if workers.rank else None
+        by_rank, carried = content.get("DistributedState", {}), content.get(_CARRIED, [])
+        own = by_rank.get(str(workers.rank)) if workers.rank else None
         if own is not None:
             external, content = own[_EXTERNAL], content | own
             differences = own.get(_OWN_LEARNERS, [{}] * len(states))
             states = [state | difference for state, difference in zip(states, differences, strict=True)]
             commits.append(_plan_streams(graph, Function.load(model_path), own.get(_STREAMS, own[_INTERNAL])))
+        if max(len(by_rank), 1) != workers.count:
+            former = [by_rank[str(rank)] for rank in range(len(by_rank))]
+            external = with_all_positions(external, [each[_EXTERNAL] for each in former] or [external])
+            if former:
+                content[_CARRIED] = pooled_carried([carried, *(each.get(_CARRIED, []) for each in former)])
         if _WARMTH in content:
             testing, training = ([int(calls), int(steps)] for calls, steps in content[_WARMTH])
             commits.append(lambda: graph._session.resume([testing, training]))

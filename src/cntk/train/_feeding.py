@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from cntk._base.interrupts import uninterrupted
 from cntk._function.running import match_feeds
 from cntk._values.devices import DeviceDescriptor
 from cntk.eval.evaluator import Evaluator
-from cntk.io import MinibatchSource, MinibatchSourceFromData, UserMinibatchSource
+from cntk.io import INFINITELY_REPEAT, MinibatchSource, MinibatchSourceFromData, UserMinibatchSource
 from cntk.learners._schedules import SizeSchedule
 from cntk.logging._writer import NEVER
 
@@ -29,7 +31,7 @@ class Feed:
     """Such a source repeats for ever, so a test stops at the end of a sweep."""
 
     @staticmethod
-    def of(data: Any, streams: Mapping[Any, Any] | None, criterion: Any) -> Feed:
+    def of(data: Any, streams: Mapping[Any, Any] | None, criterion: Any, max_samples: int = INFINITELY_REPEAT) -> Feed:
         """`data` is a source, or has an array or list of sequences for each argument of `criterion`."""
         if is_source(data):
             return Feed(data, streams)
@@ -42,7 +44,7 @@ class Feed:
             raise ValueError(f"There are {len(arrays)} arrays for {len(inputs)} arguments: {list(inputs)}.")
         names = {variable: f"{place}: {variable.name or variable.uid}" for place, variable in enumerate(inputs)}
         typed = {names[variable]: (array, variable._type) for variable, array in zip(inputs, arrays, strict=True)}
-        source = MinibatchSourceFromData(typed)
+        source = MinibatchSourceFromData(typed, max_samples)
         return Feed(source, {variable: source.streams[name] for variable, name in names.items()}, True)
 
     def require_end(self, role: str, limit: int = NEVER) -> None:
@@ -50,6 +52,15 @@ class Feed:
         if limit >= NEVER and self.source.is_infinite():
             advice = "set max_samples or max_sweeps"
             raise ValueError(f"{role} minibatch source must have a limited number of samples or sweeps; {advice}.")
+
+    @contextlib.contextmanager
+    def put_back(self) -> Iterator[None]:
+        """Return the source to its present position afterwards, also after an error or Ctrl-C."""
+        position = self.source.get_checkpoint_state()
+        try:
+            yield
+        finally:
+            uninterrupted(self.source.restore_from_checkpoint)(position)
 
     def next(self, size: int, workers: int, rank: int, device: DeviceDescriptor) -> tuple[dict[Any, Any], bool]:
         """This worker's share of the next `size` samples, which is empty at the end, and whether a sweep ends."""

@@ -11,8 +11,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from cntk._base.dictionary import SizeT
+from cntk._base.interrupts import uninterrupted
 from cntk._values.devices import DeviceDescriptor, use_default_device
 from cntk.debugging.profiler import enable_profiler
+from cntk.io import FULL_DATA_SWEEP, INFINITELY_REPEAT
 from cntk.learners._schedules import whole_number
 from cntk.logging._writer import NEVER
 from cntk.train._bar import Bar
@@ -101,6 +103,17 @@ class TrainingSession:
         periods = (self._saving._period, period_of(progress_frequency), self._validation._period)
         self._clocks = [_Clock(*period) for period in periods]
 
+    @staticmethod
+    def _sanitize_minibatch_source(
+        minibatch_source: Any, model_inputs_to_streams: Any, criterion: Any, infinitely_repeat: bool = True
+    ) -> tuple[Any, Any]:
+        """2.7's name for making a source and its mapping from arrays."""
+        if minibatch_source is None:
+            return None, model_inputs_to_streams
+        limit = INFINITELY_REPEAT if infinitely_repeat else FULL_DATA_SWEEP
+        feed = Feed.of(minibatch_source, model_inputs_to_streams, criterion, limit)
+        return feed.source, feed.streams
+
     def get_minibatch_size(self) -> int:
         """The size of the next minibatch."""
         return self._sizes[self._trainer.total_number_of_samples_seen]
@@ -161,10 +174,15 @@ class TrainingSession:
                 raise ValueError(f"{role} needs a metric, but the trainer's criterion has only a loss.")
 
     def _with_streams(self, feed: Feed) -> Feed:
-        return feed if feed.streams else replace(feed, streams=self._feed.streams)
+        """By default an input gets the stream of the same name as in training, where truncation may make it dense."""
+        if feed.streams or not self._feed.streams:
+            return feed
+        by_name = {info.m_name: info for info in feed.source.stream_infos()}
+        return replace(feed, streams={key: by_name.get(info.m_name, info) for key, info in self._feed.streams.items()})
 
+    @uninterrupted
     def _step(self, samples_left: int) -> tuple[bool, bool]:
-        """Train on one minibatch. Says whether anything was learnt, and whether the session wants more."""
+        """Read one minibatch and train on it. Says whether anything was learnt, and whether the session wants more."""
         trainer, workers, size = self._trainer, self._trainer._workers, self.get_minibatch_size()
         count, rank = 1, 0
         if trainer.total_number_of_samples_seen >= workers.distributed_after:
@@ -197,17 +215,15 @@ class TrainingSession:
 
     def _validate(self, index: int, unfinished: str | None) -> bool:
         """One round of cross-validation. A checkpoint that was saved just before it is then brought up to date."""
-        config, source = self._validation, self._feed.source
-        position, result = source.get_checkpoint_state(), (0.0, 0, 0)
-        self.on_cross_validation_start(index)
-        if config._feed is not None:
-            feed = self._with_streams(config._feed)
-            start = feed.source.get_checkpoint_state()
-            total, samples, minibatches = feed.test(self._trainer, config._sizes, self._device, config._limit)
-            feed.source.restore_from_checkpoint(start)
-            result = (total / samples if samples else math.nan, samples, minibatches)
-        goes_on = _goes_on(self.on_cross_validation_end(index, *result))
-        source.restore_from_checkpoint(position)
+        config, result = self._validation, (0.0, 0, 0)
+        with self._feed.put_back():
+            self.on_cross_validation_start(index)
+            if config._feed is not None:
+                feed = self._with_streams(config._feed)
+                with feed.put_back():
+                    total, samples, minibatches = feed.test(self._trainer, config._sizes, self._device, config._limit)
+                result = (total / samples if samples else math.nan, samples, minibatches)
+            goes_on = _goes_on(self.on_cross_validation_end(index, *result))
         if unfinished:
             self._save(unfinished)
         return goes_on
