@@ -47,6 +47,8 @@ def _shell(main: ModuleType) -> Any:
     config = sys.modules["traitlets.config"].Config(HistoryManager={"enabled": False})
     shell = Shell.instance(user_module=main, user_ns=vars(main), config=config, colors="nocolor")
     shell.display_formatter.active_types = ["text/plain"]
+    # IPython hides the built-in `open`, which has a row.
+    shell.user_ns.pop("open", None)
     return shell
 
 

@@ -7,13 +7,11 @@ import html
 import importlib.machinery
 import importlib.util
 import inspect
-import math
-import numbers
 import sys
 from collections.abc import Set
 from importlib import reload as reload
 from types import ModuleType
-from typing import Any
+from typing import Any, SupportsInt
 
 from recntk.launcher.rows import Function
 
@@ -63,5 +61,5 @@ def sample_of_set(sample: Function, error: Exception, population: Any, *args: An
 
 def whole_numbers(function: Function, error: Exception, *args: Any, **more: Any) -> Any:
     """Pass as `int` the floats and NumPy numbers that are whole."""
-    whole = [math.floor(x) if isinstance(x, numbers.Real) and float(x).is_integer() else x for x in args]
+    whole = [int(x) if isinstance(x, SupportsInt) and int(x) == x else x for x in args]
     return function(*whole, **more) if list(map(type, whole)) != list(map(type, args)) else NotImplemented
