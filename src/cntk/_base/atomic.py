@@ -26,7 +26,7 @@ from cntk._base.locks import locked
 
 Pathlike = str | os.PathLike[str]
 
-_LOCK = re.compile(r"\.recntk-(?:(?P<host>[0-9a-f]{8})-)?[0-9a-f]+\.lock")
+_LEFTOVER = re.compile(r"\.recntk-(?:(?P<host>[0-9a-f]{8})-)?[0-9a-f]+\.(?:lock|tmp)")
 _FOREIGN_SECONDS = 24 * 3600
 """How long the draft of another host is left alone. Some network file systems do not share locks between hosts."""
 _DRAFT_MODE = 0o777 if sys.platform == "win32" else 0o700
@@ -79,12 +79,12 @@ def _digits(name: str) -> str:
 
 def _remove_abandoned(parent: Path, host: str) -> None:
     with contextlib.suppress(OSError):
-        for found in filter(None, map(_LOCK.fullmatch, os.listdir(parent))):
-            lock = parent / found[0]
+        for found in filter(None, map(_LEFTOVER.fullmatch, os.listdir(parent))):
+            path = parent / found[0]
             with contextlib.suppress(OSError):
-                if found["host"] in (host, None) or time.time() - lock.stat().st_mtime > _FOREIGN_SECONDS:
-                    with locked(lock, wait=False):
-                        shutil.rmtree(lock.with_suffix(".tmp"), ignore_errors=True)
+                if found["host"] in (host, None) or time.time() - path.stat().st_mtime > _FOREIGN_SECONDS:
+                    with locked(path.with_suffix(".lock"), wait=False):
+                        shutil.rmtree(path.with_suffix(".tmp"), ignore_errors=True)
 
 
 @contextlib.contextmanager
@@ -126,7 +126,7 @@ def put(draft: Path, path: Pathlike) -> None:
         if target.is_dir():
             raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), os.fspath(path))
         try:
-            if copy_access(target, draft) or not os.access(target, os.W_OK):
+            if copy_access(target, draft):
                 os.replace(draft, target)
                 return
         except OSError as error:
