@@ -10,6 +10,7 @@ from cntk._function.files import Files
 from cntk._function.fitting import Fitting
 from cntk._function.reports import Reports
 from cntk._function.tracing import Signature, trace
+from cntk._function.view import View
 
 
 class Function(Composing, Files, Fitting, Reports):
@@ -28,6 +29,9 @@ class Function(Composing, Files, Fitting, Reports):
     def with_signature(*args: Any, **kwargs: Any) -> Callable[[Callable[..., Any]], Function]:
         """`@Function` and `@Signature` in one decorator."""
         return lambda f: trace(Signature(*args, **kwargs)(f))
+
+
+View._function_class = Function
 
 
 def _from_python(f: Any, make_block: bool = False, op_name: str | None = None, name: str | None = None) -> Function:

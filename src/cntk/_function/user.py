@@ -82,7 +82,8 @@ class UserFunction(Function):
             raise TypeError(f"The inputs of a user function are a list, got {type(inputs).__name__}.")
         self.as_numpy = as_numpy
         self._node = UserNode(self, map(as_variable, inputs), attributes, name)
-        self._node.view = _UserOp(self._node)
+        op = _UserOp(self._node)
+        self._node.view = lambda: op
 
     def infer_outputs(self) -> list[Variable]:
         """An `output_variable` for each output, with a type that follows from `self.inputs`."""

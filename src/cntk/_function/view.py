@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from cntk._base.axes import Axis
 from cntk._base.dictionary import Float32, NDShape, SizeT
@@ -45,16 +46,17 @@ def _shown(value: Any) -> Any:
 class View(TensorOpsMixin):
     """A view on a root node: as a composite it stands for the whole graph below, as a primitive for the node alone."""
 
+    _function_class: ClassVar[type[Function]]
     _node: Node
+    _outputs: list[Variable]
     _is_composite = False
     _closed_leaves: dict[bool, list[Variable]]
 
     @staticmethod
     def _composite(node: Node, name: str | None = None, uid: str | None = None) -> Function:
         """The function for the whole graph below `node`."""
-        from cntk._function.function import Function
-
-        function = object.__new__(Function)
+        function = object.__new__(View._function_class)
+        function._outputs = node.outputs  # Held, so that they are not made anew for each reader.
         function._node, function._is_composite, function._closed_leaves = node, True, {}
         function._name, function._uid = node.name if name is None else name, uid or new_uid("CompositeFunction")
         return function
@@ -62,12 +64,11 @@ class View(TensorOpsMixin):
     @staticmethod
     def _primitive(node: Node) -> Function:
         """The function for `node` alone; always the same object."""
-        from cntk._function.function import Function
-
-        if node.view is None:
-            node.view = object.__new__(Function)
-            node.view._node = node
-        return node.view
+        function = node.view()
+        if function is None:
+            function = object.__new__(View._function_class)
+            function._node, node.view = node, weakref.ref(function)
+        return function
 
     def _leaves(self, python_order: bool) -> list[Variable]:
         if not self._is_composite:

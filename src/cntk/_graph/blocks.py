@@ -13,6 +13,7 @@ from typing import Any
 from cntk._graph.cloning import clone
 from cntk._graph.editing import replace_placeholders
 from cntk._graph.nodes import Node
+from cntk._graph.ownership import Cycle, Link, link
 from cntk._graph.primitive import declare, same_shape
 from cntk._graph.specs import Spec
 from cntk._graph.variables import Kind, Stored, Variable
@@ -43,6 +44,8 @@ class Block(Node):
                 raise ValueError(f"The block {op_name} reads {leaf}; use a placeholder and map it to the input.")
             if leaf.is_placeholder and leaf not in self.formals:
                 raise ValueError(f"The block {op_name} has no operand for its {leaf}.")
+        for formal, actual in bindings:
+            formal._actual = actual
         captured = [leaf for leaf in leaves if isinstance(leaf, Stored)]
         super().__init__(BLOCK, captured + [actual for _, actual in bindings], attrs, name, uid)
 
@@ -54,7 +57,8 @@ class Block(Node):
     @property
     def bindings(self) -> list[tuple[Variable, Variable]]:
         """Each placeholder of the body with the operand that it stands for."""
-        return list(zip(self.formals, self.inputs[len(self.inputs) - len(self.formals) :], strict=True))
+        inputs = self.inputs
+        return list(zip(self.formals, inputs[len(inputs) - len(self.formals) :], strict=True))
 
     def python_inputs(self) -> list[Variable]:
         """The operands in the order of the Python call."""
@@ -72,13 +76,14 @@ class Block(Node):
             raise
 
     def _output_specs(self) -> list[Spec]:
-        for formal, actual in self.bindings:
-            formal._actual, formal._spec = actual, actual._spec.over(formal._spec)
+        bindings = self.bindings
+        for formal, actual in bindings:
+            formal._spec = actual._spec.over(formal._spec)
         with self._named_in_errors():
             settle(self.body)
-        for formal, actual in self.bindings:
+        for formal, actual in bindings:
             formal._spec = actual._spec.over(formal._spec)
-        return [output._spec._replace(is_sparse=False) for output in self.body.outputs]
+        return [spec._replace(is_sparse=False) if spec.is_sparse else spec for spec in self.body.specs()]
 
     def rewire(self, inputs: Sequence[Variable]) -> None:
         """Replace operands in place. As in CNTK, a parameter or constant that arrives so moves into the body."""
@@ -96,6 +101,15 @@ class Block(Node):
             self.formals = [formal for formal, _ in staying]
             captured = [leaf for leaf in leaves_of(self.body) if isinstance(leaf, Stored)]
             self.inputs = [*captured, *(actual for _, actual in staying)]
+        for formal, actual in self.bindings:
+            formal._actual = actual
+
+    def join(self, cycle: Cycle, operands: Sequence[Variable | Link]) -> None:
+        """Become part of a loop. The placeholders then stand for its variables by links too."""
+        super().join(cycle, operands)
+        for formal, operand in zip(self.formals, operands[len(operands) - len(self.formals) :], strict=True):
+            if isinstance(operand, Link):
+                link(formal, "_actual", operand)
 
     def copy(self, inputs: Sequence[Variable]) -> Node:
         """The same block, with a body of its own, on other inputs."""

@@ -26,17 +26,19 @@ def clone(root: Node, method: str, substitutions: Mapping[Variable, Variable], f
     A substitute may itself be computed from parts of the graph that get copied. With `follow`, it is then rebuilt on
     the copies; that costs a walk over all that lies behind it.
     """
-    replaced = [substitutions[output] for output in root.outputs if output in substitutions]
-    if replaced and (root.primitive is not COMBINE or len(replaced) == len(root.outputs)):
-        if len(replaced) != len(root.outputs):
+    outputs = root.outputs
+    replaced = [substitutions[output] for output in outputs if output in substitutions]
+    if replaced and (root.primitive is not COMBINE or len(replaced) == len(outputs)):
+        if len(replaced) != len(outputs):
             raise ValueError(f"Either all outputs of {root} or none of them can be substituted.")
         owner = replaced[0]._node
         return owner if owner is not None and owner.outputs == replaced else make_node(COMBINE, replaced)
 
     order = nodes_of(root, substitutions)
+    operands = [node.inputs for node in order]
     copies: dict[Variable, Variable] = {}
-    for node in order:
-        for leaf in node.inputs:
+    for inputs in operands:
+        for leaf in inputs:
             if leaf._node is None and leaf not in substitutions and leaf not in copies:
                 twin = LEAF_RULES[method](leaf) if isinstance(leaf, Stored) else _fresh(leaf)
                 if twin is not leaf:
@@ -57,8 +59,10 @@ def clone(root: Node, method: str, substitutions: Mapping[Variable, Variable], f
             back_edges[operand] = Variable._make(Kind.Placeholder, Spec(operand.shape))
         return back_edges[operand]
 
-    for node in order:
-        new_root = node.copy([counterpart(operand) for operand in node.inputs])
+    new_nodes = []
+    for node, inputs in zip(order, operands, strict=True):
+        new_root = node.copy([counterpart(operand) for operand in inputs])
+        new_nodes.append(new_root)
         if node.primitive is not COMBINE:
             copies.update(zip(node.outputs, new_root.outputs, strict=True))
 
@@ -66,7 +70,7 @@ def clone(root: Node, method: str, substitutions: Mapping[Variable, Variable], f
     late.update({stand_in: _rebuilt(new, method, copies) for new, stand_in in used.items()})
     if late:
         replace_placeholders(new_root, late)
-    elif any(node.infer() for node in nodes_of(new_root, set(substitutions.values()))):
+    elif any(node.infer() for node in new_nodes):
         # A later node has told a parameter its shape after an earlier node had read it.
         settle(new_root)
     return new_root

@@ -17,11 +17,12 @@ def replace_placeholders(root: Node, replacements: Mapping[Variable, Variable]) 
     seen, waiting, found = {root}, [root], set()
     while waiting:
         node = waiting.pop()
-        here = [operand for operand in node.inputs if operand.is_placeholder and operand in replacements]
+        inputs = node.inputs
+        here = [operand for operand in inputs if operand in replacements and operand.is_placeholder]
         if here:
             edits.append(node)
             found.update(here)
-        for operand in node.inputs:
+        for operand in inputs:
             owner = replacements.get(operand, operand)._node
             if owner is not None and owner not in seen:
                 seen.add(owner)

@@ -66,6 +66,8 @@ def axes_of(index: int) -> Callable[[Site], Axes]:
 
 def common_dtype(site: Site) -> DType | None:
     """The usual rule: constants give way to the other operands, which must agree."""
+    if len(given := {spec.dtype for spec in site.specs}) == 1:
+        return given.pop()
     leading = [spec for index, spec in enumerate(site.specs) if not _is_constant(site, index)]
     leading = leading or [spec for spec in site.specs if spec.dtype is not None][:1]
     known = [spec.dtype for spec in leading if spec.dtype is not None]
@@ -117,7 +119,7 @@ class Primitive:
     def convert(self, attrs: Mapping[str, Any]) -> dict[str, Any]:
         """The attributes with defaults filled in and each in its proper type."""
         converted = {**self.defaults, **attrs}
-        for key in converted.keys() & self.attributes.keys():
+        for key in converted.keys() & self.attributes.keys() if converted else ():
             try:
                 converted[key] = self.attributes[key](converted[key])
             except (TypeError, ValueError, OverflowError) as error:
@@ -138,8 +140,8 @@ class Primitive:
             shapes = self.output_shapes(site)
         else:
             shapes = [UNKNOWN_SHAPE] * (1 + len(self.extra_outputs(site.attrs)))
-        for operand in map(source_of, site.operands):
-            if operand.dtype is None and isinstance(operand, Stored):
+        for operand in map(source_of, site.operands) if dtype else ():
+            if operand._spec.dtype is None and isinstance(operand, Stored):
                 operand._spec = operand._spec._replace(dtype=dtype)
         needs_gradient = any(spec.needs_gradient for spec in site.specs)
         return [Spec(shape, dtype, axes, needs_gradient and index == 0) for index, shape in enumerate(shapes)]

@@ -38,11 +38,7 @@ class UserNode(Node):
         """The variables that the op computes."""
         if not self._outputs and not self._is_inferring:
             self.infer()
-        return self._outputs
-
-    @outputs.setter
-    def outputs(self, outputs: list[Variable]) -> None:
-        self._outputs = outputs
+        return super().outputs
 
     @property
     def op_name(self) -> str:

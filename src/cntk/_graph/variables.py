@@ -18,6 +18,7 @@ from cntk._base.options import default_override_or, option
 from cntk._base.shapes import FREE, UNKNOWN_SHAPE, Shape, as_shape, is_concrete, shape_text
 from cntk._graph.initializers import constant_initializer, initial_value, with_seed
 from cntk._graph.operators import TensorOpsMixin
+from cntk._graph.ownership import Linked, Member
 from cntk._graph.specs import Spec, TypeRecord
 from cntk._values.arrays import NDArrayView
 from cntk._values.devices import DeviceDescriptor
@@ -47,10 +48,11 @@ class Kind(enum.IntEnum):
 class Variable(TensorOpsMixin):
     """A typed edge of the graph. Called directly, the class makes an input."""
 
+    __slots__ = ("_node",)
     _Type = TypeRecord
-    _node: Node | None = None
+    _node: Node | None
     """The node that computes an output."""
-    _actual: Variable | None = None
+    _actual: Variable | None = Linked()  # type: ignore[assignment]
     """For a placeholder in a block's body, the block's operand that it stands for."""
 
     def __init__(
@@ -72,7 +74,8 @@ class Variable(TensorOpsMixin):
         if not isinstance(name, str):
             raise TypeError(f"A name must be a string, got {name!r}.")
         self._spec: Spec = spec
-        self._kind, self._name, self._uid = kind, name, uid or new_uid(kind.name)
+        self._kind, self._name, self._uid = kind, name, uid or new_uid(kind._name_)
+        self._node = self._actual = None
 
     @classmethod
     def _make(cls, kind: Kind, spec: Spec, name: str = "", uid: str | None = None) -> Self:
@@ -193,6 +196,11 @@ class Variable(TensorOpsMixin):
     def has_sequence_axis(self) -> bool:
         """Whether a sequence axis is among the dynamic axes."""
         return any(axis.is_sequence_axis for axis in self.dynamic_axes)
+
+
+def new_output(spec: Spec, name: str, uid: str) -> Member:
+    """An output, as its node keeps it."""
+    return Member(Variable, {"_spec": spec, "_kind": Kind.Output, "_name": name, "_uid": uid, "_actual": None})
 
 
 def placeholder_like(variable: Variable) -> Variable:

@@ -2,55 +2,66 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
-from typing import TypeGuard
+from collections.abc import Container
 
-from cntk._graph.nodes import Node
+from cntk._graph.components import components
+from cntk._graph.nodes import COMBINE, Node
+from cntk._graph.ownership import Cycle
 from cntk._graph.variables import Variable
 
 MAX_INFERENCE_ROUNDS = 128
 
 
-def _walk(root: Node, python_order: bool, stops: Container[Variable] = ()) -> Iterator[Node | Variable]:
-    """Depth first and left to right: each leaf as it is met, each node once its operands are done."""
-
-    def operands(node: Node) -> Iterator[Variable]:
-        return iter(node.python_inputs() if python_order else node.inputs)
-
-    seen: set[Node | Variable] = {root}
-    path = [(root, operands(root))]
+def _walk(root: Node, python_order: bool, stops: Container[Variable] = ()) -> tuple[list[Node], list[Variable]]:
+    """Depth first and left to right: each node once its operands are done, and each leaf as it is met."""
+    nodes, leaves, seen = [], {}, {root}
+    path = [(root, iter(root.python_inputs() if python_order else root.inputs))]
     while path:
         for variable in path[-1][1]:
-            item = variable._node or variable
-            if item not in seen and variable not in stops:
-                seen.add(item)
-                if isinstance(item, Node):
-                    path.append((item, operands(item)))
-                    break
-                yield item
+            node = variable._node
+            if node is None:
+                leaves[variable] = None
+            elif node not in seen and variable not in stops:
+                seen.add(node)
+                path.append((node, iter(node.python_inputs() if python_order else node.inputs)))
+                break
         else:
-            yield path.pop()[0]
+            nodes.append(path.pop()[0])
+    return nodes, list(leaves)
 
 
 def nodes_of(root: Node, stops: Container[Variable] = ()) -> list[Node]:
     """The nodes up to the `stops`, each after those that it reads, except where a cycle closes. The root is last."""
-    return [item for item in _walk(root, False, stops) if isinstance(item, Node)]
+    return _walk(root, False, stops)[0]
 
 
 def leaves_of(root: Node, python_order: bool = False) -> list[Variable]:
     """The inputs, placeholders, parameters and constants, in the order in which CNTK lists them."""
+    leaves = _walk(root, python_order)[1]
+    if root.primitive is not COMBINE:
+        return leaves
     # Leaves that a Combine hands on as its outputs come first.
-    return list(dict.fromkeys(item for item in (*root.outputs, *_walk(root, python_order)) if _is_leaf(item)))
-
-
-def _is_leaf(item: Node | Variable) -> TypeGuard[Variable]:
-    return isinstance(item, Variable) and item._node is None
+    return list(dict.fromkeys([output for output in root.outputs if output._node is None] + leaves))
 
 
 def settle(root: Node) -> None:
     """Repeat type inference until nothing changes, which in a cycle takes more than one round."""
     nodes = nodes_of(root)
     for _ in range(MAX_INFERENCE_ROUNDS):
-        if not sum(node.infer() for node in nodes):
-            return
+        if not sum([node.infer() for node in nodes]):
+            return _own_loops([node for node in nodes if node.is_rewired])
     raise RuntimeError(f"The shapes in a recurrence below {root} keep changing; its state must keep one shape.")
+
+
+def _sources(node: Node) -> list[Node]:
+    return [operand._node for operand in node.inputs if operand._node is not None]
+
+
+def _own_loops(rewired: list[Node]) -> None:
+    """Give an owner to each loop that has been closed or changed at one of these nodes."""
+    for group in components(rewired, _sources) if rewired else ():
+        if any(node.is_rewired for node in group) and (len(group) > 1 or group[0] in _sources(group[0])):
+            Cycle(group)
+        for node in group:
+            if node.is_rewired:
+                node.is_rewired = False
