@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import gc
 import itertools
 import multiprocessing
 import os
@@ -9,6 +10,7 @@ import signal
 import subprocess
 import sys
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -145,6 +147,23 @@ def test_the_hosts_modes_reach_no_result_and_nothing_that_is_kept(name, path, tm
     for mode in torch.inference_mode, torch.no_grad, lambda: torch.autocast("cpu"), lambda: torch.device("meta"):
         assert_close(outcome(mode), expected, 0)
     assert_close(outcome(double_by_default), expected, 0)
+
+
+@each_model
+@pytest.mark.parametrize("path", ["interpreter", "tuned", "native"])
+def test_what_is_dropped_is_freed_without_the_collector(path, name, request):
+    request.addfinalizer(gc.enable)
+    gc.disable()
+    with on_path(path):
+        trainer, first, later = training(name)
+        for data in first, later:
+            trainer.train_minibatch(data)
+            trainer.model.eval(data)
+    kept = [trainer, *(each.get_value().host() for each in trainer.model.parameters)]
+    kept += [executable.context for executable in trainer._graph._session._executables.values()]
+    references = list(map(weakref.ref, kept))
+    del trainer, first, later, data, kept
+    assert all(reference() is None for reference in references)
 
 
 def interrupted(action, moment):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cntk._base.host import in_plain_modes
 from cntk._function.view import View, as_variable
 from cntk._graph.variables import Variable
 from cntk._values.arrays import to_user
@@ -119,6 +120,7 @@ class Running(View):
         """
         return _single(Running.forward(self, arguments, outputs, None, device, as_numpy)[1])
 
+    @in_plain_modes
     def forward(
         self,
         arguments: Any,
@@ -186,6 +188,7 @@ class Running(View):
         return (gradients, _single(values)) if values else gradients
 
 
+@in_plain_modes
 def _gradients(state: BackPropState, seeds: Mapping[int, Any], keys: list[Any], as_numpy: bool) -> dict[Any, Any]:
     from cntk._runtime.passes import to_host
 

@@ -62,7 +62,7 @@ class Context:
         """An array as a tensor on the device. On the CPU it shares the array's memory where it can."""
         flags = array.flags
         # An axis of size 1 may have a negative stride in a contiguous array, and PyTorch takes none.
-        can_share = flags.c_contiguous and flags.writeable and min(array.strides, default=0) >= 0
+        can_share = flags.c_contiguous and flags.writeable and (1 not in array.shape or min(array.strides) >= 0)
         tensor = torch.from_numpy(array if can_share else array.copy())
         return tensor.to(self.device.torch_name) if self.device.type() else tensor
 

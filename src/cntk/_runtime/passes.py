@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cntk._base.host import in_plain_modes
 from cntk._base.interrupts import uninterrupted
 from cntk._graph.variables import Variable
 from cntk._runtime.context import Context
@@ -75,7 +74,6 @@ class Pass:
         """A copy of one result in host memory."""
         return Batch(to_host(self.values[index]), self.layouts[index])
 
-    @in_plain_modes
     def gradients(self, seeds: Seeds, wrt: Sequence[Variable], keep: bool = False) -> list[Tensor | None]:
         """The gradient of each of `wrt`. With `keep`, the pass can go backward again.
 

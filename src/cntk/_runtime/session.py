@@ -7,7 +7,6 @@ import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from cntk._base.host import in_plain_modes
 from cntk._base.options import get_global_option
 from cntk._base.shapes import INFERRED, UNKNOWN_SHAPE
 from cntk._graph.nodes import Node
@@ -50,7 +49,6 @@ class Session:
         """Have the next new program of each mode go on from a `warmth`."""
         self._head_start = dict(zip((False, True), warmth, strict=True))
 
-    @in_plain_modes
     def run(
         self,
         outputs: tuple[Variable, ...],
@@ -64,13 +62,13 @@ class Session:
 
         The caller calls `finish` on the result once any backward pass is over. A `lasting` pass works on copies of
         the data, so that users can refill their arrays before they go backward. Calls that are `apart`, as tests are
-        from training, carry their own state.
+        from training, carry their own state. Callers are `in_plain_modes`, when they go backward too.
         """
         program = self._programs.get(outputs) or self._lower(outputs, feeds)
         batches = [_read(variable, feeds, wrt or ()) for variable in program.arguments]
         if lasting:
             batches = [batch._replace(data=batch.data.copy()) for batch in batches]
-        if len(batches) > 1:
+        if len({id(layout) if layout else data.shape[:1] for data, layout in batches}) > 1:
             _check_agreement(list(program.arguments), batches)
         sparse = tuple([isinstance(batch.data, Sparse) for batch in batches])
         key = (program, wrt, sparse, device, current_path(), apart, lasting)
@@ -124,13 +122,14 @@ def _read(variable: Variable, feeds: Feeds, wrt: tuple[Variable, ...]) -> Batch:
     if variable not in feeds:
         raise ValueError(f"No data was given for {variable}, which the requested outputs depend on.")
     batch = read_batch(variable, *feeds[variable])
-    if batch.layout is not None and not batch.layout.lengths.all():
-        raise ValueError(f"The data for {variable} has an empty sequence, at position {batch.layout.lengths.argmin()}.")
-    if variable.dynamic_axes and not len(batch.data):
+    data, layout = batch
+    if layout is not None and not layout.lengths.all():
+        raise ValueError(f"The data for {variable} has an empty sequence, at position {layout.lengths.argmin()}.")
+    if data.shape[:1] == (0,) and variable.dynamic_axes:
         raise ValueError(f"The minibatch for {variable} is empty.")
-    if variable.needs_gradient and isinstance(batch.data, Sparse) and variable in wrt:
+    if type(data) is Sparse and variable.needs_gradient and variable in wrt:
         # Its gradient is dense.
-        return batch._replace(data=batch.data.toarray())
+        return batch._replace(data=data.toarray())
     return batch
 
 

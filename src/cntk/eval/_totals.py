@@ -10,12 +10,16 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _MOST_TENSORS, _MOST_ELEMENTS = 128, 1 << 16
+_FEW_ELEMENTS = 128
+"""Python adds up so many in less time than it takes to call NumPy."""
 
 
 def sum_of(values: Tensor | None) -> float:
     """The sum of all elements, in double precision."""
     if values is None:
         return 0.0
+    if values.is_cpu and values.numel() <= _FEW_ELEMENTS:
+        return sum(values.flatten().tolist())
     return float(np.add.reduce(values.numpy(), None, np.float64)) if values.is_cpu else values.double().sum().item()
 
 

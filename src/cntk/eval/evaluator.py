@@ -50,8 +50,9 @@ def kept_result(run: Pass, index: int) -> Tensor:
     values = run.values[index]
     if isinstance(values, Sparse):
         return run.context.tensor(values.values.copy())
+    values = values.detach() if values.requires_grad else values
     # Memory that PyTorch cannot resize belongs to NumPy: the result is an input or a parameter, perhaps reshaped.
-    return values.detach() if values.untyped_storage().resizable() else values.detach().clone()
+    return values if values.untyped_storage().resizable() else values.clone()
 
 
 class Evaluator:
