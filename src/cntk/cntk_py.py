@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import importlib
-import operator
 import os
+import pkgutil
+import sys
 from typing import Any
 
 import numpy as np
@@ -12,18 +12,23 @@ import numpy as np
 from cntk._base.axes import Axis as Axis
 from cntk._base.dtypes import CODE_OF_DTYPE
 from cntk._base.options import get_global_option, set_global_option
-from cntk._base.seeds import AUTO_SEED
+from cntk._base.seeds import AUTO_SEED, take_seed
+from cntk._base.seeds import get_random_seed as get_random_seed
+from cntk._base.seeds import is_random_seed_fixed as is_random_seed_fixed
 from cntk._base.seeds import reset_random_seed as reset_random_seed
 from cntk._base.seeds import set_fixed_random_seed as set_fixed_random_seed
 from cntk._base.shapes import FREE, INFERRED
 from cntk._function.function import Function as Function
 from cntk._graph import variables
 from cntk._graph.initializers import constant_initializer as constant_initializer
+from cntk._graph.primitives.sampling import new_stream
 from cntk._graph.variables import Constant as Constant
 from cntk._graph.variables import Variable as Variable
+from cntk._older.left_out import absent
 from cntk._values.arrays import NDArrayView as NDArrayView
 from cntk._values.devices import DeviceDescriptor as DeviceDescriptor
 from cntk._values.devices import DeviceKind
+from cntk._values.layout import MASK_BEGIN, MASK_INVALID, MASK_VALID
 from cntk._values.value import Value as Value
 
 DataType_Unknown = CODE_OF_DTYPE[None]
@@ -34,7 +39,12 @@ DataType_Int8 = CODE_OF_DTYPE[np.int8]
 DataType_Int16 = CODE_OF_DTYPE[np.int16]
 DeviceKind_CPU, DeviceKind_GPU = DeviceKind.CPU, DeviceKind.GPU
 InferredDimension, FreeDimension = INFERRED, FREE
+MaskKind_Invalid, MaskKind_Valid, MaskKind_SequenceBegin = MASK_INVALID, MASK_VALID, MASK_BEGIN
+StorageFormat_Dense, StorageFormat_SparseCSC, StorageFormat_SparseBlockCol = range(3)
 sentinel_value_for_auto_select_random_seed = AUTO_SEED
+VariableKind_Input, VariableKind_Output, VariableKind_Parameter, VariableKind_Constant, VariableKind_Placeholder = (
+    variables.Kind
+)
 
 _ELSEWHERE = {
     "Dictionary": "cntk.internal._dictionary:Dictionary",
@@ -65,6 +75,22 @@ _ELSEWHERE = {
     "minibatch_size_schedule": "cntk.learners._schedules:SizeSchedule",
     "set_checked_mode": "cntk.debugging:set_checked_mode",
     "set_computation_network_trace_level": "cntk.debugging:set_computation_network_trace_level",
+    "ModelFormat_CNTKv2": "cntk:ModelFormat.CNTKv2",
+    "ModelFormat_ONNX": "cntk:ModelFormat.ONNX",
+    "PoolingType_Average": "cntk.ops:PoolingType_Average",
+    "PoolingType_Max": "cntk.ops:PoolingType_Max",
+    "TraceLevel_Error": "cntk.logging:TraceLevel.Error",
+    "TraceLevel_Info": "cntk.logging:TraceLevel.Info",
+    "TraceLevel_Warning": "cntk.logging:TraceLevel.Warning",
+    "default_unit_gain_value": "cntk.learners:default_unit_gain_value",
+    "set_default_unit_gain_value": "cntk.learners:set_default_unit_gain_value",
+    "disable_profiler": "cntk.debugging:disable_profiler",
+    "enable_profiler": "cntk.debugging:enable_profiler",
+    "start_profiler": "cntk.debugging:start_profiler",
+    "stop_profiler": "cntk.debugging:stop_profiler",
+    "get_trace_level": "cntk.logging:get_trace_level",
+    "set_trace_level": "cntk.logging:set_trace_level",
+    "save_as_legacy_model": "cntk.debugging:save_as_legacy_model",
     "training_double_parameter_schedule": "cntk.learners._schedules:Schedule",
 }
 """Names that are looked up on first use, as `module:attribute`."""
@@ -72,9 +98,9 @@ _ELSEWHERE = {
 
 def __getattr__(name: str) -> Any:
     if name not in _ELSEWHERE:
-        raise AttributeError(f"cntk.cntk_py has no {name!r}: it holds only the native names that are in common use.")
-    module, attribute = _ELSEWHERE[name].split(":")
-    return operator.attrgetter(attribute)(importlib.import_module(module))
+        public = f"cntk.{name}" if name in vars(sys.modules["cntk"]) else "the public API"
+        raise absent(sys.modules[__name__], name, f"{public}, as only the native names in common use are here")
+    return pkgutil.resolve_name(_ELSEWHERE[name])
 
 
 class _NativeParameter(type):
@@ -106,7 +132,9 @@ enable_forward_values_sharing = disable_forward_values_sharing = _tuning_switch
 enable_gradient_accumulation_optimization = disable_gradient_accumulation_optimization = _tuning_switch
 enable_cpueval_optimization = disable_cpueval_optimization = _tuning_switch
 set_gpumemory_allocation_trace_level = set_math_lib_trace_level = _tuning_switch
-set_automatic_unpacking_of_packed_values = enable_reversing_tensor_shapes_in_error_messages = _tuning_switch
+set_mpipack_threshold = set_automatic_unpacking_of_packed_values = enable_reversing_tensor_shapes_in_error_messages = (
+    _tuning_switch
+)
 
 
 def enable_synchronous_gpukernel_execution() -> None:
@@ -117,6 +145,21 @@ def enable_synchronous_gpukernel_execution() -> None:
 def is_synchronous_gpukernel_execution_enabled() -> bool:
     """Whether each GPU kernel finishes before the next starts."""
     return os.environ.get("CUDA_LAUNCH_BLOCKING") == "1"
+
+
+def enable_node_timing() -> None:
+    """The same as `cntk.debugging.set_node_timing(True)`."""
+    set_global_option("node_timing", True)
+
+
+def disable_node_timeing() -> None:
+    """Undo that. The spelling is CNTK's."""
+    set_global_option("node_timing", False)
+
+
+def generate_random_seed(perWorkerLocalValue: bool = False) -> int:
+    """Take the next automatic seed; with `perWorkerLocalValue`, one that differs between workers."""
+    return new_stream(None)["rngSeed"] if perWorkerLocalValue else take_seed()
 
 
 def should_force_deterministic_algorithms() -> bool:

@@ -1,4 +1,5 @@
 import importlib
+import time
 import warnings
 
 import numpy as np
@@ -30,6 +31,9 @@ def test_star_imports_bring_what_scripts_rest_on():
     assert star_import("cntk.layers")["sequence"] is C.sequence
     assert star_import("cntk.layers")["default_options"] is C.default_options
     assert star_import("cntk.ops")["classification_error"] is C.classification_error
+    assert star_import("cntk.logging")["time"] is time
+    assert star_import("cntk.io")["cntk"] is C
+    assert star_import("cntk.train")["cntk_py"] is C._cntk_py
     with older("cntk.logging"):
         assert {"ProgressPrinter", "get_train_loss", "Record"} <= star_import("cntk.utils").keys()
 
@@ -44,6 +48,8 @@ def test_star_imports_bring_what_scripts_rest_on():
         ("models.Sequential", "layers.Sequential"),
         ("ops.classification_error", "metrics.classification_error"),
         ("ops.cross_entropy_with_softmax", "losses.cross_entropy_with_softmax"),
+        ("ops.variables.Parameter", "variables.Parameter"),
+        ("start_profiler", "debugging.start_profiler"),
         ("past_value", "sequence.past_value"),
         ("utils.ProgressPrinter", "logging.ProgressPrinter"),
     ],
@@ -55,7 +61,8 @@ def test_a_moved_name_is_todays_object(old, new):
 
 
 @pytest.mark.parametrize("module", [*names.FORMER_MODULES, "cntk", "cntk.cntk_py"])
-def test_an_unknown_name_is_an_attribute_error(module):
+def test_an_unknown_name_is_an_attribute_error(module, monkeypatch):
+    monkeypatch.setattr(C, "training_session", C.training_session)
     assert not hasattr(importlib.import_module(module), "nothing")
 
 
@@ -119,12 +126,16 @@ def test_the_preview_evaluates_to_a_list_of_sequences():
         (lambda: C.CNTKTextFormatReader("data.txt"), "CTFDeserializer"),
         (lambda: C.register_native_user_function("op", "library", "factory"), "UserFunction"),
         (lambda: C.native_user_function("op", []), "UserFunction"),
+        (lambda: C.Function.native_user_function("op", []), "UserFunction"),
+        (lambda: C.io.ReaderConfig, "MinibatchSource"),
+        (lambda: C.cntk_py.pooling, "use cntk.pooling"),
+        (lambda: C.square(1).gradients, "use grad"),
         (C.install_samples, "examples"),
         (lambda: importlib.import_module("cntk.contrib.deeprl"), "into your project"),
     ],
 )
 def test_what_is_left_out_says_what_to_do(call, advice):
-    with pytest.raises((NotImplementedError, ImportError), match=advice):
+    with pytest.raises((NotImplementedError, ImportError, AttributeError), match=advice):
         call()
 
 
@@ -182,3 +193,21 @@ def test_training_takes_a_list_of_arrays():
     loss, data = C.squared_error(x * weight, y), [np.float32([[1], [1]]), np.float32([[2], [2]])]
     loss.train(data, minibatch_size=2, parameter_learners=[C.sgd([weight], 0.25)])
     assert_close([weight.value.item(), loss.test(data).metric], [1, 1])
+
+
+def test_the_old_session_module_still_makes_sessions(monkeypatch):
+    monkeypatch.setattr(C, "training_session", C.training_session)
+    module = importlib.import_module("cntk.training_session")
+    with older("cntk.train"):
+        assert module.TestConfig is C.TestConfig
+    x, weight = C.input_variable(1), C.parameter(1)
+    source = C.io.MinibatchSourceFromData({"x": np.ones((2, 1), np.float32)})
+    trainer = C.Trainer(None, x * weight, C.sgd([weight], 1))
+    module(trainer, source, 2, {x: source.streams["x"]}, max_samples=2).train()
+    assert_close(weight.value, [-1])
+
+
+def test_native_seed_queries_follow_the_counter():
+    C.cntk_py.reset_random_seed(7)
+    assert (C.cntk_py.generate_random_seed(), C.cntk_py.get_random_seed()) == (7, 8)
+    assert not C.cntk_py.is_random_seed_fixed()

@@ -8,7 +8,7 @@ import pytest
 
 import cntk as C
 from cntk.ops.tests import ops_test_utils as helpers
-from cntk.tests import test_utils
+from cntk.tests import onnx_test_helper, onnx_verify_helper, test_utils
 
 
 def test_they_need_no_pytest():
@@ -56,3 +56,14 @@ def test_lists_of_arrays_match_in_any_order():
     a, b = np.ones(2), np.zeros(2)
     matches = [helpers.compare_lists_of_np_arrays([a, b], other) for other in ([b, a], [a, a], [a, b, b])]
     assert matches == [True, False, False]
+
+
+def test_an_onnx_case_is_saved_and_held_to_its_outputs(tmp_path):
+    model = C.layers.Recurrence(C.layers.GRU(2))(C.sequence.input_variable(4))
+    data = onnx_verify_helper.generate_sequence_data(1, 3, 4)
+    onnx_test_helper.save_onnx_model_with_validation_data(tmp_path, model, [data], "gru")
+    assert sorted(path.name for path in tmp_path.glob("test_gru/*/*.pb")) == ["input_0.pb", "output_0.pb"]
+    make = onnx_test_helper.create_and_populate_onnx_test_case_with_model_conversion
+    _, graph, _, folder = make(model, tmp_path, "wrong", None)
+    with pytest.raises(AssertionError, match="does not give"):
+        onnx_test_helper.save_test_data(model, graph, folder, data, np.array(model.eval(data)) + 1, "wrong", tmp_path)

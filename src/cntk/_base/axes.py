@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import numbers
+from typing import Any
 
 DYNAMIC_INDEX = 2**31 - 1
 _ALL_STATIC_INDEX = DYNAMIC_INDEX - 1
@@ -41,6 +42,12 @@ class Axis:
 
     def __repr__(self) -> str:
         return f"Axis('{self._name}')"
+
+    as_string = __repr__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """By way of the constructor, so that another process knows the name to be in use."""
+        return Axis, (self._name, self._ordered) if self.is_dynamic_axis() else (self._index,)
 
     @property
     def name(self) -> str:
@@ -112,6 +119,16 @@ class Axis:
         """A sequence axis that differs from all others; a number is added to `name` where it is taken."""
         candidates = itertools.chain([name], (f"{name}{number}" for number in itertools.count(1)))
         return Axis(next(candidate for candidate in candidates if candidate not in _names_in_use))
+
+    @staticmethod
+    def operand_sequence_axis() -> Axis:
+        """Stands for the sequence axis of an op's operand."""
+        return OPERAND_SEQUENCE
+
+    @staticmethod
+    def end_static_axis() -> Axis:
+        """The same as `new_leading_axis`."""
+        return NEW_LEADING
 
     @staticmethod
     def new_leading_axis() -> Axis:

@@ -27,6 +27,16 @@ def take_seed(seed: int | None = None, *, workers: int = 1, rank: int = 0) -> in
     return (_counter.value - 1) * workers + rank
 
 
+def get_random_seed() -> int:
+    """The next automatic seed, without taking it."""
+    return _counter.value
+
+
+def is_random_seed_fixed() -> bool:
+    """Whether all automatic seeds are the same."""
+    return _counter.fixed
+
+
 def reset_random_seed(value: int = 0) -> None:
     """Count automatic seeds from `value` again."""
     _counter.value, _counter.fixed = int(value), False

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from cntk._function import plug_ins
 from cntk._function.composing import Composing
 from cntk._function.files import Files
 from cntk._function.fitting import Fitting
@@ -15,6 +16,9 @@ from cntk._function.view import View
 
 class Function(Composing, Files, Fitting, Reports):
     """A graph of ops. Ops and layers return one; as a decorator, the class makes one from a Python function."""
+
+    native_user_function = staticmethod(plug_ins.native_user_function)
+    register_native_user_function = staticmethod(plug_ins.register_native_user_function)
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         """Trace a Python function. Subclasses are made as usual."""

@@ -21,6 +21,15 @@ if TYPE_CHECKING:
     from cntk._function.function import Function
 
 _PLAIN_TYPES: dict[type, Callable[[Any], Any]] = {NDShape: tuple, SizeT: int, Float32: float}
+_LEFT_OUT = {
+    "clone_flattened": "clone",
+    "evaluate": "eval",
+    "gradients": "grad",
+    "load_from_buffer": "cntk.load_model, which takes bytes too",
+    "restore_from_checkpoint": "restore, or Trainer.restore_from_checkpoint",
+    "serialize": "save, which takes a binary file too",
+}
+"""Methods of CNTK's native class, with what to use instead."""
 _SETTABLE: dict[str, Callable[[Any], Any]] = {"dropoutRate": float, "rngSeed": SizeT}
 
 
@@ -147,6 +156,10 @@ class View(TensorOpsMixin):
         else:
             self._node.name = function_name
 
+    def set_name(self, name: str) -> None:
+        """The same as assigning to `name`."""
+        self.name = name
+
     @property
     def uid(self) -> str:
         """The generated identifier."""
@@ -226,6 +239,14 @@ class View(TensorOpsMixin):
             raise TypeError(f"Custom attributes must be a dictionary, got {type(values).__name__}.")
         self._node.attrs[CUSTOM_ATTRIBUTES] = dict(values or {})
 
+    def get_custom_attributes(self) -> dict[str, Any]:
+        """The same as `custom_attributes`."""
+        return self.custom_attributes
+
+    def reset_custom_attributes(self) -> None:
+        """Remove all custom attributes."""
+        self.custom_attributes = {}
+
     def _search(self, accept: Callable[[Any], bool], depth: int = 0) -> list[Any]:
         """The primitives and leaves that `accept` is true of."""
         met = (self._primitive(item) if isinstance(item, Node) else item for item in search_order(self._node, depth))
@@ -260,5 +281,6 @@ class View(TensorOpsMixin):
                 f"Function has no attribute or node {name!r}, and no single output that could have it."
             )
         if not hasattr(type(outputs[0]), name) and name not in vars(outputs[0]):
-            raise AttributeError(f"Function has no attribute or node {name!r}.")
+            advice = f"; use {_LEFT_OUT[name]}" if name in _LEFT_OUT else ""
+            raise AttributeError(f"Function has no attribute or node {name!r}{advice}.")
         return getattr(outputs[0], name)

@@ -185,6 +185,10 @@ class Variable(TensorOpsMixin):
         """The same as `repr`."""
         return repr(self)
 
+    def kind(self) -> Kind:
+        """The code of the variable's kind, one of `cntk_py.VariableKind_*`."""
+        return self._kind
+
     def get_data_type(self) -> int:
         """CNTK's code for the element type."""
         return CODE_OF_DTYPE[self.dtype]
@@ -298,6 +302,10 @@ class Stored(Variable):
         """The same as assigning to `value`."""
         self.value = val
 
+    def record_value_update(self) -> None:
+        """Make it known that the storage has been written to from outside."""
+        self.get_value().touch()
+
     def asarray(self) -> Any:
         """A copy of the value."""
         return self.get_value().asarray()
@@ -337,6 +345,10 @@ class Constant(Stored):
         if value is None and shape is None:
             raise ValueError("A constant needs a value or a shape.")
         self._fill(Kind.Constant, 0 if value is None else value, shape, option(Constant, "dtype", dtype), device, name)
+
+    def clone_as(self, dataType: Any) -> Constant:
+        """A constant with this value in another element type."""
+        return Constant(self.value, dtype=as_dtype(dataType), name=self.name)
 
 
 def scalar(value: float, dtype: DType | None = np.float32) -> Constant:

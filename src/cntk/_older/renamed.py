@@ -31,6 +31,9 @@ LayerStack = _renamed(
 )
 Placeholder = _renamed("Placeholder", "cntk.placeholder", ops.placeholder)
 best = _renamed("best", "cntk.use_default_device", device.use_default_device)
+cntk_device = _renamed(
+    "cntk_device", "cntk.cpu or cntk.gpu", lambda device_id: device.cpu() if device_id == -1 else device.gpu(device_id)
+)
 default = _renamed("default", "cntk.use_default_device", device.use_default_device)
 one_hot = _renamed("one_hot", "cntk.Value.one_hot", Value.one_hot)
 placeholder_variable = _renamed("placeholder_variable", "cntk.placeholder", ops.placeholder)

@@ -2,6 +2,7 @@
 
 import typing as _typing
 
+from cntk._base.seeds import AUTO_SEED as auto_select  # noqa: F401
 from cntk.internal.sanitize import *
 from cntk.internal.sanitize import _as_tuple as _as_tuple
 from cntk.internal.swig_helper import *

@@ -19,9 +19,25 @@ from cntk._values.value import Value
 from cntk.ops._build import as_operand
 
 __all__ = [
-    "data_type_to_dtype", "is_string", "sanitize_axis", "sanitize_axis_list", "sanitize_batch", "sanitize_dtype_cntk",
-    "sanitize_dtype_numpy", "sanitize_dynamic_axes", "sanitize_function", "sanitize_input", "sanitize_permutation",
-    "sanitize_precision", "sanitize_shape", "sanitize_value", "sanitize_var_map", "sanitize_variable_or_function",
+    "data_type_to_dtype",
+    "is_byte_buffer",
+    "is_string",
+    "sanitize_2d_number",
+    "sanitize_axis",
+    "sanitize_axis_list",
+    "sanitize_batch",
+    "sanitize_dtype_cntk",
+    "sanitize_dtype_numpy",
+    "sanitize_dynamic_axes",
+    "sanitize_function",
+    "sanitize_input",
+    "sanitize_permutation",
+    "sanitize_precision",
+    "sanitize_range",
+    "sanitize_shape",
+    "sanitize_value",
+    "sanitize_var_map",
+    "sanitize_variable_or_function",
     "sanitize_variables_or_functions",
 ]  # fmt: skip
 
@@ -29,6 +45,27 @@ __all__ = [
 def is_string(s: Any) -> bool:
     """Whether `s` is text."""
     return isinstance(s, str)
+
+
+def is_byte_buffer(s: Any) -> bool:
+    """Whether `s` is bytes."""
+    return isinstance(s, bytes | bytearray)
+
+
+def sanitize_2d_number(x: Any) -> tuple[Any, ...]:
+    """A pair as it is, and a number twice."""
+    pair = (x, x) if np.isscalar(x) else tuple(x)
+    if len(pair) != 2:
+        raise ValueError(f"Expected a number or a pair, got {x!r}.")
+    return pair
+
+
+def sanitize_range(x: Any) -> tuple[Any, ...]:
+    """The same, for a lower and an upper bound."""
+    low, high = sanitize_2d_number(x)
+    if low > high:
+        raise ValueError(f"The lower bound must come first, got {x!r}.")
+    return low, high
 
 
 def _as_tuple(x: Any) -> tuple[Any, ...]:

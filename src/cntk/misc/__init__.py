@@ -1,4 +1,4 @@
 """Converting graphs."""
 
-from cntk.misc._rnnstack import *
 from cntk.misc.converter import *
+from cntk.misc.optimized_rnnstack_converter import *

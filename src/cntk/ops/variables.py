@@ -1,0 +1,5 @@
+"""The older spelling of `cntk.variables`."""
+
+from cntk._older.names import former_module
+
+__getattr__ = former_module(__name__)
