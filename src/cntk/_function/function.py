@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from cntk._function import plug_ins
+from cntk._function import pickling, plug_ins
 from cntk._function.composing import Composing
 from cntk._function.files import Files
 from cntk._function.fitting import Fitting
@@ -28,6 +28,17 @@ class Function(Composing, Files, Fitting, Reports):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         """`__new__` has done it all."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickling.reduce(self)
+
+    def __copy__(self) -> Function:
+        """Another function for the same graph."""
+        if not self._is_composite:
+            return self
+        twin = self._composite(self._node, self.name, self.uid)
+        vars(twin).update(pickling.own_attributes(self))
+        return twin
 
     @staticmethod
     def with_signature(*args: Any, **kwargs: Any) -> Callable[[Callable[..., Any]], Function]:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from cntk._function.function import Function
+from cntk._function.pickling import own_attributes
 from cntk._function.running import user_result
 from cntk._function.view import as_variable
 from cntk._graph.user import UserNode
@@ -106,6 +108,16 @@ class UserFunction(Function):
             "or a callback given to Function.register_udf_deserialize_callback."
         )
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _user_of, (self.root_function,)
+
+    def _factory(self) -> Callable[..., UserFunction]:
+        """For pickles: what makes this op again, by `deserialize` if the class has that, else from its attributes."""
+        kind = type(self)
+        if kind.deserialize is not UserFunction.deserialize:
+            return functools.partial(_deserialized, kind, self.serialize())
+        return functools.partial(_with_attributes, kind, own_attributes(self), self._node.attrs)
+
     @classmethod
     def _op_name(cls) -> str:
         return f"{cls.__module__}.{cls.__name__}"
@@ -160,3 +172,20 @@ class UserFunction(Function):
                 wanted[inputs[0]] = self._method("backward")(state, given)
             found = [wanted.pop(operand, None) if operand.needs_gradient else None for operand in inputs]
             return [None if data is None else read_batch(v, data) for v, data in zip(inputs, found, strict=True)]
+
+
+def _user_of(op: _UserOp) -> UserFunction:
+    return op._node.user
+
+
+def _deserialized(kind: type[UserFunction], state: Any, inputs: list[Variable], name: str, _: None) -> UserFunction:
+    return kind.deserialize(inputs, name, state)
+
+
+def _with_attributes(
+    kind: type[UserFunction], own: dict[str, Any], attrs: dict[str, Any], inputs: list[Variable], name: str, _: None
+) -> UserFunction:
+    user = object.__new__(kind)
+    vars(user).update(own)
+    UserFunction.__init__(user, inputs, user.as_numpy, attrs, name)
+    return user

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from cntk._graph.nodes import Node
 
 _uid_numbers = itertools.count()
+_PARTS = ("_actual", "_kind", "_links", "_name", "_spec", "_uid")
+_STORED = ("_device", "_initializer", "_view")
 
 
 def new_uid(prefix: str) -> str:
@@ -90,6 +92,25 @@ class Variable(TensorOpsMixin):
         if isinstance(other, Variable) or not isinstance(other, TensorOpsMixin):
             return self is other
         return getattr(other, "outputs", None) == (self,)
+
+    def __copy__(self) -> Self:
+        """Itself: a variable is an identity."""
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A leaf goes with its value, and an output with the graph that computes it."""
+        if self._node is not None:
+            return _output_of, (self.owner, self._node.outputs.index(self)), self._own_attributes() or None
+        stored = {name: value for name, value in vars(self).items() if name in _STORED}
+        return (
+            _leaf,
+            (type(self), self._kind, self._spec, self._name, self._uid, stored),
+            self._own_attributes() or None,
+        )
+
+    def _own_attributes(self) -> dict[str, Any]:
+        """What users have set on this variable."""
+        return {name: value for name, value in vars(self).items() if name not in _PARTS + _STORED}
 
     def __repr__(self) -> str:
         marks = ["#" if axis == BATCH else "*" if axis == SEQUENCE else axis.name for axis in self._spec.axes]
@@ -200,6 +221,19 @@ class Variable(TensorOpsMixin):
     def has_sequence_axis(self) -> bool:
         """Whether a sequence axis is among the dynamic axes."""
         return any(axis.is_sequence_axis for axis in self.dynamic_axes)
+
+
+def _output_of(owner: Function, index: int) -> Variable:
+    return owner.outputs[index]
+
+
+def _leaf(cls: type[Variable], kind: Kind, spec: Spec, name: str, uid: str, stored: dict[str, Any]) -> Variable:
+    leaf, view = cls._make(kind, spec, name, uid), stored.get("_view")
+    # Libraries such as joblib hand large arrays over as read-only maps.
+    if view is not None and not view.is_sparse and not view.host().flags.writeable:
+        stored = {**stored, "_view": NDArrayView.wrap(np.array(view.host()), view.device)}
+    vars(leaf).update(stored)
+    return leaf
 
 
 def new_output(spec: Spec, name: str, uid: str) -> Member:

@@ -14,7 +14,7 @@ MAX_INFERENCE_ROUNDS = 128
 
 def _walk(root: Node, python_order: bool, stops: Container[Variable] = ()) -> tuple[list[Node], list[Variable]]:
     """Depth first and left to right: each node once its operands are done, and each leaf as it is met."""
-    nodes, leaves, seen = [], {}, {root}
+    nodes, leaves, seen = [], dict[Variable, None](), {root}
     path = [(root, iter(root.python_inputs() if python_order else root.inputs))]
     while path:
         for variable in path[-1][1]:

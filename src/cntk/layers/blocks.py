@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, NoReturn
 
 from cntk import ops
@@ -22,13 +23,13 @@ _inject_name = _common.named
 def ForwardDeclaration(name: str = "forward_declaration") -> Any:
     """A placeholder for a value that is defined later. Its `resolve_to(value)` closes the loop."""
     declared: Any = ops.placeholder(name=name)
-
-    def resolve_to(var: Any) -> None:
-        value: Variable = as_variable(var)
-        value.owner.replace_placeholders({declared: value})
-
-    declared.resolve_to = resolve_to
+    declared.resolve_to = functools.partial(_resolve, declared)
     return declared
+
+
+def _resolve(declared: Variable, var: Any) -> None:
+    value = as_variable(var)
+    value.owner.replace_placeholders({declared: value})
 
 
 def UntestedBranchError(name: str) -> NoReturn:

@@ -1,5 +1,6 @@
 """Checking an op's values and gradients against expected ones. A mismatch raises AssertionError."""
 
+import importlib
 import operator
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -15,7 +16,7 @@ from cntk.ops.functions import Function as Function
 from cntk.tests.test_utils import *  # noqa: F403
 from cntk.tests.test_utils import PRECISION_TO_TYPE, TOLERANCE_ABSOLUTE
 
-_UNARY = {"-": operator.neg, "+": operator.pos}
+_UNARY: dict[Any, Any] = {"-": operator.neg, "+": operator.pos}
 _BINARY = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "@": operator.matmul}
 
 
@@ -26,9 +27,7 @@ def cntk_device(device_id: int) -> C.DeviceDescriptor:
 
 def os_process() -> Any:
     """This process, for `mem_used`. Needs the package psutil."""
-    import psutil
-
-    return psutil.Process()
+    return importlib.import_module("psutil").Process()
 
 
 def mem_used(process: Any) -> int:
