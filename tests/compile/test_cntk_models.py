@@ -28,3 +28,37 @@ def test_criteria_are_left_out_and_a_layer_can_be_chosen(tmp_path):
         result = compile_model(tmp_path / "net.model", tmp_path / "out", nodes=nodes)
         assert (list(result.inputs), list(result.outputs)) == (["x"], [layer.name])
         assert_close(load(tmp_path / "out").predict(noise(3)).ravel(), layer.eval([noise(3)[None]])[0][0])
+
+
+def looped(x, steps):
+    earlier = C.placeholder()
+    state = C.tanh(x + C.sequence.past_value(earlier, 0.5, steps))
+    return state.replace_placeholders({earlier: state.output})
+
+
+def test_delays_of_any_length_keep_their_frames(tmp_path):
+    x, past = C.sequence.input_variable(2), C.sequence.past_value
+    model = C.splice(x - past(x, time_step=4) / 2, past(past(x * 2, noise(2), 7)), looped(past(x, 1, 3), 5))
+    model.save(str(tmp_path / "delays.model"))
+    assert compile_model(tmp_path / "delays.model", tmp_path / "out").is_recurrent
+    compiled, frames = load(tmp_path / "out"), noise(20, 2)
+    for _ in range(2):
+        assert_close(np.array([compiled.predict(frame).ravel() for frame in frames]), model.eval([frames])[0])
+        compiled.reset()
+
+
+ACROSS_FRAMES = {
+    "future": lambda x: x + C.sequence.future_value(x, time_step=40),
+    "future_after_a_recurrence": lambda x: C.sequence.future_value(looped(x, 1), time_step=40),
+    "delayed_constant": lambda x: x * C.sequence.past_value(C.sequence.broadcast_as(1, x), 0, 40),
+    "first_frames": lambda x: C.sequence.slice(x, 0, 40),
+    "last_frames": lambda x: C.sequence.slice(x, -40, 0),
+    "largest": lambda x: C.sequence.reduce_max(C.sequence.future_value(x, time_step=40)),
+}
+
+
+@pytest.mark.parametrize("name", ACROSS_FRAMES)
+def test_what_needs_other_frames_is_refused_even_without_the_check(tmp_path, name):
+    ACROSS_FRAMES[name](C.sequence.input_variable(2)).save(str(tmp_path / "net.model"))
+    with pytest.raises(ValueError, match=r"frame at a time.*--input-shape"):
+        compile_model(tmp_path / "net.model", tmp_path / "out", check=False)

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import onnx
 
+from recntk.c.frames import PROBE_LENGTH, check_frames
 from recntk.c.importer import ELEMENT_LIMIT, Importer, model_inputs, needed_nodes, unsupported_ops
 from recntk.c.program import Port, Program
 from recntk.c.views import Shape
 
 OLDEST_OPSET = 7
-_PROBE_LENGTH = 3
+_TIME_NAME, _BATCH_NAME = re.compile("(?i)seq|time"), re.compile("(?i)batch")
 Declared = tuple[int | None, ...]
 
 
@@ -50,7 +52,7 @@ def _bind(name: str, declared: Declared | None, given: Sequence[int] | None) -> 
 
 def _sized(shapes: Mapping[str, Declared], time_axes: Mapping[str, int]) -> dict[str, Shape]:
     return {
-        name: tuple(size or (_PROBE_LENGTH if time_axes.get(name) == axis else 1) for axis, size in enumerate(shape))
+        name: tuple(size or (PROBE_LENGTH if time_axes.get(name) == axis else 1) for axis, size in enumerate(shape))
         for name, shape in shapes.items()
     }
 
@@ -74,6 +76,14 @@ def _time_candidates(shapes: Mapping[str, Declared]) -> list[dict[str, int]]:
     return [candidate for candidate in candidates if candidate]
 
 
+def _may_be_time(model: onnx.ModelProto, candidate: Mapping[str, int], is_alone: bool) -> bool:
+    """Of two free axes either may be time, unless it is called a batch. An only one must be called time."""
+    inputs = [value for value in model.graph.input if value.name in candidate]
+    axes = [value.type.tensor_type.shape.dim[candidate[value.name]] for value in inputs]
+    names = " ".join(axis.denotation or axis.dim_param for axis in axes)
+    return bool(_TIME_NAME.search(names)) or not (is_alone or _BATCH_NAME.search(names))
+
+
 def import_model(model: onnx.ModelProto, input_shapes: Mapping[str, Sequence[int]] | Sequence[int] | None) -> Program:
     """The unoptimised program for one sample, or for one frame of one sequence."""
     importer, wanted = Importer(model), needed_nodes(model.graph)[1]
@@ -95,21 +105,29 @@ def import_model(model: onnx.ModelProto, input_shapes: Mapping[str, Sequence[int
     shapes = {name: _bind(name, shape, given.get(name)) for name, shape in declared.items()}
     program = importer.run(_sized(shapes, {}))
 
-    # A recurrent node runs along time if its sequence grows when that axis of the inputs does.
+    # A recurrence or a delay runs along time if its sequence grows when that axis of the inputs does.
     candidates = _time_candidates(shapes)
     time_axes = candidates[0] if len(candidates) == 2 else {}
-    for candidate in candidates if importer.lengths else ():
+    probes = []
+    for candidate in candidates:
+        may_be_time = _may_be_time(model, candidate, len(candidates) == 1)
+        if not may_be_time and not importer.lengths:
+            continue
         probe = Importer(model)
         try:
             longer = probe.run(_sized(shapes, candidate))
         except ValueError:
             continue  # A model may declare a free batch axis and yet work with one sample only.
         if streaming := {key for key, length in probe.lengths.items() if length != importer.lengths.get(key)}:
-            if any(importer.lengths.get(key) != 1 or probe.lengths[key] != _PROBE_LENGTH for key in streaming):
+            if any(importer.lengths.get(key) != 1 or probe.lengths[key] != PROBE_LENGTH for key in streaming):
                 raise ValueError("it changes the length of its sequences; give the input one with --input-shape")
             program, time_axes = Importer(model, streaming).run(_sized(shapes, {})), candidate
             program.outputs = list(map(_with_time_axis, program.outputs, longer.outputs))
+            probes = [(probe, streaming)]
             break
+        probes += [(probe, streaming)] * may_be_time
+    for probe, streaming in probes:
+        check_frames(importer.seen, probe.seen, streaming)
     program.inputs = [
         replace(port, time_axis=time_axes.get(port.name), free_axes=_free_axes(shapes[port.name]))
         for port in program.inputs

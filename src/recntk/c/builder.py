@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from recntk.c.literals import c_string
 from recntk.c.program import Apply, Call, Expression, Filter, Loop, Step, substitute
 from recntk.c.views import Buffer, Tensor, View, constant, inverse, scratch
 
@@ -20,6 +21,8 @@ class Builder:
         self.steps: list[Step] = []
         self.label = ""
         self.updates: dict[Buffer, View] = {}
+        self.reach = 0
+        """The frames of all delays together."""
 
     def write(self, output: View, expression: Expression, combine: str | None = None) -> View:
         """Compute an expression into `output`. A reduction walks its operand in memory order."""
@@ -120,6 +123,12 @@ class Builder:
         fields = {"outer": math.prod(outer), "size": shape[place], "inner": math.prod(inner), "count": indices.size}
         result = self.call("gather", (*outer, indices.size, *inner), [x.transpose(order), indices], fields)
         return result.transpose(inverse(order))
+
+    def whole(self, x: View, low: int, high: int, reason: str, first: int = 0, span: int = 0) -> View:
+        """Integers, wrapped round into `span` values from `first`. One outside the bounds refuses the prediction."""
+        numbers = {"low": low, "high": high, "first": first, "span": span}
+        fields = {"count": x.size, **{key: float(n) for key, n in numbers.items()}, "reason": c_string(reason[:500])}
+        return self.call("whole", x.shape, [x], fields) if x.size else x
 
     def call(self, kernel: str, shape: Sequence[int], inputs: Sequence[Tensor], fields: dict[str, Any]) -> View:
         """Run a hand-written kernel whose result is row-major."""

@@ -52,6 +52,7 @@ class Build:
             "shared": not target.is_bare_metal,
             "profile": profile,
             "recurrent": bool(self.program.states),
+            "may_refuse": "whole" in self.code.kernels,
             "layers": len(self.code.labels),
             "inputs": list(map(_described, self.program.inputs)),
             "outputs": list(map(_described, self.program.outputs)),

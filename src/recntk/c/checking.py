@@ -14,7 +14,7 @@ from recntk.c.importer import model_inputs
 from recntk.c.program import Port, Program
 from recntk.c.reference import Reference
 
-FRAMES = 3
+_FEWEST_FRAMES, _MOST_FRAMES = 3, 256
 TOLERANCE = 1e-3
 """The largest error that passes, as a share of an output's largest magnitude."""
 _HALF_TOLERANCE = 3e-2
@@ -24,11 +24,15 @@ _NUDGE = 1e-5
 
 
 def random_frames(model: onnx.ModelProto, program: Program, steps: dict[str, Any] | None) -> list[np.ndarray]:
-    """For each input, `FRAMES` samples of its type: pictures if the model says how, and 0 or 1 for integers."""
+    """For each input, samples of its type: pictures if the model says how, and 0 or 1 for integers.
+
+    There are enough for the first frame to pass through every delay and state.
+    """
     random, frames = np.random.default_rng(0), []
+    count = min(_FEWEST_FRAMES + program.reach + len(program.states), _MOST_FRAMES)
     types = {value.name: value.type.tensor_type.elem_type for value in model_inputs(model)}
     for port in program.inputs:
-        dtype, values = onnx.helper.tensor_dtype_to_np_dtype(types[port.name]), random.random((FRAMES, *port.shape))
+        dtype, values = onnx.helper.tensor_dtype_to_np_dtype(types[port.name]), random.random((count, *port.shape))
         if dtype.kind != "f":
             values = values.round()
         elif steps and port.shape[-3:] == (len(steps["mean"]), steps["height"], steps["width"]):
@@ -51,14 +55,14 @@ def run_frames(command: Sequence[str], frames: Sequence[np.ndarray]) -> tuple[np
     return np.frombuffer(done.stdout, "<f4").reshape(count, -1), messages
 
 
-def _as_frames(port: Port, whole: np.ndarray) -> np.ndarray:
+def _as_frames(port: Port, whole: np.ndarray, count: int) -> np.ndarray:
     """A row for each frame of a sequence output. An output without a time axis has one row, that of the last frame."""
     if whole.shape == port.shape:
         return whole.reshape(1, -1)
     for axis, size in enumerate(port.shape):
-        if whole.shape == (*port.shape[:axis], size * FRAMES, *port.shape[axis + 1 :]):
-            return np.stack(np.split(whole, FRAMES, axis)).reshape(FRAMES, -1)
-    raise RuntimeError(f"output {port.name!r} has shape {port.shape} for one frame, but {whole.shape} for {FRAMES}")
+        if whole.shape == (*port.shape[:axis], size * count, *port.shape[axis + 1 :]):
+            return np.stack(np.split(whole, count, axis)).reshape(count, -1)
+    raise RuntimeError(f"output {port.name!r} has shape {port.shape} for one frame, but {whole.shape} for {count}")
 
 
 def _difference(actual: np.ndarray, expected: np.ndarray) -> float:
@@ -75,7 +79,7 @@ class Comparison:
         self.program, self._reference = program, Reference(model)
         self.is_sequence = any(port.time_axis is not None for port in program.inputs)
         self.frames = [
-            values[[0] * FRAMES] if self.is_sequence and port.time_axis is None else values
+            values[[0] * len(values)] if self.is_sequence and port.time_axis is None else values
             for port, values in zip(program.inputs, frames, strict=True)
         ]
         used = {port.name for port in program.inputs}
@@ -107,16 +111,17 @@ class Comparison:
 
     def _results(self, frames: list[np.ndarray], time_axis: int | None = None) -> list[np.ndarray]:
         """For each output, a row for each frame. `time_axis` overrides that of the inputs which have one."""
-        pairs = list(zip(self.program.inputs, frames, strict=True))
+        pairs, count = list(zip(self.program.inputs, frames, strict=True)), len(frames[0])
         if not self.is_sequence:
-            feeds = ({port.name: x[index, ...] for port, x in pairs} for index in range(FRAMES))
+            feeds = ({port.name: x[index, ...] for port, x in pairs} for index in range(count))
             runs = [self._reference.run(self._unused | feed) for feed in feeds]
-            return [np.stack(results).reshape(FRAMES, -1) for results in zip(*runs, strict=True)]
+            return [np.stack(results).reshape(count, -1) for results in zip(*runs, strict=True)]
         whole = {
             port.name: x[0, ...] if port.time_axis is None else np.concatenate(list(x), time_axis or port.time_axis)
             for port, x in pairs
         }
-        return list(map(_as_frames, self.program.outputs, self._reference.run(self._unused | whole)))
+        results = self._reference.run(self._unused | whole)
+        return [_as_frames(port, x, count) for port, x in zip(self.program.outputs, results, strict=True)]
 
     def check_second_axis(self) -> None:
         """Without a recurrent node to tell time from batch, neither free axis may mix frames. Try the second."""

@@ -5,12 +5,16 @@ from __future__ import annotations
 import math
 from collections import ChainMap, Counter
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from recntk.c.builder import Builder, as_view
+from recntk.c.frames import Seen
+from recntk.c.integers import checked, exact_result, is_large
 from recntk.c.program import Port, Program
 from recntk.c.reference import evaluate_node
 from recntk.c.rules import RULES, Node
@@ -72,36 +76,52 @@ def unsupported_ops(graph: onnx.GraphProto, varying: Collection[str]) -> Counter
     return found
 
 
+def _only_sliced(graph: onnx.GraphProto) -> set[str]:
+    """The tensors of which only slices are read."""
+    others = {name for node in graph.node if node.op_type != "Slice" for name in node.input}
+    others.update(*(needed_nodes(body)[1] for node in graph.node for body in _subgraphs(node)))
+    return {name for node in graph.node for name in node.output} - others - {output.name for output in graph.output}
+
+
 class Importer:
-    """Turns one model into a program. The recurrent nodes named in `streaming` keep state between predictions."""
+    """Turns one model into a program. The recurrences and delays named in `streaming` keep state."""
 
     def __init__(self, model: onnx.ModelProto, streaming: Collection[str] = ()) -> None:
         self.model, self.streaming = model, streaming
         self.opset = max((item.version for item in model.opset_import if item.domain in ("", "ai.onnx")), default=0)
         self.builder = Builder()
         self.lengths: dict[str, int] = {}
-        """The length of each recurrent node's sequence, by the node's outputs."""
+        """The length of each recurrence's or delay's sequence, by the node's outputs."""
+        self.seen: dict[str, Seen] = {}
+        self._sliced = _only_sliced(model.graph)
         self._types: dict[str, int] = {}
 
     def run(self, shapes: Mapping[str, Shape]) -> Program:
         """Compile the inputs in `shapes` to the model's outputs."""
         b, graph = self.builder, self.model.graph
         inputs = [Port(name, shape, Buffer(math.prod(shape), "input")) for name, shape in shapes.items()]
-        results = self._run_graph(graph, ChainMap({port.name: View.dense(port.buffer, port.shape) for port in inputs}))
+        self._types.update((value.name, value.type.tensor_type.elem_type) for value in graph.input)
+        results = self._run_graph(graph, ChainMap({port.name: self._input(port) for port in inputs}))
         outputs = []
         for value, result in zip(graph.output, results, strict=True):
             if not 0 < result.size <= ELEMENT_LIMIT:
                 raise ValueError(f"output {value.name!r} has shape {result.shape}, which is empty or too large")
+            if is_large(result):
+                raise ValueError(f"output {value.name!r} has integers beyond 2^24, which float32 lacks")
             b.label = f"output {value.name}"
             outputs.append(Port(value.name, result.shape, Buffer(result.size, "output")))
             b.write(View.dense(outputs[-1].buffer, result.shape), as_view(result))
         b.label = "keep the state"
         for state, update in b.updates.items():
             b.write(View.dense(state, update.shape), update)
-        return Program(inputs, outputs, b.steps, list(b.updates))
+        return Program(inputs, outputs, b.steps, list(b.updates), b.reach)
+
+    def _input(self, port: Port) -> View:
+        x, dtype = View.dense(port.buffer, port.shape), helper.tensor_dtype_to_np_dtype(self._types[port.name])
+        self.builder.label = f"input {port.name}"
+        return checked(self.builder, x, dtype, self.builder.label) if dtype.kind in "iu" and dtype.itemsize > 2 else x
 
     def _run_graph(self, graph: onnx.GraphProto, values: ChainMap[str, Tensor]) -> list[Tensor]:
-        self._types.update((value.name, value.type.tensor_type.elem_type) for value in graph.input)
         values.update((tensor.name, numpy_helper.to_array(tensor)) for tensor in graph.initializer)
         nodes, wanted = needed_nodes(graph)
         for node in nodes:
@@ -110,7 +130,9 @@ class Importer:
                 if missing := [name for name in node.input if name and name not in values]:
                     raise ValueError(f"nothing before it computes its input {missing[0]!r}")
                 self.builder.label = label
-                values.update(self._run_node(node, values))
+                values.update(made := self._run_node(node, values))
+                if graph is self.model.graph:
+                    self.seen[",".join(node.output)] = Seen(node, [*map(values.get, node.input)], [*made.values()])
                 if absent := [name for name in node.output if name in wanted and name not in values]:
                     raise ValueError(f"its output {absent[0]!r} is not supported")
             except NodeError:
@@ -134,12 +156,15 @@ class Importer:
         constants = {name: value for name in proto.input if isinstance(value := values.get(name), np.ndarray)}
         if proto.op_type not in _NEVER_FOLDED and all(name in constants for name in proto.input if name):
             return dict(zip(filter(None, proto.output), self._fold(proto, constants), strict=True))
-        key = ",".join(proto.output)
+        key, given_types = ",".join(proto.output), [self._type_of(name, values) for name in proto.input if name]
 
         def run_graph(body: onnx.GraphProto, inputs: Sequence[Tensor]) -> list[Tensor]:
+            self._types.update((x.name, kind) for x, kind in zip(body.input, given_types, strict=False))
             return self._run_graph(body, values.new_child({v.name: x for v, x in zip(body.input, inputs, strict=True)}))
 
         def streams(length: int) -> bool:
+            if proto.op_type == "Concat" and key not in self._sliced:
+                return False
             self.lengths[key] = length
             return key in self.streaming
 
@@ -147,17 +172,30 @@ class Importer:
             raise ValueError("the op is not supported")
         if proto.op_type == "Scan" and self.opset < 9:
             raise ValueError("Scan needs opset 9 or later")
-        node = Node(proto, self.opset, self._type_of(proto.input[0], values) not in _FLOATS, run_graph, streams)
-        results = RULES[node.op](self.builder, node, *(values[name] if name else None for name in proto.input))
+        node = Node(proto, self.opset, given_types[0] not in _FLOATS, run_graph, streams)
+        inputs = [values[name] if name else None for name in proto.input]
+
+        def apply(op: str, *operands: Tensor | None) -> Any:
+            twin = helper.make_node(op, proto.input, proto.output)
+            twin.attribute.extend(proto.attribute)
+            return RULES[op](self.builder, replace(node, proto=twin), *operands)
+
+        results = RULES[node.op](self.builder, node, *inputs)
         if bodies := _subgraphs(proto):
-            types = [output.type.tensor_type.elem_type for output in bodies[0].output]
+            types = [x.type.tensor_type.elem_type or self._types.get(x.name, 0) for x in bodies[0].output]
         elif node.op in _GIVE_INTEGERS or node.op == "Cast":
-            types = [node.get("to", TensorProto.INT64)] * len(proto.output)
+            types = [node.get("to", TensorProto.INT64 if node.op.startswith("Arg") else TensorProto.BOOL)] * len(
+                proto.output
+            )
         else:
             types = [self._type_of(proto.input[-1 if node.op in ("Where", "OneHot") else 0], values)] * len(
                 proto.output
             )
         self._types.update(zip(proto.output, types, strict=False))
+        dtype = helper.tensor_dtype_to_np_dtype(types[0] or TensorProto.FLOAT)
+        is_widened = node.op == "Cast" and np.can_cast(helper.tensor_dtype_to_np_dtype(given_types[0]), dtype)
+        if dtype.kind in "iu" and not is_widened:
+            results = exact_result(self.builder, node.op, inputs, results, dtype, apply)
         pairs = zip(proto.output, results if isinstance(results, Sequence) else [results], strict=False)
         return {name: result for name, result in pairs if name}
 

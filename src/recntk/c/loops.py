@@ -22,6 +22,8 @@ OPERATIONS = {name: name.lower() + "f({0})" for name in _FROM_LIBM.split()} | {
     "Fmod": "fmodf({0}, {1})",
     "Max": "at_least({0}, {1})",
     "Min": "at_most({0}, {1})",
+    "Larger": "{1} != {1} ? {1} : at_least({0}, {1})",
+    "Smaller": "{1} != {1} ? {1} : at_most({0}, {1})",
     "Sign": "{0} > 0 ? 1.0f : {0} < 0 ? -1.0f : {0}",
     "Sigmoid": "sigmoid({0})",
     "Tanh": "hyperbolic_tangent({0})",
@@ -38,9 +40,12 @@ OPERATIONS = {name: name.lower() + "f({0})" for name in _FROM_LIBM.split()} | {
     "Xor": "({0} != 0) != ({1} != 0)",
     "Where": "{0} != 0 ? {1} : {2}",
 }
-"""C for each element-wise operation. Operands are names or literals, and truth is 1 or 0."""
+"""C for each element-wise operation. Operands are names or literals, and truth is 1 or 0.
 
-_STARTS = {"Add": 0.0, "Mul": 1.0, "Max": -math.inf, "Min": math.inf}
+Max and Min pass on a NaN only from their first operand; Larger and Smaller do so from both.
+"""
+
+_STARTS = {"Add": 0.0, "Mul": 1.0, "Max": -math.inf, "Min": math.inf, "Larger": -math.inf, "Smaller": math.inf}
 
 
 def _joined_axes(views: Sequence[View]) -> list[tuple[int, tuple[int, ...]]]:

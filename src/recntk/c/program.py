@@ -111,3 +111,5 @@ class Program:
     outputs: list[Port]
     steps: list[Step]
     states: list[Buffer] = field(default_factory=list)
+    reach: int = 0
+    """The frames of all its delays together."""

@@ -92,6 +92,11 @@ def source_files(program: Program, code: Code, description: dict[str, Any], pane
     if reset:
         memory.append(f"static float state[{code.state_size}];\nstatic int started;")
         reset, predict = [*reset, "started = 1;"], [f"if (!started) {name}_reset();", *predict]
+    if "whole" in code.kernels:
+        sizes = zip(parameter_names(program.outputs, "output"), program.outputs, strict=True)
+        spoiled = [f"for (int i = 0; refusal && i < {port.buffer.size}; i++) {key}[i] = NAN;" for key, port in sizes]
+        predict = ["refusal = 0;", *predict, *spoiled]
+    predict = [*predict, "return refusal;" if "whole" in code.kernels else "return 0;"]
     inputs = [f"const float *{parameter}" for parameter in parameter_names(program.inputs, "input")]
     parameters = ", ".join(inputs + [f"float *{parameter}" for parameter in parameter_names(program.outputs, "output")])
     files[f"{name}.h"] = filled(

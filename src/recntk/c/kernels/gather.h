@@ -1,5 +1,5 @@
 /* Pick `count` entries along the middle axis of an [outer][size][inner] tensor.
- * Negative indices count from the end, and an index out of range gives zeros. */
+ * Negative indices count from the end, and one out of range, which `whole` has refused, reads nothing. */
 
 struct gather {
     int outer, size, inner, count;

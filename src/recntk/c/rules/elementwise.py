@@ -49,8 +49,14 @@ def _power(b: Builder, node: Node, x: Tensor, y: Tensor) -> View:
 
 @rule("Sum", "Mean", "Max", "Min")
 def _variadic(b: Builder, node: Node, *inputs: Tensor) -> Tensor:
-    operation = node.op if node.op in ("Max", "Min") else "Add"
-    result = functools.reduce(lambda x, y: b.apply(operation, x, y), inputs)
+    def join(x: Tensor, y: Tensor) -> View:
+        if node.op not in ("Max", "Min"):
+            return b.apply("Add", x, y)
+        x, y = (x, y) if isinstance(x, View) else (y, x)
+        is_number = isinstance(y, np.ndarray) and not np.isnan(y).any()
+        return b.apply(node.op if is_number else "Larger" if node.op == "Max" else "Smaller", x, y)
+
+    result = functools.reduce(join, inputs)
     return b.apply("Div", result, len(inputs)) if node.op == "Mean" else result
 
 
@@ -151,7 +157,8 @@ def mean(b: Builder, x: View, axes: Sequence[int]) -> View:
 
 
 def _log_sum_exp(b: Builder, x: View, axes: Sequence[int]) -> View:
-    largest = b.reduce("Max", x, axes)
+    top = float(np.finfo(np.float32).max)
+    largest = b.apply("Min", b.apply("Max", b.reduce("Max", x, axes), -top), top)
     total = b.reduce("Add", b.apply("Exp", b.apply("Sub", x, largest)), axes)
     return b.apply("Add", b.apply("Log", total), largest)
 
@@ -159,8 +166,8 @@ def _log_sum_exp(b: Builder, x: View, axes: Sequence[int]) -> View:
 _REDUCTIONS: dict[str, Callable[[Builder, View, Sequence[int]], View]] = {
     "ReduceSum": lambda b, x, axes: b.reduce("Add", x, axes),
     "ReduceProd": lambda b, x, axes: b.reduce("Mul", x, axes),
-    "ReduceMax": lambda b, x, axes: b.reduce("Max", x, axes),
-    "ReduceMin": lambda b, x, axes: b.reduce("Min", x, axes),
+    "ReduceMax": lambda b, x, axes: b.reduce("Larger", x, axes),
+    "ReduceMin": lambda b, x, axes: b.reduce("Smaller", x, axes),
     "ReduceMean": mean,
     "ReduceL1": lambda b, x, axes: b.reduce("Add", b.apply("Abs", x), axes),
     "ReduceL2": lambda b, x, axes: b.apply("Sqrt", b.reduce("Add", b.apply("Mul", x, x), axes)),

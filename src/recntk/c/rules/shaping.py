@@ -108,7 +108,15 @@ def _split(b: Builder, node: Node, x: View, given: Tensor | None = None) -> list
 
 @rule("Concat")
 def _concat(b: Builder, node: Node, *parts: Tensor) -> View:
-    return b.concatenate(parts, axis_of(node.get("axis"), max(part.ndim for part in parts)))
+    """Constants before the frames of a sequence, as in a delay, are the first content of a state that shifts."""
+    axis, first, last = axis_of(node.get("axis"), max(part.ndim for part in parts)), parts[0], parts[-1]
+    if len(parts) != 2 or isinstance(first, View) or not first.size or not node.streams(last.shape[axis]):
+        return b.concatenate(parts, axis)
+    earlier = b.state(first)
+    joined = b.concatenate([earlier, last], axis)
+    b.carry(earlier, joined.narrow(axis, range(1, joined.shape[axis])))
+    b.reach += first.shape[axis]
+    return joined
 
 
 @rule("Gather")
@@ -121,6 +129,8 @@ def _gather(b: Builder, node: Node, x: Tensor, indices: Tensor) -> View:
         if indices.size == 1:
             position = int(indices.item()) % size
             return b.reshape(as_view(x).narrow(axis, range(position, position + 1)), shape)
+    else:
+        indices = b.whole(indices, -size, size - 1, f"{b.label} has an index outside its axis of size {size}")
     return b.reshape(b.gather(x, axis, indices), shape)
 
 

@@ -201,11 +201,14 @@ def _resize(b: Builder, node: Node, x: View, *given: Tensor | None) -> View:
             continue
         matrix = _resize_matrix(node, x.shape[axis], scale, wanted)
         sources = np.argsort(matrix == 0, axis=0, kind="stable")[: (matrix != 0).sum(axis=0).max()]
+        if node.integral and len(sources) > 1:
+            raise ValueError("it interpolates integers, and ONNX does not say how those are rounded")
         terms = []
         for indices, shares in zip(sources, np.take_along_axis(matrix, sources, 0), strict=True):
             term = b.gather(x, axis, indices)
             shares = shares.reshape(-1, *[1] * (x.ndim - 1 - axis))
-            terms.append(term if (shares == 1).all() else b.apply("Mul", term, shares))
+            term = term if (shares == 1).all() else b.apply("Mul", term, shares)
+            terms.append(term if shares.all() else b.apply("Where", shares != 0, term, 0))
         x = terms[0]
         for term in terms[1:]:
             x = b.apply("Add", x, term)
