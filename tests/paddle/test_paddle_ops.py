@@ -101,3 +101,38 @@ def test_a_bad_op_is_named_with_its_shapes(tmp_path, attributes, message):
 def test_large_constants_are_left_for_run_time(tmp_path):
     ops = [("fill_constant", {}, {"Out": "y"}, {"shape": [10**6, 10**6], "value": 1.0})]
     assert convert_files(locate(write_graph(tmp_path, ops))).ByteSize() < 1000
+
+
+WHOLE, DIVISORS = np.int64([7, -7, 7, -7, 6]), np.int64([2, 2, -2, -2, -3])
+REAL, REAL_DIVISORS = np.float32([7.5, -7.5, 2.5, 1e8, 1]), np.float32([2, 2, -2, 7, 0.1])
+
+
+@pytest.mark.parametrize(
+    ("release", "kind", "x", "z", "wanted"),
+    [
+        (1_008_005, "elementwise_floordiv", WHOLE, DIVISORS, [3, -3, -3, 3, -2]),
+        (2_006_002, "elementwise_floordiv", WHOLE, DIVISORS, [3, -4, -4, 3, -2]),
+        (2_006_002, "elementwise_floordiv", REAL, REAL_DIVISORS, [3, -4, -2, 14285714, 9]),
+        (1_008_005, "elementwise_mod", WHOLE, DIVISORS, [1, -1, 1, -1, 0]),
+        (2_006_002, "elementwise_mod", WHOLE, DIVISORS, [1, 1, -1, -1, 0]),
+        (1_008_005, "elementwise_mod", REAL[:4], REAL_DIVISORS[:4], [1.5, 0.5, -1.5, 2]),
+        (2_006_002, "elementwise_div", WHOLE, DIVISORS, [3, -3, -3, 3, -2]),
+        (1_008_005, "elementwise_pow", WHOLE, DIVISORS, [49, 49, 0, 0, 0]),
+        (2_006_002, "pow", abs(WHOLE), 0.5, [1, 1, 1, 1, 1]),
+        (2_006_002, "trunc", WHOLE, 0.0, [7, -7, 7, -7, 6]),
+        (2_006_002, "round", np.float32([7.5, -7.5, 2.5, -0.5, 0.49999997]), 0.0, [8, -8, 3, -1, 0]),
+        (2_006_002, "equal", np.float32([1e-9, 1, np.inf]), np.float32([2e-9, 0.1, np.inf]), [True, False, True]),
+    ],
+)
+def test_each_release_has_its_own_arithmetic(tmp_path, release, kind, x, z, wanted):
+    """The values are those that Paddle 1.8.5 and 2.6.2 give."""
+    inputs, attributes = ({"X": "x"}, {"factor": z}) if isinstance(z, float) else ({"X": "x", "Y": "z"}, {})
+    feeds = {"x": x} if isinstance(z, float) else {"x": x, "z": z}
+    write_graph(tmp_path, [(kind, inputs, {"Out": "y"}, attributes)], None, x.shape, feeds, x.dtype.name, release)
+    assert open_session(convert_files(locate(tmp_path))).run(None, feeds)[0].tolist() == wanted
+
+
+def test_a_pooling_whose_last_window_may_lie_outside_needs_a_shape(tmp_path):
+    ops = [("pool2d", {"X": "x"}, {"Out": "y"}, {"ksize": [1, 1], "strides": [2, 2], "ceil_mode": 1})]
+    with pytest.raises(ValueError, match=r"may lie outside the input; give an --input-shape"):
+        convert_files(locate(write_graph(tmp_path, ops, shape=(-1, 1, -1, -1))))

@@ -7,6 +7,7 @@ import numpy as np
 from recntk.paddle.schema import ProgramMessage, TensorMessage
 
 FLOAT32, DENSE = 5, 7
+CODES = {"int64": 3, "float32": FLOAT32}
 
 
 def record(array, dims=None):
@@ -28,14 +29,15 @@ def add_op(block, kind, inputs, outputs, **attributes):
             op.attributes.add(name=name.encode(), kind=0, int=value)
 
 
-def write_graph(folder, ops, parameters=None, shape=(-1, 3)):
+def write_graph(folder, ops, parameters=None, shape=(-1, 3), feeds=("x",), dtype="float32", release=0):
     """A __model__ from `x` to `y`. Each op is (type, inputs, outputs, attributes), and each parameter has a shape."""
-    program = ProgramMessage()
+    program = ProgramMessage(version={"release": release})
     block = program.blocks.add()
-    for name, dims in {"x": shape, **(parameters or {})}.items():
-        declared = {"kind": DENSE, "dense": {"tensor": {"dtype": FLOAT32, "dims": dims}}}
-        block.variables.add(name=name.encode(), type=declared, persistable=name != "x")
-    add_op(block, "feed", {"X": "feed"}, {"Out": "x"}, col=0)
+    for name, dims in {**dict.fromkeys(feeds, shape), **(parameters or {})}.items():
+        declared = {"kind": DENSE, "dense": {"tensor": {"dtype": CODES[dtype], "dims": dims}}}
+        block.variables.add(name=name.encode(), type=declared, persistable=name not in feeds)
+    for column, name in enumerate(feeds):
+        add_op(block, "feed", {"X": "feed"}, {"Out": name}, col=column)
     for kind, inputs, outputs, attributes in ops:
         add_op(block, kind, inputs, outputs, **attributes)
     add_op(block, "fetch", {"X": "y"}, {"Out": "fetch"}, col=0)

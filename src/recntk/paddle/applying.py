@@ -19,7 +19,8 @@ def _convert_op(graph: Graph, program: Program, op: Op, values: dict[str, Value]
         return convert_ops(graph, program, body, values | given, depth + 1)
 
     declared = program.declared.get(first)
-    node = Node(graph, op.type, program.is_pir, inputs, outputs, op.attributes, values, declared, op.blocks, run)
+    origin = program.is_pir, program.release
+    node = Node(graph, op.type, *origin, inputs, outputs, op.attributes, values, declared, op.blocks, run)
     try:
         results = rule.convert(node)
         if isinstance(results, dict):

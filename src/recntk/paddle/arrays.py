@@ -37,6 +37,18 @@ def cast(x: Value, dtype: Any) -> Value:
     return x if x.dtype == dtype else apply("Cast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
 
+def truncated(x: Value) -> Value:
+    """`x` cut off towards zero."""
+    return x if x.dtype.kind in "iu" else apply("Sign", x) * apply("Floor", apply("Abs", x))
+
+
+def power(base: Value, exponent: Value) -> Value:
+    """`base ** exponent`. Pow takes few types of integers, and none before opset 12."""
+    if base.dtype.kind not in "iu":
+        return apply("Pow", base, exponent)
+    return cast(apply("Pow", cast(base, np.float64), cast(exponent, np.float64)), base.dtype)
+
+
 def concat(parts: Sequence[Value], axis: int) -> Value:
     """The parts joined along an axis."""
     return parts[0] if len(parts) == 1 else apply("Concat", *parts, axis=axis_of(parts[0], axis))

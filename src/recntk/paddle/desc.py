@@ -58,12 +58,13 @@ def _declared(variable: Any) -> Declared:
 def read_desc(data: bytes) -> Program:
     """The program in the bytes of a ProgramDesc."""
     try:
-        blocks = ProgramMessage.FromString(data).blocks
+        saved = ProgramMessage.FromString(data)
     except DecodeError:
-        blocks = []
-    if not blocks:
+        saved = ProgramMessage()
+    if not (blocks := saved.blocks):
         raise ValueError("it is damaged, or is not a Paddle graph")
-    program = Program(is_pir=False)
+    # Early releases and development builds give no number. Only Paddle 2 lists versions of ops.
+    program = Program(False, saved.version.release or (2_000_000 if saved.HasField("op_versions") else 1_000_000))
     variables = {_text(item.name): item for block in reversed(blocks) for item in block.variables}
     program.parameters = {
         name: _declared(item) for name, item in variables.items() if item.persistable and item.type.kind == _DENSE

@@ -58,6 +58,8 @@ class Program:
     """The ops in order. A variable may be assigned more than once."""
 
     is_pir: bool
+    release: int = 3_000_000
+    """The Paddle that saved it, such as 2_006_002 for 2.6.2. Some ops changed their results between releases."""
     ops: list[Op] = field(default_factory=list)
     inputs: dict[str, Declared] = field(default_factory=dict)
     outputs: list[tuple[str, str]] = field(default_factory=list)

@@ -10,7 +10,8 @@ _Field = descriptor_pb2.FieldDescriptorProto
 
 # Each field is "number name type". A star marks a repeated one.
 _MESSAGES = {
-    "Program": "1 blocks *Block",
+    "Program": "1 blocks *Block, 4 version Version, 5 op_versions bytes",
+    "Version": "1 release int64",
     "Block": "1 index int32, 2 parent int32, 3 variables *Variable, 4 ops *Op",
     "Variable": "1 name bytes, 2 type Type, 3 persistable bool",
     "Type": "1 kind int32, 3 dense Dense",

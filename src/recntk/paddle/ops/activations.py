@@ -5,9 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-import numpy as np
-
-from recntk.paddle.arrays import cast, number_as, reshape, softmax
+from recntk.paddle.arrays import cast, number_as, power, reshape, softmax, truncated
 from recntk.paddle.graph import Value, apply
 from recntk.paddle.ops.table import Node, rule
 
@@ -53,7 +51,7 @@ _FORMULAS: dict[str, Callable[[Node, Value], Value]] = {
     "square": lambda n, x: x * x,
     "stanh": lambda n, x: apply("Tanh", x * n.get("scale_a", 0.67)) * n.get("scale_b", 1.7159),
     "tanh_shrink": lambda n, x: x - apply("Tanh", x),
-    "trunc": lambda n, x: apply("Sign", x) * apply("Floor", apply("Abs", x)),
+    "trunc": lambda n, x: truncated(x),
     "thresholded_relu": lambda n, x: apply(
         "Where", apply("Greater", x, n.get("threshold", 1.0)), x, n.get("value", 0.0)
     ),
@@ -65,6 +63,8 @@ _BY_NAME["isfinite"] = _BY_NAME["isfinite_v2"]
 # Fluid's isnan, isinf and isfinite give one answer for the whole tensor, unlike those of PIR.
 @rule(" ".join(name for name in _DIRECT if name not in ("isnan", "isinf")), pir=" ".join(_DIRECT))
 def _direct(n: Node) -> Value:
+    if n.type in ("floor", "ceil") and n.x.dtype.kind in "iu":
+        return n.x
     return apply(_DIRECT[n.type], cast(n.x, bool) if n.type == "logical_not" else n.x)
 
 
@@ -76,9 +76,12 @@ def _formula(n: Node) -> Value:
 @rule("round")
 def _round(n: Node) -> Value:
     n.expect("decimals", 0)
+    if n.x.dtype.kind in "iu":
+        return n.x
     if n.is_pir:
         return apply("Round", n.x)
-    return apply("Sign", n.x) * apply("Floor", apply("Abs", n.x) + 0.5)
+    whole = truncated(n.x)
+    return whole + truncated((n.x - whole) * 2)
 
 
 @rule("hard_swish", pir="hardswish")
@@ -135,8 +138,8 @@ def _increment(n: Node) -> Value:
 
 @rule("pow")
 def _pow(n: Node) -> Value:
-    base = n.x if n.x.dtype.kind == "f" else cast(n.x, np.float64)
-    return cast(apply("Pow", base, n.scalar("FactorTensor factor y", base.dtype, 1.0)), n.x.dtype)
+    """The exponent takes the type of the base, so for integers it loses its fraction."""
+    return power(n.x, n.scalar("FactorTensor factor y", n.x.dtype, 1.0))
 
 
 @rule("dropout", takes="X Seed p")

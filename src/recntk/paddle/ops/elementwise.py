@@ -8,7 +8,7 @@ import operator
 
 import numpy as np
 
-from recntk.paddle.arrays import axis_of, cast, reduce, reshape, squeeze, unsqueeze, where
+from recntk.paddle.arrays import axis_of, cast, power, reduce, reshape, squeeze, truncated, unsqueeze, where
 from recntk.paddle.graph import Value, apply
 from recntk.paddle.ops.table import Node, rule
 
@@ -16,8 +16,10 @@ _ARITHMETIC = {
     "elementwise_add": "Add", "add": "Add", "elementwise_sub": "Sub", "subtract": "Sub", "elementwise_mul": "Mul",
     "multiply": "Mul", "elementwise_div": "Div", "divide": "Div", "elementwise_max": "Max", "maximum": "Max",
     "elementwise_min": "Min", "minimum": "Min", "elementwise_pow": "Pow", "less_than": "Less",
-    "greater_than": "Greater", "equal": "Equal",
+    "greater_than": "Greater",
 }  # fmt: skip
+_MOD_LIKE_PYTHON_SINCE, _FLOORS_SINCE = 2_000_000, 2_006_002
+"""Before these releases, `mod` of integers and `floordiv` cut the quotient off towards zero."""
 _REDUCTIONS = {"sum": "Sum", "mean": "Mean", "max": "Max", "min": "Min", "prod": "Prod", "amax": "Max", "amin": "Min"}
 
 
@@ -46,12 +48,17 @@ def _arithmetic(n: Node) -> Value:
     op = _ARITHMETIC[n.type]
     if x.dtype == bool and op in ("Add", "Mul"):
         op = "Or" if op == "Add" else "And"
-    return apply(op, x, y)
+    return power(x, y) if op == "Pow" else apply(op, x, y)
 
 
-@rule("not_equal", takes="X Y")
-def _not_equal(n: Node) -> Value:
-    return apply("Not", apply("Equal", *_pair(n)))
+@rule("equal not_equal", takes="X Y")
+def _equal(n: Node) -> Value:
+    x, y = _pair(n)
+    same = apply("Equal", x, y)
+    if x.dtype in (np.float32, np.float64) and not n.is_pir:
+        # Before Paddle 3, floats that are this close are equal.
+        same = apply("Or", same, apply("Less", apply("Abs", x - y), 1e-8))
+    return same if n.type == "equal" else apply("Not", same)
 
 
 @rule("less_equal greater_equal", takes="X Y")
@@ -75,20 +82,26 @@ def _bitwise(n: Node) -> Value:
 
 
 def _remainder(x: Value, y: Value) -> Value:
-    return x - apply("Floor", x / y) * y if x.dtype.kind == "f" else apply("Mod", x, y)
+    """The remainder with the sign of `y`."""
+    if x.dtype.kind != "f":
+        return apply("Mod", x, y)
+    rest = apply("Mod", x, y, fmod=1)
+    return apply("Where", apply("Less", apply("Sign", rest) * y, 0), rest + y, rest)
 
 
 @rule("elementwise_mod", pir="remainder", takes="X Y")
 def _mod(n: Node) -> Value:
-    return _remainder(*_pair(n))
+    x, y = _pair(n)
+    return x - x / y * y if x.dtype.kind != "f" and n.release < _MOD_LIKE_PYTHON_SINCE else _remainder(x, y)
 
 
 @rule("elementwise_floordiv", pir="floor_divide", takes="X Y")
 def _floor_divide(n: Node) -> Value:
     x, y = _pair(n)
-    if x.dtype.kind == "f":
-        return apply("Floor", x / y)
-    return (x - _remainder(x, y)) / y
+    if n.release < _FLOORS_SINCE:
+        return truncated(x / y)
+    whole = (x - _remainder(x, y)) / y
+    return apply("Round", whole) if x.dtype.kind == "f" else whole
 
 
 @rule("sum", pir="add_n")

@@ -127,6 +127,8 @@ def _pool(n: Node, x: Value) -> Value:
         pads = window.get("pads", [0] * 2 * len(kernel))
         for k, (size, stride) in enumerate(zip(x.shape[2:], window["strides"], strict=True)):
             room = size + pads[k] + pads[len(kernel) + k] - kernel[k] if isinstance(size, int) else None
+            if room is None and pads[len(kernel) + k] + stride > kernel[k]:
+                raise ValueError("with ceil_mode its last window may lie outside the input; give an --input-shape")
             if room is not None and -(-room // stride) * stride >= int(size) + pads[k]:
                 raise ValueError(
                     "with ceil_mode its last window lies wholly outside the input, and ONNX drops that one"

@@ -30,6 +30,8 @@ class Node:
     graph: Graph
     type: str
     is_pir: bool
+    release: int
+    """The Paddle that saved the model, as `Program.release` has it."""
     slots: Slots
     outputs: Slots
     attributes: dict[str, Any]
