@@ -8,12 +8,14 @@ from cntk._formats.onnx.export.model import export
 from cntk._formats.onnx.export.options import Options
 from cntk.ops._build import apply
 from recntk.converting.checking import open_session
+from recntk.converting.samples import case_for
 from tests.helpers import noise
 from tests.onnx_export.agreeing import (
     FREE,
     assert_agrees,
     assert_agrees_on,
     batch,
+    node_of,
     on,
     ops_of,
     sequence,
@@ -197,7 +199,7 @@ def test_common_layers_are_single_nodes():
         C.log_softmax(x, 1),
         C.param_relu(weight(3), x),
         C.softplus(x),
-        C.element_max(x, weight(3)),
+        C.element_max(0, x),
     ]
     assert ops_of(along) == dict.fromkeys(("Softmax", "LogSoftmax", "PRelu", "Softplus", "Max"), 1)
 
@@ -213,3 +215,11 @@ def test_random_ops_keep_their_distributions():
     moments = [(x.mean(), x.std()) for x in open_session(exported.whole()).run(None, {})]
     wanted = [(3, 3**-0.5), (1, 3), (0.2, 0.4), (1 + 2 * np.euler_gamma, 2 * np.pi / 6**0.5)]
     np.testing.assert_allclose(moments, wanted, rtol=0.12)
+
+
+def test_a_nan_goes_where_it_goes_in_cntk():
+    x, y = C.input_variable(3), C.input_variable(3)
+    graph = [C.element_max(x, 0), C.element_min(x, y), C.element_max(0, x), C.clip(x, -1, y)]
+    exported = export(node_of(graph), Options())
+    feeds, wanted = case_for(exported, {x: np.float32([[np.nan, 1, 2]]), y: np.float32([[1, np.nan, 1]])})
+    np.testing.assert_array_equal(open_session(exported.whole()).run(None, feeds), list(wanted.values()))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -62,7 +63,7 @@ def _clip(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
     bottom, top = low.number(), high.number()
     if bottom is not None and top is not None and bottom <= top and not (low.dims or high.dims):
         return op("Clip", x, low, high)
-    return op("Where", op("Less", x, low), low, op("Min", x, high))
+    return op("Where", op("Less", x, low), low, op("Where", op("Greater", x, high), high, x))
 
 
 _COMPOSED: dict[str, Callable[..., Tensor]] = {
@@ -150,14 +151,15 @@ def _softplus(scope: Scope, result: Slot, x: Slot, zero: Slot) -> Tensor | None:
     return op("Softplus", scope[x]) if _is_zero(scope, zero, x, result) else None
 
 
-@idiom(("Select", ("Greater", "a", "b"), "a", "b"))
-def _larger(scope: Scope, result: Slot, a: Slot, b: Slot) -> Tensor:
-    return op("Max", scope.aligned(a, result.rank), scope.aligned(b, result.rank))
+def _extreme(name: str, scope: Scope, result: Slot, a: Slot, b: Slot) -> Tensor | None:
+    """CNTK gives `b` where `a` is NaN, and ONNX gives NaN."""
+    if not _always(scope[a], lambda value: ~np.isnan(value)):
+        return None
+    return op(name, scope.aligned(a, result.rank), scope.aligned(b, result.rank))
 
 
-@idiom(("Select", ("Less", "a", "b"), "a", "b"))
-def _smaller(scope: Scope, result: Slot, a: Slot, b: Slot) -> Tensor:
-    return op("Min", scope.aligned(a, result.rank), scope.aligned(b, result.rank))
+idiom(("Select", ("Greater", "a", "b"), "a", "b"))(functools.partial(_extreme, "Max"))
+idiom(("Select", ("Less", "a", "b"), "a", "b"))(functools.partial(_extreme, "Min"))
 
 
 @rule("RandomDistribution")
