@@ -48,7 +48,7 @@ class _Stream(Twister):
         if self.position < _WORDS_TO_LOAD_NUMBA:
             return super()._generate(count)
         words = np.empty(-(-count // len(self._state)) * len(self._state), np.uint64)
-        _FILL.compiled()(self._state, words)
+        _FILL.compiled(self._state, words)
         return words
 
 
