@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+import torch
 
 import cntk as C
 from cntk._runtime import executable
+from cntk._runtime.memory import Blocks
 from cntk._runtime.native import convolution, jit, threads
 from cntk._runtime.paths import on_path
 from cntk.layers import BatchNormalization, Convolution2D, MaxPooling, Sequential
@@ -142,3 +144,26 @@ def test_a_system_that_forbids_generated_code_keeps_the_direct_convolution(runs,
 )
 def test_few_or_half_empty_tiles_do_not_gain(shape, expected):
     assert convolution.gains(shape, 64, (1, 1), 2) == expected
+
+
+def test_a_block_is_handed_out_again_only_when_no_view_of_it_is_left():
+    blocks = Blocks()
+    view = blocks.take(6, torch.empty).view(2, 3).data[0]
+    first, second = view.data_ptr(), blocks.take(6, torch.empty).data_ptr()
+    assert first != second == blocks.take(6, torch.empty).data_ptr()
+    del view
+    assert blocks.take(6, torch.empty).data_ptr() == first
+
+
+def test_steps_that_use_memory_again_train_as_the_interpreter_does(monkeypatch):
+    monkeypatch.setattr(convolution, "gains", lambda *arguments: True)
+
+    def trained():
+        x = C.input_variable((16, 5, 5))
+        z = Sequential([Convolution2D(3, 16, C.relu, C.normal(0.1, seed=seed), pad=True) for seed in (1, 2, 3)])(x)
+        trainer = C.Trainer(z, z, C.sgd(z.parameters, 0.001), C.logging.ProgressPrinter())
+        for count in 2, 2, 2, 3, 2:
+            trainer.train_minibatch(noise(count, 16, 5, 5))
+        return [trainer._training_totals()[0], *(parameter.value for parameter in z.parameters)]
+
+    on_both_paths(trained)

@@ -11,6 +11,7 @@ import torch
 
 from cntk._graph.nodes import Node
 from cntk._lower.program import Instruction, Slot
+from cntk._runtime.memory import Blocks
 from cntk._values.devices import DeviceDescriptor
 from cntk._values.layout import Layout
 
@@ -55,6 +56,7 @@ class Context:
     """Wraps the kernel of each instruction."""
     is_native: bool = False
     """Whether kernels may use native code."""
+    blocks: Blocks = field(default_factory=Blocks)
     effort: int = 0
     """The multiply-adds of this call that native code would have made faster."""
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 import cntk._runtime.kernels  # noqa: F401
+from cntk._base.shapes import Shape
 from cntk._graph.variables import Variable
 from cntk._lower.program import Loop, Program
 from cntk._runtime.calls import Planner, Ref, interpret
@@ -46,6 +47,7 @@ class Executable:
         self._stored: list[Tensor] = []
         self._leaves: dict[Variable, Tensor] = {}
         self._bound_at = -1
+        self._shapes: list[Shape] = []
         self._calls = self._steps = 0
         self._warming = path == "auto" and context.device == CPU
         self._native: NativeProgram | None = None
@@ -128,6 +130,9 @@ class Executable:
         if self._tracked:
             leaves = {**leaves, **{variable: inputs[index].requires_grad_() for index, variable in self._tracked}}
         context.deferred = []
+        if context.is_step and (shapes := [x.shape for x in inputs]) != self._shapes:
+            self._shapes = shapes
+            context.blocks.clear()
         callers_mode = torch.is_grad_enabled()
         try:
             # Unlike a `with` block, this gives the caller's mode back wherever a Ctrl-C strikes.

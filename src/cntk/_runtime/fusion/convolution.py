@@ -111,6 +111,6 @@ def _native_when_hot(direct: Run, form: Geometry, weights: _Weights, context: Co
         native = _native()
         if not native.gains(x.shape, filters, form.left, torch.get_num_threads()) or not native.is_available():
             return direct(x, *operands)
-        return native.Convolution.apply(_channels_last(x), *weights.folded(*operands), form.left)
+        return native.Convolution.apply(_channels_last(x), *weights.folded(*operands), form.left, context.blocks)
 
     return run

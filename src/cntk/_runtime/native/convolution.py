@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from cntk._runtime.memory import Blocks
 from cntk._runtime.native import routines, tiles
 from cntk._runtime.native.statements import Origin, Unsupported
 from cntk._runtime.native.tape import Job, Steps, empty, entry, pitch
@@ -142,11 +143,13 @@ def weight_planes(weight: Tensor, turned: bool = False) -> Tensor:
     return torch.mm(_weight_transform(turned), windows.reshape(-1, 9).t())
 
 
-def convolve(x: Tensor, planes: Tensor, filters: int, bias: Tensor | None, padding: tuple[int, int]) -> Tensor:
+def convolve(
+    x: Tensor, planes: Tensor, filters: int, bias: Tensor | None, padding: tuple[int, int], blocks: Blocks
+) -> Tensor:
     """The convolution of channels-last images with `weight_planes`, with no gradient. A bias must be contiguous."""
     count, channels, height, width = x.shape
     sizes = _Sizes(count, channels, height, width, filters, *padding)
-    result = empty(count, *sizes.result, filters)
+    result = blocks.take(count * math.prod(sizes.result) * filters, empty).view(count, *sizes.result, filters)
     _tape(sizes, False, torch.get_num_threads())(x, result, planes, bias)
     # As `data` it is no view, and so may be written to in place.
     return result.permute(0, 3, 1, 2).data
@@ -162,14 +165,16 @@ def _weight_gradient(x: Tensor, gradient: Tensor, padding: tuple[int, int]) -> T
 
 
 class Convolution(torch.autograd.Function):
-    """Takes channels-last images, the weight, a bias or None, and the padding, which is at most 2."""
+    """Takes channels-last images, the weight, a bias or None, a padding of at most 2, and memory for results."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, padding: tuple[int, int]) -> Tensor:
+    def forward(
+        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, padding: tuple[int, int], blocks: Blocks
+    ) -> Tensor:
         """Convolve."""
         ctx.save_for_backward(x, weight)
-        ctx.padding = padding
-        return convolve(x, weight_planes(weight), len(weight), bias if bias is None else bias.contiguous(), padding)
+        ctx.padding, ctx.blocks, bias = padding, blocks, bias if bias is None else bias.contiguous()
+        return convolve(x, weight_planes(weight), len(weight), bias, padding, blocks)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> Any:
@@ -177,6 +182,7 @@ class Convolution(torch.autograd.Function):
         (x, weight), (top, left), needed = ctx.saved_tensors, ctx.padding, ctx.needs_input_grad
         gradient, to_x = gradients[0].contiguous(memory_format=torch.channels_last), None
         if needed[0]:
-            to_x = convolve(gradient, weight_planes(weight, turned=True), x.shape[1], None, (2 - top, 2 - left))
+            planes = weight_planes(weight, turned=True)
+            to_x = convolve(gradient, planes, x.shape[1], None, (2 - top, 2 - left), ctx.blocks)
         to_weight = _weight_gradient(x, gradient, ctx.padding) if needed[1] else None
-        return to_x, to_weight, gradient.sum((0, 2, 3)) if needed[2] else None, None
+        return to_x, to_weight, gradient.sum((0, 2, 3)) if needed[2] else None, None, None
