@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cntk._readers.columns import Column
+from cntk._readers.columns import Column, slice_rows
 from cntk._readers.feeds import Minibatch
 from cntk._readers.handover import Handover
 from cntk._readers.settings import DataError
 from cntk._readers.states import State, nested, partition_in, parts_of, state_value, workers_in
 from cntk._readers.timeline import ALONE, Partition
+from cntk._values.arrays import Host
 from cntk._values.layout import Layout
 from cntk._values.sparse import Sparse
 
@@ -24,7 +25,7 @@ _LANE, _DONE = "lane", "framesDone"
 class _Sequence(NamedTuple):
     """The frames of each stream, and the state of the feed before it gave them."""
 
-    rows: list[np.ndarray]
+    rows: list[Host]
     origin: State
     number: int
     is_sweep_end: bool
@@ -43,11 +44,21 @@ class _Rest(NamedTuple):
 Lane = tuple[_Rest, ...]
 
 
-def _identity(origin: State, frames: np.ndarray) -> int:
+def _dense(rows: Host) -> np.ndarray:
+    return rows.toarray() if isinstance(rows, Sparse) else rows
+
+
+def _joined(parts: list[Host]) -> np.ndarray:
+    """A dense copy, which a script may write to."""
+    sparse = [part for part in parts if isinstance(part, Sparse)]
+    return Sparse.concatenate(sparse).toarray() if sparse else np.concatenate(parts)  # type: ignore[arg-type]
+
+
+def _identity(origin: State, frames: Host) -> int:
     """A sequence's id. It is the same in every run, and differs between sources, as two may feed one model."""
     place = repr([len(frames), *(int(origin[key]) for key in sorted(origin))])
     with np.errstate(over="ignore"):
-        first = frames[:1].astype(np.float32).tobytes()
+        first = _dense(slice_rows(frames, 0, 1)).astype(np.float32).tobytes()
     return int.from_bytes(hashlib.blake2b(place.encode() + first, digest_size=7).digest())
 
 
@@ -101,7 +112,9 @@ class Truncator:
         numbers = [-rest.sequence.number if rest.is_restored else rest.sequence.number for rest, _ in pieces]
         layout = Layout([length for _, length in pieces], [rest.is_start for rest, _ in pieces], numbers)
         columns = [
-            Column(np.concatenate([rest.sequence.rows[at][rest.done : rest.done + n] for rest, n in pieces]), layout)
+            Column(
+                _joined([slice_rows(rest.sequence.rows[at], rest.done, rest.done + n) for rest, n in pieces]), layout
+            )
             for at in range(len(self.streams))
         ]
         return Minibatch(columns, any(rest.sequence.is_sweep_end and n == rest.left for rest, n in pieces))
@@ -110,7 +123,7 @@ class Truncator:
         origin, minibatch = origin or self._feed.state(), self._feed.read(1, partition)
         if minibatch is None:
             return None
-        rows = [rows.toarray() if isinstance(rows, Sparse) else rows for rows, _ in minibatch.columns]
+        rows = [column.rows for column in minibatch.columns]
         if len({len(stream) for stream in rows}) > 1:
             sizes = ", ".join(f"{stream.name!r} has {len(own)}" for stream, own in zip(self.streams, rows, strict=True))
             cause = f"with truncation_length, a sequence needs as many frames in each stream, but {sizes}"

@@ -168,10 +168,10 @@ class MinibatchSource:
     ) -> dict[Any, MinibatchData]:
         if minibatch is None:
             return {}
-        device, data = device or use_default_device(), list[MinibatchData]()
+        device, data = device or use_default_device(), []
         for at, (rows, layout) in enumerate(minibatch.columns):
             value: Value
-            if rows.dtype != self._reader.streams[at].dtype:
+            if rows.dtype.type is not self._reader.streams[at].dtype:
                 value = RoundedValue.of(rows, layout, device)
             elif reread is not None:
                 value = RoundedValue(rows, layout, device, None, reread, at)

@@ -1,4 +1,4 @@
-"""Training one model with several processes, started by `mpiexec` or `torchrun`. A script also runs alone."""
+"""Training one model with several processes, started by `mpiexec`, `torchrun` or `srun`. It also runs alone."""
 
 from __future__ import annotations
 
