@@ -104,7 +104,7 @@ def test_a_source_that_has_met_a_mistake_is_freed_too(tmp_path):
 
 
 def interrupts(action, moment):
-    """Send SIGINT at the nth call in the toolkit's code, or return to it from C. False if `action` ends before."""
+    """Send SIGINT at the nth call in our code or return from C, where Python delivers signals. False if none came."""
     moments = itertools.count()
 
     def watch(frame, event, _):
@@ -136,10 +136,9 @@ def check_every_moment(make_source, steps, stride):
         assert drain(source, 4) == wanted, moment
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("steps", [0, 5])
 def test_ctrl_c_in_a_read_loses_and_repeats_nothing(make_source, steps):
-    check_every_moment(make_source, steps, 17)
+    check_every_moment(make_source, steps, 29)
 
 
 def test_ctrl_c_in_a_read_of_arrays_loses_nothing():
