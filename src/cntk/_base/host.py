@@ -30,7 +30,7 @@ def in_plain_modes(function: Callable[P, R]) -> Callable[P, R]:
         ):
             # The default device is one of the function modes.
             with (
-                core.DisableTorchFunction(),
+                torch.device("cpu"),
                 torch.inference_mode(False),
                 torch.autocast("cpu", enabled=False),
                 torch.autocast("cuda", enabled=False),

@@ -1,26 +1,26 @@
-"""Dynamic programs that align two sequences. Numba compiles them, so this module is loaded on first use."""
+"""Dynamic programs that align two sequences. They are only ever run `compiled`."""
 
 from __future__ import annotations
 
 from typing import Any
 
-import numba
 import numpy as np
 
-
-@numba.njit(cache=True, nogil=True)
-def _log_sum(a: Any, b: Any, c: Any) -> float:
-    top = max(a, b, c)
-    return top if top == -np.inf else top + np.log(np.exp(a - top) + np.exp(b - top) + np.exp(c - top))
+from cntk._readers.compiled import Loop
 
 
-@numba.njit(cache=True, nogil=True)
+@Loop
 def ctc_occupancy(emitted: np.ndarray, may_skip: np.ndarray) -> tuple[float, np.ndarray]:
     """The log probability of all paths through a CTC chain, and the share of them in each state at each frame.
 
     `emitted[frame, state]` is a log probability. A path stays, moves on by one, or moves on by two into a state that
     `may_skip` marks. It begins in one of the first two states and ends in one of the last two.
     """
+
+    def log_sum(a: Any, b: Any, c: Any) -> float:
+        top = max(a, b, c)
+        return top if top == -np.inf else top + np.log(np.exp(a - top) + np.exp(b - top) + np.exp(c - top))
+
     frames, states = emitted.shape
     # Two columns that no path reaches lie before the states here, and after them in `onward`.
     arrived = np.full((frames + 1, states + 2), -np.inf)
@@ -28,9 +28,9 @@ def ctc_occupancy(emitted: np.ndarray, may_skip: np.ndarray) -> tuple[float, np.
     for frame in range(frames):
         for state in range(states):
             skipped = arrived[frame, state] if may_skip[state] else -np.inf
-            before = _log_sum(arrived[frame, state + 2], arrived[frame, state + 1], skipped)
+            before = log_sum(arrived[frame, state + 2], arrived[frame, state + 1], skipped)
             arrived[frame + 1, state + 2] = before + emitted[frame, state]
-    total = _log_sum(arrived[frames, states + 1], arrived[frames, states], -np.inf)
+    total = log_sum(arrived[frames, states + 1], arrived[frames, states], -np.inf)
     share = np.zeros((frames, states))
     if total == -np.inf:
         return total, share
@@ -39,13 +39,13 @@ def ctc_occupancy(emitted: np.ndarray, may_skip: np.ndarray) -> tuple[float, np.
     for frame in range(frames - 1, -1, -1):
         for state in range(states):
             skipped = onward[state + 2] if state + 2 < states and may_skip[state + 2] else -np.inf
-            after = _log_sum(onward[state], onward[state + 1], skipped)
+            after = log_sum(onward[state], onward[state + 1], skipped)
             share[frame, state] = np.exp(arrived[frame + 1, state + 2] + after - total)
             onward[state] = after + emitted[frame, state]
     return total, share
 
 
-@numba.njit(cache=True, nogil=True)
+@Loop
 def count_edits(source: np.ndarray, target: np.ndarray, penalties: np.ndarray) -> int:
     """How many edits the cheapest way from `source` to `target` has.
 

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from cntk._graph.primitives.structured import LAST_TOKEN, PENALTIES
 from cntk._lower.program import Instruction
+from cntk._runtime.alignment import count_edits, ctc_occupancy
 from cntk._runtime.context import Context
 from cntk._runtime.kernel import Run, kernel
 from cntk._runtime.kernels.selecting import layout_or_single
@@ -29,8 +30,6 @@ def _labels(instruction: Instruction, context: Context) -> Run:
 
 def _align(scores: np.ndarray, tokens: np.ndarray, begins: np.ndarray, blank: int, delay: int) -> tuple[float, Any]:
     """The loss of one sequence of log probabilities, and its gradient before the softmax."""
-    from cntk._runtime.alignment import ctc_occupancy
-
     chain = np.full(2 * len(tokens) + 1, blank)
     chain[1::2] = tokens
     may_skip = chain != blank
@@ -46,7 +45,7 @@ def _align(scores: np.ndarray, tokens: np.ndarray, begins: np.ndarray, blank: in
         deadline[:-3] = np.repeat(begins[1:], 2) + delay - (chain[:-3] == blank)
         deadline[-3:-1] += delay - (chain[-3:-1] == blank)
         emitted[np.arange(len(scores))[:, None] > deadline] = -np.inf
-    total, share = ctc_occupancy(emitted, may_skip)
+    total, share = ctc_occupancy.compiled(emitted, may_skip)
     if total == -np.inf:
         return _IMPOSSIBLE, 0
     if closes_late:
@@ -105,8 +104,6 @@ def _transcripts(x: Tensor, given: Layout | None, attrs: Mapping[str, Any]) -> l
 
 @kernel("EditDistanceError", layouts=True, any_size=True)
 def _edit_distance(instruction: Instruction, context: Context) -> Run:
-    from cntk._runtime.alignment import count_edits
-
     attrs = instruction.attrs
     penalties = np.array([attrs[key] for key in PENALTIES], np.float32)
 
@@ -114,7 +111,7 @@ def _edit_distance(instruction: Instruction, context: Context) -> Run:
         sources, targets = _transcripts(a, a_layout, attrs), _transcripts(b, b_layout, attrs)
         if len(sources) != len(targets):
             raise ValueError(f"edit_distance_error cannot compare {len(sources)} sequences with {len(targets)}.")
-        edits = sum(count_edits(source, target, penalties) for source, target in zip(sources, targets, strict=True))
+        edits = sum(count_edits.compiled(*pair, penalties) for pair in zip(sources, targets, strict=True))
         return a.new_tensor(edits * len(a) / max(sum(map(len, targets)), 1))
 
     return run
