@@ -288,6 +288,15 @@ def pandas_files():
     joined = read("n,y,m\n7,1,3", parse_dates=[["y", "m"]], index_col=0, date_parser=parse)
     assert (list(joined), joined.index.name, joined.index[0].month) == (["n"], "y_m", 3)
     assert list(read("n,d,t\n7,2018-01-02,10:30", parse_dates={"when": ["d", "t"]}).when.dt.hour) == [10]
+    mixed = "n,time\n1,2018-01-02 07:00:00\n2,2018-01-02 07:00:00-02:00\n3,3 Jan 2018"
+    hours = [
+        read(mixed, index_col="time", parse_dates=["time"]).index.hour,
+        read(mixed, index_col=1, parse_dates=True).index.hour,
+        read(mixed, index_col=0, parse_dates=[1]).time.dt.hour,
+        pd.to_datetime(read(mixed).time).dt.hour,
+    ]
+    same(hours, [[7, 9, 0]] * 4)
+    assert list(read("name\nAnn", parse_dates=["name"]).name) == ["Ann"]
     assert joined.to_csv(index=False, line_terminator="|") == "n|7|"
     assert fails((OSError, ImportError), lambda: pd.read_excel("missing.xlsx", sheetname="a"))
 

@@ -13,7 +13,7 @@ from recntk.launcher.old import sklearn as old_sklearn
 from recntk.launcher.rows import Call, Changed, Moved, Removed, resolve
 
 OLD_CODE = Path(__file__).with_name("old_code.py")
-UNLISTED = {".pandas:writable_values", ".pandas:remember_origin"}
+UNLISTED = {".pandas:writable_values", ".pandas_indexing:remember_origin"}
 
 
 def is_listed(row, report):

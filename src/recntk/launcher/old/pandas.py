@@ -1,10 +1,8 @@
-"""pandas, as of 0.23."""
+"""The functions and methods of pandas 0.23."""
 
 from __future__ import annotations
 
-import contextlib
 import re
-import weakref
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -94,127 +92,6 @@ def _rolled(values: Any, how: str, *window: Any) -> Any:
     return _rolled(pd.DataFrame(values), how, *window).to_numpy(copy=True).reshape(np.shape(values))
 
 
-def _means_positions(key: Any, labels: pd.Index) -> bool:
-    """Whether a key is of whole numbers, on an axis whose labels are no numbers."""
-    if isinstance(key, slice):
-        key = [end for end in (key.start, key.stop) if end is not None]
-    numeric = ("integer", "floating", "mixed-integer", "mixed-integer-float", "interval", "empty", "boolean")
-    is_whole = isinstance(key, int | np.integer | list | np.ndarray) and np.asarray(key).dtype.kind in "iu"
-    if not is_whole:
-        return False
-    outer = labels.levels[0] if isinstance(labels, pd.MultiIndex) else getattr(labels, "categories", labels)
-    return outer.inferred_type not in numeric
-
-
-class _Mixed:
-    """`ix`: by label, but whole numbers are positions on an axis whose labels are no numbers."""
-
-    def __init__(self, data: Data) -> None:
-        self.data = data
-
-    def _locate(self, key: Any) -> tuple[Any, Any]:
-        keys = key if isinstance(key, tuple) and self.data.ndim == 2 else (key,)
-        pairs = list(zip(keys, self.data.axes, strict=False))
-        if all(_means_positions(*pair) or (isinstance(pair[0], slice) and pair[0] == slice(None)) for pair in pairs):
-            return self.data.iloc, key
-        labels = tuple(axis[part] if _means_positions(part, axis) else part for part, axis in pairs)
-        return self.data.loc, labels if len(labels) > 1 else labels[0]
-
-    def __getitem__(self, key: Any) -> Any:
-        indexer, key = self._locate(key)
-        return indexer[key]
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        indexer, key = self._locate(key)
-        indexer[key] = value
-
-
-ix = property(_Mixed)
-
-
-def get_by_position(_: Function, error: Exception, series: pd.Series, key: Any) -> Any:
-    """Read by position, where the labels are no numbers."""
-    return series.iloc[key] if _means_positions(key, series.index) else NotImplemented
-
-
-def set_by_position(assign: Function, note: Note, series: pd.Series, key: Any, value: Any) -> None:
-    """Write by position, where the labels are no numbers. Today that adds a label."""
-    if _means_positions(key, series.index):
-        note()
-        key = np.arange(len(series))[key]
-        _set_widening(series, "iloc", key, value)
-    else:
-        assign(series, key, value)
-
-
-def _indexer(data: Data, name: str | None) -> Any:
-    return getattr(data, name) if name else data
-
-
-def _set_widening(data: Data, indexer: str | None, key: Any, value: Any) -> None:
-    """Assign, giving a wider type to the columns whose own cannot hold the value."""
-    try:
-        _indexer(data, indexer)[key] = value
-    except TypeError:
-        wide = data.astype(object)
-        _indexer(wide, indexer)[key] = value
-        if isinstance(data, pd.Series):
-            data._update_inplace(wide.infer_objects())
-        else:
-            for number, (_, column) in enumerate(wide.items()):
-                if not column.equals(data.iloc[:, number].astype(object)):
-                    data.isetitem(number, column.infer_objects())
-
-
-def _target(subject: Any) -> tuple[Data, str | None]:
-    """The frame or series that `subject` is or indexes, and the name of the indexer."""
-    return (subject, None) if isinstance(subject, Data) else (subject.obj, subject.name)
-
-
-def widen(_: Function, error: Exception, subject: Any, key: Any, value: Any) -> Any:
-    """Store a fraction in a column of integers, or text in one of numbers."""
-    return _set_widening(*_target(subject), key, value) if "Invalid value" in str(error) else NotImplemented
-
-
-_origins: dict[int, tuple[weakref.ref[pd.DataFrame], str | None, Any]] = {}
-"""For each series that old code took from a frame, by its id: the frame, the indexer's name and the key."""
-
-
-def remember_origin(get: Function, note: Note, subject: Any, key: Any) -> Any:
-    """Take a column or a row, and remember from where."""
-    part = get(subject, key)
-    frame, indexer = _target(subject)
-    if isinstance(part, pd.Series) and frame.ndim == 2:
-        _origins[id(part)] = weakref.ref(frame), indexer, key
-        weakref.finalize(part, _origins.pop, id(part), None)
-    return part
-
-
-def _viewed(series: Data) -> tuple[pd.DataFrame, str | None, Any] | None:
-    """Where a series is a view in old pandas: on a column, or on a row of one type, that has not been replaced."""
-    reference, indexer, key = _origins.get(id(series), (lambda: None, None, None))
-    if (frame := reference()) is None:
-        return None
-    is_column = indexer is None or (isinstance(key, tuple) and isinstance(key[0], slice))
-    if not is_column and not (pd.api.types.is_scalar(key) and frame.dtypes.nunique() == 1):
-        return None
-    with contextlib.suppress(LookupError):
-        if series.equals(_indexer(frame, indexer)[key]):
-            return frame, indexer, key
-    return None
-
-
-def write_through(change: Function, note: Note, subject: Any, *args: Any, **more: Any) -> Any:
-    """Let a change to a column or a row reach the frame that it was taken from. Today it is lost."""
-    series = _target(subject)[0]
-    viewed = _viewed(series) if more.get("inplace") or change.__name__ == "__setitem__" else None
-    result = change(subject, *args, **more)
-    if viewed:
-        note()
-        _set_widening(*viewed, series)
-    return result
-
-
 def fill_by_method(fillna: Function, error: Exception, data: Data, *args: Any, method: Any = None, **more: Any) -> Any:
     """Fill from the value before or after."""
     if "method" not in str(error):
@@ -275,55 +152,3 @@ def regex_by_default(replace: Function, note: Note, strings: Any, pat: Any, *arg
         note()
         more["regex"] = True
     return replace(strings, pat, *args, **more)
-
-
-def read_table(read: Function, note: Note, /, *args: Any, **more: Any) -> Any:
-    """Read text with the options that are gone."""
-    gone = ("delim_whitespace", "error_bad_lines", "warn_bad_lines", "squeeze", "date_parser")
-    old = {name: more.pop(name) for name in gone if name in more}
-    dates = more.get("parse_dates")
-    joins = isinstance(dates, dict) or (isinstance(dates, list) and any(isinstance(part, list) for part in dates))
-    if old or joins:
-        note()
-    if old.get("delim_whitespace"):
-        more["sep"] = r"\s+"
-    if not old.get("error_bad_lines", True):
-        more["on_bad_lines"] = "warn" if old.get("warn_bad_lines", True) else "skip"
-    if joins or (dates and old.get("date_parser")):
-        frame = _read_with_dates(read, args, old.get("date_parser"), **more)
-    else:
-        frame = read(*args, **more)
-    return frame.squeeze("columns") if old.get("squeeze") else frame
-
-
-def _read_with_dates(
-    read: Function, args: Any, parser: Function | None, parse_dates: Any, index_col: Any = None, **more: Any
-) -> pd.DataFrame:
-    """Parse dates with a function, from one column or from several. Those joined from several come first."""
-    indexed = [] if index_col is None or index_col is False else np.atleast_1d(np.array(index_col, object)).tolist()
-    frame = read(*args, **more)
-
-    def label(column: Any) -> Any:
-        return column if column in frame.columns else frame.columns[column]
-
-    def parsed(columns: list[Any]) -> Any:
-        cells = frame[columns].astype(str).to_numpy(object)
-        if parser is None:
-            return pd.to_datetime([" ".join(row) for row in cells], dayfirst=more.get("dayfirst", False))
-        try:
-            return pd.to_datetime([parser(*row) for row in cells])
-        except TypeError:
-            return pd.to_datetime([parser(" ".join(row)) for row in cells])
-
-    named = parse_dates.items() if isinstance(parse_dates, dict) else None
-    joined = 0
-    wanted = named or [(None, columns) for columns in (indexed if parse_dates is True else parse_dates)]
-    for name, columns in [(name, [*map(label, c)] if isinstance(c, list) else label(c)) for name, c in wanted]:
-        if isinstance(columns, list):
-            dates = parsed(columns)
-            frame = frame.drop(columns=columns)
-            frame.insert(joined, name or "_".join(map(str, columns)), dates)
-            joined += 1
-        else:
-            frame[columns] = parsed([columns])
-    return frame.set_index([*map(label, indexed)]) if indexed else frame
