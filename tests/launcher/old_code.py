@@ -377,9 +377,10 @@ def hdf5():
 
     with h5py.File("weights.h5") as file:
         file["w"], file["name"] = [1, 2], "caf\xe9"
-        file.attrs["backend"], file.attrs["note"] = b"cntk", "text"
+        file.attrs["backend"], file.attrs["note"], file.attrs["layers"] = b"cntk", "text", [b"a", b"bc"]
     with h5py.File("weights.h5", "r") as file:
         same(file["w"].value, [1, 2])
+        assert file.attrs["layers"].dtype == "S2" and isinstance(file.attrs["backend"], bytes)
         assert file["name"][()] == file["name"].value == "caf\xe9"
         assert (file.attrs["backend"], file.attrs.get("note"), file.attrs.get("none", 3)) == (b"cntk", "text", 3)
 

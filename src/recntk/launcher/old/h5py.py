@@ -45,4 +45,4 @@ def attribute_as_bytes(get: Function, note: Note, attributes: Any, name: str, *d
     if not text or text.encoding != "ascii" or text.length is not None:
         return found
     note()
-    return np.frompyfunc(lambda item: item.encode("utf-8", "surrogateescape"), 1, 1)(np.asarray(found, object))
+    return np.strings.encode(np.asarray(found, str), "utf-8", "surrogateescape")[()]
