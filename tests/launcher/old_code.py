@@ -100,6 +100,7 @@ def numpy_calls():
     losses[0] = loss
     assert (float(loss), int(loss), "%.1f" % loss, losses[0]) == (1.5, 1, "1.5", 1.5)
     assert fails(TypeError, lambda: float(losses))
+    assert not losses[:0] and fails(ValueError, lambda: bool(losses))
     pixels = np.fromstring(b"AB", dtype=np.uint8)
     pixels += 1
     same(pixels, [66, 67])

@@ -87,6 +87,7 @@ ROWS: list[Moved | Removed | Call] = [
     Removed("numpy:ndarray", "itemset", ".numpy:itemset", "a[index] = value"),
     Removed("numpy:ndarray", "newbyteorder", ".numpy:newbyteorder", "a.view(a.dtype.newbyteorder())"),
     Refused("numpy:ndarray", "__float__ __int__", "an array as a number", ".numpy:only_element", "a.item()"),
+    Refused("numpy:ndarray", "__bool__", "the truth of an empty array", ".numpy:empty_is_false", "a.size > 0"),
     Refused("numpy", "fromstring", "np.fromstring of bytes", ".numpy:from_bytes", "np.frombuffer(...).copy()"),
     Refused("numpy", _TAKE_LISTS, "np.{} of a ragged list", ".numpy:ragged", "np.array(..., dtype=object)"),
     Refused("numpy.random", "permutation choice", "{} of a ragged list", ".numpy:ragged", "an array of objects"),

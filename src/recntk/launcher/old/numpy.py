@@ -66,6 +66,11 @@ def only_element(convert: Function, error: Exception, a: np.ndarray) -> Any:
     return convert(np.asarray(a).reshape(())) if a.ndim and a.size == 1 else NotImplemented
 
 
+def empty_is_false(_: Function, error: Exception, a: np.ndarray) -> Any:
+    """The truth of an array without elements."""
+    return NotImplemented if a.size else False
+
+
 def from_bytes(_: Function, error: Exception, string: Any, dtype: Any = float, count: int = -1, sep: str = "") -> Any:
     """Binary `fromstring`, which gave a copy that can be written to."""
     if sep:
