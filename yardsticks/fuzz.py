@@ -70,7 +70,8 @@ def damaged_run(data, dice):
         lines[at : at + 2] if dice.random() < 0.5 else (at := dice.randrange(len(data)), at + dice.randrange(40))
     )
     before, run, after = data[:begin], data[begin:end], data[end:]
-    runs = (b"", run * 2, run * 200, bytes(len(run)), run.replace(b"\n", b" "))
+    many = min(200, 2**22 // (len(run) + 1) + 1)  # A whole JSON file may be one line, and is damaged several times.
+    runs = (b"", run * 2, run * many, bytes(len(run)), run.replace(b"\n", b" "))
     return dice.choice([*(before + other + after for other in runs), before + after + run, run + before + after])
 
 
