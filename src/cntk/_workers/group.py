@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from cntk._base.launch import Launch, read_launch
 from cntk._base.options import get_global_option, set_global_option
+from cntk._base.threads import load_torch
 from cntk._workers.roll_call import Call, Purpose, Verdict, decide, describe_clash, is_served
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ class Group:
         self._numbering = itertools.count()
         self._has_left = False
         if launch.count > 1:
+            load_torch()
             from cntk._workers.links import Connected
 
             self.links = Connected(launch)
@@ -128,14 +130,10 @@ def _share_cores(own: Sequence[int], everyones: Sequence[Sequence[int]]) -> None
 
 def set_max_num_cputhreads(count: int) -> None:
     """Use this many threads, whatever other workers share the machine."""
-    import torch
-
-    torch.set_num_threads(count)
+    load_torch().set_num_threads(count)
     set_global_option("threads_are_chosen", True)
 
 
 def get_max_num_cputhreads() -> int:
     """The number of threads in use."""
-    import torch
-
-    return torch.get_num_threads()
+    return load_torch().get_num_threads()
