@@ -211,3 +211,9 @@ def test_native_seed_queries_follow_the_counter():
     C.cntk_py.reset_random_seed(7)
     assert (C.cntk_py.generate_random_seed(), C.cntk_py.get_random_seed()) == (7, 8)
     assert not C.cntk_py.is_random_seed_fixed()
+
+
+def test_the_betas_took_transforms_from_the_deserializer():
+    today = C.io.transforms.crop("randomside", side_ratio=(0.5, 0.8), jitter_type="uniratio")
+    with older("transforms.crop"):
+        assert C.io.ImageDeserializer.crop(crop_type="Random", ratio="0.5:0.8", jitter_type="uniratio") == today

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 from cntk._base.record import Record
 from cntk.io._config import GROUP, whole_number
+from cntk.io._keywords import with_older_transforms
 
 __all__ = [
     "Base64ImageDeserializer",
@@ -187,6 +188,7 @@ def _images(kind: str, filename: Path, streams: Streams) -> dict[str, Any]:
     return {"type": kind, "file": os.fspath(filename), "input": inputs}
 
 
+@with_older_transforms
 def ImageDeserializer(filename: Path, streams: Streams) -> dict[str, Any]:
     """Images listed in a map file, whose lines hold an optional key, a path and a class number, parted by tabs.
 

@@ -1,4 +1,4 @@
-"""Keyword arguments from before 2.7, accepted without showing in a signature."""
+"""Keyword arguments and attributes from before 2.7, accepted without showing in a signature."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ import functools
 import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
+
+from cntk.io import transforms
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -26,3 +28,26 @@ def formerly(**new_names: str) -> Callable[[Method], Method]:
         return cast(Method, call)
 
     return decorate
+
+
+def _older_transform(transform: Callable[..., Any]) -> Callable[..., Any]:
+    def older(*args: Any, **kwargs: Any) -> Any:
+        name = transform.__name__
+        warnings.warn(f"ImageDeserializer.{name} is an older spelling; use transforms.{name}.", DeprecationWarning, 2)
+        if kwargs.get("crop_type", "").lower() == "random":
+            kwargs["crop_type"] = "randomside"
+        if "ratio" in kwargs:
+            kwargs["side_ratio"] = kwargs.pop("ratio")
+        for key in kwargs.keys() & {"side_ratio", "area_ratio", "aspect_ratio"}:
+            if isinstance(kwargs[key], str):
+                kwargs[key] = tuple(map(float, (kwargs[key].split(":") * 2)[:2]))
+        return transform(*args, **kwargs)
+
+    return older
+
+
+def with_older_transforms(deserializer: Method) -> Method:
+    """Give a deserializer the `crop`, `mean` and `scale` that it had in the betas."""
+    for transform in (transforms.crop, transforms.mean, transforms.scale):
+        setattr(deserializer, transform.__name__, _older_transform(transform))
+    return deserializer

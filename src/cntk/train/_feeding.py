@@ -21,6 +21,12 @@ def is_source(data: Any) -> bool:
     return isinstance(data, MinibatchSource | UserMinibatchSource)
 
 
+def per_argument(data: Any, criterion: Any) -> tuple[Any, ...]:
+    """Arrays as a tuple. A list counts as one if it has an item for each argument, else as one argument's sequences."""
+    is_listed = isinstance(data, list) and len(data) == len(criterion.arguments)
+    return tuple(data) if is_listed or isinstance(data, tuple) else (data,)
+
+
 @dataclass(frozen=True)
 class Feed:
     """A source, and the stream that each input gets."""
@@ -39,7 +45,7 @@ class Feed:
             raise ValueError("Data that is given as arrays needs the criterion, whose arguments they are for.")
         if streams is not None:
             raise ValueError("Arrays go to the criterion's arguments in order, so they take no mapping to streams.")
-        arrays, inputs = data if isinstance(data, tuple) else (data,), criterion.arguments
+        arrays, inputs = per_argument(data, criterion), criterion.arguments
         if len(arrays) != len(inputs):
             raise ValueError(f"There are {len(arrays)} arrays for {len(inputs)} arguments: {list(inputs)}.")
         names = {variable: f"{place}: {variable.name or variable.uid}" for place, variable in enumerate(inputs)}

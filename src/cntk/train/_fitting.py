@@ -12,7 +12,7 @@ from cntk._values.devices import use_default_device
 from cntk.eval.evaluator import Evaluator
 from cntk.logging._writer import NEVER, Counts, ProgressWriter, Sums, as_writers, average
 from cntk.train._configs import CheckpointConfig, CrossValidationConfig, Frequency, TestConfig, as_sizes, period_of
-from cntk.train._feeding import Feed, is_source
+from cntk.train._feeding import Feed, is_source, per_argument
 from cntk.train.trainer import DataUnit, Trainer
 from cntk.train.training_session import training_session
 
@@ -75,11 +75,6 @@ def _mapping(criterion: Function, streams: Any, mapping: Mapping[Any, Any] | Non
     return criterion.argument_map(*streams) if streams else mapping
 
 
-def _per_argument(data: Any, criterion: Function) -> Any:
-    """A list with an item for each argument counts as a tuple. Any other list is the data of one argument."""
-    return tuple(data) if isinstance(data, list) and len(data) == len(criterion.arguments) else data
-
-
 def train(
     criterion: Function,
     data: Any,
@@ -94,14 +89,14 @@ def train(
     max_samples: int | None,
 ) -> Record:
     """See `Function.train`."""
-    sizes, data = as_sizes(minibatch_size), _per_argument(data, criterion)
+    sizes = as_sizes(minibatch_size)
     if max_samples is not None and max_epochs is not None:
         raise ValueError("Give either max_epochs or max_samples, not both.")
     if max_samples is None:
         if epoch_size is None and is_source(data):
             raise ValueError("Training from a minibatch source needs an epoch_size or max_samples.")
         if epoch_size is None:
-            first = data[0] if isinstance(data, tuple) else data
+            first = per_argument(data, criterion)[0]
             epoch_size = first.shape[0] if hasattr(first, "shape") else len(first)
         max_samples = int((1 if max_epochs is None else max_epochs) * epoch_size)
     frequency = epoch_size if frequency is None else frequency
@@ -132,8 +127,7 @@ def test(
     callbacks: Any,
 ) -> Record:
     """See `Function.test`."""
-    feed = Feed.of(_per_argument(data, criterion), _mapping(criterion, streams, mapping), criterion)
-    collector = _Collector()
+    feed, collector = Feed.of(data, _mapping(criterion, streams, mapping), criterion), _Collector()
     if not feed.streams:
         raise ValueError("Testing on a minibatch source needs streams or model_inputs_to_streams.")
     if not feed.from_arrays:
