@@ -30,7 +30,26 @@ def nested_loops(x):
     return Recurrence(LSTM(2, enable_self_stabilization=True), go_backwards=True)(running_sum(inner))
 
 
+class Same(C.ops.functions.UserFunction):
+    def __init__(self, x, name=""):
+        super().__init__([x], name=name)
+
+    def infer_outputs(self):
+        return [C.output_variable(self.inputs[0].shape, self.inputs[0].dtype, self.inputs[0].dynamic_axes)]
+
+    def forward(self, argument, device=None, outputs_to_retain=None):
+        return None, argument
+
+    def backward(self, state, root_gradients):
+        return root_gradients
+
+    @staticmethod
+    def deserialize(inputs, name, state):
+        return Same(inputs[0], name)
+
+
 MODELS = {
+    "user function": lambda x: C.user_function(Same(Dense(2)(x))),
     "layers": lambda x: Sequential([Dense(4, C.relu), BatchNormalization(), Dropout(0.5, seed=1), Dense(2)])(x),
     "loop": running_sum,
     "lstm": lambda x: Fold(LSTM(4))(x),

@@ -20,7 +20,7 @@ from cntk._graph.walk import leaves_of, nodes_of
 if TYPE_CHECKING:
     from cntk._function.function import Function
 
-_MADE_ANEW = {"_cached_session", "_closed_leaves", "_is_composite", "_name", "_node", "_outputs", "_uid"}
+_MADE_ANEW = {"_cached_session", "_closed_leaves", "_is_composite", "_node_state", "_name", "_node", "_outputs", "_uid"}
 
 
 class _PerPickle:

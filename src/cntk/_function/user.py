@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from cntk._function.function import Function
 from cntk._function.pickling import own_attributes
 from cntk._function.running import user_result
 from cntk._function.view import as_variable
+from cntk._graph.ownership import Member
 from cntk._graph.user import UserNode
 from cntk._graph.variables import Variable
 from cntk._values.arrays import NDArrayView
@@ -53,9 +55,6 @@ class _UserOp(Function):
 
     _node: UserNode
 
-    def __init__(self, node: UserNode) -> None:
-        self._node = node
-
     def serialize(self) -> dict[str, Any]:
         """What a model file holds of the op; the user's own part is under `state`."""
         return self._node.record()
@@ -75,17 +74,19 @@ class UserFunction(Function):
     a dictionary. In a recurrence there is one call for each step, with the sequences that have not ended yet.
     """
 
-    _node: UserNode
-
     def __init__(
         self, inputs: Iterable[Any], as_numpy: bool = True, attributes: Mapping[str, Any] | None = None, name: str = ""
     ) -> None:
         if not isinstance(inputs, list | tuple):
             raise TypeError(f"The inputs of a user function are a list, got {type(inputs).__name__}.")
         self.as_numpy = as_numpy
-        self._node = UserNode(self, map(as_variable, inputs), attributes, name)
-        op = _UserOp(self._node)
-        self._node.view = lambda: op
+        node = UserNode(self, map(as_variable, inputs), attributes, name)
+        node.view_class = _UserOp
+        self._node_state = Member(UserNode, vars(node), weakref.ref(node))
+
+    @property
+    def _node(self) -> UserNode:  # type: ignore[override]
+        return self._node_state.ref() or self._node_state.revive("user", self)
 
     def infer_outputs(self) -> list[Variable]:
         """An `output_variable` for each output, with a type that follows from `self.inputs`."""
@@ -107,6 +108,10 @@ class UserFunction(Function):
             "To be loaded, a user function needs a static method deserialize(inputs, name, state), "
             "or a callback given to Function.register_udf_deserialize_callback."
         )
+
+    def __copy__(self) -> UserFunction:
+        """Another op with these attributes, on the same inputs."""
+        return _with_attributes(type(self), own_attributes(self), self._node.attrs, self._node.inputs, self.name, None)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _user_of, (self.root_function,)

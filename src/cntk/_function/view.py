@@ -75,7 +75,7 @@ class View(TensorOpsMixin):
         """The function for `node` alone; always the same object."""
         function = node.view()
         if function is None:
-            function = object.__new__(View._function_class)
+            function = object.__new__(node.view_class or View._function_class)
             function._node, node.view = node, weakref.ref(function)
         return function
 

@@ -27,6 +27,8 @@ class Node:
     """Whether the operands have changed since loops were last looked for."""
     view: Any = staticmethod(nothing)
     """Gives the Function that users see for this node, while one of them has it."""
+    view_class: Any = None
+    """The class of that Function, where it is a special one."""
     attrs_of_copies: Mapping[str, Any] | None = None
     """What attributes were before running changed them, where a copy starts from there."""
 

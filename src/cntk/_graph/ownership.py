@@ -1,8 +1,8 @@
 """Who keeps whom alive. References run from results to operands only, so a dropped graph is freed at once.
 
-Two things would point the other way: a node lists its outputs, and the nodes of a loop read each other. Both go
-through a `Member`, which keeps an object's state but not the object. A user function and its node do refer to each
-other, so a graph that has one waits for Python's collector.
+Three things would point the other way: a node lists its outputs, a user function has its node, and the nodes of a loop
+read each other. All go through a `Member`, which keeps an object's state but not the object. Only a loop with a user
+function in it waits for Python's collector.
 """
 
 from __future__ import annotations

@@ -9,6 +9,7 @@ from typing import Any
 
 from cntk._base.dictionary import SizeT
 from cntk._graph.nodes import Node
+from cntk._graph.ownership import Cycle, Link
 from cntk._graph.primitive import MANY, Primitive, same_shape
 from cntk._graph.specs import Spec
 from cntk._graph.variables import Variable
@@ -24,11 +25,18 @@ class UserNode(Node):
     It is made while that instance's `__init__` is still running, so it infers its outputs when they are first needed.
     """
 
+    __slots__ = ("user",)
+
     def __init__(self, user: Any, inputs: Iterable[Variable], attrs: Mapping[str, Any] | None, name: str) -> None:
         self.user = user
         self._is_inferring = False
         self._declared: Sequence[Variable] = ()
         super().__init__(USER, inputs, attrs, name)
+
+    def join(self, cycle: Cycle, operands: Sequence[Variable | Link]) -> None:
+        """Become part of a loop, and stay this object: the loop could not make it anew, as it lacks the user's."""
+        super().join(cycle, operands)
+        self._itself = self
 
     def _start(self) -> None:
         """Leave inference to the first reader of `outputs`."""
