@@ -14,7 +14,6 @@ from cntk import random as random
 from cntk import tensor as tensor
 from cntk._base.shapes import FREE as _FREE
 from cntk._base.shapes import INFERRED as _INFERRED
-from cntk._base.threads import limit_spinning as _limit_spinning
 from cntk.axis import *
 from cntk.core import *
 from cntk.default_options import *
@@ -40,4 +39,3 @@ _cntk_py = cntk_py
 from cntk._older.names import install as _install_older_names  # noqa: E402
 
 _install_older_names()
-_limit_spinning()

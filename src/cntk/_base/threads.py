@@ -43,5 +43,3 @@ def _end_idle_threads() -> None:
 
 if sys.platform == "linux":
     os.register_at_fork(before=_end_idle_threads)
-
-limit_spinning = _end_idle_threads

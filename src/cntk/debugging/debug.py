@@ -78,7 +78,8 @@ def save_as_legacy_model(root_op: Function, filename: Any) -> None:
 
 
 def set_checked_mode(enable: bool) -> None:
-    """Accepted either way: sequence lengths are always checked here, and there is no padding to watch."""
+    """Have trainers on a GPU look at each loss at once, so that the report of a NaN can name its op."""
+    set_global_option("checked_mode", bool(enable))
 
 
 def set_computation_network_trace_level(level: int) -> None:
