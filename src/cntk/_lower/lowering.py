@@ -1,7 +1,7 @@
 """From a graph's variables to the program that computes them.
 
-Blocks and aliases are looked through. What remains falls into strongly connected components: a single node is an
-instruction and a cycle is a loop, so work that does not depend on an earlier step lands outside the loop by itself.
+Aliases and all but exact blocks are looked through. What remains falls into strongly connected components: a single
+node is an instruction and a cycle is a loop, so work that needs no earlier step lands outside the loop by itself.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from cntk._base.dtypes import CODE_OF_DTYPE, DType
 from cntk._base.shapes import UNKNOWN_SHAPE
 from cntk._graph.blocks import Block
 from cntk._graph.components import components
+from cntk._graph.exact import is_exact, operands_of
 from cntk._graph.nodes import Node
 from cntk._graph.primitives.recurrence import DELAYS
 from cntk._graph.variables import Constant, Stored, Variable
@@ -42,6 +43,10 @@ def resolved(variable: Variable) -> Variable:
     return _Lowering().resolve(variable)
 
 
+def _op(node: Node) -> str:
+    return node.op_name if is_exact(node) else node.primitive.name
+
+
 class _Lowering:
     def __init__(self) -> None:
         self.slots: dict[Variable, Slot] = {}
@@ -60,7 +65,7 @@ class _Lowering:
             node = variable._node
             if variable._actual is not None:
                 variable = variable._actual
-            elif isinstance(node, Block):
+            elif isinstance(node, Block) and not is_exact(node):
                 variable = node.body.outputs[node.outputs.index(variable)]
             elif node is not None and node.primitive.name in _ALIASES:
                 variable = node.inputs[0]
@@ -71,7 +76,7 @@ class _Lowering:
     def operands(self, node: Node) -> list[Variable]:
         """A node's operands, resolved."""
         if node not in self._operands:
-            self._operands[node] = [self.resolve(operand) for operand in node.inputs]
+            self._operands[node] = [self.resolve(operand) for operand in operands_of(node)]
         return self._operands[node]
 
     def sources(self, node: Node) -> list[Node]:
@@ -139,7 +144,7 @@ class _Lowering:
         for output in outputs:
             if output.spec.is_sequence and output.layout is None:
                 raise RuntimeError(f"{node.op_name}: no operand has the sequence axis of {output.origin}.")
-        self.steps.append(Instruction(node.primitive.name, inputs, outputs, node.attrs, node, fresh))
+        self.steps.append(Instruction(_op(node), inputs, outputs, node.attrs, node, fresh))
 
     def _add_loop(self, group: list[Node], read_outside: set[Variable]) -> None:
         members = set(group)
@@ -169,7 +174,7 @@ class _Lowering:
 
         def instruction(node: Node) -> Instruction:
             outputs = tuple(self.slots[output] for output in node.outputs)
-            return Instruction(node.primitive.name, self._inputs(node), outputs, node.attrs, node)
+            return Instruction(_op(node), self._inputs(node), outputs, node.attrs, node)
 
         loop = Loop(
             layout,

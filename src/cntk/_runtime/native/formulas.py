@@ -68,6 +68,21 @@ def _sigmoid(a: Vec) -> Vec:
     return 1 / (exp(-a) + 1)
 
 
+def _exact_log(a: Vec) -> Vec:
+    """Tiny numbers are first scaled up, past the floor of `log`."""
+    is_tiny = a < 1e-30
+    result = log(is_tiny.pick(a * 2.0**64, a)) - is_tiny.pick(64 * math.log(2), 0)
+    return (a < 0).pick(math.nan, a.equals(0).pick(-math.inf, result))
+
+
+def _erf(a: Vec) -> Vec:
+    """Taylor's series near zero, and elsewhere formula 7.1.26 of Abramowitz and Stegun."""
+    terms = [(-1) ** k * 2 / math.sqrt(math.pi) / math.factorial(k) / (2 * k + 1) for k in range(7)]
+    step = 1 / (a.apply("fabs") * 0.3275911 + 1)
+    rest = _polynomial(step, [0, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429]) * exp(-(a * a))
+    return (a.apply("fabs") < 0.6).pick(a * _polynomial(a * a, terms), (a < 0).pick(rest - 1, 1 - rest))
+
+
 FORMULAS: dict[str, tuple[Formula, *tuple[Formula | None, ...]]] = {
     # The value, then the gradient of each operand; one that is None or missing gets none.
     "Copy": (lambda a: a, lambda g: g),
@@ -102,6 +117,16 @@ FORMULAS: dict[str, tuple[Formula, *tuple[Formula | None, ...]]] = {
     ),
     # What sparse data leaves out is not multiplied, and so gives no NaN with an infinity.
     "TimesSparse": (lambda a, b: b.equals(0).pick(0, a * b), lambda g, b: b.equals(0).pick(0, g * b)),
+    # Exact blocks.
+    "recntk.Divide": (
+        lambda a, b: a / b,
+        lambda g, b: g.equals(0).pick(0, g / b),
+        lambda g, b, y: g.equals(0).pick(0, -g * y / b),
+    ),
+    "recntk.Erf": (_erf, lambda g, a: g * exp(-(a * a)) * (2 / math.sqrt(math.pi))),
+    "recntk.Log": (_exact_log, lambda g, a: g.equals(0).pick(0, g / a)),
+    "recntk.Round": (lambda a: a.apply("rint"),),
+    "recntk.Sqrt": (lambda a: a.apply("sqrt"), lambda g, y: g.equals(0).pick(0, g / (y * 2))),
     # The parts of reductions.
     "Extreme": (lambda a: a, lambda g, a, y: a.equals(y).pick(g, 0)),
     "ExpBelow": (lambda a, b: exp(a - b), lambda g, a, b: g * exp(a - b)),
