@@ -5,6 +5,7 @@
 CNTK fixes shapes, axes and the like when a graph is built, while the tests feed them as data. So a test that is
 refused as it stands is tried again with the inputs after its first as initializers, which is how real models hold
 them. The two counts are given apart. Tests whose names end in `_expanded` repeat others, and are left out.
+Random numbers cannot be compared one by one. A wrong value in any other test ends the run with status 1.
 """
 
 import argparse
@@ -39,9 +40,11 @@ def matches(case, function):
     results = function.forward(feed, function.outputs)[1]
     for output, wanted in zip(function.outputs, map(as_array, expected)):
         got = np.asarray(results[output], np.float64)
-        # CNTK has no integers, and its float32 sums are not those of NumPy to the last bit.
-        tolerance = max(case.atol, 1e-3 if wanted.dtype == np.float16 else 1e-6)
-        if got.shape != wanted.shape or not np.allclose(got, wanted.astype(np.float64), case.rtol, tolerance, True):
+        # Sums of floats are not those of NumPy to the last bit. Integers must be equal.
+        share = max(case.rtol, 2**-6) if wanted.dtype.name == "bfloat16" else case.rtol  # As onnx's own runner has it.
+        tolerances = share, max(case.atol, 1e-3 if wanted.dtype == np.float16 else 1e-6)
+        tolerances = (0, 0) if wanted.dtype.kind in "iub" else tolerances
+        if got.shape != wanted.shape or not np.allclose(got, wanted.astype(np.float64), *tolerances, True):
             return False
     return True
 
@@ -51,6 +54,8 @@ def outcome(case):
     for fed, verdict in ((len(case.model.graph.input), "match as they stand"), (1, "match with initializers")):
         try:
             function = load(case, fed)
+            if any(node.op_type.startswith(("Bernoulli", "Random")) for node in case.model.graph.node):
+                return "draw random numbers", ""
             return verdict if matches(case, function) else "differ", ""
         except (ValueError, RuntimeError) as error:
             message = str(error)
@@ -74,7 +79,8 @@ def main():
     print(", ".join("{} {}".format(count, verdict) for verdict, count in sorted(counts.items())))
     matched = sum(count for verdict, count in counts.items() if verdict.startswith("match"))
     print("{} of {} node tests of onnx {} match".format(matched, len(cases), onnx.__version__))
+    return int(counts["differ"] > 0)
 
 
 if __name__ == "__main__":
-    main()
+    raise SystemExit(main())

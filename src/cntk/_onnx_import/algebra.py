@@ -9,8 +9,11 @@ import numpy as np
 
 from cntk import ops
 from cntk._base.axes import BATCH, stored_axis
-from cntk._onnx_import.arranging import concat, expand, move, pick, replaced, reshape, squeeze, unsqueeze
+from cntk._function.view import as_variable
+from cntk._onnx_import.arranging import FAR, concat, cut, expand, move, pick, replaced, reshape, squeeze, unsqueeze
+from cntk._onnx_import.exact import exact_op
 from cntk._onnx_import.lifting import Steps
+from cntk._onnx_import.numbers import in_single, single
 from cntk._onnx_import.sizes import (
     Dim,
     Unfit,
@@ -23,7 +26,7 @@ from cntk._onnx_import.sizes import (
     retyped,
     static_dims,
 )
-from cntk._onnx_import.tensors import FLOAT32, INT64, Tensor, cast, each, joint_dims, known, widest
+from cntk._onnx_import.tensors import FLOAT32, INT64, SINGLE_LIMIT, Tensor, cast, each, joint_dims, known, widest
 from cntk.ops._reductions import reduce_elements
 
 _ON_ARRAYS: dict[str, Callable[..., Any]] = {"Sum": np.sum, "Prod": np.prod, "Max": np.max, "Min": np.min}
@@ -31,7 +34,7 @@ _OVER_TIME: dict[str, Callable[..., Any]] = {
     "Sum": ops.sequence.reduce_sum,
     "Max": ops.sequence.reduce_max,
     "Min": lambda x: -ops.sequence.reduce_max(-x),
-    "Mean": lambda x: ops.sequence.reduce_sum(x) / ops.sequence.reduce_sum(ops.ones_like(x)),
+    "Mean": lambda x: exact_op("Divide", [ops.sequence.reduce_sum(each).output for each in (x, ops.ones_like(x))]),
 }
 _MOST_PRODUCTS = 64
 """A stack of more matrices than this is multiplied by broadcasting, and not one matrix at a time."""
@@ -41,7 +44,7 @@ _LONGEST_TRIANGLE = 1024
 def _over_dynamic_axes(kind: str, x: Tensor, axis: int) -> Any:
     variable, symbols = x.spread(), dynamic_symbols(x.dims[axis])
     if any(symbol.axis != BATCH for symbol in symbols):
-        variable = _OVER_TIME[kind](variable).output
+        variable = as_variable(_OVER_TIME[kind](variable))
     if all(symbol.axis != BATCH for symbol in symbols):
         return variable
     if variable.has_sequence_axis() or any(symbol.declared_one for symbol in symbols):
@@ -63,19 +66,36 @@ def reduce(kind: str, x: Tensor, axes: Iterable[int]) -> Tensor:
     return x
 
 
-def running_sum(x: Tensor, axis: int, backwards: bool = False) -> Tensor:
-    """For each entry along an axis, the sum of it and those before it."""
+def running_sum(x: Tensor, axis: int, backwards: bool = False, exclusive: bool = False) -> Tensor:
+    """For each entry along an axis, the sum of those before it and, unless `exclusive`, of itself."""
     size = x.dims[axis]
+    if not x.is_known and not (isinstance(size, int) and size <= _LONGEST_TRIANGLE):
+        steps = Steps(move(x, axis, 0))
+        start = expand(known(0, x.dtype), steps.first.dims)
+        sums = steps.recur([start], lambda before: [before + steps.first, before], backwards)
+        return move(steps.stacked(sums[exclusive]), 0, axis)
+    if exclusive:
+        zeros = known(np.zeros((1,) * x.rank), x.dtype)
+        zeros = expand(zeros, replaced(x.dims, axis, 1))
+        x = concat([cut(x, axis, 1, FAR), zeros] if backwards else [zeros, cut(x, axis, 0, -1)], axis)
     if x.is_known:
         way = (slice(None),) * axis + (slice(None, None, -1 if backwards else 1),)
         return x.knowing(np.cumsum(x.array[way], axis)[way])
-    if isinstance(size, int) and size <= _LONGEST_TRIANGLE:
-        triangle = known(np.tri(size) if backwards else np.tri(size).T, x.dtype)
-        return move(matmul(move(x, axis, -1), triangle), -1, axis)
-    steps = Steps(move(x, axis, 0))
-    start = expand(known(0, x.dtype), steps.first.dims)
-    (sums,) = steps.recur([start], lambda before: [before + steps.first], backwards)
-    return move(steps.stacked(sums), 0, axis)
+    rows = move(x, axis, -1)
+    return move(rows.holding(exact_op("RunningSum", [rows.exact()], backwards=backwards)), -1, axis)
+
+
+def weighted_sums(x: Tensor, axis: int, weights: np.ndarray) -> Tensor:
+    """The product of an axis with a matrix. An infinity or NaN reaches only the results that give it a weight."""
+    rows = move(x, axis, -1)
+    sums = exact_op("WeightedSum", [rows.exact(), known(weights, x.dtype).variable])
+    return move(rows.holding(sums, (*rows.dims[:-1], weights.shape[1])), -1, axis)
+
+
+def as_index(places: Tensor, size: Dim) -> Tensor:
+    """Places in an axis, which CNTK gives in the type of the data, as int64."""
+    is_long = isinstance(size, int) and size > SINGLE_LIMIT
+    return places.holding(places.typed(np.float64 if is_long else np.float32), dtype=INT64)
 
 
 def positions(size: Dim, axis: int = 0, rank: int = 1) -> Tensor:
@@ -84,7 +104,8 @@ def positions(size: Dim, axis: int = 0, rank: int = 1) -> Tensor:
         check_count([size])
         line = known(np.arange(size), INT64)
     else:
-        line = cast(running_sum(expand(known(1, FLOAT32), [size]), 0) - 1, INT64)
+        counted = running_sum(expand(known(1, FLOAT32), [size]), 0) - 1
+        line = counted.holding(counted.variable, dtype=INT64)
     return reshape(line, replaced((1,) * rank, axis, size))
 
 
@@ -100,7 +121,8 @@ def _stacked_product(a: Tensor, b: Tensor) -> Tensor:
     stack = joint_dims(a.dims[:-2], b.dims[:-2])
     count = product(static_dims(stack))
     if not isinstance(count, int) or count > _MOST_PRODUCTS:
-        return squeeze(reduce("Sum", unsqueeze(a, a.rank) * unsqueeze(b, b.rank - 2), [len(stack) + 1]), len(stack) + 1)
+        inner, factors = len(stack) + 1, (unsqueeze(a, a.rank), unsqueeze(b, b.rank - 2))
+        return squeeze(in_single(lambda left, right: reduce("Sum", left * right, [inner]), *factors), inner)
     a, b = (expand(x, (*stack, *x.dims[-2:])) for x in (a, b))
     # These views leave out the dynamic axes, which the variables carry along.
     left, right = (
@@ -139,8 +161,13 @@ def softmax(x: Tensor, axis: int) -> Tensor:
 
 
 def normalized(x: Tensor, axes: list[int], epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
-    """The tensor with mean 0 and variance 1 along these axes, then the mean and the inverse deviation that it had."""
-    mean = reduce("Mean", x, axes)
-    centred = x - mean
-    gain = each("Reciprocal", each("Sqrt", reduce("Mean", centred * centred, axes) + epsilon))
-    return centred * gain, mean, gain
+    """The tensor with mean 0 and variance 1 along these axes, then the mean and the inverse deviation that it had.
+
+    For 16-bit floats those two are float32.
+    """
+    wide = single(x)
+    mean = reduce("Mean", wide, axes)
+    centred = wide - mean
+    deviation = each("Sqrt", reduce("Mean", centred * centred, axes) + epsilon)
+    gain = each("Reciprocal", deviation) if epsilon > 0 else 1 / deviation
+    return cast(centred * gain, x.dtype), mean, gain

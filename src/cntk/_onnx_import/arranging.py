@@ -31,7 +31,7 @@ from cntk._onnx_import.sizes import (
     static_dims,
     static_part,
 )
-from cntk._onnx_import.tensors import FLOAT32, INT64, Tensor, cast, joint_dims, known, storage_type, where, widest
+from cntk._onnx_import.tensors import FLOAT32, INT64, SINGLE_LIMIT, Tensor, joint_dims, known, where, widest
 
 FAR = 2**31 - 1
 """An index at least this large means the end of an axis of unknown size."""
@@ -161,8 +161,9 @@ def _cut_sequence(x: Tensor, axis: int, begin: int, end: int) -> Tensor:
 
 
 def cut(x: Tensor, axis: int, begin: int, end: int, step: int = 1) -> Tensor:
-    """A slice along one axis, with Python's meaning of the indices."""
+    """A slice along one axis, as in Python, but a start before the first element is the first also going backwards."""
     size = x.dims[axis]
+    begin = max(begin, -size) if isinstance(size, int) else begin
     if x.is_known:
         return x.knowing(x.array[(slice(None),) * axis + (slice(begin, end, step),)])
     if isinstance(size, int):
@@ -240,12 +241,15 @@ def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
         return x.knowing(np.take(x.array, indices.array, axis))
     if is_plain and 0 < len(runs := _runs(indices.array.ravel())) <= _MOST_RUNS:
         return reshape(concat([cut(x, axis, first, last + 1 or FAR) for first, last in runs], axis), dims)
+    if isinstance(size, int) and size > SINGLE_LIMIT and not is_plain and indices.storage is np.float32:
+        raise ValueError(f"its integer indices are float32, which reaches {SINGLE_LIMIT} of the axis's {size} entries")
     if not is_plain or (indices.array < 0).any():
         indices = where(indices < 0, indices + known(size, INT64), indices)
     x.place(axis)
     table = move(x, axis, 0) if axis else x
-    dtype = np.float64 if x.dtype == np.float64 else np.float32
-    variable = retyped(ops.gather(retyped(table.exact(), dtype), indices.typed(dtype)).output, storage_type(x.dtype))
+    is_long = isinstance(size, int) and size > SINGLE_LIMIT
+    dtype = np.float64 if x.storage is np.float64 or is_long else np.float32
+    variable = retyped(ops.gather(retyped(table.exact(), dtype), indices.typed(dtype)).output, x.storage)
     order = [*range(indices.rank, indices.rank + axis), *range(indices.rank), *range(indices.rank + axis, len(dims))]
     return transpose(x.holding(variable, (*indices.dims, *table.dims[1:])), order)
 
@@ -280,7 +284,8 @@ def expand(x: Tensor, dims: Sequence[Dim]) -> Tensor:
         if is_dynamic(new) and old == 1:
             x = x.holding(squeeze(x, axis).variable, replaced(x.dims, axis, new))
         elif old == 1 and new != 1:
-            x = x * reshape(cast(_ones(new), x.dtype), [new, *[1] * (len(joint) - axis - 1)])
+            ones = reshape(_ones(new), [new, *[1] * (len(joint) - axis - 1)])
+            x = x * ones.holding(ones.variable, dtype=x.dtype)
         elif dynamic_symbols(new) and static_part(new) == old:
             x = x.holding(x.variable, replaced(x.dims, axis, new))
     return x

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import collections
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import onnx
@@ -15,10 +17,13 @@ from cntk._graph.variables import Variable
 from cntk._onnx_import.arranging import unsqueeze
 from cntk._onnx_import.file import element_type
 from cntk._onnx_import.sizes import Dim, Size, Symbol, as_shape, static_dims
-from cntk._onnx_import.tensors import Tensor, storage_type
+from cntk._onnx_import.tensors import Tensor, as_integer, storage_type
 from cntk._onnx_import.walking import all_nodes
 
 _LOOPS = ("LSTM", "GRU", "RNN", "Scan", "Loop")
+_MOVES = ("Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Tile", "Transpose", "Unsqueeze")
+_INDEX_PLACES = {("Gather", 1), ("LSTM", 4), ("GRU", 4), ("RNN", 4), ("ReverseSequence", 1), ("Shape", 0), ("Size", 0)}
+_SHORT_TYPES = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.BOOL)
 _TIME_NAME, _BATCH_NAME = re.compile("(?i)seq|time"), re.compile("(?i)batch")
 
 
@@ -31,15 +36,37 @@ class Port:
     sizes: tuple[int | str, ...]
     meanings: tuple[str, ...]
     """For each axis its denotation, or else the name of its size."""
+    storage: Any
 
     def is_open(self, *axes: int) -> bool:
         """Whether all these axes exist and have an unknown size."""
         return all(axis < len(self.sizes) and isinstance(self.sizes[axis], str) for axis in axes)
 
 
+def _needing_all_digits(graph: onnx.GraphProto) -> set[str]:
+    """The tensors that serve as more than indices, lengths and masks, for which float32 is enough."""
+    needing = {output.name for output in graph.output}
+    moved_from = collections.defaultdict(list)
+    for node in all_nodes(graph.node):
+        needing.update(output.name for attribute in node.attribute for output in attribute.g.output)
+        is_short = node.op_type == "Cast" and any(a.name == "to" and a.i in _SHORT_TYPES for a in node.attribute)
+        for place, name in enumerate(node.input):
+            if node.op_type in _MOVES and not place and node.output:
+                moved_from[node.output[0]].append(name)
+            elif not is_short and (node.op_type, place) not in _INDEX_PLACES:
+                needing.add(name)
+    waiting = list(needing)
+    while waiting:
+        sources = moved_from.pop(waiting.pop(), [])
+        needing.update(sources)
+        waiting += sources
+    return needing
+
+
 def ports_of(graph: onnx.GraphProto) -> list[Port]:
     """The inputs that need data. Older files also list their weights as inputs."""
     stored, ports = {tensor.name for tensor in graph.initializer}, []
+    needing = _needing_all_digits(graph)
     for info in graph.input:
         if info.name in stored:
             continue
@@ -50,7 +77,9 @@ def ports_of(graph: onnx.GraphProto) -> list[Port]:
             raise ValueError(f"the input {info.name!r} is empty, or has more than {MAX_RANK} axes")
         sizes = tuple(dim.dim_value if dim.dim_value > 0 else dim.dim_param.strip("?") for dim in dims)
         meanings = tuple(dim.denotation or dim.dim_param for dim in dims)
-        ports.append(Port(info.name, element_type(info.type.tensor_type.elem_type), sizes, meanings))
+        dtype = element_type(info.type.tensor_type.elem_type)
+        storage = np.float32 if dtype.kind in "iu" and info.name not in needing else storage_type(dtype)
+        ports.append(Port(info.name, dtype, sizes, meanings, storage))
     return ports
 
 
@@ -115,11 +144,14 @@ def make_inputs(ports: Sequence[Port], plan: Plan) -> dict[str, Tensor]:
                 dims.append(Size([free.setdefault(size, Symbol(size)) if size else Symbol("?")]))
             else:
                 dims.append(size)
-        variable = Variable(as_shape(static_dims(dims)), storage_type(port.dtype), dynamic_axes=axes, name=port.name)
+        variable = Variable(as_shape(static_dims(dims)), port.storage, dynamic_axes=axes, name=port.name)
         for place, dim in enumerate(dims):
             if isinstance(dim, Size) and dim.symbols[0].source is None:
                 dim.symbols[0].source = (variable, len(static_dims(dims[:place])))
-        inputs[port.name] = x = Tensor(tuple(dims), port.dtype, variable, name=port.name)
+        x = Tensor(tuple(dims), port.dtype, variable, name=port.name)
         if isinstance(plan, OneByOne) and batch_place is not None:
-            inputs[port.name] = unsqueeze(x.holding(variable, dims[1:]), 0)
+            x = unsqueeze(x.holding(variable, dims[1:]), 0)
+        if port.dtype.kind in "iu" and port.dtype.itemsize == 8 and port.storage is np.float64:
+            x = as_integer(x, port.dtype, f"input {port.name!r}")
+        x.name, inputs[port.name] = port.name, x
     return inputs

@@ -143,7 +143,9 @@ class Steps:
         holes = [Variable._make(Kind.Placeholder, spec) for spec in specs]
         before = [x.holding(delay(hole, x.exact())) for hole, x in zip(holes, initial, strict=True)]
         results = list(step(*before))
-        states = [self.along(x.holding(x.exact())) for x in results[: len(holes)]]
+        states = [
+            self.along(x.holding(retyped(x.exact(), hole.dtype))) for hole, x in zip(holes, results, strict=False)
+        ]
         for old, new in zip(before, states, strict=True):
             if len(old.variable.shape) != len(new.shape):
                 raise Unfit(f"a state of shape {old.variable.shape} has shape {new.shape} after a step")

@@ -13,7 +13,9 @@ import numpy as np
 from cntk import ops
 from cntk._base.axes import BATCH, Axis
 from cntk._base.shapes import FREE, Shape
+from cntk._function.view import as_variable
 from cntk._graph.variables import Variable, scalar
+from cntk._onnx_import.exact import exact_op
 
 MAX_ELEMENTS = 2**28
 """The most elements of a constant that the importer computes itself."""
@@ -45,6 +47,9 @@ class Symbol:
         self.formula: Callable[[], Variable] | None = None
         self.origin: tuple[Symbol, int] = (self, 0)
         """The symbol of which this is a shift, and the distance, so that padding and cutting again cancel out."""
+        self.is_signed = False
+        """Whether it comes from a difference, and so may be 0 or less until some axis has it as its size."""
+        self.is_whole = True
         self._shifts = {0: self}
 
     def shifted(self, distance: int) -> Symbol:
@@ -52,7 +57,8 @@ class Symbol:
         base, total = self.origin[0], self.origin[1] + distance
         if total not in base._shifts:
             symbol = base._shifts[total] = Symbol(f"({base}{total:+})")
-            symbol.origin, symbol.formula = (base, total), lambda: (base.count + total).output
+            symbol.origin, symbol.formula = (base, total), lambda: (base.count + measured(total)).output
+            symbol.is_signed, symbol.is_whole = base.is_signed or total < 0, base.is_whole
         return base._shifts[total]
 
     def __repr__(self) -> str:
@@ -75,12 +81,12 @@ class Symbol:
 
     @functools.cached_property
     def count(self) -> Variable:
-        """The size as a scalar of the graph."""
+        """The size as a float64 scalar of the graph."""
         if self.formula is not None:
             return self.formula()
         if self.axis is not None and self.axis != BATCH:
-            return ops.sequence.reduce_sum(self.ones).output
-        return ops.reduce_sum(self.ones, self.axis).output
+            return retyped(ops.sequence.reduce_sum(self.ones).output, np.float64)
+        return retyped(ops.reduce_sum(self.ones, self.axis).output, np.float64)
 
 
 class Size:
@@ -90,6 +96,7 @@ class Size:
         self.factors = tuple(factor for factor in factors if factor != 1)
         self.number = math.prod(factor for factor in self.factors if isinstance(factor, int))
         self.symbols = [factor for factor in self.factors if isinstance(factor, Symbol)]
+        self.is_whole = all(symbol.is_whole for symbol in self.symbols)
 
     def __repr__(self) -> str:
         return "*".join(map(str, self.factors))
@@ -136,17 +143,38 @@ def _is_whole(number: Any) -> bool:
     return isinstance(number, Size) or (math.isfinite(number) and number == int(number))
 
 
+def _is_positive(size: Any) -> bool:
+    if not isinstance(size, Size):
+        return bool(size > 0)
+    return size.number > 0 and not any(symbol.is_signed and symbol.source is None for symbol in size.symbols)
+
+
+def are_equal(left: Any, right: Any) -> bool | None:
+    """Whether two sizes or numbers are equal, or None if the data decides."""
+    sides = [
+        side.number if isinstance(side, Size) and all(symbol.declared_one for symbol in side.symbols) else side
+        for side in (left, right)
+    ]
+    numbers = [side for side in sides if not isinstance(side, Size)]
+    if len(numbers) == 2 or sides[0] == sides[1]:
+        return bool(sides[0] == sides[1])
+    return False if numbers and numbers[0] <= 0 and any(map(_is_positive, sides)) else None
+
+
 def _computed(op: Callable[..., Any], sign: str, left: Any, right: Any) -> Size:
     symbol = Symbol(f"({left}{sign}{right})")
-    symbol.formula = lambda: op(measured(left), measured(right)).output
+    symbol.formula = lambda: as_variable(op(measured(left), measured(right)))
+    sides = [side if isinstance(side, Size) else Size([]) for side in (left, right)]
+    symbol.is_whole = _is_whole(left) and _is_whole(right) and all(side.is_whole for side in sides)
+    symbol.is_signed = sign == "-" or not (_is_positive(left) and _is_positive(right))
     return Size([symbol])
 
 
 def measured(size: Any) -> Variable:
     """A size, or any number, as a scalar of the graph."""
     if not isinstance(size, Size):
-        return scalar(float(size))
-    counts = [symbol.count for symbol in size.symbols] + [scalar(size.number)] * (size.number != 1)
+        return scalar(float(size), np.float64)
+    counts = [symbol.count for symbol in size.symbols] + [measured(size.number)] * (size.number != 1)
     return functools.reduce(lambda left, right: operator.mul(left, right).output, counts)
 
 
@@ -175,9 +203,9 @@ def quotient(whole: Dim, part: Dim) -> Dim | None:
 
 
 def divided(whole: Dim, part: Dim) -> Dim:
-    """`whole // part` for sizes of which at least one is unknown."""
+    """`whole / part` cut off towards zero, for sizes of which at least one is unknown."""
     exact = quotient(whole, part)
-    return _computed(lambda a, b: ops.floor((a + 0.5) / b), "/", whole, part) if exact is None else exact
+    return _computed(lambda a, b: exact_op("Quotient", [a, b]), "/", whole, part) if exact is None else exact
 
 
 def dynamic_symbols(*dims: Dim) -> list[Symbol]:

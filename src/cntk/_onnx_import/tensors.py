@@ -14,12 +14,15 @@ from cntk import ops
 from cntk._base.axes import BATCH
 from cntk._base.dtypes import FLOATS
 from cntk._function.view import as_variable
+from cntk._graph.exact import PREFIX
 from cntk._graph.variables import Constant, Parameter, Stored, Variable
+from cntk._onnx_import.exact import exact_op
 from cntk._onnx_import.sizes import (
     Dim,
     Dims,
     Size,
     Unfit,
+    are_equal,
     as_shape,
     check_count,
     dynamic_symbols,
@@ -33,12 +36,23 @@ from cntk._onnx_import.sizes import (
 from cntk._values.arrays import NDArrayView
 from cntk.ops._build import broadcast_op
 
-BOOL, INT64, FLOAT32 = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float32)
+BOOL, INT64, FLOAT32, FLOAT64 = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float32), np.dtype(np.float64)
+SINGLE_LIMIT = 2**24
+"""float32 holds every whole number up to here."""
 
 
 def storage_type(dtype: np.dtype) -> Any:
-    """The CNTK type that holds values of an ONNX type. Integers and booleans are held as float32."""
+    """The CNTK type that holds any value of an ONNX type, apart from integers of 2^53 and more."""
+    if dtype.kind in "iu" and dtype.itemsize >= 4:
+        return np.float64
     return dtype.type if dtype.type in FLOATS else np.float32
+
+
+def check_exact(array: np.ndarray, name: str) -> None:
+    """Refuse an array of integers that float64 would round."""
+    large = array[np.abs(array.astype(FLOAT64)) >= 2**53].tolist() if array.dtype.kind in "iu" else []
+    if lost := [number for number in large if float(number) != number]:
+        raise ValueError(f"the {array.dtype} constant {name!r} holds {lost[0]}, and CNTK has no integers above 2^53")
 
 
 @dataclass(eq=False)
@@ -94,9 +108,19 @@ class Tensor:
         return self.value
 
     @property
+    def storage(self) -> Any:
+        """The CNTK type that holds the tensor. Integers are float32 where they are known to fit, as indices are."""
+        if self.dtype.kind not in "iu":
+            return storage_type(self.dtype)
+        if self.held is not None:
+            return np.float64 if self.held.dtype is np.float64 else np.float32
+        is_small = not self.is_symbolic and np.abs(self.array.astype(FLOAT64)).max(initial=0) <= SINGLE_LIMIT
+        return np.float32 if is_small else np.float64
+
+    @property
     def variable(self) -> Variable:
         """The tensor in the graph."""
-        return self.typed(storage_type(self.dtype))
+        return self.typed(self.storage)
 
     def typed(self, dtype: Any) -> Variable:
         """The tensor in the graph, with this CNTK type."""
@@ -113,6 +137,7 @@ class Tensor:
         if (kind, dtype) not in self._leaves:
             if not self.array.size:
                 raise ValueError(f"CNTK has no empty tensors, and this one has shape {list(self.dims)}")
+            check_exact(self.array, self.name)
             with np.errstate(over="ignore"):
                 data = np.array(self.array, dtype, order="C")
             self._leaves[kind, dtype] = kind._holding(NDArrayView.wrap(data, None), self.name)
@@ -170,7 +195,10 @@ class Tensor:
         return each("ElementTimes", self, other)
 
     def __truediv__(self, other: Any) -> Tensor:
-        return self * (each("Reciprocal", other) if isinstance(other, Tensor) else 1 / other)
+        return each("recntk.Divide", self, other)
+
+    def __rtruediv__(self, other: Any) -> Tensor:
+        return each("recntk.Divide", other, self)
 
     def __neg__(self) -> Tensor:
         return each("Negate", self)
@@ -197,16 +225,33 @@ def known(value: Any, dtype: Any = None, name: str = "", is_stored: bool = False
     return Tensor(array.shape, dtype, None, array, name, is_stored)
 
 
+def as_integer(x: Tensor, dtype: np.dtype, source: str) -> Tensor:
+    """Numbers cut off towards zero and wrapped round into an integer type. `source` names the op in an error."""
+    if x.is_known and not x.is_symbolic:
+        if not (np.abs(x.array.astype(FLOAT64)) < 2**53).all():
+            raise ValueError(f"it gives a number that is NaN or 2^53 or more, which CNTK cannot hold as an {dtype}")
+        return x.knowing(x.array.astype(INT64), dtype)
+    whole = exact_op("Integer", [x.typed(np.float64)], type=dtype.name, source=source)
+    return x.holding(retyped(whole, storage_type(dtype)), dtype=dtype)
+
+
 def cast(x: Tensor, dtype: Any) -> Tensor:
-    """The tensor with another type. Fractions are cut off towards zero."""
+    """The tensor with another type. Fractions are cut off towards zero, and integers that do not fit wrap round."""
     dtype = np.dtype(dtype)
-    if x.is_known:
-        return x.knowing(x.array != 0 if dtype == BOOL else x.array, dtype)
-    if dtype == BOOL != x.dtype:
-        return each("NotEqual", x, 0)
-    if x.is_float and dtype.kind in "iu":
-        x = where(x < 0, -each("Floor", -x), each("Floor", x))
-    return x.holding(x.typed(storage_type(dtype)), dtype=dtype)
+    if dtype == x.dtype:
+        return x
+    is_whole = not x.is_symbolic or all(n.is_whole for n in x.array.flat if isinstance(n, Size))
+    if dtype == BOOL:
+        return x.knowing(x.array != 0, dtype) if x.is_known and not x.is_symbolic else each("NotEqual", x, 0)
+    if x.is_known and (not x.is_symbolic or dtype.kind not in "iu"):
+        return x.knowing(x.array, dtype)
+    if x.is_known and is_whole and dtype.itemsize >= 4:
+        return x.knowing(np.frompyfunc(lambda n: n if isinstance(n, Size) else int(n), 1, 1)(x.array), dtype)
+    if dtype.kind not in "iu":
+        return x.holding(x.typed(storage_type(dtype)), dtype=dtype)
+    if not x.is_float and np.can_cast(x.dtype, dtype):
+        return x.holding(x.variable, dtype=dtype)
+    return as_integer(x, dtype, "Cast")
 
 
 def _joint(left: Dim, right: Dim) -> Dim | None:
@@ -249,7 +294,7 @@ def aligned(x: Tensor, dims: Dims) -> Tensor:
 
 def widest(tensors: Sequence[Tensor]) -> Any:
     """The CNTK type in which to combine these."""
-    types = [storage_type(x.dtype) for x in tensors if not x.is_known] or [storage_type(x.dtype) for x in tensors]
+    types = [x.storage for x in tensors if not (x.is_known and x.is_float)] or [x.storage for x in tensors]
     return max(types, key=lambda dtype: np.dtype(dtype).itemsize)
 
 
@@ -258,15 +303,15 @@ _ON_SIZES: dict[str, Callable[..., Any]] = {
     "Minus": np.subtract,
     "ElementTimes": np.multiply,
     "Negate": np.negative,
-    "Equal": np.equal,
-    "NotEqual": np.not_equal,
     "Select": np.where,
 }
 _ON_NUMBERS: dict[str, Callable[..., Any]] = {
     **_ON_SIZES,
-    **{op: getattr(np, op.lower()) for op in ("Abs", "Floor", "Exp", "Log", "Sqrt", "Sin", "Cos", "Less", "Greater")},
-    "Reciprocal": lambda x: 1 / x,
-    "Pow": np.power,
+    **{op: getattr(np, op.lower()) for op in ("Abs", "Floor", "Exp", "Sqrt", "Sin", "Cos", "Less", "Greater")},
+    **{PREFIX + op: getattr(np, op.lower()) for op in ("Divide", "Fmod", "Log", "Round", "Sqrt")},
+    **dict.fromkeys(("Pow", PREFIX + "Pow"), np.power),
+    "Equal": np.equal,
+    "NotEqual": np.not_equal,
     "LessEqual": np.less_equal,
     "GreaterEqual": np.greater_equal,
     "Clip": np.clip,
@@ -274,22 +319,32 @@ _ON_NUMBERS: dict[str, Callable[..., Any]] = {
 _COMPARISONS = ("Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual")
 
 
+def _folded(op: str, tensors: Sequence[Tensor]) -> Any:
+    """The result for known operands, or None if it has to be computed in the graph."""
+    arrays = [x.array.astype(np.int8) if x.dtype == BOOL else x.array for x in tensors]
+    is_symbolic = any(x.is_symbolic for x in tensors)
+    if is_symbolic and op in ("Equal", "NotEqual"):
+        verdicts = np.asarray(np.frompyfunc(are_equal, 2, 1)(*arrays))
+        return None if None in verdicts.ravel().tolist() else verdicts.astype(BOOL) == (op == "Equal")
+    fold = (_ON_SIZES if is_symbolic else _ON_NUMBERS).get(op)
+    with np.errstate(all="ignore"):
+        return None if fold is None else fold(*arrays)
+
+
 def each(op: str, *operands: Any) -> Tensor:
-    """An element-wise primitive on tensors and numbers, which broadcast. Numbers take the type of the tensors."""
+    """An element-wise primitive or exact op on tensors and numbers, which broadcast. Numbers take the tensors' type."""
     typical = [x for x in operands[op == "Select" :] if isinstance(x, Tensor)]
     dtype = typical[0].dtype if typical else FLOAT32
     tensors = [x if isinstance(x, Tensor) else known(x, FLOAT32 if dtype == BOOL else dtype) for x in operands]
     dims, result = joint_dims(*(x.dims for x in tensors)), BOOL if op in _COMPARISONS else dtype
-    fold = (_ON_SIZES if any(x.is_symbolic for x in tensors) else _ON_NUMBERS).get(op)
-    if fold is not None and all(x.is_known for x in tensors):
+    if all(x.is_known for x in tensors):
         check_count(dims)
-        with np.errstate(all="ignore"):
-            value = fold(*(x.array.astype(np.int8) if x.dtype == BOOL else x.array for x in tensors))
-        origin = max(tensors, key=lambda x: (x.is_stored, x.array.size))
-        return origin.knowing(value, result)
-    common = widest([x for x in tensors if x.is_float] or tensors)
-    variable = broadcast_op(op, [aligned(x, dims).typed(common) for x in tensors]).output
-    return Tensor(dims, result, retyped(variable, storage_type(result)))
+        if (value := _folded(op, tensors)) is not None:
+            return max(tensors, key=lambda x: (x.is_stored, x.array.size)).knowing(value, result)
+    common = widest([x for x in tensors if x.is_float and x.dtype == dtype] or tensors)
+    variables = [aligned(x, dims).typed(common) for x in tensors]
+    variable = exact_op(op.removeprefix(PREFIX), variables) if PREFIX in op else broadcast_op(op, variables).output
+    return Tensor(dims, result, variable if result.kind in "iu" else retyped(variable, storage_type(result)))
 
 
 def where(condition: Tensor, if_true: Any, if_false: Any) -> Tensor:

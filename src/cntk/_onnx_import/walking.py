@@ -17,7 +17,7 @@ from cntk._onnx_import import rules  # noqa: F401
 from cntk._onnx_import.file import array_of, attribute_value, dense_array_of, fixed_weights, op_of, opset_of
 from cntk._onnx_import.sizes import Unfit
 from cntk._onnx_import.table import RULES, Call
-from cntk._onnx_import.tensors import Tensor, known
+from cntk._onnx_import.tensors import Tensor, each, known
 
 MAX_DEPTH = 32
 """How deeply subgraphs and functions may nest."""
@@ -41,8 +41,8 @@ def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
 
 def _reads(node: onnx.NodeProto) -> list[str]:
     inner = list(all_nodes([node]))
-    results = [output.name for each in inner for graph in _subgraphs(each) for output in graph.output]
-    return [name for each in inner for name in each.input if name] + results
+    results = [output.name for part in inner for graph in _subgraphs(part) for output in graph.output]
+    return [name for part in inner for name in part.input if name] + results
 
 
 def needed_nodes(nodes: Sequence[onnx.NodeProto], results: Iterable[str]) -> tuple[list[onnx.NodeProto], set[str]]:
@@ -147,8 +147,8 @@ class Scope:
         """The outputs of a graph."""
         nodes, read = needed_nodes(graph.node, [output.name for output in graph.output])
         folder = self.build.folder
-        arrays = {each.name: array_of(each, folder) for each in graph.initializer if each.name in read}
-        arrays |= {each.values.name: dense_array_of(each, folder) for each in graph.sparse_initializer}
+        arrays = {held.name: array_of(held, folder) for held in graph.initializer if held.name in read}
+        arrays |= {held.values.name: dense_array_of(held, folder) for held in graph.sparse_initializer}
         for name, array in arrays.items():
             self._values[name] = self.stored(known(array, None, name, is_stored=True))
         self._values.update(inputs)
@@ -199,7 +199,7 @@ class Scope:
             inputs.pop()
         wanted, op = [name in read for name in node.output], op_of(node)
         if op in RULES:
-            attrs = {name: attribute_value(each, self.build.folder) for name, each in self._attributes(node).items()}
+            attrs = {name: attribute_value(held, self.build.folder) for name, held in self._attributes(node).items()}
             call = Call(op, attrs, inputs, wanted, self._opset, self)
             try:
                 inspect.signature(RULES[op]).bind(call, *inputs)
@@ -217,6 +217,7 @@ class Scope:
             if x is None:
                 raise ValueError(f"its output {index} is not supported")
             if not x.is_known and op != "Constant":
+                x = each("recntk.Bfloat16", x) if x.dtype.name == "bfloat16" and x.value is None else x
                 x, label = self.build.label(x, label), ""
             x.name = x.name or name
             self._values[name] = x
@@ -229,7 +230,7 @@ class Scope:
         schema = _schema(node, self._opset)
         if schema is None:
             raise ValueError("this op is not supported")
-        defaults = {name: each.default_value for name, each in schema.attributes.items() if each.default_value.name}
+        defaults = {name: held.default_value for name, held in schema.attributes.items() if held.default_value.name}
         if schema.has_function:
             return schema.function_body, defaults
         types = [

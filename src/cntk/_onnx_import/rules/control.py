@@ -7,7 +7,7 @@ from cntk._onnx_import.arranging import FAR, concat, cut, expand, move, reshape,
 from cntk._onnx_import.lifting import Steps
 from cntk._onnx_import.sizes import Size, is_dynamic
 from cntk._onnx_import.table import Call, rule, settled
-from cntk._onnx_import.tensors import BOOL, INT64, Tensor, known, where
+from cntk._onnx_import.tensors import BOOL, INT64, Tensor, known, storage_type, where
 
 MAX_UNROLLED = 1000
 """The most turns of a loop that is written out."""
@@ -45,13 +45,20 @@ def _scan(call: Call, *inputs: Tensor) -> list[Tensor]:
     steps = Steps(sequences[0])
     frames = [steps.first, *map(steps.frames, sequences[1:])]
     results = steps.recur(
-        [_with_batch(x, steps.first) for x in initial], lambda *old: call.scope.call(body, [*old, *frames]), backwards
+        [_with_batch(_roomy(x), steps.first) for x in initial],
+        lambda *old: call.scope.call(body, [*old, *frames]),
+        backwards,
     )
     stacks = [
         move(_mirrored(steps.stacked(x), bool(way) != backwards), 0, axis)
         for x, axis, way in zip(results[len(initial) :], out_axes, out_ways, strict=True)
     ]
     return [*(steps.final(x, backwards) for x in results[: len(initial)]), *stacks]
+
+
+def _roomy(state: Tensor) -> Tensor:
+    """An initial state in a type that holds all later ones, which for integers may be larger."""
+    return state if state.is_float else state.holding(state.typed(storage_type(state.dtype)))
 
 
 def _with_batch(state: Tensor, frame: Tensor) -> Tensor:
@@ -90,5 +97,5 @@ def _loop(call: Call, count: Tensor | None = None, going: Tensor | None = None, 
             raise ValueError("data decides when it ends, which CNTK cannot express")
         return results
 
-    results = steps.recur(initial, step)
+    results = steps.recur(list(map(_roomy, initial)), step)
     return [*map(steps.final, results[: len(initial)]), *map(steps.stacked, results[len(initial) :])]

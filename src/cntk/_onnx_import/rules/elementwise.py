@@ -11,12 +11,24 @@ import onnx
 
 from cntk._onnx_import.arranging import reshape
 from cntk._onnx_import.file import element_type
-from cntk._onnx_import.sizes import check_count, divided
+from cntk._onnx_import.numbers import arithmetic, double, in_single, single, within_reach
+from cntk._onnx_import.sizes import Size, check_count, divided
 from cntk._onnx_import.table import RULES, Call, rule
-from cntk._onnx_import.tensors import Tensor, cast, each, joint_dims, known, storage_type, where
+from cntk._onnx_import.tensors import (
+    FLOAT32,
+    FLOAT64,
+    Tensor,
+    as_integer,
+    cast,
+    each,
+    joint_dims,
+    known,
+    storage_type,
+    where,
+)
 
-_SAME_NAME = ("Abs", "Exp", "Log", "Sqrt", "Reciprocal", "Floor", "Sin", "Cos", "Tan", "Asin", "Acos", "Atan")
-_UNARY = {op: op for op in (*_SAME_NAME, "Sinh", "Cosh", "Asinh", "Atanh")} | {"Neg": "Negate"}
+_SAME_NAME = ("Exp", "Floor", "Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Atanh")
+_UNARY = {op: op for op in _SAME_NAME} | {op: f"recntk.{op}" for op in ("Acosh", "Log", "Round", "Sqrt")}
 _LARGEST_WEIGHT = 1e4
 """A stored term with larger elements is a mask, and not something that was learned."""
 _LAYERS = ("Times", "Convolution")
@@ -27,43 +39,63 @@ def _unary(call: Call, x: Tensor) -> Tensor:
     return each(_UNARY[call.op], x)
 
 
-def sign(x: Tensor) -> Tensor:
-    """-1, 0 or 1."""
-    return cast(x > 0, x.dtype) - cast(x < 0, x.dtype)
+def _is_never(x: Tensor, test: Callable[[np.ndarray], np.ndarray]) -> bool:
+    return x.is_known and not x.is_symbolic and not test(x.array).any()
 
 
-def rounded(x: Tensor) -> Tensor:
-    """The nearest whole number, and the even one of two."""
-    up = each("Floor", x + 0.5)
-    return where(each("Equal", up - x, 0.5), each("Floor", up * 0.5) * 2, up)
+def _sign(x: Tensor) -> Tensor:
+    return cast(x > 0, x.dtype) if x.dtype.kind == "u" else where(x > 0, 1, where(x < 0, -1, x))
 
 
-def maximum(a: Any, b: Any) -> Tensor:
-    """The larger of two, of which at least one is a tensor."""
-    return where(each("Less", a, b), b, a)
+def _extreme(is_beaten: str, a: Tensor, b: Tensor) -> Tensor:
+    if not a.is_float or _is_never(b, np.isnan):
+        return where(each(is_beaten, a, b), b, a)
+    if _is_never(a, np.isnan):
+        return _extreme(is_beaten, b, a)
+    return where(each(is_beaten, a, b), b, where(each("Equal", b, b), a, b))
 
 
-def minimum(a: Any, b: Any) -> Tensor:
-    """The smaller of two, of which at least one is a tensor."""
-    return where(each("Greater", a, b), b, a)
+def maximum(a: Tensor, b: Tensor) -> Tensor:
+    """The larger of two, or NaN if either is."""
+    return _extreme("Less", a, b)
 
 
-def _whole_quotient(a: Tensor, b: Tensor) -> Tensor:
-    """`a / b` cut off towards zero. CNTK multiplies by a rounded reciprocal, so the guess is checked."""
-    top, bottom = (abs(cast(x, storage_type(a.dtype))) for x in (a, b))
-    guess = each("Floor", top / bottom + 0.5)
-    return where(guess * bottom > top, guess - 1, guess) * cast(sign(a) * sign(b), top.dtype)
+def minimum(a: Tensor, b: Tensor) -> Tensor:
+    """The smaller of two, or NaN if either is."""
+    return _extreme("Greater", a, b)
 
 
 def _divide(a: Tensor, b: Tensor) -> Tensor:
-    if a.is_known and b.is_known:
-        check_count(joint_dims(a.dims, b.dims))
-        with np.errstate(all="ignore"):
-            if not a.is_symbolic and not b.is_symbolic:
-                return a.knowing(a.array / b.array if a.is_float else (a.array - np.fmod(a.array, b.array)) // b.array)
-            if not a.is_float:
-                return a.knowing(np.frompyfunc(divided, 2, 1)(a.array, b.array))
-    return a / b if a.is_float else cast(_whole_quotient(a, b), a.dtype)
+    if a.is_float:
+        return a / b
+    if not (a.is_known and b.is_known):
+        return as_integer(each("recntk.Quotient", double(a), double(b)), a.dtype, "Div")
+    check_count(joint_dims(a.dims, b.dims))
+    if (b.array == 0).any():
+        raise ValueError("it divides an integer by 0")
+    return a.knowing(np.frompyfunc(_whole_quotient, 2, 1)(a.array, b.array))
+
+
+def _whole_quotient(a: Any, b: Any) -> Any:
+    return divided(a, b) if Size in (type(a), type(b)) else abs(a) // abs(b) * (-1 if (a < 0) != (b < 0) else 1)
+
+
+def _power(base: Tensor, exponent: Tensor) -> Tensor:
+    if not base.is_float:
+        exponent = cast(double(exponent), FLOAT64)
+        power = _power(double(base), exponent)
+        is_whole = each("Equal", each("Floor", exponent), abs(exponent))
+        return as_integer(power + where(is_whole, each("recntk.Round", power) - power, 0), base.dtype, "Pow")
+    if exponent.dtype != base.dtype:
+        is_wider = exponent.storage is np.float64
+        wide = cast(base, FLOAT64) if is_wider else single(base)
+        return cast(_power(wide, cast(exponent, wide.dtype)), base.dtype)
+    # CNTK's own op differs only for a negative power of 0.
+    return each("Pow" if _is_never(exponent, lambda x: x < 0) else "recntk.Pow", base, exponent)
+
+
+def _compared(op: str, a: Tensor, b: Tensor) -> Tensor:
+    return each(op, a, b) if a.is_known and b.is_known else each(op, within_reach(a), within_reach(b))
 
 
 def _follows_layer(x: Tensor) -> bool:
@@ -92,16 +124,13 @@ def _with_weights(op: str, a: Tensor, b: Tensor) -> Tensor:
 
 
 _BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    "Add": functools.partial(_with_weights, "Plus"),
-    "Mul": functools.partial(_with_weights, "ElementTimes"),
-    "Sub": functools.partial(each, "Minus"),
+    "Add": functools.partial(arithmetic, "Add", functools.partial(_with_weights, "Plus")),
+    "Mul": functools.partial(arithmetic, "Mul", functools.partial(_with_weights, "ElementTimes")),
+    "Sub": functools.partial(arithmetic, "Sub", Tensor.__sub__),
     "Div": _divide,
-    "Pow": lambda a, b: each("Pow", a, b) if a.is_float else cast(rounded(each("Pow", cast(a, "f4"), b)), a.dtype),
-    "Equal": functools.partial(each, "Equal"),
-    "Less": functools.partial(each, "Less"),
-    "Greater": functools.partial(each, "Greater"),
-    "LessOrEqual": functools.partial(each, "LessEqual"),
-    "GreaterOrEqual": functools.partial(each, "GreaterEqual"),
+    "Pow": _power,
+    **{op: functools.partial(_compared, op) for op in ("Equal", "Less", "Greater")},
+    **{f"{op}OrEqual": functools.partial(_compared, f"{op}Equal") for op in ("Less", "Greater")},
     "And": lambda a, b: a * b,
     "Or": lambda a, b: where(a, a, b),
     "Xor": functools.partial(each, "NotEqual"),
@@ -118,21 +147,32 @@ def _binary(call: Call, a: Tensor, b: Tensor) -> Tensor:
 def _log_of_one_plus(x: Tensor) -> Tensor:
     """Near zero, 1 + x would lose the digits of x."""
     near = each("Clip", x, -0.5, 0.5)
-    return where(abs(x) < 0.5, each("Atanh", near / (near + 2)) * 2, each("Log", x + 1))
+    return where(abs(x) < 0.5, each("Atanh", near / (near + 2)) * 2, each("recntk.Log", x + 1))
+
+
+def exp_less_one(x: Tensor) -> Tensor:
+    """`exp(x) - 1`, with all its digits near zero."""
+    half = each("Clip", x, -1, 1) * 0.5
+    return where(abs(x) < 1, each("Sinh", half) * each("Exp", half) * 2, each("Exp", x) - 1)
+
+
+def _total(*terms: Tensor) -> Tensor:
+    return functools.reduce(Tensor.__add__, terms)
 
 
 _FORMULAS: dict[str, Callable[..., Tensor]] = {
+    "Abs": lambda x: x if x.dtype.kind == "u" else arithmetic("Abs", abs, x),
+    "Neg": functools.partial(arithmetic, "Neg", Tensor.__neg__),
+    "Reciprocal": lambda x: 1 / x,
     "Ceil": lambda x: -each("Floor", -x),
-    "Round": rounded,
-    "Sign": sign,
-    "Acosh": lambda x: each("Log", x + each("Sqrt", x * x - 1)),
-    "Log1p": _log_of_one_plus,
-    "Expm1": lambda x: where(abs(x) < 1, each("Sinh", x * 0.5) * each("Exp", x * 0.5) * 2, each("Exp", x) - 1),
+    "Sign": _sign,
+    "Log1p": functools.partial(in_single, _log_of_one_plus),
+    "Expm1": functools.partial(in_single, exp_less_one),
     "Not": lambda x: each("Equal", x, 0),
     "IsNaN": lambda x: each("NotEqual", x, x),
     "Where": where,
-    "Sum": lambda *terms: functools.reduce(Tensor.__add__, terms),
-    "Mean": lambda *terms: functools.reduce(Tensor.__add__, terms) / len(terms),
+    "Sum": functools.partial(in_single, _total),
+    "Mean": functools.partial(in_single, lambda *terms: _total(*terms) / len(terms)),
     "Max": lambda *terms: functools.reduce(maximum, terms),
     "Min": lambda *terms: functools.reduce(minimum, terms),
     "CastLike": lambda x, like: _cast(x, like.dtype),
@@ -146,31 +186,39 @@ def _is_infinite(call: Call, x: Tensor) -> Tensor:
     return functools.reduce(_BINARY["Or"], [each("Equal", x, end) for end in ends or [np.nan]])
 
 
+def _modulo(a: Tensor, b: Tensor) -> Tensor:
+    """The remainder with the sign of `b`."""
+    rest = each("recntk.Fmod", a, b)
+    nonzero = where(each("NotEqual", rest < 0, b < 0), rest + b, rest)
+    return where(each("Equal", rest, 0), where(b < 0, known(-0.0, a.dtype), 0), nonzero)
+
+
 @rule("Mod")
 def _remainder(call: Call, a: Tensor, b: Tensor) -> Tensor:
-    like_c = call.attrs.get("fmod", 0)
-    if a.is_known and b.is_known and not a.is_symbolic and not b.is_symbolic:
-        check_count(joint_dims(a.dims, b.dims))
-        with np.errstate(all="ignore"):
-            return a.knowing((np.fmod if like_c else np.mod)(a.array, b.array))
-    rest = a - cast(_whole_quotient(a, b), a.dtype) * b
-    return rest if like_c else where(sign(rest) * sign(b) < 0, rest + b, rest)
+    if not a.is_float and b.is_known and (b.array == 0).any():
+        raise ValueError("it divides an integer by 0")
+    return arithmetic("Mod", functools.partial(each, "recntk.Fmod") if call.attrs.get("fmod") else _modulo, a, b)
 
 
 @rule("Clip")
-def _clip(call: Call, x: Tensor, low: Any = None, high: Any = None) -> Tensor:
-    low, high = (call.attrs.get(key) if given is None else given for key, given in (("min", low), ("max", high)))
-    bounds = [bound if isinstance(bound, Tensor) or bound is None else known(bound, x.dtype) for bound in (low, high)]
-    low, high = bounds
-    if low is not None and high is not None:
+def _clip(call: Call, x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
+    """A bound that is left out is the type's own, so infinities become finite."""
+    limits: Any = np.finfo(x.storage) if x.is_float else np.iinfo(x.dtype)
+    low = low or known(call.attrs.get("min", limits.min), x.dtype)
+    high = high or known(call.attrs.get("max", limits.max), x.dtype)
+    if x.is_known and not x.is_symbolic:
         return each("Clip", x, minimum(low, high), high)
-    return maximum(x, low) if low is not None else minimum(x, high) if high is not None else x
+    low = low if _is_never(low, lambda bound: bound <= 0) else within_reach(low)
+    high = high if _is_never(high, lambda bound: bound >= 0) else within_reach(high)
+    if not x.is_float and _is_never(high, lambda bound: bound < min(limits.max, 2**53)):
+        return maximum(x, low)
+    return each("Clip", x, minimum(low, high), high)
 
 
 def _cast(x: Tensor, dtype: np.dtype) -> Tensor:
-    if dtype.kind not in "fiub" or (dtype.kind == "f" and dtype.type is not storage_type(dtype)):
+    if dtype.kind not in "iub" and dtype.type is not storage_type(dtype) and dtype.name != "bfloat16":
         raise ValueError(f"CNTK cannot round to {dtype}")
-    return x if x.dtype == dtype else cast(x, dtype)
+    return cast(x, dtype)
 
 
 @rule("Cast")
@@ -188,15 +236,18 @@ def _per_axis(call: Call, x: Tensor, factor: Tensor) -> Tensor:
 
 @rule("DequantizeLinear")
 def _dequantize(call: Call, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
-    x = cast(x, scale.dtype)
-    return (x if zero is None else x - _per_axis(call, x, cast(zero, scale.dtype))) * _per_axis(call, x, scale)
+    dtype = element_type(call.attrs["output_dtype"]) if call.attrs.get("output_dtype") else scale.dtype
+    steps = cast(x, FLOAT32) if zero is None else cast(x, FLOAT32) - _per_axis(call, x, cast(zero, FLOAT32))
+    return _cast(steps * _per_axis(call, x, cast(scale, FLOAT32)), dtype)
 
 
 @rule("QuantizeLinear")
 def _quantize(call: Call, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
     dtype = element_type(call.attrs.get("output_dtype") or onnx.TensorProto.UINT8) if zero is None else zero.dtype
-    if dtype.kind not in "iu":
-        raise ValueError(f"CNTK cannot round to {dtype}")
-    steps = rounded(_divide(x, _per_axis(call, x, scale)))
-    steps = steps if zero is None else steps + _per_axis(call, x, cast(zero, x.dtype))
-    return cast(each("Clip", steps, np.iinfo(dtype).min, np.iinfo(dtype).max), dtype)
+    precision = element_type(call.attrs["precision"]) if call.attrs.get("precision") else scale.dtype
+    if dtype.kind not in "iu" or precision.type not in (np.float16, np.float32, np.float64):
+        raise ValueError(f"CNTK cannot divide in {precision} and round to {dtype}")
+    steps = each("recntk.Round", cast(cast(x, precision) / _per_axis(call, x, cast(scale, precision)), FLOAT32))
+    steps = steps if zero is None else steps + _per_axis(call, x, cast(zero, FLOAT32))
+    steps = each("Clip", steps, np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return cast(steps, dtype) if steps.is_known else steps.holding(steps.variable, dtype=dtype)

@@ -7,23 +7,27 @@ import math
 import numpy as np
 
 from cntk import ops
-from cntk._onnx_import.algebra import positions, reduce
+from cntk._onnx_import.algebra import as_index, positions, reduce
 from cntk._onnx_import.arranging import cut, expand, move, pick, replaced, reshape, squeeze, take, unsqueeze
+from cntk._onnx_import.numbers import countable, double, single
+from cntk._onnx_import.rules.elementwise import maximum, minimum
 from cntk._onnx_import.sizes import Dim, product
 from cntk._onnx_import.table import Call, rule
-from cntk._onnx_import.tensors import INT64, Tensor, cast, each, known, where
-
-_EXACT = 2**24
-"""Indices are held as float32, which counts exactly up to here."""
+from cntk._onnx_import.tensors import INT64, SINGLE_LIMIT, Tensor, cast, each, known, where
 
 
 def _from_front(indices: Tensor, size: Dim) -> Tensor:
-    return where(indices < 0, indices + known(size, INT64), indices)
+    """Indices of which none is negative. One that is outside the axis is an error."""
+    if not indices.is_known or indices.is_symbolic or not isinstance(size, int):
+        return each("recntk.Index", indices, known(size, INT64))
+    if ((indices.array < -size) | (indices.array >= size)).any():
+        raise ValueError(f"an index lies outside an axis of size {size}")
+    return indices.knowing(indices.array % size)
 
 
-def _hits(indices: Tensor, axis: int, size: Dim) -> Tensor:
-    """Whether each index is each place of an axis, which is put in at `axis`."""
-    return each("Equal", unsqueeze(_from_front(indices, size), axis), positions(size, axis, indices.rank + 1))
+def _hits(places: Tensor, axis: int, size: Dim) -> Tensor:
+    """Whether each of some places is each place of an axis, which is put in at `axis`."""
+    return each("Equal", unsqueeze(places, axis), positions(size, axis, places.rank + 1))
 
 
 @rule("Gather")
@@ -37,14 +41,14 @@ def _gather_elements(call: Call, x: Tensor, indices: Tensor) -> Tensor:
     axis = call.axis()
     for other, size in enumerate(indices.dims):
         x = cut(x, other, 0, size) if other != axis and isinstance(size, int) else x
-    chosen = where(_hits(indices, axis, x.dims[axis]), unsqueeze(x, axis + 1), 0)
+    chosen = where(_hits(_from_front(indices, x.dims[axis]), axis, x.dims[axis]), unsqueeze(x, axis + 1), 0)
     return squeeze(reduce("Sum", chosen, [axis]), axis)
 
 
 def _flat_indices(indices: Tensor, sizes: tuple[Dim, ...]) -> Tensor:
     """One index into merged axes for each row of indices into them."""
-    if math.prod(size for size in sizes if isinstance(size, int)) > _EXACT and not indices.is_known:
-        raise ValueError(f"it indexes more than {_EXACT} elements")
+    if math.prod(size for size in sizes if isinstance(size, int)) > SINGLE_LIMIT and not indices.is_known:
+        indices = indices.holding(indices.typed(np.float64))
     flat = known(0, INT64)
     for column, size in enumerate(sizes):
         flat = flat * known(size, INT64) + _from_front(pick(indices, indices.rank - 1, column), size)
@@ -68,19 +72,23 @@ def _gather_nd(call: Call, x: Tensor, indices: Tensor) -> Tensor:
 
 
 _NEUTRAL = {"add": ("Sum", 0), "mul": ("Prod", 1), "max": ("Max", -np.inf), "min": ("Min", np.inf)}
+_MERGES = {"add": Tensor.__add__, "mul": Tensor.__mul__, "max": maximum, "min": minimum}
 
 
 def _scattered(call: Call, x: Tensor, hits: Tensor, updates: Tensor, axis: int) -> Tensor:
-    """`x` with the updates, which lie along `axis` of the other two, put in where they hit."""
+    """`x` with the updates, which lie along `axis` of the other two, put in where they hit. Of several, the last."""
     mode = call.choice("reduction", "none", *_NEUTRAL)
-    kind, neutral = _NEUTRAL.get(mode, _NEUTRAL["add"])
-    wide = updates if updates.is_float else cast(updates, np.float32)
-    new = cast(squeeze(reduce(kind, where(hits, wide, neutral), [axis]), axis), wide.dtype)
-    old = cast(x, wide.dtype)
-    if mode in ("add", "mul"):
-        return cast(old + new if mode == "add" else old * new, x.dtype)
-    is_new = squeeze(reduce("Max", hits, [axis]), axis) if mode == "none" else new > old if mode == "max" else new < old
-    return cast(where(is_new, new, old), x.dtype)
+    if mode == "none":
+        turns = positions(hits.dims[axis], axis, hits.rank)
+        last = reduce("Max", where(hits, turns, -1), [axis])
+        new = reduce("Sum", where(each("Equal", turns, last), updates, 0), [axis])
+        return where(squeeze(last, axis) > -1, squeeze(new, axis), x)
+    kind, neutral = _NEUTRAL[mode]
+
+    def merged(old: Tensor, new: Tensor) -> Tensor:
+        return _MERGES[mode](old, squeeze(reduce(kind, where(hits, new, neutral), [axis]), axis))
+
+    return cast(merged(single(double(x)), single(double(updates))), x.dtype)
 
 
 @rule("ScatterElements", "Scatter")
@@ -88,7 +96,8 @@ def _scatter_elements(call: Call, x: Tensor, indices: Tensor, updates: Tensor) -
     axis = call.axis()
     if replaced(indices.dims, axis) != replaced(x.dims, axis):
         raise ValueError(f"the shapes {list(x.dims)} and {list(indices.dims)} may differ on axis {axis} alone")
-    return _scattered(call, x, _hits(indices, axis + 1, x.dims[axis]), unsqueeze(updates, axis + 1), axis)
+    hits = _hits(_from_front(indices, x.dims[axis]), axis + 1, x.dims[axis])
+    return _scattered(call, x, hits, unsqueeze(updates, axis + 1), axis)
 
 
 @rule("ScatterND")
@@ -101,23 +110,21 @@ def _scatter_nd(call: Call, x: Tensor, indices: Tensor, updates: Tensor) -> Tens
 
 @rule("OneHot")
 def _one_hot(call: Call, indices: Tensor, depth: Tensor, values: Tensor) -> Tensor:
-    hits = _hits(cast(indices, INT64), call.axis(-1, indices.rank + 1), call.ints(1)[0])
+    places, (count,) = cast(indices, INT64), call.ints(1)
+    hits = _hits(where(places < 0, places + count, places), call.axis(-1, indices.rank + 1), count)
     return where(hits, pick(values, 0, 1), pick(values, 0, 0))
 
 
 @rule("TopK")
 def _top_k(call: Call, x: Tensor, count: Tensor | None = None) -> list[Tensor]:
     axis, (k,), largest = call.axis(-1), call.ints(1, "k"), call.attrs.get("largest", 1)
-    rows = move(x if largest else -x, axis, -1)
+    wide = countable(x, axis)
+    rows = move(wide if largest else -wide, axis, -1)
     rows.place(x.rank - 1)
     dims = (*rows.dims[:-1], k)
     values, places = ops.top_k(rows.exact(), k).outputs
-    found = rows.holding(values, dims)
-    indices = cast(rows.holding(places, dims), np.float32)
-    return [
-        move(found if largest else -found, -1, axis),
-        move(indices.holding(indices.variable, None, INT64), -1, axis),
-    ]
+    found, indices = rows.holding(values, dims), as_index(rows.holding(places, dims), x.dims[axis])
+    return [move(cast(found if largest else -found, x.dtype), -1, axis), move(indices, -1, axis)]
 
 
 @rule("ReverseSequence")

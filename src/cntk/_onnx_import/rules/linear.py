@@ -8,9 +8,10 @@ import string
 
 from cntk._onnx_import.algebra import matmul, positions, reduce
 from cntk._onnx_import.arranging import expand, move, reshape, squeeze, transpose
+from cntk._onnx_import.numbers import arithmetic, double
 from cntk._onnx_import.sizes import product
 from cntk._onnx_import.table import Call, rule
-from cntk._onnx_import.tensors import Tensor, cast, each, joint_dims, where
+from cntk._onnx_import.tensors import Tensor, as_integer, cast, each, joint_dims, where
 
 
 def _weight(x: Tensor, other: Tensor) -> Tensor:
@@ -19,7 +20,7 @@ def _weight(x: Tensor, other: Tensor) -> Tensor:
 
 @rule("MatMul")
 def _matmul(call: Call, a: Tensor, b: Tensor) -> Tensor:
-    return matmul(_weight(a, b), _weight(b, a))
+    return arithmetic(call.op, matmul, _weight(a, b), _weight(b, a))
 
 
 @rule("MatMulInteger")
@@ -27,11 +28,13 @@ def _matmul_integer(call: Call, a: Tensor, b: Tensor, *zeros: Tensor | None) -> 
     a, b = cast(a, "i4"), cast(b, "i4")
     if zero := call.given(2):
         a = a - cast(reshape(zero, [*zero.dims, 1]) if zero.rank == 1 else zero, "i4")
-    return matmul(a, b - cast(zero, "i4") if (zero := call.given(3)) else b)
+    return arithmetic(call.op, matmul, a, b - cast(zero, "i4") if (zero := call.given(3)) else b)
 
 
 @rule("Gemm")
 def _gemm(call: Call, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
+    if not a.is_float:
+        return as_integer(_gemm(call, double(a), double(b), c and double(c)), a.dtype, call.op)
     if call.opset < 9:
         # Early files leave out the Flatten before this op.
         a, b = (reshape(x, [x.dims[0], product(x.dims[1:])]) if x.rank > 2 else x for x in (a, b))
@@ -76,9 +79,7 @@ def _contracted(left: Term, right: Term, kept: str) -> Term:
     return reshape(result, result.dims[:split] + heights + widths), stack + rows + columns
 
 
-@rule("Einsum")
-def _einsum(call: Call, *operands: Tensor) -> Tensor:
-    equation = call.attrs["equation"].replace(" ", "")
+def _by_equation(equation: str, *operands: Tensor) -> Tensor:
     given, arrow, wanted = equation.partition("->")
     pairs = list(zip(operands, given.split(","), strict=True))
     hidden = [x.rank - len(letters) + 3 if "..." in letters else 0 for x, letters in pairs]
@@ -94,3 +95,8 @@ def _einsum(call: Call, *operands: Tensor) -> Tensor:
         return _contracted(left, terms[index], wanted + "".join(letters for _, letters in terms[index + 1 :]))
 
     return _ordered(_summed(functools.reduce(join, range(1, len(terms)), terms[0]), wanted), wanted)
+
+
+@rule("Einsum")
+def _einsum(call: Call, *operands: Tensor) -> Tensor:
+    return arithmetic(call.op, functools.partial(_by_equation, call.attrs["equation"].replace(" ", "")), *operands)

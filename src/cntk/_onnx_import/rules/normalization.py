@@ -9,9 +9,10 @@ import numpy as np
 
 from cntk import ops
 from cntk._graph.variables import Constant, Variable
-from cntk._onnx_import.algebra import matmul, normalized, reduce
-from cntk._onnx_import.arranging import move, reshape
+from cntk._onnx_import.algebra import normalized, reduce, weighted_sums
+from cntk._onnx_import.arranging import reshape
 from cntk._onnx_import.lifting import per_sample
+from cntk._onnx_import.numbers import in_single, single
 from cntk._onnx_import.sizes import check_count, divided
 from cntk._onnx_import.table import Call, rule, settled
 from cntk._onnx_import.tensors import Tensor, cast, each, known, where
@@ -30,10 +31,12 @@ def _batch_normalization(call: Call, x: Tensor, scale: Tensor, bias: Tensor, *mo
     if call.attrs.get("training_mode"):
         axes = [0, *range(2, x.rank)]
         result, mean, _ = normalized(x, axes, epsilon)
-        fresh = (mean, reduce("Mean", (x - mean) * (x - mean), axes))
+        centred = single(x) - mean
         kept = [
-            old * momentum + reshape(new, old.dims) * (1 - momentum) for old, new in zip(moments, fresh, strict=True)
+            old * momentum + cast(reshape(new, old.dims), old.dtype) * (1 - momentum)
+            for old, new in zip(moments, (mean, reduce("Mean", centred * centred, axes)), strict=True)
         ]
+        scale, bias = cast(scale, x.dtype), cast(bias, x.dtype)
         return [result * _by_channel(scale, x.rank).learned() + _by_channel(bias, x.rank).learned(), *kept]
     time = math.inf if momentum >= 1 else -_MINIBATCH / math.log(momentum) if momentum > 0 else 0
     dtype = np.float64 if x.dtype == np.float64 else np.float32
@@ -73,17 +76,16 @@ def _group_normalization(call: Call, x: Tensor, scale: Tensor, bias: Tensor) -> 
 
 @rule("LayerNormalization")
 def _layer_normalization(call: Call, x: Tensor, scale: Tensor, bias: Tensor | None = None) -> list[Tensor]:
-    wide = cast(x, np.float32) if x.dtype == np.float16 else x
-    result, mean, gain = normalized(wide, list(range(call.axis(-1), x.rank)), call.attrs.get("epsilon", 1e-5))
-    result = cast(result, x.dtype) * scale.learned()
+    result, mean, gain = normalized(x, list(range(call.axis(-1), x.rank)), call.attrs.get("epsilon", 1e-5))
+    result = result * scale.learned()
     return [result if bias is None else result + bias.learned(), mean, gain]
 
 
 @rule("RMSNormalization")
 def _rms_normalization(call: Call, x: Tensor, scale: Tensor) -> Tensor:
-    wide = cast(x, np.float32) if x.dtype == np.float16 else x
+    wide = single(x)
     square = reduce("Mean", wide * wide, range(call.axis(-1), x.rank)) + call.attrs.get("epsilon", 1e-5)
-    return cast(wide / each("Sqrt", square), x.dtype) * scale.learned()
+    return cast(wide / each("Sqrt", square), scale.dtype) * scale.learned()
 
 
 @rule("MeanVarianceNormalization")
@@ -100,16 +102,21 @@ def _mean_variance_normalization(call: Call, x: Tensor) -> Tensor:
         return centred / (each("Sqrt", reduce("Mean", centred * centred, over)) + epsilon)
 
     if x.rank < 2 or (0 in axes and x.dims[0] != 1):
-        return standardized(x, axes)
+        return in_single(lambda y: standardized(y, axes), x)
     within = [axis - 1 for axis in axes if axis]
-    return per_sample(x, lambda sample: standardized(x.holding(sample, x.dims[1:]), within).variable, x.dims[1:])
+
+    def op(sample: Variable) -> Variable:
+        return in_single(lambda y: standardized(y, within), x.holding(sample, x.dims[1:])).variable
+
+    return per_sample(x, op, x.dims[1:])
 
 
 @rule("LpNormalization")
 def _lp_normalization(call: Call, x: Tensor) -> Tensor:
-    axes = [call.axis(-1)]
-    norm = reduce("Sum", abs(x), axes) if call.choice("p", 2, 1) == 1 else each("Sqrt", reduce("Sum", x * x, axes))
-    return where(norm > 0, x / norm, 0)
+    axes, wide = [call.axis(-1)], single(x)
+    is_sum = call.choice("p", 2, 1) == 1
+    norm = reduce("Sum", abs(wide), axes) if is_sum else each("Sqrt", reduce("Sum", wide * wide, axes))
+    return cast(where(each("Equal", norm, 0), 0, wide / norm), x.dtype)
 
 
 @rule("LRN")
@@ -118,17 +125,19 @@ def _local_response_normalization(call: Call, x: Tensor) -> Tensor:
     alpha, beta, bias = (call.attrs.get(*pair) for pair in (("alpha", 1e-4), ("beta", 0.75), ("bias", 1.0)))
     if not isinstance(channels, int):
         raise ValueError(f"the number of channels must be fixed, got shape {list(x.dims)}")
-    if x.dtype == np.float16:
-        return cast(_local_response_normalization(call, cast(x, np.float32)), x.dtype)
-    if size % 2 and x.rank == 4 and size <= channels:
+    if x.dtype.itemsize == 2:
+        return in_single(lambda y: _local_response_normalization(call, y), x)
+    # CNTK's own op takes a logarithm, which has a floor.
+    is_usual = bias > 1e-30 and alpha >= 0 and beta > 0
+    if is_usual and size % 2 and x.rank == 4 and size <= channels:
         return per_sample(x, lambda y: ops.local_response_normalization(y, size // 2, bias, alpha, beta), x.dims[1:])
     check_count([channels, channels])
     distance = np.subtract.outer(np.arange(channels), np.arange(channels))
-    band = known((distance >= -((size - 1) // 2)) & (distance <= size // 2), x.dtype)
+    band = (distance >= -((size - 1) // 2)) & (distance <= size // 2)
 
     def op(sample: Variable) -> Variable:
         y = x.holding(sample, x.dims[1:])
-        return (y * each("Pow", move(matmul(move(y * y, 0, -1), band), -1, 0) * (alpha / size) + bias, -beta)).variable
+        return (y * each("recntk.Pow", weighted_sums(y * y, 0, band) * (alpha / size) + bias, -beta)).variable
 
     return per_sample(x, op, x.dims[1:])
 

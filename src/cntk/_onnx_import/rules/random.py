@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,9 @@ import numpy as np
 from cntk import random
 from cntk._onnx_import.arranging import expand
 from cntk._onnx_import.file import element_type
+from cntk._onnx_import.numbers import single
 from cntk._onnx_import.table import Call, rule
-from cntk._onnx_import.tensors import FLOAT32, Tensor, known
+from cntk._onnx_import.tensors import FLOAT32, Tensor, cast, known
 
 
 @rule("RandomUniform", "RandomNormal", "RandomUniformLike", "RandomNormalLike")
@@ -23,3 +25,10 @@ def _draw(call: Call, like: Tensor | None = None) -> Tensor:
     )
     seed: dict[str, Any] = {"seed": int(np.float32(call.attrs["seed"]).view(np.uint32))} if "seed" in call.attrs else {}
     return like.holding(draw(like.spread(), call.attrs.get(keys[0], 0.0), call.attrs.get(keys[1], 1.0), **seed))
+
+
+@rule("Bernoulli")
+def _toss(call: Call, chance: Tensor) -> Tensor:
+    seed = {"seed": call.attrs["seed"]} if "seed" in call.attrs else {}
+    drawn = _draw(dataclasses.replace(call, op="RandomUniformLike", attrs=seed), single(chance))
+    return cast(drawn < single(chance), element_type(call.attrs["dtype"]) if "dtype" in call.attrs else chance.dtype)

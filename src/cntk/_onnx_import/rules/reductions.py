@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 
-import numpy as np
-
 from cntk import ops
-from cntk._onnx_import.algebra import positions, reduce, running_sum, softmax
+from cntk._onnx_import.algebra import as_index, positions, reduce, running_sum, softmax
 from cntk._onnx_import.arranging import FAR, cut, reshape, squeeze
+from cntk._onnx_import.numbers import arithmetic, countable, double, in_single
 from cntk._onnx_import.sizes import product
 from cntk._onnx_import.table import Call, rule, settled
-from cntk._onnx_import.tensors import INT64, Tensor, cast, each, known
+from cntk._onnx_import.tensors import INT64, Tensor, as_integer, cast, each, known
 
-_REDUCTIONS: dict[str, Callable[[Tensor, list[int]], Tensor]] = {
+_REDUCTIONS: dict[str, Callable[..., Tensor]] = {
     "ReduceSum": lambda x, axes: reduce("Sum", x, axes),
     "ReduceMean": lambda x, axes: reduce("Mean", x, axes),
     "ReduceMax": lambda x, axes: reduce("Max", x, axes),
     "ReduceMin": lambda x, axes: reduce("Min", x, axes),
     "ReduceProd": lambda x, axes: reduce("Prod", x, axes),
     "ReduceLogSumExp": lambda x, axes: reduce("LogSum", x, axes),
-    "ReduceLogSum": lambda x, axes: each("Log", reduce("Sum", x, axes)),
+    "ReduceLogSum": lambda x, axes: each("recntk.Log", reduce("Sum", x, axes)),
     "ReduceSumSquare": lambda x, axes: reduce("Sum", x * x, axes),
     "ReduceL1": lambda x, axes: reduce("Sum", abs(x), axes),
     "ReduceL2": lambda x, axes: each("Sqrt", reduce("Sum", x * x, axes)),
@@ -32,16 +32,20 @@ _FRACTIONAL = ("ReduceMean", "ReduceLogSumExp", "ReduceLogSum", "ReduceL2")
 def _reduction(call: Call, x: Tensor, given: Tensor | None = None) -> Tensor:
     axes = [settled(axis, x.rank) for axis in call.ints(1, "axes")]
     axes = axes or ([] if call.attrs.get("noop_with_empty_axes") else list(range(x.rank)))
-    if call.op in _FRACTIONAL and not x.is_float:
-        result = cast(_REDUCTIONS[call.op](cast(x, np.float32), axes), x.dtype)
+    function = functools.partial(_REDUCTIONS[call.op], axes=axes)
+    if call.op in ("ReduceMax", "ReduceMin"):
+        result = function(x)
+    elif x.is_float:
+        result = in_single(function, x)
+    elif call.op in _FRACTIONAL:
+        result = as_integer(function(double(x)), x.dtype, call.op)
     else:
-        result = _REDUCTIONS[call.op](x, axes)
+        result = arithmetic(call.op, function, x)
     return result if call.attrs.get("keepdims", 1) else squeeze(result, *axes)
 
 
 def _place_of(kind: str, x: Tensor, axis: int) -> Tensor:
-    found = reduce(kind, cast(x, np.float32) if x.dtype == np.float16 else x, [axis])
-    return found.holding(found.typed(np.float32), dtype=INT64)
+    return as_index(reduce(kind, countable(x, axis), [axis]), x.dims[axis])
 
 
 @rule("ArgMax", "ArgMin")
@@ -67,12 +71,13 @@ _ALONG_AXIS: dict[str, Callable[[Tensor, int], Tensor]] = {
 def _along_axis(call: Call, x: Tensor) -> Tensor:
     """Before opset 13 these work on all axes from the given one on."""
     if call.opset >= 13:
-        return _ALONG_AXIS[call.op](x, call.axis(-1))
+        return in_single(lambda y: _ALONG_AXIS[call.op](y, call.axis(-1)), x)
     axis = call.axis(min(1, x.rank - 1))
-    return reshape(_ALONG_AXIS[call.op](reshape(x, [*x.dims[:axis], product(x.dims[axis:])]), axis), x.dims)
+    rows = reshape(x, [*x.dims[:axis], product(x.dims[axis:])])
+    return reshape(in_single(lambda y: _ALONG_AXIS[call.op](y, axis), rows), x.dims)
 
 
 @rule("CumSum")
 def _running_sum(call: Call, x: Tensor, axis: Tensor) -> Tensor:
-    sums = running_sum(x, settled(call.ints(1)[0], x.rank), bool(call.attrs.get("reverse")))
-    return sums - x if call.attrs.get("exclusive") else sums
+    along, flags = settled(call.ints(1)[0], x.rank), [bool(call.attrs.get(key)) for key in ("reverse", "exclusive")]
+    return arithmetic(call.op, functools.partial(in_single, lambda y: running_sum(y, along, *flags)), x)

@@ -8,24 +8,29 @@ from typing import Any
 
 import numpy as np
 
-from cntk._onnx_import.algebra import matmul
-from cntk._onnx_import.arranging import FAR, concat, cut, expand, move, replaced, reshape, take, unsqueeze
+from cntk._onnx_import.algebra import weighted_sums
+from cntk._onnx_import.arranging import FAR, concat, cut, expand, replaced, reshape, take, unsqueeze
+from cntk._onnx_import.numbers import single
 from cntk._onnx_import.sizes import Dim, Size, check_count, quotient
 from cntk._onnx_import.table import Call, rule, settled
-from cntk._onnx_import.tensors import INT64, Tensor, known
+from cntk._onnx_import.tensors import INT64, Tensor, cast, known, where
 
-_SOURCES: dict[str, Callable[[np.ndarray, float, int, int], Any]] = {
+_SOURCES: dict[str, Callable[[np.ndarray, Any, int, int], Any]] = {
     "half_pixel": lambda at, scale, old, new: (at + 0.5) / scale - 0.5,
     "pytorch_half_pixel": lambda at, scale, old, new: (at + 0.5) / scale - 0.5 if new > 1 else at * 0.0,
-    "half_pixel_symmetric": lambda at, scale, old, new: (old - new / scale) / 2 + (at + 0.5) / scale - 0.5,
+    "half_pixel_symmetric": lambda at, scale, old, new: (
+        old / 2 * (1 - new / (scale * old)) + (at.astype(float) + 0.5) / scale - 0.5
+    ).astype(at.dtype),
     "align_corners": lambda at, scale, old, new: at * (old - 1) / max(new - 1, 1),
     "asymmetric": lambda at, scale, old, new: at / scale,
     "tf_half_pixel_for_nn": lambda at, scale, old, new: (at + 0.5) / scale,
 }
 """Where in the old axis each cell of the new one lies."""
+_TIE = 1e-6
+"""A place this near to the middle of two cells is in the middle."""
 _NEAREST: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "round_prefer_floor": lambda at: np.ceil(at - 0.5),
-    "round_prefer_ceil": lambda at: np.floor(at + 0.5),
+    "round_prefer_floor": lambda at: np.ceil(at - 0.5 - _TIE),
+    "round_prefer_ceil": lambda at: np.floor(at + 0.5 + _TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }
@@ -44,10 +49,12 @@ def _weights(call: Call, old: int, new: int, scale: float) -> np.ndarray:
     check_count([old * 5 + 4, new])
     is_early = call.opset < 11
     way = "asymmetric" if is_early else call.choice("coordinate_transformation_mode", *_SOURCES)
-    sources = _SOURCES[way](np.arange(new), scale, old, new)
     if call.choice("mode", "nearest", "linear", "bilinear", "cubic") == "nearest":
         rounding = ("floor" if scale >= 1 else "ceil") if is_early else call.choice("nearest_mode", *_NEAREST)
-        return np.equal.outer(np.arange(old), _NEAREST[rounding](sources).clip(0, old - 1)).astype(float)
+        # Which of two cells is the nearer can hang on the last digit. Models are trained with float32's verdict.
+        sources = _SOURCES[way](np.arange(new, dtype=np.float32), np.float32(scale), old, new)
+        return np.equal.outer(np.arange(old), _NEAREST[rounding](sources.astype(float)).clip(0, old - 1)).astype(float)
+    sources = _SOURCES[way](np.arange(new, dtype=float), scale, old, new)
     squeeze = min(scale, 1) if call.attrs.get("antialias") else 1
     reach = 0 if call.attrs.get("exclude_outside") else min(math.ceil(2 / squeeze), 2 * old + 2)
     cells = np.arange(-reach, old + reach)
@@ -61,6 +68,12 @@ def _repeated(x: Tensor, axis: int, count: int) -> Tensor:
     return reshape(copies, replaced(x.dims, axis, x.dims[axis] * count))
 
 
+def _blendable(x: Tensor) -> Tensor:
+    if not x.is_float:
+        raise ValueError(f"it interpolates integers of type {x.dtype}, and ONNX does not say how those are rounded")
+    return single(x)
+
+
 def _enlarged(call: Call, x: Tensor, axis: int, scale: Any) -> Tensor:
     """An axis of unknown size made a whole number of times as long, from each cell and its two neighbours."""
     varies = call.attrs.get("coordinate_transformation_mode") == "align_corners" or call.attrs.get("mode") == "cubic"
@@ -70,11 +83,12 @@ def _enlarged(call: Call, x: Tensor, axis: int, scale: Any) -> Tensor:
     shares = _weights(call, 3, 3 * count, count)[:, count : 2 * count]
     if (shares[1] == 1).all():
         return _repeated(x, axis, count)
-    cells = unsqueeze(x, axis + 1)
+    cells = unsqueeze(_blendable(x), axis + 1)
     before = concat([cut(cells, axis, 0, 1), cut(cells, axis, 0, -1)], axis)
     after = concat([cut(cells, axis, 1, FAR), cut(cells, axis, -1, FAR)], axis)
-    rows = [known(row.reshape(-1, *[1] * (x.rank - axis - 1)), x.dtype) for row in shares]
-    result = cells * rows[1] + before * rows[0] + after * rows[2]
+    rows = [known(row.reshape(-1, *[1] * (x.rank - axis - 1)), cells.dtype) for row in shares]
+    left, right = (where(row > 0, side * row, 0) for side, row in ((before, rows[0]), (after, rows[2])))
+    result = cells * rows[1] + left + right
     return reshape(result, replaced(x.dims, axis, x.dims[axis] * count))
 
 
@@ -94,7 +108,7 @@ def _resized(call: Call, x: Tensor, axis: int, new: Dim | None, scale: Any) -> T
         if np.array_equal(weights.argmax(0), np.arange(old).repeat(count)):
             return _repeated(x, axis, count)
         return take(x, known(weights.argmax(0), INT64), axis)
-    return move(matmul(move(x, axis, -1), known(weights, x.dtype)), -1, axis)
+    return weighted_sums(_blendable(x), axis, weights)
 
 
 @rule("Resize", "Upsample")
@@ -110,6 +124,7 @@ def _resize(call: Call, x: Tensor, *_: Tensor) -> Tensor:
         olds: list[Any] = [x.dims[axis] for axis in axes]
         scale = (min if policy == "not_larger" else max)(new / old for new, old in zip(sizes, olds, strict=True))
         sizes, scales = [math.floor(old * scale + 0.5) for old in olds], [scale] * len(axes)
+    result = x
     for axis, size, scale in zip(axes, sizes, scales, strict=True):
-        x = _resized(call, x, axis, size, scale)
-    return x
+        result = _resized(call, result, axis, size, scale)
+    return cast(result, x.dtype)

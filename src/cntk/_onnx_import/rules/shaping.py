@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -25,7 +26,9 @@ from cntk._onnx_import.arranging import (
 )
 from cntk._onnx_import.file import element_type
 from cntk._onnx_import.lifting import per_sample
+from cntk._onnx_import.numbers import arithmetic, in_single
 from cntk._onnx_import.sizes import (
+    MAX_ELEMENTS,
     Dim,
     Size,
     Unfit,
@@ -39,7 +42,7 @@ from cntk._onnx_import.sizes import (
     static_part,
 )
 from cntk._onnx_import.table import Call, rule, settled
-from cntk._onnx_import.tensors import FLOAT32, INT64, Tensor, cast, each, known, where
+from cntk._onnx_import.tensors import FLOAT32, INT64, Tensor, cast, check_exact, each, known, where, widest
 
 
 @rule("Constant")
@@ -99,8 +102,12 @@ def _range(call: Call, start: Tensor, limit: Tensor, step: Tensor) -> Tensor:
         if count is None:
             raise ValueError(f"the length of a range from {first} to {end} in steps of {stride} is not known")
     else:
-        count = max(math.ceil((end - first) / stride), 0)
-    return cast(positions(count), start.dtype) * step + start
+        count = max(math.ceil((end - first) / stride) if start.is_float else -((first - end) // stride), 0)
+
+    def counted(origin: Tensor, distance: Tensor) -> Tensor:
+        return cast(positions(count), origin.dtype) * distance + origin
+
+    return arithmetic(call.op, functools.partial(in_single, counted), start, step)
 
 
 @rule("EyeLike")
@@ -108,7 +115,7 @@ def _eye(call: Call, x: Tensor) -> Tensor:
     diagonal = each("Equal", positions(x.dims[0], 0, 2) + call.attrs.get("k", 0), positions(x.dims[1], 1, 2))
     result = cast(diagonal, element_type(call.attrs["dtype"]) if "dtype" in call.attrs else x.dtype)
     # The input stays an argument of the model, although only its shape matters.
-    return result if x.is_known else result + cast(x.holding(ops.zeros_like(x.variable)), result.dtype)
+    return result if x.is_known else result + x.holding(ops.zeros_like(x.variable), dtype=result.dtype)
 
 
 @rule("Trilu")
@@ -192,7 +199,9 @@ def _slice(call: Call, x: Tensor, *_: Tensor) -> Tensor:
     axes, steps = call.ints(3, "axes", range(len(begins))), call.ints(4, "", [1] * len(begins))
     for axis, begin, end, step in zip([settled(axis, x.rank) for axis in axes], begins, ends, steps, strict=True):
         if isinstance(end, int):
-            x = cut(x, axis, begin, end, step)
+            # Exporters write the end of an axis as any huge number, and CNTK does not clamp one to a free size.
+            is_far = abs(end) >= MAX_ELEMENTS and not isinstance(x.dims[axis], int)
+            x = cut(x, axis, begin, end * FAR if is_far else end, step)
         elif isinstance(beyond := end - x.dims[axis], int):
             x = cut(x, axis, begin, beyond if beyond < 0 else FAR, step)
         elif (begin, step) == (0, 1):
@@ -253,11 +262,14 @@ def _pad(call: Call, x: Tensor, *_: Tensor) -> Tensor:
     pairs = [given.get(axis, (0, 0)) for axis in range(x.rank)]
     widths = [(max(before, 0), max(after, 0)) for before, after in pairs]
     mode = call.choice("mode", "constant", "reflect", "edge", "wrap")
+    filler = call.given(2) or known(call.attrs.get("value", 0), x.dtype)
     if mode == "constant" and x.is_known:
         check_count(size + sum(pair) for size, pair in zip(x.array.shape, widths, strict=True))
-        return _trimmed(x.knowing(np.pad(x.array, widths, constant_values=call.number(2, "value", 0))), pairs)
+        return _trimmed(x.knowing(np.pad(x.array, widths, constant_values=filler.array.ravel()[0])), pairs)
     if mode == "constant":
-        return _trimmed(padded(x, widths, ops.CONSTANT_PAD, call.number(2, "value", 0)), pairs)
+        check_exact(filler.array, filler.name)
+        wide = x.holding(x.typed(widest([x, filler])))
+        return _trimmed(padded(wide, widths, ops.CONSTANT_PAD, call.number(2, "value", 0)), pairs)
     x = _trimmed(x, pairs)
     for axis, pair in enumerate(widths):
         x = _repeat_edges(x, axis, pair, mode) if any(pair) else x

@@ -15,6 +15,7 @@ from cntk._graph.variables import Variable
 from cntk._onnx_import.algebra import reduce
 from cntk._onnx_import.arranging import FAR, concat, cut, reshape, split, take
 from cntk._onnx_import.lifting import per_sample
+from cntk._onnx_import.numbers import in_single
 from cntk._onnx_import.rules.shaping import padded
 from cntk._onnx_import.sizes import Dim, as_shape, check_count
 from cntk._onnx_import.table import Call, rule
@@ -173,7 +174,7 @@ def _transposed_convolution(call: Call, x: Tensor, weight: Tensor, bias: Tensor 
 def _rounded_up(slide: Slide, size: Dim) -> Slide:
     """The slide with the padding that makes room for a last window, unless that would start outside the image."""
     if not isinstance(size, int):
-        return slide._replace(ceil=True)
+        return slide._replace(upper=max(slide.upper, min(slide.upper + slide.stride, slide.span) - 1))
     count = slide._replace(ceil=True).positions(size)
     count -= (count - 1) * slide.stride >= size + slide.lower
     return slide._replace(upper=max(slide.upper, (count - 1) * slide.stride + slide.span - size - slide.lower))
@@ -218,21 +219,28 @@ def _sums(x: Tensor, slides: Sequence[Slide]) -> Tensor:
 def _pooling(call: Call, x: Tensor) -> Tensor:
     given = slides = _slides(call, x, call.attrs["kernel_shape"])
     if call.attrs.get("ceil_mode"):
-        slides = list(map(_rounded_up, given, x.dims[2:]))
+        # CNTK's own rounding needs no padded copy, but would keep a window that starts outside the image.
+        pairs = list(zip(given, x.dims[2:], strict=True))
+        suits = all(not isinstance(size, int) and slide.upper + slide.stride <= slide.span for slide, size in pairs)
+        slides = [slide._replace(ceil=True) if suits else _rounded_up(slide, size) for slide, size in pairs]
     is_dilated, with_pad = any(slide.dilation > 1 for slide in slides), bool(call.attrs.get("count_include_pad"))
     if call.op == "MaxPool":
         return _pool_by_index(x, "Max", slides) if is_dilated else _pool(x, MAX_POOLING, slides)
     if call.op == "LpPool":
         power = call.attrs.get("p", 2)
-        return each("Pow", _sums(each("Pow", abs(x), power), slides), 1 / power)
+        return in_single(lambda y: each("Pow", _sums(each("Pow", abs(y), power), slides), 1 / power), x)
     if not is_dilated and (slides == given or not with_pad):
         return _pool(x, AVG_POOLING, slides, with_pad)
+    if is_dilated and with_pad and slides != given:
+        raise ValueError(
+            "its last dilated window hangs over the padding, where ONNX's tests and runtime divide differently"
+        )
     counts = np.ones(())
     for slide, own, size in zip(slides, given, x.dims[2:], strict=True):
         cells = _cells(slide, size)
         inside = (cells >= -own.lower * with_pad) & (cells < as_shape([size])[0] + own.upper * with_pad)
         counts = np.multiply.outer(counts, inside.sum(1))
-    return _sums(x, slides) / known(counts, x.dtype)
+    return in_single(lambda y: _sums(y, slides) / known(counts, y.dtype), x)
 
 
 @rule("GlobalAveragePool", "GlobalMaxPool")
@@ -246,4 +254,4 @@ def _global_pooling(call: Call, x: Tensor) -> Tensor:
 @rule("GlobalLpPool")
 def _global_norm(call: Call, x: Tensor) -> Tensor:
     power = call.attrs.get("p", 2)
-    return each("Pow", reduce("Sum", each("Pow", abs(x), power), range(2, x.rank)), 1 / power)
+    return in_single(lambda y: each("Pow", reduce("Sum", each("Pow", abs(y), power), range(2, x.rank)), 1 / power), x)
