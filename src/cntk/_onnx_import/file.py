@@ -13,6 +13,8 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
+from cntk._formats.checksum import verify
+from cntk._formats.onnx.external import verify_weights, weights_folder
 from cntk._formats.source import MAX_RANK, read_array
 from cntk._onnx_import.sizes import check_count
 
@@ -20,7 +22,8 @@ _STANDARD_DOMAINS = ("", "ai.onnx")
 
 
 def parse(file: BinaryIO) -> onnx.ModelProto:
-    """The model in a file, without its external data."""
+    """The model in a file, without its external data. Checksums are verified, those of that data too."""
+    verify(file)
     model = onnx.ModelProto()
     try:
         model.ParseFromString(file.read())
@@ -28,13 +31,15 @@ def parse(file: BinaryIO) -> onnx.ModelProto:
         raise ValueError("it begins like an ONNX model, but is damaged or cut short") from None
     if not model.graph.output or not model.opset_import:
         raise ValueError("it begins like an ONNX model, but has no outputs or no opset; it may be cut short")
+    if (folder := folder_of(file)) is not None:
+        verify_weights(model, folder)
     return model
 
 
 def folder_of(file: BinaryIO) -> Path | None:
     """Where the external data of an open file lies. None for bytes."""
     name = getattr(file, "name", None)
-    return Path(name).parent if isinstance(name, str | os.PathLike) else None
+    return weights_folder(Path(name)) if isinstance(name, str | os.PathLike) else None
 
 
 def opset_of(model: onnx.ModelProto | onnx.FunctionProto, default: int = 1) -> int:
