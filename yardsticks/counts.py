@@ -1,10 +1,11 @@
 #!/usr/bin/env python3
 """Run the conformance checks, and fail if any count is below the one recorded in counts.json.
 
-    python counts.py [NAME...] [--material FOLDER] [--record]
+    python counts.py [NAME...] [--material FOLDER] [--cntk GIT_DIR] [--record]
 
 Some checks read other people's programs, models and data, which are not part of this project. They run only if
---material names the folder that has these.
+--material names the folder that has these, and for CNTK's tutorials --cntk a clone of CNTK. The others are named
+as skipped.
 """
 
 import argparse
@@ -19,10 +20,14 @@ HERE = Path(__file__).resolve().parent
 RECORDED = HERE / "counts.json"
 CHECKS = {
     "public names": "{here}/api_surface.py -v",
+    "undocumented names": "{here}/api_names.py",
     "upstream tests": "{here}/upstream_tests.py -v",
     "random graphs": "{here}/check_graphs.py",
     "ONNX node tests": "{here}/onnx_node_tests.py",
     "random graphs in ONNX": "{here}/check_onnx.py --graphs 100",
+    "damaged files": "{here}/fuzz.py",
+    "released": "{material}/released/check_released.py",
+    "CNTK's scripts": "{material}/scripts/check_scripts.py {cntk}",
     "programs": "{material}/programs/check_programs.py {material}/programs",
     "models": "{material}/corpus/check_models.py {material}/corpus/models",
     "models saved again": "{here}/check_resaved.py {material}/corpus/models",
@@ -37,9 +42,9 @@ UNSTEADY = {"upstream tests": 3, "ONNX node tests": 3, "random graphs": 1}
 processors, and CNTK 2.7 fails at random on a few graphs."""
 
 
-def count(command, material):
+def count(command, folders):
     """The first number of the last "N of M" or "N passed" that a check prints."""
-    words = [word.format(here=HERE, material=material) for word in command.split()]
+    words = [word.format(here=HERE, **folders) for word in command.split()]
     output = subprocess.run(
         [sys.executable, *words], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     ).stdout
@@ -52,15 +57,20 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", default=list(CHECKS))
     parser.add_argument("--material", type=lambda folder: Path(folder).resolve())
+    parser.add_argument("--cntk", type=lambda folder: Path(folder).resolve())
     parser.add_argument("--record", action="store_true", help="make today's counts the ones to keep up")
     args = parser.parse_args()
 
     recorded, found = json.loads(RECORDED.read_text()), {}
+    folders = {"material": args.material, "cntk": args.cntk}
     for name in args.names:
-        if args.material or "{material}" not in CHECKS[name]:
+        missing = [f"--{option}" for option in folders if not folders[option] and f"{{{option}}}" in CHECKS[name]]
+        if missing:
+            print(f"== {name}: skipped, as it needs {' and '.join(missing)}\n")
+        else:
             print(f"== {name}", flush=True)
             start = time.monotonic()
-            found[name] = count(CHECKS[name], args.material)
+            found[name] = count(CHECKS[name], folders)
             print(f"== {name}: {found[name]}, recorded {recorded.get(name)}, in {time.monotonic() - start:.0f} s\n")
     if args.record:
         RECORDED.write_text(json.dumps({**recorded, **found}, indent=2) + "\n")
