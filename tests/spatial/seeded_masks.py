@@ -57,6 +57,14 @@ def reloaded(model):
         return C.load_model(os.path.join(folder, "model"))
 
 
+def restored(model):
+    twin = C.dropout(C.input_variable(6, needs_gradient=True), 0.5)
+    with tempfile.TemporaryDirectory() as folder:
+        model.save(os.path.join(folder, "model"))
+        twin.restore(os.path.join(folder, "model"))
+    return twin
+
+
 def evaluated(model):
     model.eval(ones(4, 6))
     return model
@@ -85,9 +93,12 @@ CASES = {
     "sliced sequences": lambda: over_frames(lambda x: frames(C.sequence.slice(x, 1, 0)), sequences([2, 5, 3, 3])),
     "loop": lambda: over_frames(loop(False), sequences([3, 3])),
     "backward loop": lambda: over_frames(loop(True), sequences([3, 3])),
+    "unequal loop": lambda: over_frames(loop(False), sequences(RAGGED)),
+    "unequal backward loop": lambda: over_frames(loop(True), sequences(RAGGED)),
     "evaluated": lambda: after_a_call(evaluated),
     "cloned": lambda: after_a_call(lambda model: model.clone("clone")),
     "reloaded": lambda: after_a_call(reloaded),
+    "restored": lambda: after_a_call(restored),
     "new rate": lambda: after_a_call(lambda model: with_attribute(model, "dropoutRate", 0.8)),
     "new seed": lambda: after_a_call(lambda model: with_attribute(model, "rngSeed", 9)),
     "seeded later": lambda: twice(

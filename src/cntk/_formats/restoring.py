@@ -11,6 +11,7 @@ from cntk._formats.nesting import all_nodes
 from cntk._formats.source import LoadOptions, Source, title_of
 from cntk._graph.nodes import Node
 from cntk._graph.primitives.recurrence import DELAYS
+from cntk._graph.primitives.sampling import LIKE_CNTK
 from cntk._graph.variables import Stored, Variable, source_of
 from cntk._graph.walk import leaves_of
 
@@ -35,6 +36,9 @@ def plan_restore(root: Node, source: Source, options: LoadOptions | None = None)
                 own.value = other.get_value().host().reshape(own.shape)
         for own, other in streams:
             own.attrs.update(rngSeed=SizeT(other.attrs["rngSeed"]), rngOffset=SizeT(other.attrs.get("rngOffset", 0)))
+            own.attrs.pop(LIKE_CNTK, None)
+            own.attrs.update({key: other.attrs[key] for key in other.attrs.keys() & {LIKE_CNTK}})
+            own.attrs_of_copies = None
 
     return commit
 

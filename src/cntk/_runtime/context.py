@@ -54,6 +54,8 @@ class Context:
     """Whether this is a trainer's step. Only there may a convolution round as Winograd's method does."""
     watch: Callable[[Any, Instruction], Any] | None = None
     """Wraps the kernel of each instruction."""
+    running_loop: Any = None
+    """For the kernels in a loop: its layout, whether it goes backwards, and its schedule. New for each run."""
     is_native: bool = False
     """Whether kernels may use native code."""
     blocks: Blocks = field(default_factory=Blocks)

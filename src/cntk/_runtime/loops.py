@@ -55,6 +55,7 @@ class StepwiseLoop:
         states, half = len(self._delays), len(operands) // 2
         values, layouts = operands[:half], operands[half:]
         schedule = Schedule.of(layout, self._loop.backwards, self._context)
+        self._context.running_loop = (layout, self._loop.backwards, schedule)
         shapes = self._state_shapes(values[states:])
         histories = [
             delay.history(initial, initial_layout, layout, shape)

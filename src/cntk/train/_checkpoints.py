@@ -12,6 +12,7 @@ from cntk._formats.source import ModelFileError
 from cntk._formats.v2.dictionary import read_dictionary, write_dictionary
 from cntk._function.function import Function
 from cntk._graph.nodes import Node
+from cntk._graph.primitives.sampling import LIKE_CNTK
 from cntk._readers.states import with_all_positions
 from cntk.learners._base import Commit, LearnerBase, Workers
 from cntk.train._carried import carried_state, plan_carried, pooled_carried
@@ -95,6 +96,7 @@ def restore(
         if _WARMTH in content:
             testing, training = ([int(calls), int(steps)] for calls, steps in content[_WARMTH])
             commits.append(lambda: graph._session.resume([testing, training]))
+            commits.append(lambda: _default_to_fast_masks(graph))
         if _CARRIED in content:
             commits.append(plan_carried(graph, content[_CARRIED]))
         assert external is not None
@@ -107,6 +109,13 @@ def restore(
         commit()
     workers.barrier()
     return external
+
+
+def _default_to_fast_masks(graph: Function) -> None:
+    """A checkpoint that ReCNTK wrote, and that names no generator for a dropout, was drawn with the fast one."""
+    for node in random_nodes(graph):
+        if node.op_name == "Dropout":
+            node.attrs.setdefault(LIKE_CNTK, False)
 
 
 def _plan_learners(

@@ -6,7 +6,8 @@ With a seed of the user's, masks are those of CNTK 2.7. With an automatic one th
 from __future__ import annotations
 
 import functools
-import math
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -56,11 +57,11 @@ def _first_kept(rate: float, dtype: type) -> np.uint64:
     return np.uint64(kept)
 
 
-def _places(layout: Layout) -> tuple[np.ndarray, int]:
-    """Where CNTK keeps each frame, and how many places it has, gaps included.
+def _places(layout: Layout, backwards: bool) -> tuple[np.ndarray, int]:
+    """The turn in which CNTK draws for each frame, and how many turns it takes, gaps included.
 
-    It lays sequences side by side in lanes and stores them step by step. A sequence goes to the first lane that has
-    room for it, unless any is continued; then each has its own.
+    It lays sequences side by side in lanes and goes through them step by step. A sequence goes to the first lane that
+    has room for it, unless any is continued; then each has its own.
     """
     lanes, begins = np.arange(layout.count), np.zeros(layout.count, np.int64)
     if layout.is_ragged and layout.starts is None:
@@ -70,27 +71,49 @@ def _places(layout: Layout) -> tuple[np.ndarray, int]:
             begins[index] = filled[lane]
             filled[lane] += length
     width, sequence = int(lanes.max(initial=0)) + 1, layout.sequence_of_row
-    return (begins[sequence] + layout.step_of_row) * width + lanes[sequence], width * layout.longest
+    steps = begins[sequence] + layout.step_of_row
+    return (layout.longest - 1 - steps if backwards else steps) * width + lanes[sequence], width * layout.longest
 
 
-def _keep_like_cntk(instruction: Instruction, x: Tensor, rate: float, layout: Layout | None) -> Tensor:
-    """One byte per element, in the shape of `x`: the mask that CNTK 2.7 draws on a CPU."""
-    first = _first_kept(rate, np.float64 if x.dtype == torch.float64 else np.float32)
-    places, count = (None, 1) if layout is None else _places(layout)
-    keep = np.empty(x.numel() if places is None else count * math.prod(x.shape[1:]), bool)
-    with stream_of(instruction) as stream:
-        for start in range(0, len(keep), _PIECE):
-            piece = keep[start : start + _PIECE]
-            np.greater_equal(stream.draw(len(piece)), first, piece)
-    keep = keep if places is None else keep.reshape(count, -1)[places]
-    return torch.from_numpy(keep.view(np.uint8)).view(x.shape)
+class _DrawsLikeCntk:
+    """The masks that CNTK 2.7 draws on a CPU."""
+
+    def __init__(self, instruction: Instruction, context: Context) -> None:
+        self._instruction, self._context = instruction, context
+        self._loop: Any = None
+        self._steps: Iterator[Tensor] = iter(())
+
+    def keep(self, x: Tensor, rate: float, layout: Layout | None) -> Tensor:
+        """One byte per element of `x`: 0 with probability `rate`, else 1."""
+        if layout is not None:
+            return self._for_frames(x, rate, layout, False)
+        if not self._instruction.output.spec.is_sequence:
+            return self._draw(x, rate, x.numel()).view(x.shape)
+        # This is a step of a loop. The first one draws for all.
+        if self._loop is not self._context.running_loop:
+            layout, backwards, schedule = self._loop = self._context.running_loop
+            self._steps = iter(self._for_frames(x, rate, layout, backwards)[schedule.by_step].split(schedule.counts))
+        return next(self._steps)
+
+    def _for_frames(self, x: Tensor, rate: float, layout: Layout, backwards: bool) -> Tensor:
+        places, count = _places(layout, backwards)
+        return self._draw(x, rate, count * x[0].numel()).view(count, *x.shape[1:])[places]
+
+    def _draw(self, x: Tensor, rate: float, count: int) -> Tensor:
+        first, keep = _first_kept(rate, np.float64 if x.dtype == torch.float64 else np.float32), np.empty(count, bool)
+        with stream_of(self._instruction) as stream:
+            for start in range(0, count, _PIECE):
+                piece = keep[start : start + _PIECE]
+                np.greater_equal(stream.draw(len(piece)), first, piece)
+        return torch.from_numpy(keep.view(np.uint8))
 
 
 @kernel("Dropout", layouts=True, any_size=True)
 def _dropout(instruction: Instruction, context: Context) -> Run:
     if not context.training:
         return lambda x, layout: x
-    node, attrs, host = instruction.node, instruction.attrs, _HostDraws()
+    node, attrs = instruction.node, instruction.attrs
+    host, like_cntk = _HostDraws(), _DrawsLikeCntk(instruction, context)
     assert node is not None
 
     def run(x: Tensor, layout: Layout | None) -> Tensor:
@@ -101,7 +124,7 @@ def _dropout(instruction: Instruction, context: Context) -> Run:
             raise RuntimeError(f"The dropout rate must be at least 0 and below 1, and has been set to {rate}.")
         if attrs.setdefault(LIKE_CNTK, True) and x.is_cpu:
             node.attrs_of_copies = node.attrs_of_copies or {"rngOffset": offset}
-            return x * _keep_like_cntk(instruction, x, rate, layout).to(x.dtype).mul_(1 / (1 - rate))
+            return x * like_cntk.keep(x, rate, layout).to(x.dtype).mul_(1 / (1 - rate))
         attrs["rngOffset"] = SizeT((offset + x.numel()) % 2**64)
         keep = host.keep(seed, offset, x.numel(), rate) if x.is_cpu else _keep_on_device(seed, offset, x, rate)
         mask = keep.to(x.dtype).mul_(1 / (1 - rate))
