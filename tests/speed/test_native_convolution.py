@@ -1,5 +1,7 @@
 """Winograd's convolution against the interpreter. Each test also makes sure that it is what ran."""
 
+import weakref
+
 import numpy as np
 import pytest
 import torch
@@ -167,3 +169,17 @@ def test_steps_that_use_memory_again_train_as_the_interpreter_does(monkeypatch):
         return [trainer._training_totals()[0], *(parameter.value for parameter in z.parameters)]
 
     on_both_paths(trained)
+
+
+def test_the_fence_is_one_piece_that_goes_with_the_blocks():
+    blocks = Blocks()
+    blocks.take(100, torch.empty)
+    blocks.fence()
+    assert blocks._fence is None
+    blocks.take(2**18, torch.empty)
+    blocks.fence()
+    fence = weakref.ref(blocks._fence)
+    blocks.fence()
+    assert blocks._fence is fence() and len(fence()) == 2**17
+    blocks.clear()
+    assert fence() is None

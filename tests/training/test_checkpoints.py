@@ -196,3 +196,13 @@ def test_full_disk_at_any_moment_leaves_a_matching_pair(has_links, stays_full, t
         if next(calls) <= moment:
             break
     assert moment > 8
+
+
+def test_external_integers_come_back_exactly_or_are_refused(tmp_path):
+    model = C.layers.Dense(1)(C.input_variable(1))
+    trainer, path = C.Trainer(model, model, [C.sgd(model.parameters, 0.1)]), tmp_path / "checkpoint"
+    trainer.save_checkpoint(path, {"ids": np.array([2**53, 1 - 2**53])})
+    for too_long in np.array([2**53 + 1]), -(2**53) - 1:
+        with pytest.raises(ValueError, match="losing digits"):
+            trainer.save_checkpoint(path, {"ids": too_long})
+    assert trainer.restore_from_checkpoint(path)["ids"].tolist() == [2**53, 1 - 2**53]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,18 +12,7 @@ from cntk._base.extras import require
 from cntk._readers.files import TextFile, decode
 from cntk._readers.settings import DataError, Settings
 
-
-def _load_opencv() -> Any:
-    """Its import adds to the path on which the programs that this process starts look for their libraries."""
-    before = os.environ.get("LD_LIBRARY_PATH")
-    try:
-        return require("cv2", "images", "Reading images")
-    finally:
-        os.environ.pop("LD_LIBRARY_PATH", None)
-        os.environ.update({} if before is None else {"LD_LIBRARY_PATH": before})
-
-
-cv2 = _load_opencv()
+cv2 = require("cv2", "images", "Reading images")
 
 _WORDS = 2**32
 _WORDS_AT_ONCE = 256

@@ -145,5 +145,7 @@ class Executable:
             context.to_carry = {}
         if self._warming:
             self._steps, context.effort = self._steps + context.effort // EFFORT_OF_A_STEP, 0
+        if context.is_step:
+            context.blocks.fence()
         values = returned[: len(returned) // 2]
         return Pass(context, values, returned[len(values) :], functools.partial(by_autograd, values, leaves, context))

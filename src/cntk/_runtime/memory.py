@@ -7,16 +7,33 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+_SIZES_TO_FENCE = range(2**17, 2**23)
+"""In floats. Smaller results cost few page faults, and larger ones never come from the heap."""
+_ROOM = 4
+"""The room below the fence, beyond what a forward pass holds, as a multiple of the blocks."""
+
 
 class Blocks:
     """The memory for the results of one program's native kernels. It is freed with the program."""
 
     def __init__(self) -> None:
         self._by_size: dict[int, list[Tensor]] = {}
+        self._fence: Tensor | None = None
 
     def clear(self) -> None:
         """Let go of all blocks, as other sizes are wanted from now on."""
-        self._by_size = {}
+        self._by_size, self._fence = {}, None
+
+    def fence(self) -> None:
+        """Keep the room for PyTorch's own results too. This is for the end of a forward pass, when most are alive.
+
+        The C library gives the heap back from its top. So one untouched piece, held somewhat above what a step uses,
+        keeps the rest for as long as this program lives, and no setting of the process has to change.
+        """
+        if self._fence is None and (size := max(self._by_size, default=0)) in _SIZES_TO_FENCE:
+            held = sum(len(block) for blocks in self._by_size.values() for block in blocks)
+            pieces = [self._by_size[size][0].new_empty(size // 2) for _ in range(_ROOM * 2 * held // size)]
+            self._fence = max(pieces, key=Tensor.data_ptr)
 
     def take(self, size: int, allocate: Callable[[int], Tensor]) -> Tensor:
         """A vector that shares its memory with no living tensor, from `allocate` if there is none of this size."""

@@ -76,6 +76,8 @@ class Encoder:
         data = value.host() if isinstance(value, NDArrayView) else value
         array = data if isinstance(data, np.ndarray) else data.toarray()
         is_wide_integer = array.dtype.kind in "iu" and array.dtype.itemsize > 2
+        if is_wide_integer and array.size:
+            _check_exact(max(int(array.max()), -int(array.min())))
         array = array.astype(np.float64 if is_wide_integer else as_dtype(array.dtype), copy=False)
         start = number(_ARRAY["dtype"], CODE_OF_DTYPE[array.dtype.type]) + text(_ARRAY["shape"], _shape(array.shape))
         if array.dtype.type not in RAW:
@@ -93,6 +95,11 @@ def _key(key: str) -> bytes:
     return text(_ENTRY["key"], key.encode())
 
 
+def _check_exact(magnitude: int) -> None:
+    if magnitude > 2**53:
+        raise ValueError(f"A whole number of size {magnitude} cannot be saved as a float64 without losing digits.")
+
+
 def _plain(value: Any) -> bytes | None:
     """The message of a value that holds no other."""
     if isinstance(value, str):
@@ -104,7 +111,10 @@ def _plain(value: Any) -> bytes | None:
             if not 0 <= value < 2**64:
                 raise ValueError(f"The whole number {value} cannot be saved: it does not fit into 64 bits.")
             return _START[Kind.SIZE] + number(_VALUE["size"], value)
-        return _plain(float(value)) if value < -(2**31) else _START[Kind.INT] + number(_VALUE["integer"], value)
+        if value < -(2**31):
+            _check_exact(-value)
+            return _plain(float(value))
+        return _START[Kind.INT] + number(_VALUE["integer"], value)
     if isinstance(value, Float32):
         return _START[Kind.SINGLE] + struct.pack("<Bf", _VALUE["single"] << 3 | 5, value)
     if isinstance(value, float):
