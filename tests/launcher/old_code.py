@@ -225,6 +225,7 @@ def before_pandas_0_23():
 
     same(pd.rolling_mean(np.array([1, 3, 7]), 2)[1:], [2, 5])
     same(pd.rolling_std(pd.Series([1, 3]), 2).iloc[1], 2**0.5)
+    same(pd.DataFrame({"a": [1, 2]}).sort("a", ascending=False), [[2], [1]])
     same(pd.Series([1, 2]).reshape(-1, 1), [[1], [2]])
 
 
@@ -235,6 +236,8 @@ def pandas_changes():
     days[1] = 2.0
     days[-1] = days[0] + 4
     same(days, [1, 2, 5])
+    same([days.index.week, days.index.to_series().dt.weekofyear], [[5, 9, 13]] * 2)
+    assert days.index.weekday_name[0] == days.index[0].weekday_name == "Wednesday"
     same(days.resample("2M").sum(), [1, 7])
     numbered = pd.Series([1, 2], [1, 0])
     numbered[5] = numbered[0]
@@ -337,6 +340,7 @@ def before_matplotlib_2_2():
 
     axes = plt.figure().add_subplot(111, axisbg="red")
     assert axes.get_facecolor() == (1, 0, 0, 1) and cm.spectral.name == "nipy_spectral"
+    assert axes.bar(left=[2], height=[3])[0].get_height() == 3
     axes.set_axis_bgcolor("blue")
     assert axes.get_facecolor() == (0, 0, 1, 1)
 

@@ -28,8 +28,8 @@ def is_listed(row, report):
 def test_old_code_gives_the_results_of_its_time_and_each_row_is_listed(launch):
     done = launch(str(OLD_CODE), *re.findall(r"(?m)^def (\w+)\(\)", OLD_CODE.read_text()))
     assert (done.returncode, done.stdout) == (0, ""), done.stdout + done.stderr
-    # Some rows are for versions of Python or NumPy that may be later than the installed ones.
-    later = {"cgi", "imp", "SafeConfigParser", "readfp", "assertEquals", "factorial", "row_stack"}
+    # Some rows are for versions that may be later than the installed ones.
+    later = {"cgi", "imp", "SafeConfigParser", "readfp", "assertEquals", "factorial", "row_stack", "scipy.misc"}
     unused = {getattr(row, "names", None) or row.module for row in table.ROWS if not is_listed(row, done.stderr)}
     assert unused <= later
     assert all("old_code.py:" in line for line in done.stderr.splitlines() if " -> " in line)

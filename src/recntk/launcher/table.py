@@ -16,6 +16,7 @@ _TAKE_LISTS = """array asarray asanyarray shape size ndim save savez savez_compr
 _ELEMENTS = "xml.etree.ElementTree:Element"
 _DATA = "pandas:DataFrame pandas:Series"
 _INDEXERS = " ".join(f"pandas.core.indexing:_{name}Indexer" for name in ("Loc", "iLoc", "At", "iAt"))
+_DATES = "pandas:DatetimeIndex pandas.core.indexes.accessors:DatetimeProperties"
 _GROUPS = "pandas.core.groupby.generic:DataFrameGroupBy"
 _PLOTS = "matplotlib.pyplot matplotlib.axes:Axes"
 _FIGURES = "matplotlib.pyplot matplotlib.figure:Figure"
@@ -104,6 +105,7 @@ ROWS: list[Moved | Removed | Call] = [
 
     # SciPy
     Removed("scipy", _FROM_NUMPY, "numpy:{}", "np.{}"),
+    Moved("scipy.misc", ".images", "Pillow, or scipy.special"),
     Removed("scipy", "misc", "scipy.misc", "Pillow, or scipy.special"),
     Removed("scipy.misc scipy.ndimage", "imread", ".images:imread", "np.array(PIL.Image.open(...))"),
     Removed("scipy.misc", "imsave", ".images:imsave", "PIL.Image.fromarray(bytes).save"),
@@ -155,6 +157,9 @@ ROWS: list[Moved | Removed | Call] = [
     Removed("pandas:Series", "iteritems", "pandas:Series.items", "items"),
     Removed("pandas:DataFrame", "applymap", "pandas:DataFrame.map", "map"),
     Removed("pandas:DataFrame", "from_csv", ".pandas:from_csv", "pd.read_csv(index_col=0, parse_dates=True)"),
+    Removed("pandas:DataFrame", "sort", ".pandas:sort", "sort_values or sort_index"),
+    Removed(_DATES, "week weekofyear", ".pandas:week", "isocalendar().week"),
+    Removed(_DATES + " pandas:Timestamp", "weekday_name", ".pandas:weekday_name", "day_name()"),
     Removed("pandas:Series", "ravel", ".pandas:as_matrix", "to_numpy()"),
     Removed("pandas:Series", "reshape nonzero", ".pandas:{}", "to_numpy().{}"),
     Changed("pandas:DataFrame", "values", "writing to values", ".pandas:writable_values", "to_numpy(copy=True)"),
@@ -211,6 +216,7 @@ ROWS: list[Moved | Removed | Call] = [
             "figure.add_subplot(projection='3d')"),
     Keyword("matplotlib", "use", "warn", None),
     Keyword(_PLOTS, "hist hist2d", "normed", "density"),
+    Keyword(_PLOTS, "bar", "left", "x"),
     Keyword(_PLOTS, "grid", "b", "visible"),
     Keyword(_PLOTS, "annotate", "s", "text"),
     Keyword(_PLOTS, "semilogx xscale set_xscale", "basex", "base"),

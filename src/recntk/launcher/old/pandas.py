@@ -61,6 +61,21 @@ def from_csv(
     return pd.read_csv(path, header=header, sep=sep, index_col=index_col, parse_dates=parse_dates, **more)
 
 
+def sort(frame: pd.DataFrame, columns: Any = None, **more: Any) -> Any:
+    """Sort by columns, or without any by the index."""
+    return frame.sort_index(**more) if columns is None else frame.sort_values(columns, **more)
+
+
+def _week(dates: Any) -> Any:
+    weeks = dates.isocalendar().week
+    weeks = weeks.astype(float if weeks.hasnans else int)
+    return pd.Index(weeks) if isinstance(dates, pd.Index) else weeks
+
+
+week = property(_week)
+weekday_name = property(lambda dates: dates.day_name())
+
+
 def reshape(series: pd.Series, *shape: Any) -> np.ndarray:
     """The values in another shape."""
     return as_matrix(series).reshape(*shape)
