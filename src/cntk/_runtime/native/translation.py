@@ -149,8 +149,9 @@ def _softmax(t: Translator, instruction: Instruction, x: View) -> View:
 
 
 def _log_softmax(t: Translator, instruction: Instruction, x: View) -> View:
-    below = t.compute("Minus", x.shape, x, t.compute("StopGradient", (), x, merge="maximum"))
-    return t.compute("Minus", x.shape, below, t.compute("Log", (), t.compute("Exp", (), below, merge="add")))
+    top = t.compute("StopGradient", (), x, merge="maximum")
+    log_of_sum = t.compute("Log", (), t.compute("ExpBelow", (), x, top, merge="add"))
+    return t.compute("Minus", x.shape, t.compute("Minus", x.shape, x, top), log_of_sum)
 
 
 def _hardmax(t: Translator, instruction: Instruction, x: View) -> View:
