@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from cntk._runtime.native import convolution, jit, routines, tape, tiles
+from cntk._native import convolution, jit, routines, tape, tiles
 
 
 class Fenced:

@@ -14,8 +14,8 @@ from pathlib import Path
 
 from random_graphs import build
 
-from cntk._formats.onnx.export.model import export
-from cntk._formats.onnx.export.options import Options
+from cntk._onnx_export.model import export
+from cntk._onnx_export.options import Options
 from recntk.converting.checking import check_model
 from recntk.converting.graphs import export_file
 from recntk.converting.samples import case_for, made_up_cases

@@ -17,8 +17,8 @@ from pathlib import Path
 import numpy as np
 
 from recntk.converting.checking import open_session
+from recntk.formats.paddle.files import locate
 from recntk.models import to_onnx
-from recntk.paddle.files import locate
 
 TOLERANCE = 1e-4
 SECONDS_ALLOWED = 2.0

@@ -60,8 +60,8 @@ def prepare(corpus, folder):
     import cv2
 
     from cntk._readers.cbf import write_cbf
-    from cntk._readers.opening import open_deserializer
-    from cntk._readers.settings import Settings
+    from cntk._readers.deserializer import Settings
+    from cntk._readers.factory import open_deserializer
     from cntk.io import CTFDeserializer, StreamDef
 
     shutil.copytree(corpus, folder, dirs_exist_ok=True, copy_function=shutil.copyfile)

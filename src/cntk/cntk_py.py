@@ -69,7 +69,7 @@ _ELSEWHERE = {
     "Trainer": "cntk.train:Trainer",
     "to_dictionary": "cntk.io._config:to_dictionary",
     "force_deterministic_algorithms": "cntk.debugging.debug:use_deterministic_kernels",
-    "are_equivalent": "cntk._formats.restoring:are_equivalent",
+    "are_equivalent": "cntk._formats.restore:are_equivalent",
     "adam_learner": "cntk.learners._native:adam_learner",
     "universal_learner": "cntk.learners._custom:GraphLearner",
     "minibatch_size_schedule": "cntk.learners._schedules:SizeSchedule",

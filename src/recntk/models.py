@@ -16,7 +16,7 @@ __all__ = ["to_onnx"]
 def _read_onnx(path: Path) -> onnx.ModelProto:
     import onnx
 
-    from cntk._formats.onnx.external import weights_folder
+    from cntk._onnx.files import weights_folder
     from recntk.onnx_files import parse_onnx
 
     model = parse_onnx(path)[0]
@@ -30,8 +30,8 @@ def _read_onnx(path: Path) -> onnx.ModelProto:
 def files_of(model: str | os.PathLike[str]) -> Iterator[Path]:
     """The files that make up a model of any kind. The path itself comes first, before anything is read."""
     from cntk._formats.models import file_format
+    from recntk.formats.paddle.files import graphs_in, is_paddle, locate
     from recntk.onnx_files import parse_onnx
-    from recntk.paddle.files import graphs_in, is_paddle, locate
 
     yield (path := Path(model))
     refuse_ell(path)
@@ -40,7 +40,7 @@ def files_of(model: str | os.PathLike[str]) -> Iterator[Path]:
 
         yield from (path / str(name) for name in (MANIFEST, *read_manifest(path)["files"]))
     elif is_paddle(path):
-        from recntk.paddle.converting import paths_of
+        from recntk.formats.paddle.convert import paths_of
 
         yield from paths_of(locate(path))
     elif path.is_file() and file_format(path) == "onnx":
@@ -78,14 +78,14 @@ def to_onnx(
 
     require("onnx", "onnx", "Converting a model to ONNX")
     from cntk._formats.models import file_format
-    from recntk.paddle.files import is_paddle
+    from recntk.formats.paddle.files import is_paddle
 
     path, outputs = Path(path), [outputs] if isinstance(outputs, str) else outputs
     for_cntk = {"outputs": outputs, "lengths": lengths, "sparse_as_indices": sparse_as_indices}
     refuse_ell(path)
     if is_paddle(path):
-        from recntk.paddle.converting import convert_files
-        from recntk.paddle.files import locate
+        from recntk.formats.paddle.convert import convert_files
+        from recntk.formats.paddle.files import locate
 
         _refuse_options(path, "a Paddle model", **for_cntk)
         return convert_files(locate(path), opset)
@@ -93,7 +93,7 @@ def to_onnx(
         _refuse_options(path, "an ONNX model already", opset=opset, **for_cntk)
         return _read_onnx(path)
 
-    from cntk._formats.onnx.export.options import DEFAULT_OPSET, Options
+    from cntk._onnx_export.options import DEFAULT_OPSET, Options
     from recntk.converting.graphs import export_file
 
     options = Options(DEFAULT_OPSET if opset is None else opset, lengths, sparse_as_indices)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 def is_foreign(path: Path) -> bool:
     """Whether a path is a Paddle model or, by its content, an ONNX file."""
     from cntk._formats.models import file_format
-    from recntk.paddle.files import graphs_in, is_paddle
+    from recntk.formats.paddle.files import graphs_in, is_paddle
 
     return bool(graphs_in(path)) if path.is_dir() else is_paddle(path) or file_format(path) == "onnx"
 
@@ -45,8 +45,8 @@ def parse_onnx(path: Path) -> tuple[onnx.ModelProto, set[Path]]:
 def open_onnx(path: Path) -> onnx.ModelProto:
     """The model in ONNX, with inferred shapes. External data is checked, but not loaded."""
     require("onnx", "onnx", "Reading an ONNX or Paddle model")
+    from recntk.formats.paddle.files import is_paddle
     from recntk.models import to_onnx
-    from recntk.paddle.files import is_paddle
 
     return with_shapes(to_onnx(path) if is_paddle(path) else parse_onnx(path)[0])
 

@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import cntk as C
-from cntk._formats.onnx.export.rules import elementwise
+from cntk._onnx_export.rules import elementwise
 from recntk.converting.checking import Case, CheckFailed, check_model
 from recntk.models import to_onnx
 from tests.formats.stored import FILES

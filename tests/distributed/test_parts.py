@@ -11,10 +11,10 @@ import torch
 
 import cntk as C
 from cntk._base.launch import Launch, read_launch
-from cntk._workers import meeting
+from cntk._workers import rendezvous
+from cntk._workers.collectives import Links
 from cntk._workers.group import fair_threads
-from cntk._workers.links import Links
-from cntk._workers.roll_call import Call, Purpose, Verdict, decide, is_served
+from cntk._workers.handshake import Call, Purpose, Verdict, decide, is_served
 from cntk.train.distributed._rounded_sums import RoundedSums, pack, unpack
 from tests.distributed.scenarios import Halving, Net, blocks, data, momentum, parallel
 from tests.helpers import assert_close, noise
@@ -61,14 +61,14 @@ def test_impossible_rank_is_named(rank):
 def test_several_machines_need_an_address(monkeypatch):
     monkeypatch.delenv("MASTER_ADDR", raising=False)
     with pytest.raises(ValueError, match="need MASTER_ADDR and MASTER_PORT"):
-        meeting.own_address(Launch(0, 2, 0, 1))
+        rendezvous.own_address(Launch(0, 2, 0, 1))
 
 
 @pytest.fixture
 def place(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     monkeypatch.setenv("RECNTK_WORKER_TIMEOUT", "0.05")
-    return meeting._private_folder() / f"{meeting.job_key()}-test"
+    return rendezvous._private_folder() / f"{rendezvous.job_key()}-test"
 
 
 @pytest.mark.parametrize("rank", [0, 1])
@@ -76,7 +76,10 @@ def test_missing_worker_is_named_even_if_a_killed_job_left_its_store(place, rank
     place.mkdir()
     stale = torch.distributed.FileStore(str(place / "store"), -1)
     stale.multi_set(["here/0", "here/1"], ["yes", "yes"])
-    with pytest.raises(RuntimeError, match=rf"workers \[{1 - rank}\]"), meeting.meet(Launch(rank, 2, rank, 2), "test"):
+    with (
+        pytest.raises(RuntimeError, match=rf"workers \[{1 - rank}\]"),
+        rendezvous.meet(Launch(rank, 2, rank, 2), "test"),
+    ):
         pass
     assert not place.exists()
 
@@ -84,7 +87,7 @@ def test_missing_worker_is_named_even_if_a_killed_job_left_its_store(place, rank
 @pytest.mark.skipif(not hasattr(os, "getuid"), reason="needs POSIX permissions")
 def test_folder_that_others_can_enter_is_refused(place):
     place.parent.chmod(0o777)
-    with pytest.raises(RuntimeError, match="not a private folder"), meeting.meet(Launch(0, 2, 0, 2), "test"):
+    with pytest.raises(RuntimeError, match="not a private folder"), rendezvous.meet(Launch(0, 2, 0, 2), "test"):
         pass
 
 
@@ -92,11 +95,11 @@ def test_jobs_meet_in_different_places(monkeypatch):
     keys = set()
     for job in "12":
         monkeypatch.setenv("PMIX_NAMESPACE", job)
-        keys.add(meeting.job_key())
+        keys.add(rendezvous.job_key())
     for step in "01":
         for name, value in {**SRUN, "SLURM_STEP_ID": step}.items():
             monkeypatch.setenv(name, value)
-        keys.add(meeting.job_key())
+        keys.add(rendezvous.job_key())
     assert len(keys) == 4
 
 
@@ -128,7 +131,7 @@ def test_what_rounding_loses_comes_later(bits):
     shapes = [(7, 5), (5,), (), (2, 3, 1), (3, 4)]
     sums = RoundedSums([C.parameter(shape) for shape in shapes], Links(), bits)
     gradients = [torch.tensor(noise(*shape)) for shape in shapes[:-1]]
-    steps = [sums.add_up([*gradients, None], "cpu") for _ in range(200)]
+    steps = [sums.all_reduce([*gradients, None], "cpu") for _ in range(200)]
     means = [torch.stack(each).mean(0).numpy() for each in zip(*steps, strict=True)]
     assert_close(means, [*(each.numpy() for each in gradients), np.zeros((3, 4))], 0.06 / bits**2)
     assert len(steps[0][0][0].unique()) <= 2**bits

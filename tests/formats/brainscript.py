@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cntk._formats.legacy.network import Network, Record
+from cntk._formats.v1.network import Network, Record
 from tests.formats.graphs import numbers
 
 WINDOW = {

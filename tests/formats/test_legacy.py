@@ -8,9 +8,9 @@ import pytest
 
 import cntk as C
 from cntk._formats import checksum
-from cntk._formats.legacy.fields import LAYOUTS, PLAIN
-from cntk._formats.legacy.network import write_network
-from cntk._formats.legacy.rules import RULES
+from cntk._formats.v1.fields import LAYOUTS, PLAIN
+from cntk._formats.v1.network import write_network
+from cntk._formats.v1.rules import RULES
 from cntk._graph.primitives import PRIMITIVES
 from tests.formats.brainscript import WINDOW, Builder
 from tests.formats.graphs import GRAPHS, sample_outputs, weights

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import cntk as C
-from cntk._formats.legacy import save_legacy
+from cntk._formats.v1 import save_legacy
 from tests.formats.graphs import GRAPHS, V2_ONLY, sample_outputs
 from tests.formats.stored import FILES, FOLDER, outputs_in_the_release
 from tests.helpers import assert_close

@@ -22,7 +22,7 @@ from onnx import numpy_helper
 import cntk as C
 from cntk._base import atomic
 from cntk._base.atomic import atomic_write
-from cntk._readers.survey import Survey
+from cntk._readers.statistics import Survey
 from cntk.train._file_pair import FilePair
 from recntk.c.folder import MANIFEST, replacing
 from recntk.models import to_onnx
@@ -301,7 +301,7 @@ def test_weights_that_were_read_are_freed_without_the_collector(action, monkeypa
 
         return call
 
-    for reader in "cntk._formats.v2.dictionary._Decoder._array", "recntk.paddle.weights._record":
+    for reader in "cntk._formats.v2.dictionary._Decoder._array", "recntk.formats.paddle.weights._record":
         monkeypatch.setattr(reader, watched(pkgutil.resolve_name(reader)))
     read = {"load": C.load_model, "restore": model.restore}.get(action, to_onnx)
     gc.disable()

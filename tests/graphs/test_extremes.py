@@ -6,8 +6,8 @@ import scipy.sparse
 
 import cntk as C
 from cntk._graph.primitive import PRIMITIVES
+from cntk._native.formulas import FORMULAS
 from cntk._runtime.kernels.elementwise import FUNCTIONS
-from cntk._runtime.native.formulas import FORMULAS
 from cntk.layers import GRU, LSTM, BatchNormalization, Convolution2D, Dense, MaxPooling, Recurrence, Sequential
 from cntk.ops._build import apply
 from tests.helpers import assert_close, noise, on_both_paths

@@ -5,8 +5,8 @@ import pytest
 
 import cntk as C
 from cntk._lower.lowering import lower
+from cntk._native import tape
 from cntk._runtime import executable
-from cntk._runtime.native import tape
 from cntk._runtime.paths import on_path
 from yardsticks.random_graphs import build, differences, observe
 from yardsticks.random_graphs.builder import MOVES

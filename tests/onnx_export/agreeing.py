@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import cntk as C
-from cntk._formats.onnx.export.model import export
-from cntk._formats.onnx.export.options import Options
+from cntk._onnx_export.model import export
+from cntk._onnx_export.options import Options
 from recntk.converting.checking import check_model
 from recntk.converting.samples import case_for, made_up_cases
 from tests.helpers import noise

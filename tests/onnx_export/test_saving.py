@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import cntk as C
-from cntk._formats.onnx.export import files
+from cntk._onnx import files
 from recntk.converting.checking import Case, check_model
 from tests.helpers import noise
 from tests.onnx_export.agreeing import FREE

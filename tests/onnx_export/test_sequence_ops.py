@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import cntk as C
-from cntk._formats.onnx.export.options import Options
+from cntk._onnx_export.options import Options
 from cntk.ops._reductions import reduce_elements
 from tests.onnx_export.agreeing import (
     FREE,

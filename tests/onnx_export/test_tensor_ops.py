@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import cntk as C
-from cntk._formats.onnx.export.model import export
-from cntk._formats.onnx.export.options import Options
+from cntk._onnx_export.model import export
+from cntk._onnx_export.options import Options
 from cntk.ops._build import apply
 from recntk.converting.checking import open_session
 from recntk.converting.samples import case_for

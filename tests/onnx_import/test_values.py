@@ -9,8 +9,8 @@ import cntk as C
 from cntk._graph.exact import ARITIES, PREFIX
 from cntk._lower import lowering
 from cntk._lower.lowering import lower
-from cntk._onnx_import.walking import RULES
-from cntk._runtime.native import programs
+from cntk._native import programs
+from cntk._onnx_import.importer import RULES
 from tests.helpers import assert_close, noise, on_both_paths
 from tests.onnx_import.awkward import CASES, FLOATS, INTEGERS, REFUSALS, evaluated, exported_again, outcomes
 from tests.onnx_import.graphs import compare, expected, loaded, parsed

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from recntk.converting.checking import open_session
+from recntk.formats.paddle.convert import convert_files
+from recntk.formats.paddle.files import is_paddle, locate
 from recntk.models import to_onnx
-from recntk.paddle.converting import convert_files
-from recntk.paddle.files import is_paddle, locate
 from tests.paddle.writing import B, W, record, write_graph, write_linear
 
 

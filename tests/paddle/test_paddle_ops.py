@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from recntk.converting.checking import open_session
-from recntk.paddle.converting import convert_files
-from recntk.paddle.files import locate
+from recntk.formats.paddle.convert import convert_files
+from recntk.formats.paddle.files import locate
 from tests.paddle.writing import record, write_graph
 
 FAMILIES = ["activations", "arithmetic", "shapes", "indexing", "spatial", "images", "recurrent", "transformer"]

@@ -4,7 +4,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from cntk._readers import compiled
+from cntk._readers import jit
 from cntk.io import CBFDeserializer, MinibatchSource, StreamDef
 from recntk.cli import main
 from tests.readers.reading import mutations, put, read_all, text
@@ -28,7 +28,7 @@ def binary(tmp_path, capsys):
 @pytest.mark.parametrize("is_compiled", [False, True])
 def test_a_converted_file_gives_the_minibatches_of_its_text(binary, monkeypatch, is_compiled):
     wanted = read_all(text(binary.with_suffix(".ctf"), x=2, y=-8, e=-1), randomize=True)
-    monkeypatch.setattr(compiled.Loop, "suited_to", lambda loop, _: loop.compiled if is_compiled else loop.interpreted)
+    monkeypatch.setattr(jit.Loop, "suited_to", lambda loop, _: loop.compiled if is_compiled else loop.interpreted)
     assert read_all(CBFDeserializer(binary), randomize=True) == wanted
 
 
@@ -55,7 +55,7 @@ def test_a_damaged_file_is_read_or_named_without_a_large_allocation(binary):
     refusals = 0
     MinibatchSource(CBFDeserializer(binary)).next_minibatch(1)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(compiled.Loop, "suited_to", lambda loop, _: loop.interpreted)
+        patch.setattr(jit.Loop, "suited_to", lambda loop, _: loop.interpreted)
         tracemalloc.start()
         try:
             for damaged in mutations(binary.read_bytes(), 400, seed=2):

@@ -3,7 +3,7 @@ import gzip
 import numpy as np
 import pytest
 
-from cntk._readers import compiled, ctf_index, ctf_loops, ordering
+from cntk._readers import ctf_index, ctf_loops, jit, randomizer
 from cntk.io import CTFDeserializer, MinibatchSource, StreamDef, sequence_to_cntk_text_format
 from tests.readers.reading import lists, mutations, put, read_all, text
 
@@ -31,7 +31,7 @@ SPELLINGS = {
 @pytest.fixture(params=["interpreted", "compiled"])
 def either_form(request, monkeypatch):
     form = {"interpreted": lambda loop, _: loop.interpreted, "compiled": lambda loop, _: loop.compiled}
-    monkeypatch.setattr(compiled.Loop, "suited_to", form[request.param])
+    monkeypatch.setattr(jit.Loop, "suited_to", form[request.param])
 
 
 @pytest.mark.usefixtures("either_form")
@@ -161,7 +161,7 @@ def test_damaged_text_is_read_or_named_alike_by_both_forms(tmp_path, monkeypatch
     for damaged in mutations(SPELLINGS["comments"].encode(), 150, seed=1):
         path, outcomes = put(tmp_path / "a.ctf", damaged), []
         for form in (lambda loop, _: loop.interpreted, lambda loop, _: loop.compiled):
-            monkeypatch.setattr(compiled.Loop, "suited_to", form)
+            monkeypatch.setattr(jit.Loop, "suited_to", form)
             outcomes.append(outcome(path))
         assert outcomes[0] == outcomes[1]
 
@@ -171,7 +171,7 @@ def test_loops_are_compiled_where_no_cache_can_be_written(monkeypatch):
 
     monkeypatch.setattr(caching.CacheImpl, "_locator_classes", [])
     order = np.arange(3)
-    compiled.Loop(ordering.swap_in_turn._function).compiled(order, np.array([2, 1, 2]))
+    jit.Loop(randomizer.swap_in_turn._function).compiled(order, np.array([2, 1, 2]))
     assert order.tolist() == [2, 1, 0]
 
 

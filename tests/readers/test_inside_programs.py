@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 
 import cntk as C
-from cntk._readers import compiled, ordering
+from cntk._readers import jit, randomizer
 from cntk._readers.deserializer import Deserializer
 from cntk.io import ImageDeserializer, MinibatchSource, MinibatchSourceFromData, StreamDef, transforms
 from tests.readers import record_orders
@@ -174,7 +174,7 @@ def test_a_thread_reads_after_the_main_one_has_ended_and_the_environment_stays(t
 @pytest.mark.parametrize("damage", [lambda data: data[: len(data) // 2], lambda data: data[:999] + data[:998:-1]])
 def test_a_damaged_cache_of_compiled_loops_is_rebuilt(tmp_path, monkeypatch, damage):
     def cache_hits():
-        loop, order = compiled.Loop(ordering.swap_in_turn._function), np.arange(3)
+        loop, order = jit.Loop(randomizer.swap_in_turn._function), np.arange(3)
         loop.compiled(order, np.array([2, 1, 2]))
         assert order.tolist() == [2, 1, 0]
         return sum(len(one.stats.cache_hits) for one in loop._compiled.values())

@@ -4,7 +4,7 @@ import torch
 
 import cntk as C
 from cntk._graph.geometry import geometry
-from cntk._runtime.kernels.convolution import convolve, convolve_back
+from cntk._runtime.kernels.spatial import convolve, convolve_back
 from cntk.ops._build import apply
 from tests.helpers import assert_close, noise, on_both_paths
 from tests.ops.table import Row, batch, sequences, static, table

@@ -6,8 +6,7 @@ import pytest
 
 import cntk as C
 from cntk._base import twister
-from cntk._base.normals import normals
-from cntk._base.twister import Twister
+from cntk._base.twister import Twister, normals
 from cntk._runtime import random_streams
 from tests.helpers import assert_close, on_both_paths
 from tests.spatial import seeded_masks

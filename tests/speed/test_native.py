@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import cntk as C
+from cntk._native import jit, region, routines, threads
 from cntk._runtime import paths
-from cntk._runtime.native import jit, region, routines, threads
 from cntk._runtime.paths import on_path
 from cntk.layers import GRU, LSTM, AttentionModel, Dense, Recurrence, RecurrenceFrom, RNNStep, Sequential
 from tests.helpers import assert_close, noise, on_both_paths

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import cntk as C
+from cntk._native import convolution, jit, threads
 from cntk._runtime import executable
 from cntk._runtime.memory import Blocks
-from cntk._runtime.native import convolution, jit, threads
 from cntk._runtime.paths import on_path
 from cntk.layers import BatchNormalization, Convolution2D, MaxPooling, Sequential
 from cntk.ops._build import apply

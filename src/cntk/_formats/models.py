@@ -30,14 +30,14 @@ FORMATS = {
     "v2": Format(
         "CNTK v2",
         rb"ktnc|\x08[\x01\x02]\x12[\x80-\xff]{0,4}[\x00-\x7f]\r?\n|\x08[\x01\x02](\x12[\x80-\xff]*.?)?\Z",
-        "cntk._formats.v2.reading:read_v2",
-        "cntk._formats.v2.writing:write_v2",
+        "cntk._formats.v2.reader:read_v2",
+        "cntk._formats.v2.writer:write_v2",
     ),
     "v1": Format(
         "CNTK v1",
         "BCN".encode("utf-16-le"),
-        "cntk._formats.legacy.reading:read_legacy",
-        "cntk._formats.legacy.writing:write_legacy",
+        "cntk._formats.v1.reader:read_legacy",
+        "cntk._formats.v1.writer:write_legacy",
     ),
     "onnx": Format("ONNX", rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a\x42\x72]", "cntk._onnx_import:read_onnx"),
 }

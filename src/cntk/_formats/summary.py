@@ -7,10 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from cntk._base.shapes import Shape, is_concrete
-from cntk._formats.nesting import all_nodes, inlined
 from cntk._graph.blocks import Block
 from cntk._graph.nodes import COMBINE, Node
-from cntk._graph.primitives.rnnstack import weight_shapes
+from cntk._graph.primitives.recurrence import weight_shapes
+from cntk._graph.search import all_nodes, inlined
 from cntk._graph.variables import Parameter
 from cntk._graph.walk import nodes_of
 

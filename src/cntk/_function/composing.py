@@ -11,7 +11,7 @@ from cntk._base.options import default_override_or, option
 from cntk._base.shapes import UNKNOWN_SHAPE
 from cntk._function.running import Running
 from cntk._function.view import View, as_variable
-from cntk._graph import cloning, editing
+from cntk._graph import transforms
 from cntk._graph.nodes import COMBINE, make_node
 from cntk._graph.specs import TypeRecord
 from cntk._graph.variables import Variable
@@ -74,12 +74,12 @@ class Composing(Running):
         """A copy of the graph with new inputs, in which each key of `substitutions` is replaced by its value."""
         name = self.name if self._is_composite else ""
         return self._composite(
-            cloning.clone(self._node, CloneMethod(method).value, _as_substitutions(substitutions)), name
+            transforms.clone(self._node, CloneMethod(method).value, _as_substitutions(substitutions)), name
         )
 
     def replace_placeholders(self, substitutions: Any) -> Any:
         """Replace placeholders in this very graph, and return the function."""
-        editing.replace_placeholders(self._node, _as_substitutions(substitutions))
+        transforms.replace_placeholders(self._node, _as_substitutions(substitutions))
         return self
 
     def replace_placeholder(self, substitution: Any) -> Any:
@@ -140,7 +140,7 @@ class Composing(Running):
             return values[self.output] if len(self.outputs) == 1 else tuple(values[output] for output in self.outputs)
         for parameter, argument in paired.items():
             _check_argument(parameter, argument)
-        root = cloning.clone(self._node, "share", {**_as_substitutions(paired), **enclosing}, follow=bool(enclosing))
+        root = transforms.clone(self._node, "share", {**_as_substitutions(paired), **enclosing}, follow=bool(enclosing))
         return self._composite(root, self.name if self._is_composite else "")
 
     def __rshift__(self, other: Any) -> Any:

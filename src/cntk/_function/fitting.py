@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from cntk._base.record import Record
+from cntk._base.options import Record
 from cntk._function.view import View
 
 

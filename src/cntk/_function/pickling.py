@@ -9,10 +9,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from cntk._formats.naming import Uids
-from cntk._formats.nesting import all_nodes
+from cntk._formats.uids import Uids
 from cntk._function.view import View
 from cntk._graph.nodes import Node
+from cntk._graph.search import all_nodes
 from cntk._graph.user import UserNode
 from cntk._graph.variables import Variable
 from cntk._graph.walk import leaves_of, nodes_of

@@ -5,9 +5,9 @@ from __future__ import annotations
 import html
 
 from cntk._base.shapes import shape_text
-from cntk._formats.nesting import all_nodes
 from cntk._formats.summary import layers_of
 from cntk._function.view import View
+from cntk._graph.search import all_nodes
 
 _MOST_ROWS = 200
 """How many layers a notebook shows; those in the middle are left out."""

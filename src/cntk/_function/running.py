@@ -19,8 +19,8 @@ from cntk._values.sparse import Sparse
 from cntk._values.value import Value, read_batch, split_sequences
 
 if TYPE_CHECKING:
-    from cntk._runtime.passes import Pass
-    from cntk._runtime.session import Feeds, Session
+    from cntk._runtime.forward_pass import Pass
+    from cntk._runtime.program_cache import Feeds, Session
 
 
 def match_feeds(variables: Sequence[Variable], given: Any) -> Feeds:
@@ -94,7 +94,7 @@ class Running(View):
     @property
     def _session(self) -> Session:
         if self._cached_session is None:
-            from cntk._runtime.session import Session
+            from cntk._runtime.program_cache import Session
 
             self._cached_session = Session(self._node)
         return self._cached_session
@@ -190,7 +190,7 @@ class Running(View):
 
 @in_plain_modes
 def _gradients(state: BackPropState, seeds: Mapping[int, Any], keys: list[Any], as_numpy: bool) -> dict[Any, Any]:
-    from cntk._runtime.passes import to_host
+    from cntk._runtime.forward_pass import to_host
 
     variables = [as_variable(key) for key in keys]
     for variable in variables:

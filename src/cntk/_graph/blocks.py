@@ -10,14 +10,13 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from cntk._graph.cloning import clone
-from cntk._graph.editing import replace_placeholders
 from cntk._graph.nodes import Node
 from cntk._graph.ownership import Cycle, Link, link
 from cntk._graph.primitive import declare, same_shape
 from cntk._graph.specs import Spec
+from cntk._graph.transforms import clone, replace_placeholders
 from cntk._graph.variables import Kind, Stored, Variable
-from cntk._graph.walk import leaves_of, settle
+from cntk._graph.walk import infer_types, leaves_of
 
 BLOCK = declare("Block", 57, range(2**31), same_shape)
 Bindings = Sequence[tuple[Variable, Variable]]
@@ -80,7 +79,7 @@ class Block(Node):
         for formal, actual in bindings:
             formal._spec = actual._spec.over(formal._spec)
         with self._named_in_errors():
-            settle(self.body)
+            infer_types(self.body)
         for formal, actual in bindings:
             formal._spec = actual._spec.over(formal._spec)
         return [spec._replace(is_sparse=False) if spec.is_sparse else spec for spec in self.body.specs()]

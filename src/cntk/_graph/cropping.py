@@ -7,7 +7,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from cntk._graph.blocks import Block
-from cntk._graph.geometry import Slide, filters, pooling_slides
+from cntk._graph.geometry import WindowAxis, filters, pooling_slides
 from cntk._graph.nodes import Node
 from cntk._graph.variables import Stored, Variable, source_of
 
@@ -40,7 +40,7 @@ def _inside(variable: Variable) -> Variable:
     return variable
 
 
-def _centres(slide: Slide, size: int) -> _Line:
+def _centres(slide: WindowAxis, size: int) -> _Line:
     if size < 0 and slide.auto_pad and slide.stride > 2:
         raise RuntimeError("a padded stride above 2 on a free axis has no fixed place; use crop_manual")
     left = slide.padding(size if size > 0 else slide.span)[0]

@@ -1,7 +1,7 @@
 """The geometry of convolution and pooling, worked out once for type inference, kernels and exporters.
 
 CNTK slides a window along every static axis, channels included, and its attributes may be shorter than the operand.
-A `Slide` spells them out for one axis. `geometry` brings them into the form that other frameworks use: a channel
+A `WindowAxis` spells them out for one axis. `geometry` brings them into the form that other frameworks use: a channel
 axis, then spatial axes with explicit padding.
 """
 
@@ -18,7 +18,7 @@ MAX_POOLING, AVG_POOLING = 0, 1
 """The values of the attribute `poolingType`."""
 
 
-class Slide(NamedTuple):
+class WindowAxis(NamedTuple):
     """How the window moves along one axis."""
 
     window: int
@@ -71,7 +71,7 @@ def _spread(values: Sequence[Any], window_rank: int, rest: Sequence[Any], what: 
     return for_every_axis(values, window_rank, rest)
 
 
-def _slides(attrs: Mapping[str, Any], window: Shape, window_rank: int, other_strides: Shape) -> list[Slide]:
+def _slides(attrs: Mapping[str, Any], window: Shape, window_rank: int, other_strides: Shape) -> list[WindowAxis]:
     rank = len(window)
     columns = [
         window,
@@ -85,10 +85,10 @@ def _slides(attrs: Mapping[str, Any], window: Shape, window_rank: int, other_str
     for what, sizes in zip(("the window", "strides", "dilation"), columns, strict=False):
         if min(sizes, default=1) < 1:
             raise ValueError(f"{what} must be positive on every axis, got {tuple(sizes)}")
-    return [Slide(*row) for row in zip(*columns, strict=True)]
+    return [WindowAxis(*row) for row in zip(*columns, strict=True)]
 
 
-def pooling_slides(attrs: Mapping[str, Any], operand: Shape) -> list[Slide]:
+def pooling_slides(attrs: Mapping[str, Any], operand: Shape) -> list[WindowAxis]:
     """The slide along each axis of what is pooled. A window of unknown shape covers all axes but the first."""
     window = tuple(attrs["unpoolingWindowShape" if "unpoolingWindowShape" in attrs else "poolingWindowShape"])
     if window == UNKNOWN_SHAPE:
@@ -109,7 +109,7 @@ class Filters(NamedTuple):
     """The kernel's shape with its inferred size filled in."""
     maps: Shape
     """For each axis, how many filters lie side by side along it in the result. Nearly always `(M, 1, ...)`."""
-    slides: list[Slide]
+    slides: list[WindowAxis]
     """With groups, the window on the first axis is that of all groups together."""
 
 
@@ -217,13 +217,13 @@ def geometry(op: str, attrs: Mapping[str, Any], shapes: Sequence[Shape]) -> Geom
     else:
         source = shapes[-1]
         slides = pooling_slides(attrs, source)
-        result = source if transposed else tuple(map(Slide.positions, slides, source))
+        result = source if transposed else tuple(map(WindowAxis.positions, slides, source))
         idle = [slide.window == slide.stride == 1 and not slide.lower + slide.upper for slide in slides] + [False]
         leading = min(idle.index(False), max(1, len(source) - 3))
-    channels, sizes, slides = math.prod(source[:leading]), source[leading:] or (1,), slides[leading:] or [Slide(1)]
-    left, right = zip(*map(Slide.padding, slides, sizes), strict=True)
+    channels, sizes, slides = math.prod(source[:leading]), source[leading:] or (1,), slides[leading:] or [WindowAxis(1)]
+    left, right = zip(*map(WindowAxis.padding, slides, sizes), strict=True)
     window, strides, dilation = list(zip(*slides, strict=True))[:3]
-    counts = tuple(map(Slide.positions, slides, sizes))
+    counts = tuple(map(WindowAxis.positions, slides, sizes))
     if weight:
         # A window that never moves needs no stride, and oneDNN miscomputes one on a single channel held last.
         strides = tuple(stride if count > 1 else 1 for stride, count in zip(strides, counts, strict=True))

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from cntk._graph.ownership import Cycle, Link, Linked, Member, link, nothing
-from cntk._graph.primitive import Primitive, Site, declare, same_shape
+from cntk._graph.primitive import InferenceContext, Primitive, declare, same_shape
 from cntk._graph.specs import Spec
 from cntk._graph.variables import Variable, new_output, new_uid
 
@@ -100,7 +100,7 @@ class Node:
     def _output_specs(self) -> list[Spec]:
         try:
             inputs = self.inputs
-            return self.primitive.infer(Site([operand._spec for operand in inputs], self.attrs, inputs))
+            return self.primitive.infer(InferenceContext([operand._spec for operand in inputs], self.attrs, inputs))
         except (ValueError, RuntimeError) as error:
             operands = ", ".join(map(repr, self.python_inputs()))
             raise type(error)(f"{self.op_name}: {error}. Operands: {operands}.") from None

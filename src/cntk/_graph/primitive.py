@@ -18,7 +18,7 @@ from cntk._graph.specs import Spec
 from cntk._graph.variables import Constant, Stored, Variable, source_of
 
 
-class Site:
+class InferenceContext:
     """One use of a primitive, as its type rules see it. Rules may add to `attrs`, but only by replacing entries.
 
     `operands` is empty when the runtime asks for the shapes that follow from one binding of the free sizes.
@@ -42,7 +42,7 @@ class Site:
         return position(self.attrs[key], rank)
 
 
-def common_axes(site: Site) -> Axes:
+def common_axes(site: InferenceContext) -> Axes:
     """The usual rule: all operands that have dynamic axes have the same, and so has the output."""
     found: Axes = ()
     for spec in site.specs:
@@ -54,17 +54,17 @@ def common_axes(site: Site) -> Axes:
     return found
 
 
-def no_axes(site: Site) -> Axes:
+def no_axes(site: InferenceContext) -> Axes:
     """The rule for an output that stands for the whole minibatch."""
     return ()
 
 
-def axes_of(index: int) -> Callable[[Site], Axes]:
+def axes_of(index: int) -> Callable[[InferenceContext], Axes]:
     """The rule for an output with the dynamic axes of one operand."""
     return lambda site: site.specs[index].axes
 
 
-def common_dtype(site: Site) -> DType | None:
+def common_dtype(site: InferenceContext) -> DType | None:
     """The usual rule: constants give way to the other operands, which must agree."""
     if len(given := {spec.dtype for spec in site.specs}) == 1:
         return given.pop()
@@ -76,16 +76,16 @@ def common_dtype(site: Site) -> DType | None:
     return known[0] if known else None
 
 
-def _is_constant(site: Site, index: int) -> bool:
+def _is_constant(site: InferenceContext, index: int) -> bool:
     return bool(site.operands) and isinstance(source_of(site.operands[index]), Constant)
 
 
-def same_shape(site: Site) -> Shape:
+def same_shape(site: InferenceContext) -> Shape:
     """The rule for an output shaped like the first operand."""
     return site.shapes[0]
 
 
-ShapeRule = Callable[[Site], Any]
+ShapeRule = Callable[[InferenceContext], Any]
 """Returns the output's shape, or a list of shapes where there are several outputs."""
 
 
@@ -101,8 +101,8 @@ class Primitive:
     """Converters to the types that files need. Attributes not listed here are kept as they are."""
     defaults: Mapping[str, Any] = field(default_factory=dict)
     """What an attribute means when an old file lacks it."""
-    axes: Callable[[Site], Axes] = common_axes
-    dtype: Callable[[Site], DType | None] = common_dtype
+    axes: Callable[[InferenceContext], Axes] = common_axes
+    dtype: Callable[[InferenceContext], DType | None] = common_dtype
     extra_outputs: Callable[[Mapping[str, Any]], Sequence[str]] = lambda attrs: ()
     """Suffixes for the names of outputs after the first. These outputs have no gradient."""
     guesses: bool = False
@@ -127,12 +127,12 @@ class Primitive:
                 raise kind(f"{self.name}: bad value for {key}: {error}.") from None
         return converted
 
-    def output_shapes(self, site: Site) -> list[Shape]:
+    def output_shapes(self, site: InferenceContext) -> list[Shape]:
         """The shape of each output."""
         shapes = self.shape(site)
         return [tuple(shape) for shape in (shapes if isinstance(shapes, list) else [shapes])]
 
-    def infer(self, site: Site) -> list[Spec]:
+    def infer(self, site: InferenceContext) -> list[Spec]:
         """The type of each output, as far as the operands' types tell it."""
         dtype, axes = self.dtype(site), self.axes(site)
         unknown = site.shapes.count(UNKNOWN_SHAPE)

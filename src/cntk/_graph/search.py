@@ -1,4 +1,4 @@
-"""The order in which searches by name meet a graph's nodes and leaves."""
+"""Walks that look inside blocks: for searches by name, for all nodes, and for what a variable stands for."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from cntk._graph.blocks import Block
 from cntk._graph.nodes import Node
-from cntk._graph.variables import Variable
+from cntk._graph.variables import Variable, source_of
 
 
 def search_order(root: Node, depth: int = 0) -> Iterator[Node | Variable]:
@@ -29,3 +29,34 @@ def search_order(root: Node, depth: int = 0) -> Iterator[Node | Variable]:
         elif isinstance(item, Node):
             waiting.extendleft((operand._node or operand, levels) for operand in reversed(item.python_inputs()))
         yield item
+
+
+def all_nodes(root: Node) -> list[Node]:
+    """Every node once, after its operands unless a cycle closes there. A block comes after its body too."""
+
+    def needs(node: Node) -> Iterator[Node]:
+        yield from (operand._node for operand in node.inputs if operand._node is not None)
+        if isinstance(node, Block):
+            yield node.body
+
+    order, seen, path = [], {root}, [(root, needs(root))]
+    while path:
+        node = next((needed for needed in path[-1][1] if needed not in seen), None)
+        if node is None:
+            order.append(path.pop()[0])
+        else:
+            seen.add(node)
+            path.append((node, needs(node)))
+    return order
+
+
+def inlined(variable: Variable) -> Variable:
+    """The variable that this one is once blocks are opened and aliases removed."""
+    while (owner := (variable := source_of(variable))._node) is not None:
+        if isinstance(owner, Block):
+            variable = owner.body.outputs[owner.outputs.index(variable)]
+        elif owner.primitive.name == "NoOp":
+            variable = owner.inputs[0]
+        else:
+            break
+    return variable

@@ -9,7 +9,7 @@ import numpy as np
 
 from cntk._base.axes import BATCH, SEQUENCE, UNKNOWN_AXES, Axes
 from cntk._base.dtypes import FLOATS, DType
-from cntk._base.record import Record
+from cntk._base.options import Record
 from cntk._base.shapes import UNKNOWN_SHAPE, Shape
 
 

@@ -1,13 +1,52 @@
-"""Walks from a root towards the leaves. None of them enters a block: a block's inputs list its parameters too."""
+"""Walks from a root towards the leaves, without recursion. None enters a block, whose inputs list its parameters."""
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator
+from typing import TypeVar
 
-from cntk._graph.components import components
 from cntk._graph.nodes import COMBINE, Node
 from cntk._graph.ownership import Cycle
 from cntk._graph.variables import Variable
+
+T = TypeVar("T", bound=Hashable)
+
+
+def components(roots: Iterable[T], sources: Callable[[T], Iterable[T]]) -> list[list[T]]:
+    """The groups of items that all reach each other through `sources`, each group after those that it reaches."""
+    number: dict[T, int] = {}
+    lowest: dict[T, int] = {}
+    unassigned: list[T] = []
+    groups: list[list[T]] = []
+    path: list[tuple[T, Iterator[T], int]] = []
+
+    def enter(item: T) -> None:
+        number[item] = lowest[item] = len(number)
+        path.append((item, iter(sources(item)), len(unassigned)))
+        unassigned.append(item)
+
+    for root in roots:
+        if root not in number:
+            enter(root)
+        while path:
+            item, remaining, height = path[-1]
+            for source in remaining:
+                if source not in number:
+                    enter(source)
+                    break
+                if source in lowest:
+                    lowest[item] = min(lowest[item], number[source])
+            else:
+                path.pop()
+                if lowest[item] < number[item]:
+                    lowest[path[-1][0]] = min(lowest[path[-1][0]], lowest[item])
+                    continue
+                groups.append(unassigned[height:])
+                del unassigned[height:]
+                for member in groups[-1]:
+                    del lowest[member]
+    return groups
+
 
 MAX_INFERENCE_ROUNDS = 128
 
@@ -44,7 +83,7 @@ def leaves_of(root: Node, python_order: bool = False) -> list[Variable]:
     return list(dict.fromkeys([output for output in root.outputs if output._node is None] + leaves))
 
 
-def settle(root: Node) -> None:
+def infer_types(root: Node) -> None:
     """Repeat type inference until nothing changes, which in a cycle takes more than one round."""
     nodes = nodes_of(root)
     for _ in range(MAX_INFERENCE_ROUNDS):

@@ -14,11 +14,11 @@ from cntk._base.axes import UNKNOWN_AXES, Axes
 from cntk._base.dtypes import CODE_OF_DTYPE, DType
 from cntk._base.shapes import UNKNOWN_SHAPE
 from cntk._graph.blocks import Block
-from cntk._graph.components import components
 from cntk._graph.exact import is_exact, operands_of
 from cntk._graph.nodes import Node
 from cntk._graph.primitives.recurrence import DELAYS
 from cntk._graph.variables import Constant, Stored, Variable
+from cntk._graph.walk import components
 from cntk._lower.program import Instruction, LayoutSlot, Loop, Program, Slot, Step
 
 _ALIASES = ("NoOp", "Pass")

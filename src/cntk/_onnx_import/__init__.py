@@ -15,6 +15,6 @@ from cntk._formats.source import LoadOptions, Model
 def read_onnx(file: BinaryIO, options: LoadOptions) -> Model:
     """The model in an ONNX file."""
     require("onnx", "onnx", "Reading an ONNX model")
-    from cntk._onnx_import.loading import read_file
+    from cntk._onnx_import.loader import read_file
 
     return read_file(file, options)

@@ -14,11 +14,11 @@ import onnx
 from cntk._base.axes import BATCH, SEQUENCE, Axis
 from cntk._formats.source import MAX_RANK
 from cntk._graph.variables import Variable
-from cntk._onnx_import.arranging import unsqueeze
 from cntk._onnx_import.file import element_type
+from cntk._onnx_import.importer import all_nodes
+from cntk._onnx_import.shape_ops import unsqueeze
 from cntk._onnx_import.sizes import Dim, Size, Symbol, as_shape, static_dims
 from cntk._onnx_import.tensors import Tensor, as_integer, storage_type
-from cntk._onnx_import.walking import all_nodes
 
 _LOOPS = ("LSTM", "GRU", "RNN", "Scan", "Loop")
 _MOVES = ("Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Tile", "Transpose", "Unsqueeze")

@@ -21,7 +21,7 @@ MAX_ELEMENTS = 2**28
 """The most elements of a constant that the importer computes itself."""
 
 
-class Unfit(ValueError):
+class DynamicAxisError(ValueError):
     """The graph does something to an axis that CNTK cannot do to a batch or sequence axis."""
 
 

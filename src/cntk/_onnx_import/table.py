@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from cntk._onnx_import.sizes import Dim, Size, Unfit
+from cntk._onnx_import.sizes import Dim, DynamicAxisError, Size
 from cntk._onnx_import.tensors import Tensor
 
 if TYPE_CHECKING:
-    from cntk._onnx_import.walking import Scope
+    from cntk._onnx_import.importer import Scope
 
 
 @dataclass
@@ -44,7 +44,7 @@ class Call:
         """Like `sizes`, where they must be numbers."""
         sizes = self.sizes(index, key)
         if sizes is not None and any(isinstance(size, Size) for size in sizes):
-            raise Unfit(f"it needs fixed numbers, and got {sizes}")
+            raise DynamicAxisError(f"it needs fixed numbers, and got {sizes}")
         return list(default) if sizes is None else [size for size in sizes if isinstance(size, int)]
 
     def number(self, index: int, key: str, default: float) -> float:

@@ -20,8 +20,8 @@ from cntk._onnx_import.exact import exact_op
 from cntk._onnx_import.sizes import (
     Dim,
     Dims,
+    DynamicAxisError,
     Size,
-    Unfit,
     are_equal,
     as_shape,
     check_count,
@@ -78,7 +78,7 @@ class Tensor:
     def __post_init__(self) -> None:
         axes = [symbol.axis == BATCH for symbol in dynamic_symbols(*self.dims)]
         if len(set(axes)) < len(axes):
-            raise Unfit(f"a tensor of shape {list(self.dims)} has two batch axes or two sequence axes")
+            raise DynamicAxisError(f"a tensor of shape {list(self.dims)} has two batch axes or two sequence axes")
 
     @property
     def rank(self) -> int:
@@ -163,7 +163,9 @@ class Tensor:
     def place(self, axis: int) -> int:
         """The static axis of the variable that is this axis of the tensor."""
         if dynamic_symbols(self.dims[axis]):
-            raise Unfit(f"it works along axis {axis} of shape {list(self.dims)}, which is a batch or sequence axis")
+            raise DynamicAxisError(
+                f"it works along axis {axis} of shape {list(self.dims)}, which is a batch or sequence axis"
+            )
         return len(static_dims(self.dims[:axis]))
 
     def exact(self) -> Variable:
@@ -263,7 +265,7 @@ def _joint(left: Dim, right: Dim) -> Dim | None:
     if ours or theirs:
         if bool(ours) != bool(theirs) and all(symbol.declared_one for symbol in ours + theirs):
             return (left if ours else right) if static_part(left) == static_part(right) else None
-        raise Unfit(f"it pairs axes of sizes {left} and {right}")
+        raise DynamicAxisError(f"it pairs axes of sizes {left} and {right}")
     if isinstance(left, int) and isinstance(right, int):
         return left if left == right else None
     return right if isinstance(right, int) else left

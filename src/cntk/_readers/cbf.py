@@ -15,10 +15,9 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from cntk._readers.columns import Column, spans
-from cntk._readers.compiled import Loop
-from cntk._readers.deserializer import ChunkedDeserializer, Stream, Table, compact, running_total
+from cntk._readers.deserializer import ChunkedDeserializer, DataError, Settings, Stream, Table, compact, running_total
 from cntk._readers.files import DataFile, decode
-from cntk._readers.settings import DataError, Settings
+from cntk._readers.jit import Loop
 from cntk._values.layout import Layout
 from cntk._values.sparse import Sparse
 
@@ -128,7 +127,7 @@ class BinaryDeserializer(ChunkedDeserializer):
                 values = np.delete(words[first:at], starts - first).view(element)
                 columns.append(Column(values.reshape(-1, width), layout))
             for sequence in (np.flatnonzero(layout.lengths == 0) + self.chunk_starts[chunk]).tolist():
-                self._settings.forgive(
+                self._settings.skip_or_raise(
                     f"{self.path}: sequence {sequence} has no samples in the stream {stream.name!r}."
                 )
         if at != len(words):

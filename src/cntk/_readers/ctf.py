@@ -11,9 +11,17 @@ import numpy as np
 from cntk._readers import ctf_loops as loops
 from cntk._readers.columns import Column, join
 from cntk._readers.ctf_index import Lines, Piece, TextIndex
-from cntk._readers.deserializer import CHUNK_BYTES, ChunkedDeserializer, Stream, Table, running_total, sizing_stream
+from cntk._readers.deserializer import (
+    CHUNK_BYTES,
+    ChunkedDeserializer,
+    DataError,
+    Settings,
+    Stream,
+    Table,
+    running_total,
+    sizing_stream,
+)
 from cntk._readers.files import TextFile, decode, quoted
-from cntk._readers.settings import DataError, Settings
 from cntk._values.arrays import Host
 from cntk._values.layout import Layout
 from cntk._values.sparse import Sparse
@@ -101,7 +109,7 @@ class TextDeserializer(ChunkedDeserializer):
                 text = lines.rest_of(line, lines.starts[line])
                 found = ", ".join(map(quoted, re.findall(rb"\|([^#|\s][^|\s]*)", text)[:10]))
                 cause = f"the sequence has no stream {field!r}; the line has {found}."
-                self._settings.forgive(f"{self.path}, line {piece.line + line}: {cause}")
+                self._settings.skip_or_raise(f"{self.path}, line {piece.line + line}: {cause}")
                 sequence_of_line[line] = -1
         return columns
 
@@ -132,7 +140,7 @@ class TextDeserializer(ChunkedDeserializer):
                 break
             line += passed
             cause = self._cause(lines.rest_of(line, at), ending, stream)
-            self._settings.forgive(f"{self.path}, line {piece.line + line}: {cause}")
+            self._settings.skip_or_raise(f"{self.path}, line {piece.line + line}: {cause}")
             faulty.append(sequence_of_line[line])
             following = lines.first_lines.searchsorted(line, "right")
             line = int(lines.first_lines[following]) if following < len(lines.first_lines) else room

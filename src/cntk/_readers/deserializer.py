@@ -1,18 +1,59 @@
-"""What a source asks of a file format, and the cache of chunks that most formats read through."""
+"""What a source asks of a file format, the settings that its deserializers share, and their cache of chunks."""
 
 from __future__ import annotations
 
 import abc
-from collections.abc import Sequence
+import threading
+import warnings
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from cntk._base.shapes import Shape
-from cntk._readers.background import Background, Job
+from cntk._readers.background import Background, Item, Job, Result, on_all_cores
 from cntk._readers.columns import Column, join
-from cntk._readers.settings import DataError
+
+
+class Settings:
+    """The options of a source that concern its deserializers."""
+
+    def __init__(self, max_errors: int = 0, is_quiet: bool = False, is_threaded: bool = True) -> None:
+        self.is_joined = False
+        """Whether there are several deserializers, so that the keys of sequences are needed."""
+        self.has_text_keys = False
+        """Whether keys are names, as with speech data, rather than numbers."""
+        self.dtype: Any = np.float32
+        """The type into which text is parsed."""
+        self._max_errors, self._is_quiet, self._is_threaded = max_errors, is_quiet, is_threaded
+        self._forgiven: set[str] = set()
+        self._said: set[str] = set()
+        self._lock = threading.Lock()
+
+    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        """The results for all items, from several threads if that is allowed."""
+        return on_all_cores(function, items) if self._is_threaded else [function(item) for item in items]
+
+    def warn(self, message: str) -> None:
+        """Give a warning, but not again in later sweeps."""
+        if message not in self._said and not self._is_quiet:
+            self._said.add(message)
+            warnings.warn(message, stacklevel=2)
+
+    def skip_or_raise(self, mistake: str) -> None:
+        """Count a sequence that has to be skipped, or raise its mistake if the allowance is used up."""
+        with self._lock:
+            if mistake not in self._forgiven and len(self._forgiven) >= self._max_errors:
+                limit = f" That is more mistakes than max_errors={self._max_errors}." if self._max_errors else ""
+                raise DataError(mistake + limit) from None
+            self._forgiven.add(mistake)
+        self.warn(f"{mistake} The sequence is skipped.")
+
+
+class DataError(ValueError, RuntimeError):
+    """A mistake in a data file. It is also a RuntimeError, which is what scripts written for 2.7 catch."""
+
 
 CHUNK_BYTES = 32 << 20
 

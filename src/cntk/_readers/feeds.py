@@ -12,9 +12,8 @@ import numpy as np
 
 from cntk._readers.background import Background, Job
 from cntk._readers.columns import Column, Slab, join
-from cntk._readers.deserializer import Deserializer, Stream
-from cntk._readers.ordering import Shuffling
-from cntk._readers.settings import DataError
+from cntk._readers.deserializer import DataError, Deserializer, Stream
+from cntk._readers.randomizer import Shuffling
 from cntk._readers.states import POSITION, State, state_value
 from cntk._readers.timeline import NEVER, Limits, Partition, Run, Share, Timeline
 

@@ -13,7 +13,7 @@ from typing import IO
 
 import numpy as np
 
-from cntk._readers.settings import DataError
+from cntk._readers.deserializer import DataError
 
 BLOCK_BYTES = 1 << 20
 NEWLINE = 10

@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cntk._readers.columns import Column, singles, spans
-from cntk._readers.deserializer import ChunkedDeserializer, Stream, compact, running_total
+from cntk._readers.deserializer import ChunkedDeserializer, DataError, Settings, Stream, compact, running_total
 from cntk._readers.files import DataFile, locate, quoted, text_lines
-from cntk._readers.settings import DataError, Settings
 from cntk._values.layout import Layout
 
 CHUNK_FRAMES = 90_000
@@ -140,7 +139,7 @@ class FeatureDeserializer(ChunkedDeserializer):
         for one in utterances:
             if (first := firsts.setdefault(one.key, one))[2:] != one[2:]:
                 cause = f"the name {quoted(one.key)} stands for other frames in line {first.line}"
-                settings.forgive(
+                settings.skip_or_raise(
                     f"{self.path}, line {one.line}: {cause}. Write name=file, each with a name of its own."
                 )
                 unclear.add(one.key)

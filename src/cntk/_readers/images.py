@@ -18,10 +18,9 @@ import numpy as np
 
 from cntk._readers.columns import Column, singles
 from cntk._readers.ctf_index import chunk_breaks
-from cntk._readers.deserializer import CHUNK_BYTES, Deserializer, Stream, ones
+from cntk._readers.deserializer import CHUNK_BYTES, DataError, Deserializer, Settings, Stream, ones
 from cntk._readers.files import TextFile, decode, locate, quoted, text_lines
-from cntk._readers.image_steps import STEPS, Crop, Dice, Scale, cv2
-from cntk._readers.settings import DataError, Settings
+from cntk._readers.image_transforms import STEPS, Crop, Scale, TransformRng, cv2
 from cntk._values.layout import Layout
 from cntk._values.sparse import Sparse
 
@@ -70,7 +69,7 @@ class _ImageDeserializer(Deserializer):
         is_grey = config.get("grayscale") or any(isinstance(step, Scale) and step.shape[0] == 1 for step in sizing)
         self._mode = cv2.IMREAD_GRAYSCALE if is_grey else cv2.IMREAD_COLOR
         self.streams = [Stream(self._name, shape)] + [Stream(labels, (self._classes,), True)] * bool(self._classes)
-        self._dice: list[list[Dice]] = []
+        self._dice: list[list[TransformRng]] = []
         """For each place in a minibatch, the generator of each step. So 2.7 has them, whatever its threads do."""
 
     def _set_rows(self, rows: list[tuple[int, str, int]]) -> None:
@@ -87,7 +86,9 @@ class _ImageDeserializer(Deserializer):
         if _CLASS.fullmatch(text.strip()) and float(text).is_integer() and float(text) < (self._classes or 2**62):
             return int(float(text))
         wanted = f"from 0 to {self._classes - 1}" if self._classes else "from 0"
-        self._settings.forgive(f"{self.path}, line {line}: the class must be a whole number {wanted}: {quoted(text)}.")
+        self._settings.skip_or_raise(
+            f"{self.path}, line {line}: the class must be a whole number {wanted}: {quoted(text)}."
+        )
         return None
 
     def keys(self) -> np.ndarray:
@@ -108,8 +109,8 @@ class _ImageDeserializer(Deserializer):
             raise DataError(f"{name} is not an image that OpenCV can decode.")
         return image
 
-    def _dice_for(self, slots: int) -> list[list[Dice]]:
-        self._dice += [[Dice(slot) for _ in self._steps] for slot in range(len(self._dice), slots)]
+    def _dice_for(self, slots: int) -> list[list[TransformRng]]:
+        self._dice += [[TransformRng(slot) for _ in self._steps] for slot in range(len(self._dice), slots)]
         return self._dice
 
     def fetch(self, sequences: np.ndarray, steps: np.ndarray | None = None) -> list[Column]:
@@ -121,7 +122,7 @@ class _ImageDeserializer(Deserializer):
             try:
                 image = self._read(int(sequences[slot]))
             except DataError as error:
-                self._settings.forgive(f"{where}: {error}")
+                self._settings.skip_or_raise(f"{where}: {error}")
                 return False
             for step, own in zip(self._steps, dice[slot], strict=True):
                 image = step(image, own)
@@ -171,7 +172,7 @@ class MapDeserializer(_ImageDeserializer):
             fields = [_QUOTED.sub(r"\1", field.strip()) for field in text.split("\t") if field.strip()]
             if len(fields) < 2:
                 cause = f"expected a path, a tab and a class, but the line ends in {quoted(text[-40:])}."
-                settings.forgive(f"{self.path}, line {line}: {cause}")
+                settings.skip_or_raise(f"{self.path}, line {line}: {cause}")
                 continue
             key, path, label = fields[:3] if len(fields) > 2 else [str(place), *fields]
             if (number := self._class(line, label)) is not None:
@@ -213,7 +214,9 @@ class Base64Deserializer(_ImageDeserializer):
         for place, (line, offset, text) in enumerate(self._file.lines()):
             *fields, data = text.strip().split(b"\t")
             if len(fields) not in (1, 2):
-                settings.forgive(f"{self.path}, line {line}: expected a class, a tab and base64, found {quoted(text)}.")
+                settings.skip_or_raise(
+                    f"{self.path}, line {line}: expected a class, a tab and base64, found {quoted(text)}."
+                )
             elif (number := self._class(line, decode(fields[-1]))) is not None:
                 rows.append((line, decode(fields[0]) if len(fields) == 2 else str(place), number))
                 end = offset + len(text.rstrip())

@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cntk._readers.columns import Column, spans
-from cntk._readers.deserializer import ChunkedDeserializer, Stream, compact, running_total
+from cntk._readers.deserializer import ChunkedDeserializer, DataError, Settings, Stream, compact, running_total
 from cntk._readers.files import BLOCK_BYTES, DataFile, TextFile, decode, quoted, text_lines
 from cntk._readers.htk import utterance_key
-from cntk._readers.settings import DataError, Settings
 from cntk._values.layout import Layout
 from cntk._values.sparse import Sparse
 
@@ -111,7 +110,7 @@ class _LabelDeserializer(ChunkedDeserializer):
             try:
                 own_lengths, own_states = self._runs(path, data[entry.begin - base : entry.end - base], entry)
             except DataError as error:
-                self._settings.forgive(str(error))
+                self._settings.skip_or_raise(str(error))
                 frames[number] = 0
                 continue
             lengths += own_lengths
@@ -174,19 +173,21 @@ class TextLabelDeserializer(_LabelDeserializer):
         name, end = lines[head].strip(), begin + sum(map(len, lines)) + len(lines) - 1
         begin += sum(map(len, lines[: head + 1])) + head + 1
         if len(name) < 3 or name[:1] + name[-1:] != b'""':
-            self._settings.forgive(f"{path}, line {line + head}: expected a name in quotes, found {quoted(name)}.")
+            self._settings.skip_or_raise(
+                f"{path}, line {line + head}: expected a name in quotes, found {quoted(name)}."
+            )
             return
         for at in range(len(lines) - 1, head, -1):
             span = _frame_range(words) if (words := lines[at].split()) else (0, 0)
             if span is None or span[0] < span[1] > MOST_FRAMES:
                 cause = f"expected `begin end state` within {MOST_FRAMES} frames, found {quoted(lines[at])}."
-                self._settings.forgive(f"{path}, line {line + at}: {cause}")
+                self._settings.skip_or_raise(f"{path}, line {line + at}: {cause}")
                 return
             if span[0] < span[1]:
                 key = utterance_key(re.sub(r"^\*[/\\]", "", decode(name[1:-1])))
                 yield _Entry(key, span[1], begin, end, line + head)
                 return
-        self._settings.forgive(f"{path}, line {line + head}: the utterance {quoted(name)} has no labels.")
+        self._settings.skip_or_raise(f"{path}, line {line + head}: the utterance {quoted(name)} has no labels.")
 
     def _state(self, words: list[bytes]) -> int | None:
         if self._states:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cntk._readers.deserializer import Deserializer, running_total
-from cntk._readers.ordering import Block, Shuffling, in_file_order, shuffled
+from cntk._readers.randomizer import Block, Shuffling, in_file_order, shuffled
 
 UNLIMITED = 2**64 - 1
 ONE_SWEEP = 2**64 - 2

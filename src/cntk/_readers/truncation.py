@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from cntk._readers.columns import Column, slice_rows
+from cntk._readers.deserializer import DataError
 from cntk._readers.feeds import Minibatch
 from cntk._readers.handover import Handover
-from cntk._readers.settings import DataError
 from cntk._readers.states import State, nested, partition_in, parts_of, state_value, workers_in
 from cntk._readers.timeline import ALONE, Partition
 from cntk._values.arrays import Host

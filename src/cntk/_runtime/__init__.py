@@ -4,6 +4,6 @@ A tensor with dynamic axes is `[rows, *shape]`: a row for each item of the batch
 with no padding (see `cntk._values.layout`). A tensor without them is just `[*shape]`.
 """
 
-from cntk._base.threads import load_torch
+from cntk._base.host import load_torch
 
 load_torch()

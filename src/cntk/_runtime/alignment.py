@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cntk._readers.compiled import Loop
+from cntk._readers.jit import Loop
 
 
 @Loop

@@ -14,14 +14,13 @@ import cntk._runtime.kernels  # noqa: F401
 from cntk._base.shapes import Shape
 from cntk._graph.variables import Variable
 from cntk._lower.program import Loop, Program
-from cntk._runtime.calls import Planner, Ref, interpret
-from cntk._runtime.codegen import generate
 from cntk._runtime.context import Context
+from cntk._runtime.forward_pass import Pass, by_autograd
 from cntk._runtime.fusion import fuse, lstm
 from cntk._runtime.fusion.loops import TunedLoop
+from cntk._runtime.interpreter import Planner, Ref, generate, interpret
 from cntk._runtime.kernel import Run
 from cntk._runtime.loops import StepwiseLoop
-from cntk._runtime.passes import Pass, by_autograd
 from cntk._runtime.paths import EFFORT_OF_A_STEP, HOT_AFTER_CALLS, HOT_AFTER_STEPS
 from cntk._values.arrays import NDArrayView
 from cntk._values.batches import Batch
@@ -29,7 +28,7 @@ from cntk._values.devices import CPU
 from cntk._values.sparse import Sparse
 
 if TYPE_CHECKING:
-    from cntk._runtime.native.programs import NativeProgram
+    from cntk._native.programs import NativeProgram
 
 
 class Executable:
@@ -83,7 +82,7 @@ class Executable:
         return assemble(planner.calls, parameters, [*program.results, *(slot.layout for slot in program.results)])
 
     def _go_native(self) -> None:
-        from cntk._runtime.native import loops, programs, statements
+        from cntk._native import loops, programs, statements
 
         self.context.is_native = True
         if self._has_loops:
@@ -94,12 +93,12 @@ class Executable:
         self._warming = False
 
     @property
-    def warmth(self) -> list[int]:
+    def hot_counts(self) -> list[int]:
         """The calls and the loop steps that have counted towards going native."""
         return [self._calls, self._steps]
 
-    @warmth.setter
-    def warmth(self, counts: Sequence[int]) -> None:
+    @hot_counts.setter
+    def hot_counts(self, counts: Sequence[int]) -> None:
         self._calls, self._steps = counts
 
     def _warm_up(self, steps: int) -> None:

@@ -12,9 +12,9 @@ from torch import Tensor
 from cntk._base.host import in_plain_modes
 from cntk._base.shapes import Shape, is_concrete
 from cntk._lower.program import Instruction, Loop, Slot
-from cntk._runtime.calls import Call, Planner, Ref, bind_sizes, sample_shape
 from cntk._runtime.context import Context
 from cntk._runtime.delays import Delay
+from cntk._runtime.interpreter import Call, Planner, Ref, bind_sizes, sample_shape
 from cntk._runtime.kernel import Run, broadcasting
 from cntk._runtime.kernels.recurrence import align
 from cntk._runtime.schedule import Schedule

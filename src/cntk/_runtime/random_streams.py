@@ -15,7 +15,7 @@ from cntk._base.dictionary import SizeT
 from cntk._base.twister import Twister
 from cntk._graph.nodes import Node
 from cntk._lower.program import Instruction
-from cntk._readers.compiled import Loop
+from cntk._readers.jit import Loop
 
 _WORDS_TO_LOAD_NUMBA = 2**24
 

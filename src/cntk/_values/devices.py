@@ -6,9 +6,9 @@ import enum
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from cntk._base.host import load_torch
 from cntk._base.launch import read_launch
-from cntk._base.record import Record
-from cntk._base.threads import load_torch
+from cntk._base.options import Record
 
 
 class DeviceKind(enum.IntEnum):

@@ -13,13 +13,13 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Protocol
 
+from cntk._base.host import load_torch
 from cntk._base.launch import Launch, read_launch
 from cntk._base.options import get_global_option, set_global_option
-from cntk._base.threads import load_torch
-from cntk._workers.roll_call import Call, Purpose, Verdict, decide, describe_clash, is_served
+from cntk._workers.handshake import Call, Purpose, Verdict, decide, describe_clash, is_served
 
 if TYPE_CHECKING:
-    from cntk._workers.links import Links
+    from cntk._workers.collectives import Links
 
 _NUMBERS = 5
 """How many numbers a worker can send along with its call."""
@@ -42,7 +42,7 @@ class Group:
         self._has_left = False
         if launch.count > 1:
             load_torch()
-            from cntk._workers.links import Connected
+            from cntk._workers.collectives import Connected
 
             self.links = Connected(launch)
             places = [json.loads(each) for each in self.links.gather_bytes(json.dumps(_place()).encode())]
@@ -52,7 +52,7 @@ class Group:
     @functools.cached_property
     def links(self) -> Links:
         """The connections. Use them only after a roll call has shown that all workers are about to."""
-        from cntk._workers.links import Links
+        from cntk._workers.collectives import Links
 
         return Links()
 
@@ -86,7 +86,7 @@ class Group:
 
         return self.links.gather(torch.tensor(row, dtype=torch.float64)).tolist()
 
-    def add_up(self, numbers: Sequence[float]) -> list[float]:
+    def all_reduce(self, numbers: Sequence[float]) -> list[float]:
         """A few figures of a test, each summed over the workers."""
         return [sum(column) for column in zip(*self.call(Call(Purpose.TEST), *numbers)[1], strict=True)]
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from cntk._formats.nesting import all_nodes
 from cntk._function.function import Function
 from cntk._graph.blocks import Block
+from cntk._graph.search import all_nodes
 from cntk._graph.variables import Variable, source_of
 
 __all__ = ["dump_function", "dump_signature"]

@@ -9,11 +9,11 @@ from typing import Any
 from cntk._base.options import set_global_option
 from cntk._base.seeds import set_fixed_random_seed
 from cntk._base.shapes import is_concrete
-from cntk._formats.nesting import all_nodes
 from cntk._function.function import Function
 from cntk._function.user import UserFunction
 from cntk._graph.nodes import Node
-from cntk._graph.rewriting import rewrite
+from cntk._graph.search import all_nodes
+from cntk._graph.transforms import rewrite
 from cntk._graph.variables import Kind, Variable, source_of
 from cntk.debugging._stepping import DEBUG_USAGE, PROMPTS, Stepper
 
@@ -72,7 +72,7 @@ def debug_model(
 
 def save_as_legacy_model(root_op: Function, filename: Any) -> None:
     """Save a model in the format of CNTK 1, which BrainScript reads."""
-    from cntk._formats.legacy import save_legacy
+    from cntk._formats.v1 import save_legacy
 
     save_legacy(root_op._node, filename)
 

@@ -26,7 +26,7 @@ _PHASES = {
     "slice arrays": ("cntk.io", "MinibatchSourceFromData", "next_minibatch"),
     "train minibatch": ("cntk.train", "Trainer", "train_minibatch"),
     "test minibatch": ("cntk.eval", "Evaluator", "_test"),
-    "forward": ("cntk._runtime.session", "Session", "run"),
+    "forward": ("cntk._runtime.program_cache", "Session", "run"),
     "backward": ("cntk._runtime.executable", "Pass", "gradients"),
     "update parameters": ("cntk.train", "Trainer", "_learn"),
     "save checkpoint": ("cntk.train", "Trainer", "save_checkpoint"),

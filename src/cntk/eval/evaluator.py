@@ -23,8 +23,8 @@ from cntk.ops._reductions import reduce_elements
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from cntk._runtime.passes import Pass
-    from cntk._runtime.session import Feeds
+    from cntk._runtime.forward_pass import Pass
+    from cntk._runtime.program_cache import Feeds
 
 __all__ = ["Evaluator"]
 
@@ -109,7 +109,7 @@ class Evaluator:
             samples = run.values[-1].shape[0] if self._test_outputs[-1].dynamic_axes else 1
             run.finish()
         if distributed:
-            total, count = whole_job().add_up([total, samples])
+            total, count = whole_job().all_reduce([total, samples])
             samples = round(count)
         if samples and self._writers:
             self._test_total += total

@@ -1,6 +1,6 @@
 """Reading minibatches from files, from arrays and from your own code."""
 
-from cntk._base.record import Record as Record
+from cntk._base.options import Record as Record
 from cntk._values.value import Value as Value
 from cntk.io import transforms as transforms
 from cntk.io._config import *

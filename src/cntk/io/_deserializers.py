@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
-from cntk._base.record import Record
+from cntk._base.options import Record
 from cntk.io._config import GROUP, whole_number
 from cntk.io._keywords import with_older_transforms
 

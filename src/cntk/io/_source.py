@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from cntk._base.dictionary import SizeT
-from cntk._base.record import Record
+from cntk._base.options import Record
 from cntk._base.shapes import UNKNOWN_SHAPE
 from cntk._readers.timeline import ALONE, Limits, Partition
 from cntk._values.devices import DeviceDescriptor, use_default_device
@@ -33,10 +33,10 @@ __all__ = ["MinibatchSource"]
 
 
 def _open_as(config: MinibatchSourceConfig, dtype: Any) -> Batcher:
+    from cntk._readers.deserializer import Settings
+    from cntk._readers.factory import open_feed
     from cntk._readers.handover import Handover
-    from cntk._readers.opening import open_feed
-    from cntk._readers.ordering import Shuffling
-    from cntk._readers.settings import Settings
+    from cntk._readers.randomizer import Shuffling
     from cntk._readers.truncation import Truncator
 
     in_samples, deserializers = config.randomization_window_in_samples, config.deserializers

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from cntk._base.dtypes import CODE_OF_DTYPE, as_dtype
-from cntk._base.record import Record
+from cntk._base.options import Record
 from cntk._base.shapes import as_shape, is_concrete
 from cntk._readers.columns import join_rows, slice_rows, take_rows
 from cntk._readers.deserializer import Stream, running_total
@@ -23,7 +23,7 @@ from cntk.io._minibatch import STORAGE_FORMATS, MinibatchData, StreamInformation
 
 if TYPE_CHECKING:
     from cntk._readers.feeds import Feed
-    from cntk._readers.ordering import Shuffling
+    from cntk._readers.randomizer import Shuffling
     from cntk._readers.timeline import Limits
 
 __all__ = ["MinibatchSourceFromData", "UserDeserializer", "UserMinibatchSource"]

@@ -53,7 +53,7 @@ class Workers:
     minibatch_scale = 1
     """The factor on a session's minibatch size once the workers share the data."""
 
-    def add_up(self, numbers: Sequence[float]) -> Sequence[float]:
+    def all_reduce(self, numbers: Sequence[float]) -> Sequence[float]:
         """Each number summed over the workers."""
         return numbers
 

@@ -38,7 +38,7 @@ class _ArrayView(NDArrayView, np.lib.mixins.NDArrayOperatorsMixin):
 
 
 def _on_host(parameter: Parameter, gradient: Tensor | None) -> np.ndarray:
-    from cntk._runtime.passes import to_host
+    from cntk._runtime.forward_pass import to_host
 
     return np.zeros(parameter.shape, parameter.dtype) if gradient is None else np.asarray(to_host(gradient))
 

@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from cntk._base.threads import load_torch
+from cntk._base.host import load_torch
 from cntk.learners._schedules import Schedule
 
 load_torch()

@@ -10,7 +10,7 @@ from cntk import layers, ops
 from cntk._base.options import default_options
 from cntk._base.shapes import is_concrete
 from cntk._function.function import BlockFunction, Function
-from cntk._graph.primitives.rnnstack import Cell, unpack_weights
+from cntk._graph.primitives.recurrence import Cell, unpack_weights
 from cntk._graph.variables import Stored, Variable, source_of
 from cntk.misc.converter import convert
 

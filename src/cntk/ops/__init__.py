@@ -3,6 +3,7 @@
 from cntk.ops import sequence as sequence
 from cntk.ops._activations import *
 from cntk.ops._arithmetic import *
+from cntk.ops._convolution import *
 from cntk.ops._dynamic import *
 from cntk.ops._elementary import *
 from cntk.ops._indexing import *

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 
 from cntk._base.dictionary import SizeT
-from cntk._formats.nesting import all_nodes
 from cntk._function.function import Function
 from cntk._graph.nodes import Node
+from cntk._graph.search import all_nodes
 from cntk._values.layout import Layout
 from cntk.learners._base import Commit
 

@@ -7,12 +7,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from cntk._base.dictionary import SizeT
-from cntk._formats.nesting import all_nodes
 from cntk._formats.source import ModelFileError
 from cntk._formats.v2.dictionary import read_dictionary, write_dictionary
 from cntk._function.function import Function
 from cntk._graph.nodes import Node
 from cntk._graph.primitives.sampling import LIKE_CNTK
+from cntk._graph.search import all_nodes
 from cntk._readers.states import with_all_positions
 from cntk.learners._base import Commit, LearnerBase, Workers
 from cntk.train._carried import carried_state, plan_carried, pooled_carried
@@ -52,14 +52,14 @@ def save(
     def write(of_workers: list[dict[str, Any]]) -> None:
         by_rank = {str(rank): state for rank, state in enumerate(of_workers)} if workers.count > 1 else {}
         content = {"Version": SizeT(1), "Learners": states, "ExternalState": external, "DistributedState": by_rank}
-        content[_WARMTH] = graph._session.warmth()
+        content[_WARMTH] = graph._session.hot_counts()
         content |= {_CARRIED: carried} if carried else {}
         FilePair(path).replace(graph.save, lambda file: write_dictionary(file, content))
 
     # CNTK would look for its own uids under `_INTERNAL`, and fail.
     own: dict[str, Any] = {_INTERNAL: {}, _STREAMS: streams, _EXTERNAL: external}
     if workers.rank:
-        own |= {_OWN_LEARNERS: [learner._own_state() for learner in learners], _WARMTH: graph._session.warmth()}
+        own |= {_OWN_LEARNERS: [learner._own_state() for learner in learners], _WARMTH: graph._session.hot_counts()}
         own[_CARRIED] = carried
     workers.on_main(own, write)
 

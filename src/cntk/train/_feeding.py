@@ -99,4 +99,4 @@ class Feed:
                 return total, samples, minibatches
             total, samples, minibatches = total + metric, samples + count, minibatches + 1
             # A worker that gets nothing of a sweep's last minibatch does not see it end.
-            is_over = self.from_arrays and workers.add_up([sweep_end])[0] > 0
+            is_over = self.from_arrays and workers.all_reduce([sweep_end])[0] > 0

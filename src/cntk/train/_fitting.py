@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from cntk._base.record import Record
+from cntk._base.options import Record
 from cntk._function.function import Function
 from cntk._values.devices import use_default_device
 from cntk.eval.evaluator import Evaluator

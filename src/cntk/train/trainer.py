@@ -25,9 +25,9 @@ from cntk.train._nan_watch import NaNWatch
 from cntk.train.distributed import DistributedLearner
 
 if TYPE_CHECKING:
-    from cntk._runtime.passes import Pass
-    from cntk._runtime.session import Feeds
-    from cntk.train.distributed._team import Team
+    from cntk._runtime.forward_pass import Pass
+    from cntk._runtime.program_cache import Feeds
+    from cntk.train.distributed._team import DistributedLearners
 
 __all__ = ["Trainer"]
 
@@ -69,12 +69,12 @@ class Trainer(Evaluator):
         self._learned = tuple(parameter for learner in self._learners for parameter in learner._learned)
         bounds = itertools.pairwise(itertools.accumulate((len(each._learned) for each in self._learners), initial=0))
         shares = [(learner, slice(*bound)) for learner, bound in zip(self._learners, bounds, strict=True)]
-        self._shares: Sequence[tuple[LearnerBase | Team, slice]] = shares
+        self._shares: Sequence[tuple[LearnerBase | DistributedLearners, slice]] = shares
         self._leader = self._learners[0]
         if any(isinstance(learner, DistributedLearner) for learner in self._learners):
             from cntk.train.distributed import _team
 
-            self._workers = team = _team.Team(shares, self._writers)
+            self._workers = team = _team.DistributedLearners(shares, self._writers)
             self._shares, self._leader = [(team, slice(None))], team.leader
         for learner in self._learners:
             learner.add_progress_writers(self._writers)

@@ -9,11 +9,11 @@ import onnx
 import onnx.inliner
 
 from cntk._formats.models import file_format
-from cntk._formats.onnx.export.options import Options
+from cntk._onnx_export.options import Options
 from recntk.converting.checking import CheckFailed
 from recntk.converting.graphs import check_exported, export_file
+from recntk.formats.paddle.files import is_paddle
 from recntk.models import refuse_ell, to_onnx
-from recntk.paddle.files import is_paddle
 
 
 def _read(path: str | os.PathLike[str], outputs: Sequence[str], check: bool) -> onnx.ModelProto:

@@ -11,8 +11,8 @@ from typing import Annotated, Any
 import typer
 
 from recntk.cli._shapes import input_shapes
+from recntk.formats.paddle.files import is_paddle, locate
 from recntk.models import files_of
-from recntk.paddle.files import is_paddle, locate
 
 CONVERTERS: list[tuple[Callable[[Path, Path], bool], str]] = [
     (lambda old, new: is_paddle(old), "recntk.cli.convert:paddle_to_onnx"),
@@ -50,7 +50,7 @@ def graph_to_onnx(
 
     for module in ("onnx", "onnxruntime"):
         require(module, "onnx", "Converting a model to ONNX")
-    from cntk._formats.onnx.export.options import DEFAULT_OPSET, Options
+    from cntk._onnx_export.options import DEFAULT_OPSET, Options
     from recntk.converting.graphs import export_file, write_checked
     from recntk.outputs import MODEL, check_output
 

@@ -13,7 +13,7 @@ import typer
 from recntk.cli._pictures import height_and_width
 
 if TYPE_CHECKING:
-    from cntk._readers.survey import Survey
+    from cntk._readers.statistics import Survey
 
 group = typer.Typer(no_args_is_help=True, help="Check and convert data files.")
 
@@ -30,7 +30,7 @@ Streams = Annotated[
 
 def _survey(path: Path, streams: list[str] | None, target: Path | None = None) -> Survey:
     from cntk._readers.deserializer import Stream
-    from cntk._readers.survey import Survey
+    from cntk._readers.statistics import Survey
 
     declared = []
     for text in streams or ():

@@ -28,10 +28,10 @@ def inspect(
     from cntk._formats.models import read_model
     from cntk.logging import graph
     from recntk.describing import describe, show
+    from recntk.formats.paddle.files import is_paddle, locate
     from recntk.models import files_of
     from recntk.onnx_files import is_foreign, open_onnx
     from recntk.outputs import check_output
-    from recntk.paddle.files import is_paddle, locate
 
     if plot is not None:
         check_output(plot, files_of(model))

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cntk._formats.models import read_model
-from cntk._formats.onnx.export.files import write_onnx
-from cntk._formats.onnx.export.model import Exported, UnsupportedOps, export
-from cntk._formats.onnx.export.options import Options
-from cntk._graph.editing import inputs_for_placeholders, replace_placeholders
 from cntk._graph.nodes import COMBINE, Node, make_node
 from cntk._graph.search import search_order
+from cntk._graph.transforms import inputs_for_placeholders, replace_placeholders
 from cntk._graph.variables import Variable
+from cntk._onnx.files import write_onnx
+from cntk._onnx_export.model import Exported, UnsupportedOps, export
+from cntk._onnx_export.options import Options
 from recntk.converting.checking import Case, CheckFailed, check_model
 from recntk.predicting.choosing import predictions
 

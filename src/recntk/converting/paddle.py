@@ -8,12 +8,12 @@ from pathlib import Path
 
 import onnx
 
-from cntk._formats.onnx.export.files import write_onnx
+from cntk._onnx.files import write_onnx
 from recntk.converting.checking import Case, CheckFailed, check_model
+from recntk.formats.paddle.cases import made_up_inputs, read_case, run_paddle
+from recntk.formats.paddle.convert import convert_parts, paths_of, read_program
+from recntk.formats.paddle.files import ModelFiles
 from recntk.outputs import MODEL, check_output
-from recntk.paddle.cases import made_up_inputs, read_case, run_paddle
-from recntk.paddle.converting import convert_parts, paths_of, read_program
-from recntk.paddle.files import ModelFiles
 
 
 def _signature(graph: onnx.GraphProto) -> list[str]:

@@ -9,10 +9,10 @@ import numpy as np
 import scipy.sparse
 
 import cntk
-from cntk._formats.onnx.export.model import Exported
-from cntk._formats.onnx.export.ports import Port
 from cntk._graph.variables import Variable
 from cntk._lower.lowering import lower
+from cntk._onnx_export.model import Exported
+from cntk._onnx_export.ports import Port
 from cntk._runtime.paths import on_path
 from recntk.converting.checking import Case
 

@@ -11,11 +11,10 @@ import scipy.sparse
 
 import cntk
 from cntk._base.shapes import UNKNOWN_SHAPE
-from cntk._formats.nesting import all_nodes
-from cntk._graph.editing import inputs_for_placeholders
 from cntk._graph.nodes import CUSTOM_ATTRIBUTES, Node
 from cntk._graph.primitives.recurrence import DELAYS
-from cntk._graph.search import search_order
+from cntk._graph.search import all_nodes, search_order
+from cntk._graph.transforms import inputs_for_placeholders
 from cntk._graph.variables import Variable
 from recntk.predicting.backend import Port
 from recntk.predicting.choosing import predictions

@@ -67,7 +67,7 @@ def _candidates(graph: onnx.GraphProto, node: str | None, path: Path) -> list[on
 
 def _narrow(graph: onnx.GraphProto, choices: list[onnx.ValueInfoProto], fed: Collection[str]) -> None:
     """Leave one output and what it needs. Losses and metrics lose, since they need labels as well."""
-    from cntk._onnx_import.walking import needed_nodes
+    from cntk._onnx_import.importer import needed_nodes
 
     def drawbacks(info: onnx.ValueInfoProto) -> tuple[int, bool]:
         read = needed_nodes(graph.node, [info.name])[1]
@@ -87,7 +87,7 @@ class RuntimeBackend:
 
     def __init__(self, path: Path, node: str | None, fed: Collection[str]) -> None:
         runtime = require("onnxruntime", "onnx", "Running an ONNX or Paddle model")
-        from cntk._formats.onnx.external import weights_folder
+        from cntk._onnx.files import weights_folder
 
         model = open_onnx(path)
         graph, self._path, has_choice = model.graph, path, node is None and len(model.graph.output) > 1

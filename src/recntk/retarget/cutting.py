@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import cntk
 from cntk._base.dictionary import NDShape
-from cntk._formats.nesting import all_nodes
 from cntk._graph.blocks import Block
 from cntk._graph.geometry import filters, pooling_slides
 from cntk._graph.nodes import COMBINE, Node
+from cntk._graph.search import all_nodes
 from cntk._graph.variables import Variable
 from cntk._graph.walk import nodes_of
 

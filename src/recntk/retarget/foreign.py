@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import onnx
 
 import cntk
-from cntk._onnx_import.loading import import_model
+from cntk._onnx_import.loader import import_model
 from recntk.c.importer import model_inputs, needed_nodes
 from recntk.predicting.backend import Port
 

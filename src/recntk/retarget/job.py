@@ -28,7 +28,7 @@ from recntk.retarget.report import Report, held_out, judge
 from recntk.retarget.sources import Model, Source, open_source, refusal
 
 if TYPE_CHECKING:
-    from cntk._formats.onnx.export.model import Exported
+    from cntk._onnx_export.model import Exported
 
 MOST_FEATURES = 1 << 29
 """The limit on pictures times features, all of which are kept in memory."""
@@ -99,8 +99,8 @@ def _with_head(features: cntk.Function, head: Head, labels: list[str], steps: Pr
 
 
 def _exported(model: cntk.Function) -> Exported:
-    from cntk._formats.onnx.export.model import export
-    from cntk._formats.onnx.export.options import Options
+    from cntk._onnx_export.model import export
+    from cntk._onnx_export.options import Options
 
     return export(model._node, Options())
 

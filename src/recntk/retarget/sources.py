@@ -16,8 +16,8 @@ import cntk
 from cntk._formats.models import file_format
 from cntk._graph.nodes import CUSTOM_ATTRIBUTES
 from cntk._graph.variables import Variable
+from recntk.formats.paddle.files import is_paddle
 from recntk.models import refuse_ell, to_onnx
-from recntk.paddle.files import is_paddle
 from recntk.pictures import PREPROCESSING_KEY, Preprocessing
 from recntk.predicting.backend import Port
 from recntk.predicting.choosing import predictions

@@ -18,11 +18,11 @@ from google.protobuf.message import DecodeError
 from cntk._base.axes import ALL, DYNAMIC_INDEX, Axis
 from cntk._base.dictionary import Float32, NDShape, SizeT
 from cntk._base.dtypes import DTYPE_OF_CODE
+from cntk._base.protobuf import write_pieces
 from cntk._formats import checksum
 from cntk._formats.source import MAX_RANK, Source, bytes_left, read_array, reading
-from cntk._formats.v2.encoding import Encoder, checksum_heading
+from cntk._formats.v2.encoder import Encoder, checksum_heading
 from cntk._formats.v2.schema import RAW, DictionaryMessage, Kind
-from cntk._formats.wire import write_pieces
 
 MAGIC = b"ktnc"
 MAX_MESSAGE = 2**31 - 1

@@ -1,4 +1,4 @@
-"""The protobuf messages of the typed dictionary, described at run time so that no generated code is needed.
+"""What the reader and the writer of v2 files agree on: keys, versions, limits, and the protobuf messages.
 
 Three declarations differ from CNTK's and give the same bytes. Packed floats are `bytes`, so that NumPy can take them
 whole. Text is `bytes`, since old files hold names that are not UTF-8. The map is a list of entries, which keeps order.
@@ -11,6 +11,19 @@ from typing import Any
 
 import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+GRAPH_VERSION = 3
+OP_VERSION = 24
+VARIABLE_VERSION = 1
+MAX_BLOCK_DEPTH = 64
+
+OUTPUT_MARK = "_Output_"
+USER_FUNCTION = "UserDefinedFunction"
+BLOCK_BODY = "block_function_composite"
+BLOCK_OP_NAME = "block_function_op_name"
+BLOCK_FORMALS = "block_function_composite_arguments_map_keys"
+BLOCK_ACTUALS = "block_function_composite_arguments_map_values"
+
 
 _Field = descriptor_pb2.FieldDescriptorProto
 

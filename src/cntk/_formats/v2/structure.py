@@ -7,22 +7,22 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from cntk._formats.assembly import Recipe
-from cntk._formats.naming import Uids
-from cntk._formats.nesting import all_nodes
 from cntk._formats.source import LoadOptions
-from cntk._formats.v2 import layout
+from cntk._formats.uids import Uids
+from cntk._formats.v2 import schema
 from cntk._formats.v2.dictionary import read_dictionary, write_dictionary
-from cntk._formats.v2.reading import _Builder
-from cntk._formats.v2.writing import _composite, _function, _variable
+from cntk._formats.v2.reader import _Builder
+from cntk._formats.v2.writer import _composite, _function, _variable
 from cntk._graph.nodes import Node
+from cntk._graph.search import all_nodes
 from cntk._graph.user import UserNode
 from cntk._graph.variables import Variable
-from cntk._graph.walk import leaves_of, settle
+from cntk._graph.walk import infer_types, leaves_of
 
 
 def write_structure(root: Node, uids: Uids) -> bytes:
     """The bytes for the graph below `root`, in which `uids` names everything."""
-    settle(root)
+    infer_types(root)
     known: set[Variable] = set(leaves_of(root))
     variables, functions = [], []
     for node in all_nodes(root):
@@ -38,7 +38,7 @@ def write_structure(root: Node, uids: Uids) -> bytes:
 
 def _user_record(node: Node, uids: Uids) -> dict[str, Any]:
     return {
-        "type": layout.USER_FUNCTION,
+        "type": schema.USER_FUNCTION,
         "uid": uids[node],
         "name": node.name,
         "inputs": [uids[operand] for operand in node.inputs],

@@ -6,12 +6,12 @@ from cntk._base.axes import UNKNOWN_AXES
 from cntk._base.dictionary import NDShape
 from cntk._base.dtypes import as_dtype
 from cntk._base.shapes import Shape, is_concrete
-from cntk._graph.primitive import Site, declare, primitive
+from cntk._graph.primitive import InferenceContext, declare, primitive
 from cntk._graph.variables import Stored, source_of
 
 
 @primitive("Assign", 73, 2, mixed_dtypes=True)
-def _assign(site: Site) -> Shape:
+def _assign(site: InferenceContext) -> Shape:
     if any(spec.axes not in ((), UNKNOWN_AXES) for spec in site.specs):
         raise ValueError("neither operand may have a dynamic axis")
     for target in map(source_of, site.operands[:1]):

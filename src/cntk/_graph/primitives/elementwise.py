@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from cntk._base.dtypes import as_dtype
 from cntk._base.shapes import FREE, INFERRED, UNKNOWN_SHAPE, Shape
-from cntk._graph.primitive import Site, declare, same_shape
+from cntk._graph.primitive import InferenceContext, declare, same_shape
 
 UNARY = {
     "Negate": 0, "Sigmoid": 1, "Tanh": 2, "ReLU": 3, "Exp": 4, "Log": 5, "Sqrt": 6, "Floor": 7, "Abs": 8,
@@ -30,7 +30,7 @@ def _joint_size(left: int, right: int) -> int | None:
     return None
 
 
-def broadcast(site: Site, count: int | None = None) -> Shape:
+def broadcast(site: InferenceContext, count: int | None = None) -> Shape:
     """The shape to which the first `count` operands, or all, broadcast. Their inferred sizes are filled in.
 
     An unknown shape is taken to be that of the others, unless these are single numbers and so tell nothing.

@@ -5,11 +5,11 @@ from __future__ import annotations
 from cntk._base.axes import UNKNOWN_AXES
 from cntk._base.dictionary import SizeT, axis_value
 from cntk._base.shapes import Shape
-from cntk._graph.primitive import Site, primitive
+from cntk._graph.primitive import InferenceContext, primitive
 
 
 @primitive("OneHotOp", 68, 1, attributes={"numClass": SizeT, "oneHotOutputSparse": bool, "onehotAxis": axis_value})
-def _one_hot(site: Site) -> Shape:
+def _one_hot(site: InferenceContext) -> Shape:
     (shape,), classes = site.shapes, int(site.attrs["numClass"])
     axis = site.axis("onehotAxis", len(shape) + 1)
     if not classes:
@@ -20,7 +20,7 @@ def _one_hot(site: Site) -> Shape:
 
 
 @primitive("Gather", 74, 2, swapped=True)
-def _gather(site: Site) -> Shape:
+def _gather(site: InferenceContext) -> Shape:
     indices, table = site.shapes
     if not table:
         raise RuntimeError("a scalar has no axis to gather from")
@@ -30,7 +30,7 @@ def _gather(site: Site) -> Shape:
 @primitive(
     "TopK", 87, 1, attributes={"axis": axis_value, "numItems": SizeT}, extra_outputs=lambda attrs: ["_TopKIndexMask"]
 )
-def _top_k(site: Site) -> list[Shape]:
+def _top_k(site: InferenceContext) -> list[Shape]:
     (shape,), count = site.shapes, int(site.attrs["numItems"])
     size = shape[-1] if shape else 1
     if not count or 0 <= size < count:
@@ -39,7 +39,7 @@ def _top_k(site: Site) -> list[Shape]:
 
 
 @primitive("EyeLikeOp", 92, 1, attributes={"OutputSparse": bool})
-def _eye(site: Site) -> Shape:
+def _eye(site: InferenceContext) -> Shape:
     (spec,) = site.specs
     if spec.axes != UNKNOWN_AXES and (spec.is_sequence or len(spec.axes) + len(spec.shape) != 2):
         raise ValueError("the operand must have two static axes, or one and the batch axis")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from cntk._base.axes import UNKNOWN_AXES, Axes
 from cntk._base.dictionary import SizeT
 from cntk._base.shapes import FREE, INFERRED, Shape
-from cntk._graph.primitive import Site, common_axes, primitive
+from cntk._graph.primitive import InferenceContext, common_axes, primitive
 
 NO_INFERRED_INPUT_RANK = -1
 REDUCE_SEQUENCE_AXIS = -2
@@ -35,7 +35,7 @@ def _contract(x: Shape, weight: Shape, output_rank: int, map_rank: int) -> tuple
     return mapped + outputs, mapped + joint, joint + outputs
 
 
-def _times_axes(site: Site) -> Axes:
+def _times_axes(site: InferenceContext) -> Axes:
     axes = common_axes(site)
     if site.attrs["inferInputRankToMap"] != REDUCE_SEQUENCE_AXIS or axes == UNKNOWN_AXES:
         return axes
@@ -53,7 +53,7 @@ def _times_axes(site: Site) -> Axes:
     axes=_times_axes,
     swapped=True,
 )
-def _times(site: Site) -> Shape:
+def _times(site: InferenceContext) -> Shape:
     weight, x = site.shapes
     result, x, weight = _contract(x, weight, site.attrs["outputRank"], site.attrs["inferInputRankToMap"])
     site.refine(0, weight)
@@ -62,7 +62,7 @@ def _times(site: Site) -> Shape:
 
 
 @primitive("TransposeTimes", 32, 2, attributes={"outputRank": SizeT}, swapped=True)
-def _transpose_times(site: Site) -> Shape:
+def _transpose_times(site: InferenceContext) -> Shape:
     weight, x = site.shapes
     if len(weight) > 2:
         raise RuntimeError(f"the right operand can have two axes at most, got shape {weight}")

@@ -8,7 +8,7 @@ from typing import Any
 from cntk._base.axes import ALL, ALL_STATIC, BATCH, OPERAND_SEQUENCE, UNKNOWN_AXES, Axes, Axis, position, settled_axis
 from cntk._base.dictionary import axis_value, vector
 from cntk._base.shapes import Shape
-from cntk._graph.primitive import Site, declare, no_axes, primitive, same_shape
+from cntk._graph.primitive import InferenceContext, declare, no_axes, primitive, same_shape
 
 REDUCTIONS = ("Sum", "Mean", "Max", "Min", "LogSum", "Prod", "Argmax", "Argmin")
 
@@ -25,7 +25,7 @@ def reduced_positions(attrs: Mapping[str, Any], rank: int) -> list[int]:
     return sorted({position(axis, rank) for axis in axes if axis.is_static_axis})
 
 
-def _remaining_axes(site: Site) -> Axes:
+def _remaining_axes(site: InferenceContext) -> Axes:
     axes, reduced = site.specs[0].axes, _listed(site.attrs)
     if ALL in reduced:
         return ()
@@ -54,7 +54,7 @@ def _remaining_axes(site: Site) -> Axes:
     defaults={"reductionKeepDimensions": True},
     axes=_remaining_axes,
 )
-def _reduce(site: Site) -> Shape:
+def _reduce(site: InferenceContext) -> Shape:
     (shape,), attrs = site.shapes, site.attrs
     if attrs["reductionOpName"] not in REDUCTIONS:
         raise ValueError(f"there is no reduction called {attrs['reductionOpName']!r}")

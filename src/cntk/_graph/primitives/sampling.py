@@ -9,7 +9,7 @@ from cntk._base.dtypes import DTYPE_OF_CODE, FLOATS, DType
 from cntk._base.launch import read_launch
 from cntk._base.seeds import take_seed
 from cntk._base.shapes import Shape, is_concrete
-from cntk._graph.primitive import Site, declare, no_axes, primitive, same_shape
+from cntk._graph.primitive import InferenceContext, declare, no_axes, primitive, same_shape
 
 _STREAM = {"rngSeed": SizeT, "rngOffset": SizeT}
 _FRESH = {"rngSeed": 0, "rngOffset": 0}
@@ -26,7 +26,7 @@ def new_stream(seed: int | None) -> dict[str, Any]:
 declare("Dropout", 15, 1, same_shape, attributes={"dropoutRate": float, LIKE_CNTK: bool, **_STREAM}, defaults=_FRESH)
 
 
-def _drawn_dtype(site: Site) -> DType | None:
+def _drawn_dtype(site: InferenceContext) -> DType | None:
     dtype = site.specs[0].dtype if site.specs else DTYPE_OF_CODE.get(site.attrs["newDataType"])
     if not site.specs and dtype not in FLOATS:
         raise ValueError("random numbers must have a floating-point type")
@@ -47,7 +47,7 @@ def _drawn_dtype(site: Site) -> DType | None:
     defaults=_FRESH,
     dtype=_drawn_dtype,
 )
-def _distribution(site: Site) -> Shape:
+def _distribution(site: InferenceContext) -> Shape:
     """An operand lends only its type."""
     kind, arguments = site.attrs["randomDistributionType"], site.attrs["randomDistributionArgs"]
     if len(arguments) != {"uniform": 2, "normal": 2, "gumbel": 2, "bernoulli": 1}.get(kind):
@@ -67,7 +67,7 @@ _SAMPLING: dict[str, Any] = {
 }
 
 
-def _classes(site: Site) -> int:
+def _classes(site: InferenceContext) -> int:
     (shape,), count = site.shapes, site.attrs["numSamples"]
     if not shape or max(shape[:-1], default=1) > 1:
         raise ValueError(f"the weights must be a vector, got shape {shape}")
@@ -79,10 +79,10 @@ def _classes(site: Site) -> int:
 
 
 @primitive("RandomSample", 45, 1, **_SAMPLING)
-def _sample(site: Site) -> Shape:
+def _sample(site: InferenceContext) -> Shape:
     return site.attrs["numSamples"], _classes(site)
 
 
 @primitive("RandomSampleInclusionFrequency", 46, 1, **_SAMPLING)
-def _inclusion_frequency(site: Site) -> Shape:
+def _inclusion_frequency(site: InferenceContext) -> Shape:
     return *site.shapes[0][:-1], _classes(site)

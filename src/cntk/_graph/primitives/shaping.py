@@ -9,7 +9,7 @@ from typing import Any
 from cntk._base.axes import NEW_LEADING, Axis, position, settled_axis
 from cntk._base.dictionary import NDShape, SizeT, axis_value, vector
 from cntk._base.shapes import FREE, INFERRED, Shape, is_concrete
-from cntk._graph.primitive import MANY, Site, primitive
+from cntk._graph.primitive import MANY, InferenceContext, primitive
 
 CONSTANT_PAD, REFLECT_PAD, SYMMETRIC_PAD = range(3)
 
@@ -31,7 +31,7 @@ def reshaped_span(attrs: Mapping[str, Any], rank: int) -> tuple[int, int]:
     attributes={"newShape": NDShape, "beginAxis": axis_value, "endAxis": axis_value},
     defaults={"beginAxis": Axis(0), "endAxis": NEW_LEADING},
 )
-def _reshape(site: Site) -> Shape:
+def _reshape(site: InferenceContext) -> Shape:
     (shape,), new = site.shapes, tuple(site.attrs["newShape"])
     begin, end = site.axis("endAxis", len(shape)) + 1, site.axis("beginAxis", len(shape)) + 1
     if not 0 <= begin <= end <= len(shape):
@@ -66,7 +66,7 @@ def permutation(attrs: Mapping[str, Any], rank: int) -> list[int]:
 
 
 @primitive("TransposeAxes", 12, 1, attributes={"axis1": axis_value, "axis2": axis_value, "axisVec": vector(axis_value)})
-def _transpose(site: Site) -> Shape:
+def _transpose(site: InferenceContext) -> Shape:
     (shape,) = site.shapes
     for key in {"axis1", "axis2"} & site.attrs.keys():
         site.axis(key, len(shape))
@@ -96,7 +96,7 @@ def slice_ranges(attrs: Mapping[str, Any], rank: int) -> list[tuple[int, int, in
     | dict.fromkeys(("beginIndex", "endIndex", "sliceStrides"), int)
     | dict.fromkeys(("beginIndexVec", "endIndexVec", "sliceStridesVec"), vector(int)),
 )
-def _slice(site: Site) -> Shape:
+def _slice(site: InferenceContext) -> Shape:
     sizes, rank = list(site.shapes[0]), len(site.shapes[0])
     if "axisVec" in site.attrs:
         site.attrs["axisVec"] = [settled_axis(axis, rank) for axis in site.attrs["axisVec"]]
@@ -120,7 +120,7 @@ def _slice(site: Site) -> Shape:
 
 
 @primitive("Splice", 43, MANY, attributes={"axis": axis_value})
-def _splice(site: Site) -> Shape:
+def _splice(site: InferenceContext) -> Shape:
     rank = max(map(len, site.shapes))
     axis = site.axis("axis", rank)
     rank, axis = rank - min(axis, 0), max(axis, 0)
@@ -144,7 +144,7 @@ def squeezed_axes(attrs: Mapping[str, Any], shape: Shape) -> list[int]:
 
 
 @primitive("Squeeze", 88, 1, attributes={"axis": axis_value, "axisVec": vector(axis_value)})
-def _squeeze(site: Site) -> Shape:
+def _squeeze(site: InferenceContext) -> Shape:
     (shape,) = site.shapes
     removed = squeezed_axes(site.attrs, shape)
     if any(axis < 0 or shape[axis] > 1 for axis in removed):
@@ -168,7 +168,7 @@ def pad_widths(attrs: Mapping[str, Any]) -> list[tuple[int, int]]:
         "paddingConstantValue": float,
     },
 )
-def _pad(site: Site) -> Shape:
+def _pad(site: InferenceContext) -> Shape:
     (shape,), widths, mode = site.shapes, pad_widths(site.attrs), site.attrs["paddingMode"]
     if mode not in (CONSTANT_PAD, REFLECT_PAD, SYMMETRIC_PAD):
         raise ValueError(f"the mode must be CONSTANT_PAD, REFLECT_PAD or SYMMETRIC_PAD, got {mode}")

@@ -8,8 +8,8 @@ from typing import Any
 from cntk._base.axes import UNKNOWN_AXES, Axes
 from cntk._base.dictionary import NDShape, SizeT, vector
 from cntk._base.shapes import FREE, INFERRED, UNKNOWN_SHAPE, Shape, is_concrete
-from cntk._graph.geometry import AVG_POOLING, MAX_POOLING, Filters, Slide, convolved_shape, filters, pooling_slides
-from cntk._graph.primitive import Site, axes_of, primitive
+from cntk._graph.geometry import AVG_POOLING, MAX_POOLING, Filters, WindowAxis, convolved_shape, filters, pooling_slides
+from cntk._graph.primitive import InferenceContext, axes_of, primitive
 
 _SLIDING = {"strides": NDShape, "autoPadding": vector(bool), "lowerPad": NDShape, "upperPad": NDShape}
 _UNPADDED = {"lowerPad": (0,), "upperPad": (0,)}
@@ -33,7 +33,7 @@ _CONVOLUTION: dict[str, Any] = {
 }
 
 
-def _settle_filters(site: Site, operand: Shape) -> Filters:
+def _settle_filters(site: InferenceContext, operand: Shape) -> Filters:
     """Give the kernel its channels, and spell out the attributes, whose short form depends on whether it had them."""
     found, attrs = filters(site.attrs, site.shapes[0], operand), site.attrs
     site.refine(0, found.weight)
@@ -51,7 +51,7 @@ def _settle_filters(site: Site, operand: Shape) -> Filters:
 
 
 @primitive("Convolution", 33, 2, **_CONVOLUTION)
-def _convolution(site: Site) -> Shape:
+def _convolution(site: InferenceContext) -> Shape:
     weight, operand = site.shapes
     if site.specs[0].axes not in ((), UNKNOWN_AXES):
         raise ValueError("the kernel cannot have dynamic axes")
@@ -69,7 +69,7 @@ def with_time(frame: Shape, length: int = FREE) -> Shape:
     return (*frame[:1], length, *frame[1:])
 
 
-def _batch_of_sequences(site: Site) -> Axes:
+def _batch_of_sequences(site: InferenceContext) -> Axes:
     axes = site.specs[1].axes
     if axes != UNKNOWN_AXES and len(axes) != 2:
         raise RuntimeError("a sequential convolution needs a sequence")
@@ -77,7 +77,7 @@ def _batch_of_sequences(site: Site) -> Axes:
 
 
 @primitive("ConvolutionSequenceShape", 97, 2, axes=_batch_of_sequences, stepwise=False, **_CONVOLUTION)
-def _sequence_shape(site: Site) -> Shape:
+def _sequence_shape(site: InferenceContext) -> Shape:
     if site.shapes[1][:1] != (INFERRED,):
         _settle_filters(site, with_time(site.shapes[1]))
     return (1,)
@@ -96,11 +96,11 @@ def _sequence_shape(site: Site) -> Shape:
     },
     defaults={**_UNPADDED, "ceilOutDim": False, "includePad": False},
 )
-def _pooling(site: Site) -> Shape:
+def _pooling(site: InferenceContext) -> Shape:
     (operand,) = site.shapes
     if site.attrs["poolingType"] not in (MAX_POOLING, AVG_POOLING):
         raise ValueError(f"the pooling type must be MAX_POOLING or AVG_POOLING, got {site.attrs['poolingType']}")
-    shape = tuple(map(Slide.positions, pooling_slides(site.attrs, operand), operand))
+    shape = tuple(map(WindowAxis.positions, pooling_slides(site.attrs, operand), operand))
     if site.attrs["poolingWindowShape"] != UNKNOWN_SHAPE:
         return shape
     if is_concrete(operand[1:]):
@@ -115,11 +115,11 @@ def _pooling(site: Site) -> Shape:
     attributes={**_SLIDING, "poolingType": SizeT, "unpoolingWindowShape": NDShape},
     defaults=_UNPADDED,
 )
-def _unpooling(site: Site) -> Shape:
+def _unpooling(site: InferenceContext) -> Shape:
     pooled, original = site.shapes
     if site.attrs["poolingType"] != MAX_POOLING:
         raise RuntimeError("only max pooling can be reversed")
-    expected = tuple(map(Slide.positions, pooling_slides(site.attrs, original), original))
+    expected = tuple(map(WindowAxis.positions, pooling_slides(site.attrs, original), original))
     if len(pooled) != len(expected) or any(0 < a != b > 0 for a, b in zip(pooled, expected, strict=True)):
         raise RuntimeError(f"pooling shape {original} gives {expected}, not the operand's {pooled}")
     return original
@@ -132,7 +132,7 @@ def _unpooling(site: Site) -> Shape:
     attributes={"poolingType": SizeT, "roiOutputShape": NDShape, "spatialScale": float},
     defaults={"poolingType": MAX_POOLING, "spatialScale": 1 / 16},
 )
-def _roi_pooling(site: Site) -> Shape:
+def _roi_pooling(site: InferenceContext) -> Shape:
     (image, regions), cells = site.shapes, site.attrs["roiOutputShape"]
     if site.attrs["poolingType"] != MAX_POOLING:
         raise ValueError("regions can only be pooled with MAX_POOLING")
@@ -144,7 +144,7 @@ def _roi_pooling(site: Site) -> Shape:
 
 
 @primitive("Crop", 84, range(2, 5), attributes={"offset": vector(SizeT)}, axes=axes_of(0))
-def _crop(site: Site) -> Shape:
+def _crop(site: InferenceContext) -> Shape:
     image, referent = site.shapes[:2]
     if not 2 <= len(image) == len(referent):
         raise RuntimeError(f"the shapes {image} and {referent} must have the same number of axes, at least 2")
@@ -164,7 +164,7 @@ def _crop(site: Site) -> Shape:
     mixed_dtypes=True,
     stepwise=False,
 )
-def _batch_normalization(site: Site) -> Shape:
+def _batch_normalization(site: InferenceContext) -> Shape:
     """The operands are data, scale, bias, running mean, running variance and, but in old files, the running count."""
     operand = site.shapes[0]
     if any(spec.axes not in ((), UNKNOWN_AXES) for spec in site.specs[1:]):

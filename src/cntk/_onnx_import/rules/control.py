@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from cntk._onnx_import.algebra import positions
-from cntk._onnx_import.arranging import FAR, concat, cut, expand, move, reshape, unsqueeze
-from cntk._onnx_import.lifting import Steps
+from cntk._onnx_import.dynamic_axes import Steps
+from cntk._onnx_import.math_ops import positions
+from cntk._onnx_import.shape_ops import FAR, concat, cut, expand, move, reshape, unsqueeze
 from cntk._onnx_import.sizes import Size, is_dynamic
 from cntk._onnx_import.table import Call, rule, settled
 from cntk._onnx_import.tensors import BOOL, INT64, Tensor, known, storage_type, where

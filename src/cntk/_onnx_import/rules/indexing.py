@@ -7,10 +7,10 @@ import math
 import numpy as np
 
 from cntk import ops
-from cntk._onnx_import.algebra import as_index, positions, reduce
-from cntk._onnx_import.arranging import cut, expand, move, pick, replaced, reshape, squeeze, take, unsqueeze
+from cntk._onnx_import.math_ops import as_index, positions, reduce
 from cntk._onnx_import.numbers import countable, double, single
 from cntk._onnx_import.rules.elementwise import maximum, minimum
+from cntk._onnx_import.shape_ops import cut, expand, move, pick, replaced, reshape, squeeze, take, unsqueeze
 from cntk._onnx_import.sizes import Dim, product
 from cntk._onnx_import.table import Call, rule
 from cntk._onnx_import.tensors import INT64, SINGLE_LIMIT, Tensor, cast, each, known, where

@@ -6,9 +6,9 @@ import collections
 import functools
 import string
 
-from cntk._onnx_import.algebra import matmul, positions, reduce
-from cntk._onnx_import.arranging import expand, move, reshape, squeeze, transpose
+from cntk._onnx_import.math_ops import matmul, positions, reduce
 from cntk._onnx_import.numbers import arithmetic, double
+from cntk._onnx_import.shape_ops import expand, move, reshape, squeeze, transpose
 from cntk._onnx_import.sizes import product
 from cntk._onnx_import.table import Call, rule
 from cntk._onnx_import.tensors import Tensor, as_integer, cast, each, joint_dims, where

@@ -6,9 +6,9 @@ import functools
 from collections.abc import Callable
 
 from cntk import ops
-from cntk._onnx_import.algebra import as_index, positions, reduce, running_sum, softmax
-from cntk._onnx_import.arranging import FAR, cut, reshape, squeeze
+from cntk._onnx_import.math_ops import as_index, positions, reduce, running_sum, softmax
 from cntk._onnx_import.numbers import arithmetic, countable, double, in_single
+from cntk._onnx_import.shape_ops import FAR, cut, reshape, squeeze
 from cntk._onnx_import.sizes import product
 from cntk._onnx_import.table import Call, rule, settled
 from cntk._onnx_import.tensors import INT64, Tensor, as_integer, cast, each, known

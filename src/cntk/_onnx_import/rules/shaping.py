@@ -10,8 +10,11 @@ import numpy as np
 
 from cntk import ops
 from cntk._formats.source import MAX_RANK
-from cntk._onnx_import.algebra import positions
-from cntk._onnx_import.arranging import (
+from cntk._onnx_import.dynamic_axes import per_sample
+from cntk._onnx_import.file import element_type
+from cntk._onnx_import.math_ops import positions
+from cntk._onnx_import.numbers import arithmetic, in_single
+from cntk._onnx_import.shape_ops import (
     FAR,
     concat,
     cut,
@@ -24,14 +27,11 @@ from cntk._onnx_import.arranging import (
     transpose,
     unsqueeze,
 )
-from cntk._onnx_import.file import element_type
-from cntk._onnx_import.lifting import per_sample
-from cntk._onnx_import.numbers import arithmetic, in_single
 from cntk._onnx_import.sizes import (
     MAX_ELEMENTS,
     Dim,
+    DynamicAxisError,
     Size,
-    Unfit,
     check_count,
     divided,
     dynamic_symbols,
@@ -137,7 +137,7 @@ def _reshape(call: Call, x: Tensor, shape: Tensor | None = None) -> Tensor:
         if symbols and all(symbol.declared_one for symbol in symbols) and not dynamic_symbols(rest):
             total = static_part(total)
         if quotient(total, rest) is None and isinstance(static_part(total), int) and isinstance(rest, int):
-            raise (Unfit if symbols else ValueError)(f"shape {list(x.dims)} cannot be reshaped to {sizes}")
+            raise (DynamicAxisError if symbols else ValueError)(f"shape {list(x.dims)} cannot be reshaped to {sizes}")
         sizes[axis] = _rest_of(total, rest, sizes[:axis])
     return reshape(x, sizes)
 
@@ -161,7 +161,7 @@ def _flatten(call: Call, x: Tensor) -> Tensor:
 def _squeeze(call: Call, x: Tensor, axes: Tensor | None = None) -> Tensor:
     chosen = call.ints(1, "axes")
     if not chosen and any(symbol.declared_one for symbol in dynamic_symbols(*x.dims)):
-        raise Unfit("it removes the batch axis")
+        raise DynamicAxisError("it removes the batch axis")
     chosen = chosen or [axis for axis, dim in enumerate(x.dims) if dim == 1]
     return squeeze(x, *(settled(axis, x.rank) for axis in chosen))
 
@@ -189,7 +189,7 @@ def _split(call: Call, x: Tensor, sizes: Tensor | None = None) -> list[Tensor]:
     if not parts and isinstance(total, int):
         parts = [-(-total // count)] * count
     elif not parts or (isinstance(total, int) and sum(parts) != total):
-        raise Unfit(f"an axis of size {total} cannot be split into {parts or count} parts")
+        raise DynamicAxisError(f"an axis of size {total} cannot be split into {parts or count} parts")
     return split(x, axis, parts)
 
 
@@ -207,7 +207,7 @@ def _slice(call: Call, x: Tensor, *_: Tensor) -> Tensor:
         elif (begin, step) == (0, 1):
             x = take(x.learned() if x.is_stored else x, positions(end), axis)
         else:
-            raise Unfit(f"it takes {begin}:{end}:{step}, where the end is not fixed")
+            raise DynamicAxisError(f"it takes {begin}:{end}:{step}, where the end is not fixed")
     return x
 
 

@@ -10,20 +10,20 @@ import numpy as np
 
 from cntk import ops
 from cntk._base.shapes import UNKNOWN_SHAPE
-from cntk._graph.geometry import AVG_POOLING, MAX_POOLING, Slide
+from cntk._graph.geometry import AVG_POOLING, MAX_POOLING, WindowAxis
 from cntk._graph.variables import Variable
-from cntk._onnx_import.algebra import reduce
-from cntk._onnx_import.arranging import FAR, concat, cut, reshape, split, take
-from cntk._onnx_import.lifting import per_sample
+from cntk._onnx_import.dynamic_axes import per_sample
+from cntk._onnx_import.math_ops import reduce
 from cntk._onnx_import.numbers import in_single
 from cntk._onnx_import.rules.shaping import padded
+from cntk._onnx_import.shape_ops import FAR, concat, cut, reshape, split, take
 from cntk._onnx_import.sizes import Dim, as_shape, check_count
 from cntk._onnx_import.table import Call, rule
 from cntk._onnx_import.tensors import INT64, Tensor, each, known
 from cntk.ops._build import apply
 
 
-def _plain_slides(call: Call, x: Tensor, window: Sequence[int]) -> list[Slide]:
+def _plain_slides(call: Call, x: Tensor, window: Sequence[int]) -> list[WindowAxis]:
     rank = x.rank - 2
     pads = call.attrs.get("pads") or [0] * 2 * rank
     if call.attrs.get("auto_pad") == "VALID":
@@ -34,17 +34,17 @@ def _plain_slides(call: Call, x: Tensor, window: Sequence[int]) -> list[Slide]:
     if min(*window, *strides, *dilations) < 1:
         raise ValueError("the window, strides and dilations must be positive")
     return [
-        Slide(*row, False, pads[a], pads[rank + a])
+        WindowAxis(*row, False, pads[a], pads[rank + a])
         for a, row in enumerate(zip(window, strides, dilations, strict=True))
     ]
 
 
-def _shared_out(call: Call, slide: Slide, total: int) -> Slide:
+def _shared_out(call: Call, slide: WindowAxis, total: int) -> WindowAxis:
     lower = total // 2 if call.attrs.get("auto_pad") == "SAME_UPPER" else total - total // 2
     return slide._replace(lower=lower, upper=total - lower)
 
 
-def _slides(call: Call, x: Tensor, window: Sequence[int]) -> list[Slide]:
+def _slides(call: Call, x: Tensor, window: Sequence[int]) -> list[WindowAxis]:
     """How the window moves along each spatial axis, with explicit padding."""
     slides = _plain_slides(call, x, window)
     if not call.choice("auto_pad", "NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER").startswith("SAME"):
@@ -57,7 +57,7 @@ def _slides(call: Call, x: Tensor, window: Sequence[int]) -> list[Slide]:
     return slides
 
 
-def _is_automatic(slide: Slide, size: Dim) -> bool:
+def _is_automatic(slide: WindowAxis, size: Dim) -> bool:
     """Whether CNTK's own padding gives the same windows."""
     if not isinstance(size, int):
         return slide.stride == 1 and slide.lower == (slide.span - 1) // 2 and slide.upper == slide.span // 2
@@ -70,7 +70,7 @@ def _is_automatic(slide: Slide, size: Dim) -> bool:
     )
 
 
-def _fitted(slide: Slide, size: Dim) -> Slide | None:
+def _fitted(slide: WindowAxis, size: Dim) -> WindowAxis | None:
     """The slide with padding that ends where the last window does, as CNTK 2.7 demands, if there is such a one."""
     if not slide.lower + slide.upper:
         return slide
@@ -80,7 +80,7 @@ def _fitted(slide: Slide, size: Dim) -> Slide | None:
     return slide._replace(upper=upper) if upper >= 0 and 0 <= slide.lower - upper < slide.stride else None
 
 
-def _prepared(x: Tensor, slides: Sequence[Slide], filler: float | None) -> tuple[Tensor, list[Slide]]:
+def _prepared(x: Tensor, slides: Sequence[WindowAxis], filler: float | None) -> tuple[Tensor, list[WindowAxis]]:
     """The image and slides in a form that CNTK 2.7 runs too. As a last resort the image is padded with `filler`."""
     pairs = list(zip(slides, x.dims[2:], strict=True))
     if all(_is_automatic(slide, size) or not slide.lower + slide.upper for slide, size in pairs):
@@ -92,7 +92,7 @@ def _prepared(x: Tensor, slides: Sequence[Slide], filler: float | None) -> tuple
     return padded(x, widths, filler=filler), [slide._replace(lower=0, upper=0) for slide in slides]
 
 
-def _sliding(slides: Sequence[Slide], depth: int) -> dict[str, Any]:
+def _sliding(slides: Sequence[WindowAxis], depth: int) -> dict[str, Any]:
     """The attributes for a window that takes a stride of `depth` over the channels."""
     return {
         "strides": (depth, *(slide.stride for slide in slides)),
@@ -102,7 +102,7 @@ def _sliding(slides: Sequence[Slide], depth: int) -> dict[str, Any]:
     }
 
 
-def _kept_sizes(slides: Sequence[Slide], sizes: Sequence[Dim]) -> list[Dim | None]:
+def _kept_sizes(slides: Sequence[WindowAxis], sizes: Sequence[Dim]) -> list[Dim | None]:
     keeps = [slide.stride == 1 and slide.lower + slide.upper == slide.span - 1 for slide in slides]
     return [None, *(size if keep else None for size, keep in zip(sizes, keeps, strict=True))]
 
@@ -117,7 +117,9 @@ def _per_channel(bias: Tensor, rank: int) -> Tensor:
     return reshape(bias, [*bias.dims, *[1] * (rank - 2)]).learned()
 
 
-def _convolve(x: Tensor, weight: Tensor, slides: Sequence[Slide], groups: int, bias: Tensor | None = None) -> Tensor:
+def _convolve(
+    x: Tensor, weight: Tensor, slides: Sequence[WindowAxis], groups: int, bias: Tensor | None = None
+) -> Tensor:
     channels = as_shape(weight.dims)[1] * groups
     if isinstance(x.dims[1], int) and x.dims[1] != channels:
         raise ValueError(f"weights of shape {list(weight.dims)} in {groups} group(s) do not suit {list(x.dims)}")
@@ -138,7 +140,7 @@ def _convolution(call: Call, x: Tensor, weight: Tensor, bias: Tensor | None = No
     return _convolve(x, weight.learned(), _slides(call, x, _window_of(weight)), call.attrs.get("group", 1), bias)
 
 
-def _spread_out(x: Tensor, weight: Tensor, slides: Sequence[Slide]) -> Tensor:
+def _spread_out(x: Tensor, weight: Tensor, slides: Sequence[WindowAxis]) -> Tensor:
     """A transposed convolution with no padding and one group."""
     channels = as_shape(weight.dims)[1]
     attrs = _sliding([slide._replace(lower=0, upper=0) for slide in slides], channels)
@@ -171,7 +173,7 @@ def _transposed_convolution(call: Call, x: Tensor, weight: Tensor, bias: Tensor 
     return per_sample(result, lambda y: y if bias is None else y + _per_channel(bias, x.rank).variable, result.dims[1:])
 
 
-def _rounded_up(slide: Slide, size: Dim) -> Slide:
+def _rounded_up(slide: WindowAxis, size: Dim) -> WindowAxis:
     """The slide with the padding that makes room for a last window, unless that would start outside the image."""
     if not isinstance(size, int):
         return slide._replace(upper=max(slide.upper, min(slide.upper + slide.stride, slide.span) - 1))
@@ -180,7 +182,7 @@ def _rounded_up(slide: Slide, size: Dim) -> Slide:
     return slide._replace(upper=max(slide.upper, (count - 1) * slide.stride + slide.span - size - slide.lower))
 
 
-def _pool(x: Tensor, kind: int, slides: Sequence[Slide], include_pad: bool = False) -> Tensor:
+def _pool(x: Tensor, kind: int, slides: Sequence[WindowAxis], include_pad: bool = False) -> Tensor:
     filler = -math.inf if kind == MAX_POOLING else 0 if include_pad else None
     sizes, (x, slides) = _kept_sizes(slides, x.dims[2:]), _prepared(x, slides, filler)
     attrs = _sliding(slides, 1) | {"poolingType": kind, "includePad": include_pad}
@@ -189,7 +191,7 @@ def _pool(x: Tensor, kind: int, slides: Sequence[Slide], include_pad: bool = Fal
     return per_sample(x, lambda image: apply("Pooling", [image], attrs), sizes)
 
 
-def _cells(slide: Slide, size: Dim) -> np.ndarray:
+def _cells(slide: WindowAxis, size: Dim) -> np.ndarray:
     """For each window, the indices of its cells in the unpadded axis."""
     if not isinstance(size, int):
         raise ValueError("this kind of pooling needs an image of a fixed size")
@@ -198,7 +200,7 @@ def _cells(slide: Slide, size: Dim) -> np.ndarray:
     return starts[:, None] + np.arange(slide.window) * slide.dilation
 
 
-def _pool_by_index(x: Tensor, kind: str, slides: Sequence[Slide]) -> Tensor:
+def _pool_by_index(x: Tensor, kind: str, slides: Sequence[WindowAxis]) -> Tensor:
     """The maximum or the sum of each window, one axis at a time. Unlike CNTK's pooling, this can dilate."""
     for axis, slide in enumerate(slides, 2):
         cells = known(_cells(slide, x.dims[axis]) + slide.lower, INT64)
@@ -209,7 +211,7 @@ def _pool_by_index(x: Tensor, kind: str, slides: Sequence[Slide]) -> Tensor:
     return x
 
 
-def _sums(x: Tensor, slides: Sequence[Slide]) -> Tensor:
+def _sums(x: Tensor, slides: Sequence[WindowAxis]) -> Tensor:
     if any(slide.dilation > 1 for slide in slides):
         return _pool_by_index(x, "Sum", slides)
     return _pool(x, AVG_POOLING, slides, include_pad=True) * math.prod(slide.window for slide in slides)

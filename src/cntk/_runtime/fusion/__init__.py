@@ -10,11 +10,11 @@ from collections.abc import Callable
 
 from cntk._lower.program import Loop, Program
 from cntk._runtime.context import Context
-from cntk._runtime.fusion import convolution, dense, images, lstm, sequences, sequential  # noqa: F401
-from cntk._runtime.fusion.rewriting import Rule, rewrite
+from cntk._runtime.fusion import dense, lstm, sequences, spatial
+from cntk._runtime.fusion.rewrite import Rule, rewrite
 
 _RULES: dict[str, list[Rule]] = {}
-for _family in (dense, images, sequences, sequential):
+for _family in (dense, spatial, sequences):
     for _op, _rule in _family.RULES:
         _RULES.setdefault(_op, []).append(_rule)
 

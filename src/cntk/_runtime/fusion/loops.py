@@ -17,7 +17,7 @@ from cntk._lower.patterns import run_start
 from cntk._lower.program import Instruction, Loop, Slot
 from cntk._runtime import matmul
 from cntk._runtime.context import Context
-from cntk._runtime.fusion.rewriting import either_order
+from cntk._runtime.fusion.rewrite import either_order
 from cntk._runtime.kernel import KERNELS, Run, broadcasting, kernel
 from cntk._runtime.loops import StepwiseLoop
 from cntk._runtime.schedule import Schedule

@@ -17,7 +17,7 @@ from cntk._lower.cells import Cell, Term, match_cell
 from cntk._lower.program import Instruction, Loop, Program, Slot
 from cntk._runtime.context import Context
 from cntk._runtime.delays import Delay
-from cntk._runtime.fusion.rewriting import Graph
+from cntk._runtime.fusion.rewrite import Graph
 from cntk._runtime.kernel import Run, kernel
 from cntk._runtime.onednn_lstm import run_lstm
 from cntk._runtime.schedule import Schedule

@@ -1,13 +1,21 @@
-"""Kernels for delays outside any loop, and for moving data to another's dynamic axes."""
+"""Kernels for delays outside any loop, for moving data to another's dynamic axes, and for OptimizedRNNStack."""
 
 from __future__ import annotations
 
+import math
+import warnings
+
+import torch
 from torch import Tensor
 
+from cntk._graph.primitives.recurrence import Cell, unpack_weights
 from cntk._lower.program import Instruction
 from cntk._runtime.context import Context
 from cntk._runtime.delays import Delay
 from cntk._runtime.kernel import Run, dense, kernel
+from cntk._runtime.kernels.sequences import layout_or_single
+from cntk._runtime.onednn_lstm import run_lstm
+from cntk._runtime.schedule import Schedule
 from cntk._values.layout import Layout
 from cntk._values.sparse import Sparse
 
@@ -52,5 +60,60 @@ def _delay(instruction: Instruction, context: Context) -> Run:
             tail = delay.tail(x, history, layout)
             delay.keep(layout, lambda: tail)
         return delay.shift(x, history, layout)
+
+    return run
+
+
+_FUSED: dict[str, Run] = {"lstm": torch.lstm, "gru": torch.gru, "rnnTanh": torch.rnn_tanh, "rnnReLU": torch.rnn_relu}
+
+
+def _packed(kind: str, layers: list[list[Cell]], rows: Tensor, layout: Layout, context: Context) -> Tensor:
+    schedule, ways = Schedule.of(layout, False, context), len(layers[0])
+    zeros = rows.new_zeros(len(layers) * ways, layout.count, layers[0][0].from_state.shape[1])
+    weights = [piece for layer in layers for cell in layer for piece in cell]
+    data = (rows.index_select(0, schedule.by_step), torch.tensor(schedule.counts))
+    settings = (True, len(layers), 0.0, context.training, ways == 2)
+    outputs = _FUSED[kind](*data, (zeros, zeros) if kind == "lstm" else zeros, weights, *settings)[0]
+    return outputs.index_select(0, schedule.by_sequence)
+
+
+def _on_onednn(layers: list[list[Cell]], rows: Tensor, layout: Layout, context: Context) -> Tensor:
+    """Each layer and direction of an LSTM on its own."""
+
+    def one_way(cell: Cell, x: Tensor, backwards: bool) -> Tensor:
+        schedule, zeros = (
+            Schedule.of(layout, backwards, context),
+            x.new_zeros(1, layout.count, cell.from_state.shape[1]),
+        )
+        outputs = run_lstm(x.index_select(0, schedule.by_step), schedule.counts, [zeros, zeros], cell, context.training)
+        return outputs.index_select(0, schedule.by_sequence)
+
+    for layer in layers:
+        rows = torch.cat([one_way(cell, rows, bool(way)) for way, cell in enumerate(layer)], 1)
+    return rows
+
+
+@kernel("OptimizedRNNStack", layouts=True)
+def _stack(instruction: Instruction, context: Context) -> Run:
+    attrs, width = instruction.attrs, math.prod(instruction.inputs[0].shape)
+    kind = attrs["recurrentOp"]
+    if context.device.type():
+        # cuDNN copies weights that are not in its own buffer, which is cheap here, and says so on each call.
+        warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous", module=__name__)
+
+    def run(x: Tensor, weights: Tensor, given: Layout | None, _: None) -> Tensor:
+        layout, on_cpu = layout_or_single(given, len(x)), x.device.type == "cpu"
+        if layout.starts is not None:
+            raise RuntimeError(
+                f"optimized_rnnstack keeps no state between minibatches, but sequence {layout.starts.argmin()} is "
+                "marked as going on. misc.convert_optimized_rnnstack makes a model that does."
+            )
+        dtype = torch.promote_types(x.dtype, torch.float32) if on_cpu else x.dtype
+        layers = unpack_weights(weights.to(dtype), attrs, width, torch.split)
+        rows = x.reshape(-1, width).to(dtype)
+        if context.tuned and on_cpu and kind == "lstm" and dtype == torch.float32 and layout.is_ragged:
+            return _on_onednn(layers, rows, layout, context).to(x.dtype)
+        # Sequences of one length reach oneDNN as they are.
+        return _packed(kind, layers, rows, layout, context).to(x.dtype)
 
     return run

@@ -20,7 +20,7 @@ from cntk.layers._spatial._arguments import (
     resolved,
     window_of,
 )
-from cntk.ops._spatial._convolution import insert_axes
+from cntk.ops._convolution import insert_axes
 
 
 def ConvolutionTranspose(

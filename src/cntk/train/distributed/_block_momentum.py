@@ -11,7 +11,7 @@ import torch
 
 from cntk._base.dictionary import SizeT
 from cntk._values.arrays import NDArrayView
-from cntk._workers.roll_call import Call, Purpose, Verdict
+from cntk._workers.handshake import Call, Purpose, Verdict
 from cntk.learners._base import Commit, Gradients, LearnerBase, Step
 from cntk.learners._schedules import whole_number
 from cntk.train.distributed._buffer import Buffer, sum_type
@@ -119,7 +119,7 @@ class BlockMomentum(DistributedLearner):
         if not self._is_checked and self._have_drifted(self._start, device):
             self._copy_from_main(self._start, device)
         self._is_checked = True
-        self._group.links.add_up(self._buffer.whole)
+        self._group.links.all_reduce(self._buffer.whole)
         momentum = math.exp(-samples / self._time_constant) if self._time_constant else 0.0
         for change, before, now, speed in zip(changes, start, weights, velocity, strict=True):
             speed.mul_(momentum).add_(change, alpha=(1 - momentum) * self._rate)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from cntk._values.devices import DeviceDescriptor
-from cntk._workers.roll_call import Call, Purpose
+from cntk._workers.handshake import Call, Purpose
 from cntk.eval._totals import sum_of
 from cntk.learners._base import Commit, Gradients, LearnerBase, Step
 from cntk.learners._schedules import whole_number
@@ -35,7 +35,7 @@ class DataParallel(DistributedLearner):
     def _step(self, gradients: Gradients, step: Step) -> bool:
         if self._samples_seen >= self._after and self._group.count > 1:
             self._align(step.device)
-            gradients = self._add_up(gradients, step)
+            gradients = self._all_reduce(gradients, step)
         if not step.samples:
             return False
         self._count(step)
@@ -56,10 +56,10 @@ class DataParallel(DistributedLearner):
             self._copy_from_main(views, device)
             state = io.BytesIO()
             write_dictionary(state, self._state())
-            self._prepare_restore(read_dictionary(self._group.links.spread_bytes(state.getvalue())))()
+            self._prepare_restore(read_dictionary(self._group.links.broadcast_bytes(state.getvalue())))()
         self._is_aligned = True
 
-    def _add_up(self, gradients: Gradients, step: Step) -> Gradients:
+    def _all_reduce(self, gradients: Gradients, step: Step) -> Gradients:
         """The sums of the gradients. Those of the counts, the loss and the metric go into `step`."""
         outline = self._exact.outline(gradients) if step.samples and not self._rounded else None
         own = (step.samples, sum_of(step.loss), sum_of(step.metric), step.sweep_end)
@@ -71,14 +71,14 @@ class DataParallel(DistributedLearner):
         if not step.samples:
             return gradients
         if self._rounded:
-            sums = self._rounded.add_up(gradients, step.device.torch_name)
+            sums = self._rounded.all_reduce(gradients, step.device.torch_name)
         else:
             outlines = None
             if any(lengths):
                 told = torch.empty(0, dtype=torch.int64) if outline is None else outline
                 heard = self._group.links.gather_lists(told, [int(length) for length in lengths])
                 outlines = [each for each, count in zip(heard, samples, strict=True) if count]
-            sums = self._exact.add_up(gradients, outlines, step.device.torch_name)
+            sums = self._exact.all_reduce(gradients, outlines, step.device.torch_name)
         return [each if each is None else each.to(dtype) for each, dtype in zip(sums, self._types, strict=True)]
 
     def _before_checkpoint(self) -> None:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from cntk._base.options import get_global_option
 from cntk._graph.variables import Parameter
-from cntk._workers.links import Links
+from cntk._workers.collectives import Links
 from cntk.learners._base import Gradients
 from cntk.train.distributed._buffer import Buffer, fill, sum_type
 
@@ -35,7 +35,7 @@ class ExactSums:
         ]
         return torch.cat([torch.tensor(counts), *(own for own in rows if own is not None)])
 
-    def add_up(self, gradients: Gradients, outlines: Sequence[Tensor] | None, device: str) -> Gradients:
+    def all_reduce(self, gradients: Gradients, outlines: Sequence[Tensor] | None, device: str) -> Gradients:
         """The sums, which last until the next call.
 
         `outlines` has one for each worker with data, which is empty if its gradients are dense. None says so of all.
@@ -43,7 +43,7 @@ class ExactSums:
         if outlines is None:
             parts = self._buffer.parts(self._shapes, device)
             fill(parts, gradients)
-            self._links.add_up(self._buffer.whole)
+            self._links.all_reduce(self._buffer.whole)
             return parts
         unions = self._unions(outlines, device)
         shapes = [
@@ -58,7 +58,7 @@ class ExactSums:
             else:
                 places = torch.searchsorted(rows, gradient._indices()[0].contiguous())
                 part.zero_().index_add_(0, places, gradient._values().to(part.dtype))
-        self._links.add_up(self._buffer.whole)
+        self._links.all_reduce(self._buffer.whole)
         for (key, rows), part in zip(unions.items(), parts, strict=True):
             sums[key] = part if rows is None else _by_rows(rows, part, self._shapes[key])
         return sums

@@ -13,7 +13,7 @@ from cntk._graph.variables import Parameter
 from cntk._values.arrays import NDArrayView
 from cntk._values.devices import DeviceDescriptor
 from cntk._workers.group import whole_job
-from cntk._workers.roll_call import Verdict
+from cntk._workers.handshake import Verdict
 from cntk.learners._base import DISTRIBUTED_KEY, Commit, LearnerBase, Step
 from cntk.learners._learner import as_gradient
 from cntk.learners._schedules import whole_number
@@ -162,5 +162,5 @@ class DistributedLearner(LearnerBase):
 
     def _copy_from_main(self, views: Iterable[NDArrayView], device: DeviceDescriptor) -> None:
         for view in views:
-            self._group.links.spread(view.tensor(device))
+            self._group.links.broadcast(view.tensor(device))
             view.touch()

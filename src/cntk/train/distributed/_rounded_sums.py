@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from cntk._graph.variables import Parameter
-from cntk._workers.links import Links
+from cntk._workers.collectives import Links
 from cntk.learners._base import Gradients
 from cntk.train.distributed._buffer import fill, sum_type
 
@@ -118,7 +118,7 @@ class RoundedSums:
         self._tables = [_Table(shapes, self._links.count, like, self._bits) for shapes in by_size.values()]
         self._device = device
 
-    def add_up(self, gradients: Gradients, device: str) -> Gradients:
+    def all_reduce(self, gradients: Gradients, device: str) -> Gradients:
         """The sums. All workers get the same."""
         if device != self._device:
             self._lay_out(device)
@@ -126,7 +126,7 @@ class RoundedSums:
         for table in tables:
             fill(table.parts(table.fresh), [gradients[key] for key in table.keys])
         sizes = [table.bytes for table in tables]
-        received = self._links.deal(torch.cat([table.encode(table.fresh, table.lost) for table in tables], 1))
+        received = self._links.all_to_all(torch.cat([table.encode(table.fresh, table.lost) for table in tables], 1))
         stripes = [
             table.encode(table.decode(data).sum(0, keepdim=True), table.lost_of_stripe)
             for table, data in zip(tables, received.split(sizes, 1), strict=True)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from cntk._workers.roll_call import Call, Purpose, Verdict
+from cntk._workers.handshake import Call, Purpose, Verdict
 from cntk.eval._totals import Total
 from cntk.learners._base import Gradients, LearnerBase, Step, Workers
 from cntk.logging._writer import ProgressWriter
@@ -16,7 +16,7 @@ from cntk.train.distributed._block_momentum import BlockMomentum
 from cntk.train.distributed._learner import DistributedLearner
 
 
-class Team(Workers):
+class DistributedLearners(Workers):
     """`leader` is the learner whose counts, loss and metric are reported. It takes its step first."""
 
     def __init__(self, shares: Sequence[tuple[LearnerBase, slice]], writers: Sequence[ProgressWriter]) -> None:
@@ -86,9 +86,9 @@ class Team(Workers):
         samples, loss, metric = (sum(column) for column in zip(*rows, strict=True))
         return lambda: (loss * own / samples, metric * own / samples)
 
-    def add_up(self, numbers: Sequence[float]) -> Sequence[float]:
+    def all_reduce(self, numbers: Sequence[float]) -> Sequence[float]:
         """Each number summed over the workers."""
-        return self._group.add_up(numbers)
+        return self._group.all_reduce(numbers)
 
     def barrier(self) -> None:
         """Wait for all workers."""
@@ -108,7 +108,7 @@ class Team(Workers):
             if not self.rank:
                 action([read_dictionary(each) for each in states])
         except Exception as error:
-            links.spread_bytes(f"{type(error).__name__}: {error}".encode(errors="replace"))
+            links.broadcast_bytes(f"{type(error).__name__}: {error}".encode(errors="replace"))
             raise
-        if failure := links.spread_bytes(b""):
+        if failure := links.broadcast_bytes(b""):
             raise RuntimeError(f"Worker 0 could not write the checkpoint. {failure.decode()}")

@@ -17,7 +17,7 @@ from recntk.c.rules.table import Node, axis_of, known, rule
 from recntk.c.views import Tensor, View
 
 
-class Slide(NamedTuple):
+class WindowAxis(NamedTuple):
     """How a window moves along one axis, in the order of the C struct."""
 
     size: int = 1
@@ -47,7 +47,7 @@ def _geometry(node: Node, sizes: Sequence[int], kernel: Sequence[int]) -> list[t
     return list(zip(sizes, kernel, strides, dilations, pads[:rank], pads[rank:], strict=True))
 
 
-def _slides(node: Node, sizes: Sequence[int], kernel: Sequence[int]) -> list[Slide]:
+def _slides(node: Node, sizes: Sequence[int], kernel: Sequence[int]) -> list[WindowAxis]:
     slides, mode = [], node.get("auto_pad", "NOTSET")
     for size, taps, stride, dilation, before, after in _geometry(node, sizes, kernel):
         reach = (taps - 1) * dilation + 1
@@ -60,20 +60,20 @@ def _slides(node: Node, sizes: Sequence[int], kernel: Sequence[int]) -> list[Sli
             outputs += 1
         if outputs < 1:
             raise ValueError(f"its window {tuple(kernel)} is larger than the padded input {tuple(sizes)}")
-        slides.append(Slide(size, outputs, taps, stride, dilation, before, after))
+        slides.append(WindowAxis(size, outputs, taps, stride, dilation, before, after))
     return slides
 
 
-def _depthwise(b: Builder, x: View, weights: np.ndarray, slides: list[Slide]) -> View:
+def _depthwise(b: Builder, x: View, weights: np.ndarray, slides: list[WindowAxis]) -> View:
     channels = len(weights)
     repeated = b.reshape(x, (*x.shape, 1)).broadcast((*x.shape, channels // x.shape[-1]))
-    along_y, along_x = [Slide(), *slides][-2:]
+    along_y, along_x = [WindowAxis(), *slides][-2:]
     fields = {"images": x.shape[0], "channels": channels, "y": along_y, "x": along_x}
     shape = (x.shape[0], *(slide.outputs for slide in slides), channels)
     return b.filter("depthwise", shape, repeated, weights, fields)
 
 
-def _convolve(b: Builder, x: View, weights: np.ndarray, slides: list[Slide], groups: int) -> View:
+def _convolve(b: Builder, x: View, weights: np.ndarray, slides: list[WindowAxis], groups: int) -> View:
     """Convolve channels-last `x` with weights in ONNX's order."""
     if x.shape[-1] != weights.shape[1] * groups or len(weights) % groups:
         raise ValueError(f"weights of shape {weights.shape} in {groups} groups do not fit {x.shape[-1]} channels")
@@ -128,7 +128,9 @@ def _conv_transpose(b: Builder, node: Node, x: Tensor, given: Tensor, bias: Tens
     geometry, rank = _geometry(node, x.shape[2:], weights.shape[2:]), x.ndim - 2
     strides = [axis[2] for axis in geometry]
     phased = _phase_weights(weights, groups, strides, [axis[3] for axis in geometry])
-    slides = [Slide(n, n + k - 1, k, 1, 1, k - 1, k - 1) for n, k in zip(x.shape[2:], phased.shape[2:], strict=True)]
+    slides = [
+        WindowAxis(n, n + k - 1, k, 1, 1, k - 1, k - 1) for n, k in zip(x.shape[2:], phased.shape[2:], strict=True)
+    ]
     y = _convolve(b, _channels_last(as_view(x)), phased, slides, groups)
     # From [image, *position, group, *phase, channel] to [image, position, phase, ..., group, channel].
     y = b.reshape(y, (*y.shape[:-1], groups, *strides, weights.shape[1]))
@@ -156,7 +158,7 @@ def _pool(b: Builder, node: Node, x: View) -> View:
     for end in range(len(slides), 0, -2):  # Both kinds are separable, so the kernel takes two axes at a time.
         pair = slides[max(end - 2, 0) : end]
         outer, inner = x.shape[: end + 1 - len(pair)], x.shape[end + 1 :]
-        along_y, along_x = [Slide(), *pair][-2:]
+        along_y, along_x = [WindowAxis(), *pair][-2:]
         fields = {"images": math.prod(outer), "channels": math.prod(inner), "y": along_y, "x": along_x}
         fields["counts_padding"] = node.get("count_include_pad", 0)
         x = b.call(kernel, (*outer, *(slide.outputs for slide in pair), *inner), [x], fields)

@@ -1,0 +1,151 @@
+"""From a graph to an ONNX model."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from cntk._graph.nodes import COMBINE, CUSTOM_ATTRIBUTES, Node
+from cntk._graph.transforms import clone, inputs_for_placeholders
+from cntk._graph.variables import Stored
+from cntk._graph.walk import leaves_of, nodes_of
+from cntk._lower.lowering import lower, resolved
+from cntk._lower.program import Loop, Program, Slot
+from cntk._onnx_export.options import OLDEST_OPSET, Options
+from cntk._onnx_export.ports import Port, Ports, nested_outputs
+from cntk._onnx_export.rules.recurrence import scan, standard_cell
+from cntk._onnx_export.rules.table import translate
+from cntk._onnx_export.scope import Scope, Unsupported, dtype_of
+from cntk._onnx_export.tensors import Tensor, constant, release
+from cntk._onnx_export.writing import Writer
+from cntk._values.sparse import Sparse
+
+TRAVELLING_KEYS = ("recntk.labels", "recntk.preprocessing")
+"""The custom attributes of a model that become its metadata."""
+
+FIXED_WEIGHTS_KEY = "recntk.constants"
+"""The key of a JSON list of the initializers that were constants and not parameters."""
+
+
+class UnsupportedOps(ValueError, RuntimeError):
+    """A model that has ops which cannot be written. CNTK raises RuntimeError for these."""
+
+
+@dataclass
+class Exported:
+    """An ONNX model whose initializers are still arrays, and what its inputs and outputs stand for."""
+
+    skeleton: onnx.ModelProto
+    arrays: dict[str, np.ndarray]
+    inputs: list[Port]
+    outputs: list[Port]
+    is_random: bool
+    """Whether it draws random numbers, which will not be the source's."""
+
+    def signature(self) -> list[str]:
+        """A line for each input and output, with its type and shape."""
+        lines = []
+        for role, side in (("input", self.skeleton.graph.input), ("output", self.skeleton.graph.output)):
+            for value in side:
+                kind = value.type.tensor_type
+                shape = ", ".join(dim.dim_param or str(dim.dim_value) for dim in kind.shape.dim)
+                lines.append(f"  {role:6} {value.name}: {helper.tensor_dtype_to_np_dtype(kind.elem_type)}[{shape}]")
+        return lines
+
+    def whole(self) -> onnx.ModelProto:
+        """The model with all its initializers in it."""
+        model = onnx.ModelProto()
+        model.CopyFrom(self.skeleton)
+        for name, array in self.arrays.items():
+            model.graph.initializer.add().CopyFrom(numpy_helper.from_array(array, name))
+        return model
+
+
+def _labels(root: Node, program: Program) -> dict[Slot, list[str]]:
+    """The names of the ops and layers that are not inside a block."""
+    computed = (slot for step in program.instructions() for slot in step.outputs)
+    slots = {slot.origin: slot for slot in (*program.arguments.values(), *program.stored.values(), *computed)}
+    labels: dict[Slot, list[str]] = {}
+    for node in nodes_of(root):
+        found = [slots[origin] for origin in map(resolved, node.outputs) if origin in slots]
+        if node.name and found:
+            labels.setdefault(found[0], []).append(node.name)
+    return labels
+
+
+def _readers(program: Program) -> dict[Slot, list[tuple[str, int]]]:
+    readers = defaultdict(list)
+    for op, slots in [*((step.op, step.inputs) for step in program.instructions()), (COMBINE.name, program.results)]:
+        for place, slot in enumerate(slots):
+            readers[slot].append((op, place))
+    return readers
+
+
+def _weight(variable: Stored, slot: Slot) -> Tensor:
+    data = variable.get_value().host()
+    x = constant((data.toarray() if isinstance(data, Sparse) else data).reshape(slot.shape), dtype_of(slot))
+    x.label, x.stored, x.learnable = variable.name or variable.uid, True, variable.is_parameter
+    return x
+
+
+def _translate_steps(scope: Scope, program: Program) -> None:
+    for step in program.steps:
+        if not isinstance(step, Loop):
+            translate(scope, step)
+        elif not standard_cell(scope, step):
+            try:
+                scan(scope, step)
+            except Unsupported as error:
+                scope.refused.append(f"a recurrence {error}")
+                for slot in step.outputs:
+                    scope.define(slot, Tensor(dtype_of(slot)))
+    if scope.refused:
+        listed = ", ".join(f"{title} ({count})" for title, count in sorted(Counter(scope.refused).items()))
+        raise UnsupportedOps(f"The model has ops that cannot be written in ONNX: {listed}.")
+
+
+def _uid_table(ports: Ports) -> str:
+    """The graph's description, in which CNTK 2.7 tells the name that each uid got."""
+    pairs = [(v.uid, port.name) for port in (*ports.inputs, *ports.outputs) for v in nested_outputs(port.variable)]
+    return "<<<Uid, ONNXNodeName>>> pair: " + "".join(f"<<<{uid}, {name}>>> " for uid, name in pairs)
+
+
+def export(root: Node, options: Options, metadata: Node | None = None) -> Exported:
+    """The graph below `root` in ONNX. Labels and preprocessing come from the node `metadata`, or else from the root."""
+    if not OLDEST_OPSET <= options.opset <= onnx.defs.onnx_opset_version():
+        raise ValueError(
+            f"The opset must be from {OLDEST_OPSET} to {onnx.defs.onnx_opset_version()}, got {options.opset}."
+        )
+    custom = (metadata or root).attrs.get(CUSTOM_ATTRIBUTES, {})
+    if inputs := inputs_for_placeholders(root):
+        root = clone(root, "share", inputs)
+    program = lower(root.outputs)
+    scope = Scope(options.opset, _readers(program), _labels(root, program), options.classic)
+    ports = Ports(scope, options)
+    ports.add_inputs({leaf: program.arguments[leaf] for leaf in leaves_of(root, True) if leaf in program.arguments})
+    for variable, slot in program.stored.items():
+        scope.define(slot, _weight(variable, slot))
+    _translate_steps(scope, program)
+    ports.add_outputs(root.outputs, program.results)
+
+    writer = Writer(options.opset, {port.tensor: port.name for port in (*ports.inputs, *ports.outputs)})
+    nodes = writer.nodes([port.tensor for port in ports.outputs])
+    title = root.name if root.name and root.primitive is not COMBINE else "CNTKGraph"
+    graph = helper.make_graph(
+        nodes, title, [*map(ports.described, ports.inputs)], [*map(ports.described, ports.outputs)]
+    )
+    graph.doc_string = _uid_table(ports) if options.classic else ""
+    opsets = [helper.make_opsetid("", options.opset)]
+    model = helper.make_model(
+        graph, opset_imports=opsets, ir_version=helper.find_min_ir_version_for(opsets), producer_name="ReCNTK"
+    )
+    travelling = {key: custom[key] for key in TRAVELLING_KEYS if isinstance(custom.get(key), str)}
+    helper.set_model_props(model, travelling | ({FIXED_WEIGHTS_KEY: json.dumps(writer.fixed)} if writer.fixed else {}))
+    is_random = any(step.op == "RandomDistribution" for step in program.instructions())
+    release([*scope.values.values(), *writer.names])
+    return Exported(model, writer.arrays, ports.inputs, ports.outputs, is_random)

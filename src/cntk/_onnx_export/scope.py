@@ -1,0 +1,163 @@
+"""What rules work with: the tensors that slots have so far, and the lengths of sequences.
+
+A slot with dynamic axes is `[rows, *shape]`, as in the runtime, so that most rules need not tell a batch from a
+sequence or from one step of a loop. The rows of a sequence are those of `[time, batch]`, padding included. Padding may
+hold anything, so a rule that reads across rows, or takes data as indices, must mask it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from cntk._lower.program import Instruction, LayoutSlot, Slot
+from cntk._onnx_export.tensors import (
+    Dim,
+    Tensor,
+    constant,
+    count_to,
+    expand,
+    op,
+    product,
+    reshape,
+    select,
+    size,
+    transpose,
+    unsqueeze,
+)
+
+
+class Unsupported(Exception):
+    """Raised by a rule, with the words that follow the op's name in the list of what cannot be exported."""
+
+
+def dtype_of(slot: Slot) -> Any:
+    """A slot's element type."""
+    return slot.spec.dtype or np.float32
+
+
+@dataclass(eq=False)
+class Steps:
+    """The extent of a batch of sequences. `time` is the length of the longest."""
+
+    time: Dim
+    batch: Dim
+    lengths: Tensor | None = None
+    """int64 `[batch]`, or None if there is no padding."""
+
+    @cached_property
+    def rows(self) -> Dim:
+        """The number of frames, with padding."""
+        return product([self.time, self.batch])
+
+    @cached_property
+    def clock(self) -> Tensor:
+        """The number of each step, as `[time, 1]`."""
+        return unsqueeze(count_to(self.time), 1)
+
+    @cached_property
+    def mask(self) -> Tensor | None:
+        """Which of `[time, batch]` are real frames, or None if all are."""
+        return self.lengths and op("Less", self.clock, self.lengths)
+
+    def each_length(self) -> Tensor:
+        """The lengths, even if they are all the same."""
+        return self.lengths or expand(self.time if isinstance(self.time, Tensor) else constant(self.time), [self.batch])
+
+    def row_numbers(self, steps: Tensor) -> Tensor:
+        """The rows at these steps, whose last axis is the batch."""
+        return steps if self.batch == 1 else steps * self.batch + count_to(self.batch)
+
+
+@dataclass(eq=False)
+class Scope:
+    """The main graph, or the body of a loop."""
+
+    opset: int
+    readers: Mapping[Slot, list[tuple[str, int]]]
+    """For each slot, the ops that read it and as which operand. A result is read by "Combine"."""
+    labels: dict[Slot, list[str]]
+    """The names that users gave."""
+    keeps_names: bool
+    values: dict[Slot, Tensor] = field(default_factory=dict)
+    makers: dict[Slot, Instruction] = field(default_factory=dict)
+    layouts: dict[LayoutSlot | None, Steps] = field(default_factory=dict)
+    indices: dict[Slot, Tensor] = field(default_factory=dict)
+    """The exact int64 values of slots that count frames."""
+    hot: dict[Slot, tuple[Tensor, Tensor | None]] = field(default_factory=dict)
+    """For one-hot slots, the places of the ones, and which of those are real if some lines may be all zeros."""
+    ends: dict[tuple[Slot, int], Tensor] = field(default_factory=dict)
+    """The first (0) or last (-1) frames of a slot, where they can be had without the others."""
+    step: Steps | None = None
+    """In a loop, its one step, which stands for every layout."""
+    refused: list[str] = field(default_factory=list)
+
+    def __getitem__(self, slot: Slot) -> Tensor:
+        return self.values[slot]
+
+    def steps(self, slot: Slot) -> Steps:
+        """The extent of a slot with dynamic axes. A plain batch counts as sequences of one frame."""
+        if slot.layout is None:
+            return Steps(1, size(self[slot], 0))
+        return self.step or self.layouts[slot.layout]
+
+    def lead(self, slot: Slot) -> list[Dim]:
+        """The number of rows in a list, which is empty if the slot has no dynamic axes."""
+        return [size(self[slot], 0)] if slot.is_dynamic else []
+
+    def sizes(self, slot: Slot) -> list[Dim]:
+        """The shape of one sample."""
+        return [n if n >= 0 else size(self[slot], axis + slot.is_dynamic) for axis, n in enumerate(slot.shape)]
+
+    def aligned(self, slot: Slot, rank: int) -> Tensor:
+        """A slot's tensor such that it broadcasts with others whose samples have `rank` axes."""
+        return unsqueeze(self[slot], 1, rank - slot.rank) if slot.is_dynamic else self[slot]
+
+    def over_time(self, slot: Slot, filler: float | None = None) -> Tensor:
+        """A slot as `[time, batch, *shape]`, with `filler` for its padding if that is given."""
+        steps = self.steps(slot)
+        x = reshape(self[slot], [steps.time, steps.batch, *self.sizes(slot)])
+        return x if filler is None or steps.mask is None else select(unsqueeze(steps.mask, 2, slot.rank), x, filler)
+
+    def as_rows(self, x: Tensor, steps: Steps, sample: list[Dim]) -> Tensor:
+        """The reverse of `over_time`."""
+        if x.value is None and x.dims is None:
+            x.dims = [steps.time, steps.batch, *sample]
+        return reshape(x, [steps.rows, *sample])
+
+    def cleared(self, slot: Slot) -> Tensor:
+        """A slot's tensor with zeros for padding."""
+        if slot.layout is None or (steps := self.steps(slot)).mask is None:
+            return self[slot]
+        return self.as_rows(self.over_time(slot, 0), steps, self.sizes(slot))
+
+    def real_rows(self, slot: Slot, in_order: bool = False) -> Tensor:
+        """A slot's tensor without padding. `in_order` puts the frames of each sequence together, as CNTK has them."""
+        if slot.layout is None:
+            return self[slot]
+        steps, x, sample = self.steps(slot), self[slot], self.sizes(slot)
+        mask = steps.mask
+        if in_order and steps.batch != 1:
+            x = reshape(transpose(self.over_time(slot), [1, 0, *range(2, slot.rank + 2)]), [steps.rows, *sample])
+            mask = mask and transpose(mask, [1, 0])
+        if mask is not None:
+            x = op("Compress", x, reshape(mask, [steps.rows]), axis=0)
+            x.dims = [size(x, 0), *sample]
+        return x
+
+    def define(self, slot: Slot, x: Tensor, rows: Dim | None = None) -> None:
+        """Give a slot its tensor, and the tensor its shape and name."""
+        if x.dims is None:
+            lead = [self.steps(slot).rows if slot.layout else rows or size(x, 0)] if slot.is_dynamic else []
+            x.dims = [*lead, *(n if n >= 0 else size(x, axis + len(lead)) for axis, n in enumerate(slot.shape))]
+        for label in self.labels.get(slot, ()):
+            if self.keeps_names and (x.call is None or x.pinned):
+                x, dims = op("Identity", x), x.dims
+                x.dims = dims
+            if x.call is not None:
+                x.label, x.pinned = label, self.keeps_names
+        self.values[slot] = x

@@ -1,0 +1,156 @@
+"""A function's compiled programs and the state that its recurrences carry from call to call."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from cntk._base.options import get_global_option
+from cntk._base.shapes import INFERRED, UNKNOWN_SHAPE
+from cntk._graph.nodes import Node
+from cntk._graph.search import search_order
+from cntk._graph.variables import Variable
+from cntk._graph.walk import infer_types
+from cntk._lower.lowering import arguments_of, lower
+from cntk._lower.program import Program
+from cntk._lower.text import program_text
+from cntk._runtime.context import Carried, Context
+from cntk._runtime.diagnosis import explain_nan
+from cntk._runtime.executable import Executable
+from cntk._runtime.forward_pass import Pass
+from cntk._runtime.paths import current_path, first_path
+from cntk._values.batches import Batch
+from cntk._values.devices import DeviceDescriptor
+from cntk._values.sparse import Sparse
+from cntk._values.value import read_batch
+
+Feeds = Mapping[Variable, tuple[Any, Any]]
+"""For each argument, its data as the user gave it and its sequence start flags."""
+
+
+class Session:
+    """Runs variables of the graph below `root`. Each choice of outputs, mode and device is compiled once."""
+
+    def __init__(self, root: Node) -> None:
+        self._root = root
+        self._programs: dict[tuple[Variable, ...], Program] = {}
+        self._executables: dict[Any, Executable] = {}
+        self.carried, self._carried_apart = Carried(), Carried()
+        self._head_start: dict[bool, list[int]] = {}
+
+    def hot_counts(self) -> list[list[int]]:
+        """How near evaluation and training are to going native. That changes the rounding, so checkpoints keep it."""
+        seen = [
+            *self._head_start.items(),
+            *((one.context.training, one.hot_counts) for one in self._executables.values()),
+        ]
+        return [max((counts for mode, counts in seen if mode == wanted), default=[0, 0]) for wanted in (False, True)]
+
+    def resume(self, hot_counts: Sequence[list[int]]) -> None:
+        """Have the next new program of each mode go on from a `hot_counts`."""
+        self._head_start = dict(zip((False, True), hot_counts, strict=True))
+
+    def run(
+        self,
+        outputs: tuple[Variable, ...],
+        feeds: Feeds,
+        device: DeviceDescriptor,
+        wrt: tuple[Variable, ...] | None = None,
+        lasting: bool = False,
+        apart: bool = False,
+    ) -> Pass:
+        """Compute `outputs`: in training mode, and ready for their gradients, if `wrt` is given.
+
+        The caller calls `finish` on the result once any backward pass is over. A `lasting` pass works on copies of
+        the data, so that users can refill their arrays before they go backward. Calls that are `apart`, as tests are
+        from training, carry their own state. Callers are `in_plain_modes`, when they go backward too.
+        """
+        program = self._programs.get(outputs) or self._lower(outputs, feeds)
+        batches = [_read(variable, feeds, wrt or ()) for variable in program.arguments]
+        if lasting:
+            batches = [batch._replace(data=batch.data.copy()) for batch in batches]
+        if len({id(layout) if layout else data.shape[:1] for data, layout in batches}) > 1:
+            _check_agreement(list(program.arguments), batches)
+        sparse = tuple([isinstance(batch.data, Sparse) for batch in batches])
+        key = (program, wrt, sparse, device, current_path(), apart, lasting)
+        executable = self._executables.get(key)
+        if executable is None:
+            path = first_path()
+            # What is carried refers to the context, so a plain reference back would be a cycle.
+            carried = weakref.proxy(self._carried_apart if apart else self.carried)
+            context = Context(
+                device, wrt is not None, path != "interpreter", carried, is_step=wrt is not None and not lasting
+            )
+            executable = self._executables[key] = Executable(program, context, wrt or (), sparse, path)
+            executable.hot_counts = self._head_start.pop(context.training, executable.hot_counts)
+        return executable(batches)
+
+    def explain_nan(
+        self, outputs: tuple[Variable, ...], feeds: Feeds, device: DeviceDescriptor, carried: Mapping[Any, Any]
+    ) -> str:
+        """Where the NaN in the first output of the last training pass began. `carried` is a copy from before it."""
+        program = self._programs[outputs]
+        batches = [_read(variable, feeds, ()) for variable in program.arguments]
+        return explain_nan(self._root, program, batches, device, carried)
+
+    def _check_own(self, outputs: Sequence[Variable]) -> None:
+        others = [output for output in outputs if output not in self._root.outputs]
+        own = set(search_order(self._root, -1)) if others else set()
+        for output in others:
+            if (output._node or output) not in own:
+                raise ValueError(f"{output} is not part of this function; evaluate it on its own, or combine the two.")
+
+    def _lower(self, outputs: tuple[Variable, ...], feeds: Feeds) -> Program:
+        self._check_own(outputs)
+        for variable in arguments_of(outputs):
+            if variable.is_placeholder:
+                raise ValueError(f"{variable} is still open; apply the function to an input, or replace it by one.")
+            if INFERRED in variable.shape or variable.shape == UNKNOWN_SHAPE:
+                seen = tuple(_read(variable, feeds, ()).data.shape[bool(variable.dynamic_axes) :])
+                if variable.shape != UNKNOWN_SHAPE:
+                    seen = tuple(
+                        size if own == INFERRED else own for own, size in zip(variable.shape, seen, strict=True)
+                    )
+                variable._spec = variable._spec._replace(shape=seen)
+        infer_types(self._root)
+        self._programs[outputs] = lower(outputs)
+        if get_global_option("program_trace_level", 0) > 0:
+            print(program_text(self._programs[outputs]), file=sys.stderr)
+        return self._programs[outputs]
+
+
+def _read(variable: Variable, feeds: Feeds, wrt: tuple[Variable, ...]) -> Batch:
+    if variable not in feeds:
+        raise ValueError(f"No data was given for {variable}, which the requested outputs depend on.")
+    batch = read_batch(variable, *feeds[variable])
+    data, layout = batch
+    if layout is not None and not layout.lengths.all():
+        raise ValueError(f"The data for {variable} has an empty sequence, at position {layout.lengths.argmin()}.")
+    if data.shape[:1] == (0,) and variable.dynamic_axes:
+        raise ValueError(f"The minibatch for {variable} is empty.")
+    if type(data) is Sparse and variable.needs_gradient and variable in wrt:
+        # Its gradient is dense.
+        return batch._replace(data=data.toarray())
+    return batch
+
+
+def _check_agreement(variables: Sequence[Variable], batches: Sequence[Batch]) -> None:
+    """Arguments with the same dynamic axes must agree on their sizes. Others may be regrouped within the graph."""
+    first_on: dict[Any, tuple[Variable, Any]] = {}
+    for variable, (data, layout) in zip(variables, batches, strict=True):
+        axes = variable.dynamic_axes
+        if not axes:
+            continue
+        count = data.shape[0] if layout is None else layout.count
+        other, expected = first_on.setdefault((axes, "count"), (variable, count))
+        if count != expected:
+            raise ValueError(f"The minibatch has {expected} items for {other} but {count} for {variable}.")
+        if layout is not None:
+            other, lengths = first_on.setdefault(axes, (variable, layout))
+            if not layout.same_lengths(lengths):
+                raise ValueError(
+                    f"{other} and {variable} share a sequence axis, but their sequences have the lengths "
+                    f"{lengths.lengths.tolist()} and {layout.lengths.tolist()}. Give one of them its own axis."
+                )

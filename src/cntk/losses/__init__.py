@@ -1,4 +1,0 @@
-"""Losses."""
-
-from cntk.losses._basic import *
-from cntk.losses._structured import *

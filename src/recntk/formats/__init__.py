@@ -1,0 +1,1 @@
+"""Model files of other toolkits, and compiled folders."""
