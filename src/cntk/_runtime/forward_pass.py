@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from cntk._base.interrupts import uninterrupted
+from cntk._base.spans import span
 from cntk._graph.variables import Variable
 from cntk._runtime.context import Context
 from cntk._values.batches import Batch
@@ -74,6 +75,7 @@ class Pass:
         """A copy of one result in host memory."""
         return Batch(to_host(self.values[index]), self.layouts[index])
 
+    @span("backward")
     def gradients(self, seeds: Seeds, wrt: Sequence[Variable], keep: bool = False) -> list[Tensor | None]:
         """The gradient of each of `wrt`. With `keep`, the pass can go backward again.
 

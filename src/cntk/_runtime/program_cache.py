@@ -9,6 +9,7 @@ from typing import Any
 
 from cntk._base.options import get_global_option
 from cntk._base.shapes import INFERRED, UNKNOWN_SHAPE
+from cntk._base.spans import span
 from cntk._graph.nodes import Node
 from cntk._graph.search import search_order
 from cntk._graph.variables import Variable
@@ -52,6 +53,7 @@ class Session:
         """Have the next new program of each mode go on from a `hot_counts`."""
         self._head_start = dict(zip((False, True), hot_counts, strict=True))
 
+    @span("forward")
     def run(
         self,
         outputs: tuple[Variable, ...],

@@ -1,36 +1,23 @@
-"""Where training spends its time: reading, the forward and backward passes, updating and saving.
-
-While the profiler is enabled it wraps the methods in `_PHASES`; otherwise it costs nothing.
-"""
+"""Where training spends its time: reading, the forward and backward passes, updating and saving."""
 
 from __future__ import annotations
 
 import atexit
-import functools
-import importlib
+import contextlib
 import json
 import os
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from cntk._base.atomic import atomic_write
+from cntk._base.spans import listeners
 
 __all__ = ["disable_profiler", "enable_profiler", "start_profiler", "stop_profiler"]
 
-_PHASES = {
-    "read minibatch": ("cntk.io", "MinibatchSource", "next_minibatch"),
-    "slice arrays": ("cntk.io", "MinibatchSourceFromData", "next_minibatch"),
-    "train minibatch": ("cntk.train", "Trainer", "train_minibatch"),
-    "test minibatch": ("cntk.eval", "Evaluator", "_test"),
-    "forward": ("cntk._runtime.program_cache", "Session", "run"),
-    "backward": ("cntk._runtime.executable", "Pass", "gradients"),
-    "update parameters": ("cntk.train", "Trainer", "_learn"),
-    "save checkpoint": ("cntk.train", "Trainer", "save_checkpoint"),
-}
 _BYTES_PER_EVENT = 160
 
 
@@ -40,42 +27,26 @@ class _Profile:
         self._began = time.perf_counter()
         self._events: list[tuple[str, float, float, int]] = []
         self._totals: dict[str, tuple[int, float, float]] = {}
-        self._originals: list[tuple[type, str, Any]] = []
-
-    def enable(self) -> None:
-        for phase, (module, title, method) in _PHASES.items() if not self._originals else ():
-            owner = getattr(importlib.import_module(module), title)
-            self._originals.append((owner, method, vars(owner)[method]))
-            setattr(owner, method, self._timed(phase, vars(owner)[method]))
-
-    def disable(self) -> None:
-        while self._originals:
-            setattr(*self._originals.pop())
 
     def _now(self) -> float:
-        cuda = sys.modules["torch"].cuda
-        if self._sync_gpu and cuda.is_initialized():
-            cuda.synchronize()
+        torch = sys.modules.get("torch")
+        if self._sync_gpu and torch and torch.cuda.is_initialized():
+            torch.cuda.synchronize()
         return time.perf_counter() - self._began
 
-    def _timed(self, phase: str, method: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(method)
-        def timed(*args: Any, **kwargs: Any) -> Any:
-            began = self._now()
-            result = method(*args, **kwargs)
-            took = self._now() - began
-            calls, total, longest = self._totals.get(phase, (0, 0.0, 0.0))
-            self._totals[phase] = (calls + 1, total + took, max(longest, took))
-            if len(self._events) < self._most_events:
-                self._events.append((phase, began, took, threading.get_native_id()))
-            return result
-
-        return timed
+    @contextlib.contextmanager
+    def timing(self, phase: str) -> Iterator[None]:
+        began = self._now()
+        yield
+        took = self._now() - began
+        calls, total, longest = self._totals.get(phase, (0, 0.0, 0.0))
+        self._totals[phase] = (calls + 1, total + took, max(longest, took))
+        if len(self._events) < self._most_events:
+            self._events.append((phase, began, took, threading.get_native_id()))
 
     def write(self) -> None:
         lines = [f"{'phase':20} {'calls':>8} {'mean ms':>12} {'longest ms':>12} {'total s':>12}"]
-        for phase in filter(self._totals.__contains__, _PHASES):
-            calls, total, longest = self._totals[phase]
+        for phase, (calls, total, longest) in self._totals.items():
             lines.append(f"{phase:20} {calls:8} {total / calls * 1e3:12.3f} {longest * 1e3:12.3f} {total:12.3f}")
         trace = [
             {"name": phase, "ph": "X", "ts": began * 1e6, "dur": took * 1e6, "pid": os.getpid(), "tid": thread}
@@ -104,14 +75,12 @@ def start_profiler(dir: Any = "profiler", sync_gpu: bool = True, reserve_mem: in
 
 def enable_profiler() -> None:
     """Begin or go on measuring, if the profiler has been started."""
-    for profile in _started:
-        profile.enable()
+    listeners[:] = [profile.timing for profile in _started]
 
 
 def disable_profiler() -> None:
     """Pause measuring."""
-    for profile in _started:
-        profile.disable()
+    listeners.clear()
 
 
 def stop_profiler() -> None:

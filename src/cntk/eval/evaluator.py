@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from cntk._base.axes import ALL
 from cntk._base.host import in_plain_modes
 from cntk._base.interrupts import uninterrupted
+from cntk._base.spans import span
 from cntk._function.function import Function
 from cntk._function.running import match_feeds
 from cntk._graph.variables import Variable
@@ -98,6 +99,7 @@ class Evaluator:
 
     @uninterrupted
     @in_plain_modes
+    @span("test minibatch")
     def _test(self, feeds: Feeds, device: DeviceDescriptor | None, distributed: bool) -> tuple[float, int]:
         """The summed metric and the number of samples."""
         if self._metric is None:

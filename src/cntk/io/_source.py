@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from cntk._base.dictionary import SizeT
 from cntk._base.options import Record
 from cntk._base.shapes import UNKNOWN_SHAPE
+from cntk._base.spans import span
 from cntk._readers.timeline import ALONE, Limits, Partition
 from cntk._values.devices import DeviceDescriptor, use_default_device
 from cntk._values.value import Value
@@ -135,6 +136,7 @@ class MinibatchSource:
         """Whether the source never ends."""
         return self._is_infinite
 
+    @span("read minibatch")
     def next_minibatch(
         self,
         minibatch_size_in_samples: int,

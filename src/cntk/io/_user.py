@@ -10,6 +10,7 @@ import numpy as np
 from cntk._base.dtypes import CODE_OF_DTYPE, as_dtype
 from cntk._base.options import Record
 from cntk._base.shapes import as_shape, is_concrete
+from cntk._base.spans import span
 from cntk._readers.columns import join_rows, slice_rows, take_rows
 from cntk._readers.deserializer import Stream, running_total
 from cntk._values.arrays import Host
@@ -197,6 +198,7 @@ class MinibatchSourceFromData(UserMinibatchSource):
         )
         return min(max(min(ends), first + 1), self._num_samples)
 
+    @span("slice arrays")
     def next_minibatch(
         self, num_samples: int, number_of_workers: int = 1, worker_rank: int = 0, device: DeviceDescriptor | None = None
     ) -> dict[StreamInformation, MinibatchData]:

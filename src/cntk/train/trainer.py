@@ -13,6 +13,7 @@ import numpy as np
 
 from cntk._base.host import in_plain_modes
 from cntk._base.interrupts import uninterrupted
+from cntk._base.spans import span
 from cntk._function.function import Function
 from cntk._function.running import match_feeds, user_result
 from cntk._function.view import as_variable
@@ -136,6 +137,7 @@ class Trainer(Evaluator):
 
     @uninterrupted
     @in_plain_modes
+    @span("train minibatch")
     def train_minibatch(
         self,
         arguments: Any,
@@ -183,6 +185,7 @@ class Trainer(Evaluator):
         run.finish()
         return run, gradients
 
+    @span("update parameters")
     def _learn(self, gradients: Gradients | None, step: Step) -> bool:
         """Hand the gradients to the learners. They are also told of an empty minibatch, as other workers may wait."""
         gradients = gradients or [None] * len(self._learned)
@@ -226,6 +229,7 @@ class Trainer(Evaluator):
 
     @uninterrupted
     @in_plain_modes
+    @span("save checkpoint")
     def save_checkpoint(self, filename: FilePath, external_state: dict[str, Any] = {}) -> None:
         """Write the model to `filename`, and the learners' state with `external_state` to `filename + ".ckp"`.
 
