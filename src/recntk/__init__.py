@@ -7,8 +7,8 @@ __version__ = "0.1.0"
 
 def load_ipython_extension(shell: Any) -> None:
     """`%load_ext recntk`: restore what `recntk run` does, and list after each cell the places that needed it."""
+    from recntk.launcher.callers import report
     from recntk.launcher.imports import install
-    from recntk.launcher.places import report
 
     def name_of(file: str) -> str:
         return " ".join(shell.compile.format_code_name(file) or [file])

@@ -12,10 +12,10 @@ import torch
 import cntk as C
 from cntk._base.launch import Launch, read_launch
 from cntk._workers import rendezvous
-from cntk._workers.collectives import Links
+from cntk._workers.collectives import Collectives
 from cntk._workers.group import fair_threads
-from cntk._workers.handshake import Call, Purpose, Verdict, decide, is_served
-from cntk.train.distributed._rounded_sums import RoundedSums, pack, unpack
+from cntk._workers.handshake import Purpose, Request, Verdict, decide, is_served
+from cntk.train.distributed._quantization import QuantizedSum, pack, unpack
 from tests.distributed.scenarios import Halving, Net, blocks, data, momentum, parallel
 from tests.helpers import assert_close, noise
 
@@ -78,7 +78,7 @@ def test_missing_worker_is_named_even_if_a_killed_job_left_its_store(place, rank
     stale.multi_set(["here/0", "here/1"], ["yes", "yes"])
     with (
         pytest.raises(RuntimeError, match=rf"workers \[{1 - rank}\]"),
-        rendezvous.meet(Launch(rank, 2, rank, 2), "test"),
+        rendezvous.open_store(Launch(rank, 2, rank, 2), "test"),
     ):
         pass
     assert not place.exists()
@@ -87,7 +87,7 @@ def test_missing_worker_is_named_even_if_a_killed_job_left_its_store(place, rank
 @pytest.mark.skipif(not hasattr(os, "getuid"), reason="needs POSIX permissions")
 def test_folder_that_others_can_enter_is_refused(place):
     place.parent.chmod(0o777)
-    with pytest.raises(RuntimeError, match="not a private folder"), rendezvous.meet(Launch(0, 2, 0, 2), "test"):
+    with pytest.raises(RuntimeError, match="not a private folder"), rendezvous.open_store(Launch(0, 2, 0, 2), "test"):
         pass
 
 
@@ -110,9 +110,9 @@ def test_cores_are_shared_unless_the_launcher_has_done_so():
     assert fair_threads(2, [0, 1], [[0, 1]] * 4) == 1
 
 
-def test_every_roll_call_serves_someone_or_raises():
+def test_every_handshake_serves_someone_or_raises():
     """Otherwise all would call again for ever. A last block may be served to workers that then call again."""
-    calls = [Call(purpose, learner) for purpose in Purpose for learner in (0, 1)]
+    calls = [Request(purpose, learner) for purpose in Purpose for learner in (0, 1)]
     for answers in itertools.combinations_with_replacement(calls, 3):
         verdict, learner = decide(answers)
         assert verdict is Verdict.CLASH or any(is_served(own, verdict, learner) for own in answers), answers
@@ -129,7 +129,7 @@ def test_codes_survive_packing(bits):
 @pytest.mark.parametrize("bits", [1, 2, 5, 16, 31])
 def test_what_rounding_loses_comes_later(bits):
     shapes = [(7, 5), (5,), (), (2, 3, 1), (3, 4)]
-    sums = RoundedSums([C.parameter(shape) for shape in shapes], Links(), bits)
+    sums = QuantizedSum([C.parameter(shape) for shape in shapes], Collectives(), bits)
     gradients = [torch.tensor(noise(*shape)) for shape in shapes[:-1]]
     steps = [sums.all_reduce([*gradients, None], "cpu") for _ in range(200)]
     means = [torch.stack(each).mean(0).numpy() for each in zip(*steps, strict=True)]

@@ -22,7 +22,7 @@ def is_listed(row, report):
     if isinstance(row, Removed):
         return any(f".{name} ->" in report for name in row.names.split())
     names = row.names.split() + [owner.partition(":")[2] for owner in row.owners.split()]
-    return getattr(row, "mend", None) in UNLISTED or any(f": {row.spellings(name)[0]} ->" in report for name in names)
+    return getattr(row, "patch", None) in UNLISTED or any(f": {row.spellings(name)[0]} ->" in report for name in names)
 
 
 def test_old_code_gives_the_results_of_its_time_and_each_row_is_listed(launch):
@@ -41,7 +41,7 @@ def test_every_row_points_to_something():
             sources = {name: resolve(row.source.replace("{}", name)) for name in row.names.split()}
             assert all(source is not None or name == "newaxis" for name, source in sources.items())
         if isinstance(row, Changed):
-            assert callable(resolve(row.mend))
+            assert callable(resolve(row.patch))
         if isinstance(row, Call):
             owners = [resolve(owner) for owner in row.owners.split()]
             assert all(any(hasattr(owner, name) for owner in owners) for name in row.names.split()), row

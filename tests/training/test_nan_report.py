@@ -9,7 +9,7 @@ import torch
 import cntk as C
 from cntk._runtime.paths import on_path
 from cntk.layers import BatchNormalization, Dense, Dropout, Recurrence
-from cntk.train._nan_watch import NaNWatch
+from cntk.train._losses import NaNWatch
 from tests.helpers import assert_close, noise
 
 

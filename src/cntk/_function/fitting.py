@@ -30,7 +30,7 @@ class Fitting(View):
         The data is a tuple of arrays for the arguments, or a source with `streams` for them. `callbacks` are progress
         writers and the session's configs. The result has `updates`, `epoch_summaries` and any `test_summary`.
         """
-        from cntk.train._fitting import train
+        from cntk.train._criterion import train
 
         data = (minibatch_source, minibatch_size, streams, model_inputs_to_streams)
         lengths = (progress_frequency, max_epochs, epoch_size, max_samples)
@@ -45,7 +45,7 @@ class Fitting(View):
         callbacks: Any = None,
     ) -> Record:
         """The mean `metric`, which is the second output if there are two, and the `samples`. Data is as in `train`."""
-        from cntk.train._fitting import test
+        from cntk.train._criterion import test
 
         return test(self._criterion(), minibatch_source, minibatch_size, streams, model_inputs_to_streams, callbacks)
 

@@ -41,7 +41,7 @@ def _as_tensor(data: bytes) -> Tensor:
     return torch.from_numpy(np.frombuffer(data, np.uint8).copy())
 
 
-class Links:
+class Collectives:
     """The connections of a process that is alone: each exchange gives back what it got."""
 
     count = 1
@@ -91,7 +91,7 @@ class Links:
         return content.numpy().tobytes()
 
 
-class Connected(Links):
+class ConnectedCollectives(Collectives):
     """The connections to other processes. They are our own, and leave PyTorch's default process group alone."""
 
     def __init__(self, launch: Launch) -> None:
@@ -103,7 +103,7 @@ class Connected(Links):
         self._open = contextlib.ExitStack()
         self._nccl: Any = None
         self._has_chosen = False
-        with rendezvous.meet(launch, "gloo") as self._store:
+        with rendezvous.open_store(launch, "gloo") as self._store:
             self._gloo: Any = self._connect()
             self.gather(torch.zeros(1))
         # No worker may go on to its next meeting while worker 0 is still clearing this one away.
@@ -131,7 +131,7 @@ class Connected(Links):
             return
         if self._is_local:
             os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
-            store = self._open.enter_context(rendezvous.meet(self._launch, "nccl"))
+            store = self._open.enter_context(rendezvous.open_store(self._launch, "nccl"))
         else:
             store = dist.PrefixStore("nccl", self._store)
         torch.cuda.set_device(device)

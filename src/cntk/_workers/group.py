@@ -1,4 +1,4 @@
-"""The job's workers as one object, which connects on first use."""
+"""The job's workers as one object, which connects on first use, and what a script can ask about them."""
 
 from __future__ import annotations
 
@@ -16,10 +16,10 @@ from typing import TYPE_CHECKING, Protocol
 from cntk._base.host import load_torch
 from cntk._base.launch import Launch, read_launch
 from cntk._base.options import get_global_option, set_global_option
-from cntk._workers.handshake import Call, Purpose, Verdict, decide, describe_clash, is_served
+from cntk._workers.handshake import Purpose, Request, Verdict, decide, describe_clash, is_served
 
 if TYPE_CHECKING:
-    from cntk._workers.collectives import Links
+    from cntk._workers.collectives import Collectives
 
 _NUMBERS = 5
 """How many numbers a worker can send along with its call."""
@@ -42,33 +42,33 @@ class Group:
         self._has_left = False
         if launch.count > 1:
             load_torch()
-            from cntk._workers.collectives import Connected
+            from cntk._workers.collectives import ConnectedCollectives
 
-            self.links = Connected(launch)
-            places = [json.loads(each) for each in self.links.gather_bytes(json.dumps(_place()).encode())]
+            self.collectives = ConnectedCollectives(launch)
+            places = [json.loads(each) for each in self.collectives.gather_bytes(json.dumps(_place()).encode())]
             self.hosts = [host for host, _ in places]
             _share_cores(places[self.rank][1], [cores for host, cores in places if host == self.hosts[self.rank]])
 
     @functools.cached_property
-    def links(self) -> Links:
-        """The connections. Use them only after a roll call has shown that all workers are about to."""
-        from cntk._workers.collectives import Links
+    def collectives(self) -> Collectives:
+        """The connections. Use them only after a handshake has shown that all workers are about to."""
+        from cntk._workers.collectives import Collectives
 
-        return Links()
+        return Collectives()
 
-    def enrol(self, partner: Partner) -> int:
+    def register(self, partner: Partner) -> int:
         """The number by which all workers know a learner. They must make their learners in the same order."""
         number = next(self._numbering)
         self._partners[number] = partner
         return number
 
-    def call(self, own: Call, *numbers: float) -> tuple[Verdict, list[list[float]]]:
+    def handshake(self, own: Request, *numbers: float) -> tuple[Verdict, list[list[float]]]:
         """Wait until this worker's purpose is served. Gives the last verdict, and each worker's `numbers`."""
         if self._has_left:
             raise RuntimeError("The workers can exchange nothing after Communicator.finalize().")
         while True:
             rows = self._gather([*own, *numbers, *[0.0] * (_NUMBERS - len(numbers))])
-            calls = [Call(Purpose(int(row[0])), int(row[1])) for row in rows]
+            calls = [Request(Purpose(int(row[0])), int(row[1])) for row in rows]
             verdict, learner = decide(calls)
             if verdict is Verdict.CLASH:
                 raise RuntimeError(describe_clash(calls))
@@ -84,23 +84,23 @@ class Group:
             return [row]
         import torch
 
-        return self.links.gather(torch.tensor(row, dtype=torch.float64)).tolist()
+        return self.collectives.gather(torch.tensor(row, dtype=torch.float64)).tolist()
 
     def all_reduce(self, numbers: Sequence[float]) -> list[float]:
         """A few figures of a test, each summed over the workers."""
-        return [sum(column) for column in zip(*self.call(Call(Purpose.TEST), *numbers)[1], strict=True)]
+        return [sum(column) for column in zip(*self.handshake(Request(Purpose.TEST), *numbers)[1], strict=True)]
 
     def barrier(self) -> None:
         """Wait for all workers."""
-        self.call(Call(Purpose.BARRIER))
+        self.handshake(Request(Purpose.BARRIER))
 
     def leave(self) -> None:
         """Wait for the others, and disconnect. Those that expected more of this worker get an error, and it none."""
         if self.count > 1 and not self._has_left:
             with contextlib.suppress(RuntimeError):
-                self.call(Call(Purpose.LEAVE))
+                self.handshake(Request(Purpose.LEAVE))
             self._has_left = True
-            self.links.close()
+            self.collectives.close()
 
 
 @functools.cache
@@ -137,3 +137,71 @@ def set_max_num_cputhreads(count: int) -> None:
 def get_max_num_cputhreads() -> int:
     """The number of threads in use."""
     return load_torch().get_num_threads()
+
+
+class WorkerDescriptor:
+    """One worker."""
+
+    def __init__(self, global_rank: int = 0, host_id: str = "") -> None:
+        self.m_global_rank, self.m_host_id = global_rank, host_id
+
+    @property
+    def global_rank(self) -> int:
+        """The worker's number in the job, from 0."""
+        return self.m_global_rank
+
+    @property
+    def host_id(self) -> str:
+        """The name of its machine."""
+        return self.m_host_id
+
+    def is_main(self) -> bool:
+        """Whether it is worker 0."""
+        return not self.m_global_rank
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, WorkerDescriptor) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash((self.m_global_rank, self.m_host_id))
+
+    def __repr__(self) -> str:
+        return f"WorkerDescriptor({self.m_global_rank}, {self.m_host_id!r})"
+
+
+class Communicator:
+    """The workers of the job. The first use of this class in a process waits until all have started."""
+
+    def __init__(self) -> None:
+        self._group = whole_job()
+
+    def workers(self) -> list[WorkerDescriptor]:
+        """All workers, by rank."""
+        return [WorkerDescriptor(rank, host) for rank, host in enumerate(self._group.hosts)]
+
+    def current_worker(self) -> WorkerDescriptor:
+        """This process."""
+        return self.workers()[self._group.rank]
+
+    def is_main(self) -> bool:
+        """Whether this process is worker 0, which writes the checkpoints."""
+        return not self._group.rank
+
+    def barrier(self) -> None:
+        """Wait until every worker has called this."""
+        self._group.barrier()
+
+    @staticmethod
+    def finalize() -> None:
+        """Wait for the other workers, and disconnect from them."""
+        whole_job().leave()
+
+    @staticmethod
+    def num_workers() -> int:
+        """The number of workers: 1 without a launcher."""
+        return whole_job().count
+
+    @staticmethod
+    def rank() -> int:
+        """This worker's number, from 0."""
+        return whole_job().rank

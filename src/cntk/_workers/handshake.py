@@ -17,7 +17,7 @@ class Purpose(enum.IntEnum):
     STEP = 0
     BLOCK_END = 1
     IDLE = 2
-    """It has no data for now, and is back in its session after each roll call."""
+    """It has no data for now, and is back in its session after each handshake."""
     DRAINED = 3
     """It has no more data, and stays until training is over or a checkpoint is due."""
     SUMMARY = 4
@@ -28,7 +28,7 @@ class Purpose(enum.IntEnum):
     START = 9
 
 
-class Call(NamedTuple):
+class Request(NamedTuple):
     """A purpose, and the number of the learner that it concerns."""
 
     purpose: Purpose
@@ -61,7 +61,7 @@ _DOING = {
 }
 
 
-def decide(calls: Sequence[Call]) -> tuple[Verdict, int]:
+def decide(calls: Sequence[Request]) -> tuple[Verdict, int]:
     """The verdict on every worker's call, and the learner that it concerns."""
     purposes = {call.purpose for call in calls}
 
@@ -85,7 +85,7 @@ def decide(calls: Sequence[Call]) -> tuple[Verdict, int]:
     return Verdict.CLASH, 0
 
 
-def is_served(own: Call, verdict: Verdict, learner: int) -> bool:
+def is_served(own: Request, verdict: Verdict, learner: int) -> bool:
     """Whether a worker has got what it came for. If not, it calls again."""
     match own.purpose:
         case Purpose.IDLE:
@@ -99,7 +99,7 @@ def is_served(own: Call, verdict: Verdict, learner: int) -> bool:
     return verdict is Verdict.GO
 
 
-def describe_clash(calls: Sequence[Call]) -> str:
+def describe_clash(calls: Sequence[Request]) -> str:
     """The message for workers that are out of step."""
     other = next(rank for rank, call in enumerate(calls) if call != calls[0])
     first, second = _DOING[calls[0].purpose], _DOING[calls[other].purpose]

@@ -84,7 +84,7 @@ def _master() -> tuple[socket.AddressFamily, str, int]:
     return family, str(address[0]), int(port)
 
 
-def meet(launch: Launch, topic: str) -> contextlib.AbstractContextManager[dist.Store]:
+def open_store(launch: Launch, topic: str) -> contextlib.AbstractContextManager[dist.Store]:
     """A store that all workers have reached. Leave it only when all have read what they need."""
     return _in_folder(launch, topic) if is_on_one_machine(launch) else _at_port(launch, topic)
 

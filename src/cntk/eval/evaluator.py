@@ -16,7 +16,7 @@ from cntk._values.devices import DeviceDescriptor, use_default_device
 from cntk._values.sparse import Sparse
 from cntk._workers.group import whole_job
 from cntk.eval._totals import sum_of
-from cntk.learners._base import Workers
+from cntk.learners._learner import Workers
 from cntk.logging._writer import ProgressWriter, as_writers
 from cntk.ops import combine
 from cntk.ops._reductions import reduce_elements

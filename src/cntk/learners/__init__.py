@@ -1,8 +1,7 @@
 """Learners, which update parameters from gradients, and the schedules of their rates."""
 
-from cntk.learners._custom import UserLearner, universal
-from cntk.learners._learner import Learner
-from cntk.learners._recipes import (
+from cntk.learners._builtin import Learner
+from cntk.learners._factories import (
     adadelta,
     adagrad,
     adam,
@@ -28,6 +27,7 @@ from cntk.learners._schedules import (
     schedule_for_learner,
     training_parameter_schedule,
 )
+from cntk.learners._user import UserLearner, universal
 
 __all__ = [
     "IGNORE",

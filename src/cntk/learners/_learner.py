@@ -1,211 +1,207 @@
-"""The class of the built-in learners: schedules, counts and checkpoints around an update rule."""
+"""What every learner has: parameters, a rate schedule and counts, and the calls that a trainer makes on it."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+import contextlib
+import copy
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from cntk._base.dictionary import SizeT
-from cntk._base.host import in_plain_modes
-from cntk._base.interrupts import uninterrupted
-from cntk._base.seeds import take_seed
-from cntk._formats.saved_dictionary import Dictionary
 from cntk._graph.variables import Parameter
-from cntk._values.arrays import NDArrayView
 from cntk._values.devices import DeviceDescriptor
-from cntk._values.sparse import Sparse, is_scipy_sparse
-from cntk.learners._base import Commit, Gradients, LearnerBase, Step
-from cntk.learners._schedules import IGNORE, Schedule, whole_number
+from cntk.learners._schedules import IGNORE, Schedule, learning_parameter_schedule, whole_number
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from cntk.learners._rules import Rule
+    from cntk.logging._writer import ProgressWriter
+
+Gradients = Sequence["Tensor | None"]
+"""The summed gradient of each of a learner's parameters: dense, sparse by rows, or None for zero. Never written to."""
+
+Commit = Callable[[], None]
+"""Carries out a restore that has been checked, and so cannot fail."""
+
+RATE_KEY = "learnig_rate_schedule"  # So spelt in the file format.
+DISTRIBUTED_KEY = "localLearners"
+"""Where a distributed learner keeps the state of the learner inside it."""
 
 
-@dataclass(frozen=True)
-class Options:
-    """What is done around any rule. The weights of L1 and L2 and the clipping threshold are per sample."""
+@dataclass(slots=True)
+class Step:
+    """One minibatch. A learner that adds up gradients over workers puts the sums of its counts and losses here too."""
 
-    l1: float = 0.0
-    l2: float = 0.0
-    noise: Schedule = field(default_factory=lambda: Schedule(0.0))
-    threshold: float = math.inf
-    truncate: bool = True
+    samples: int
+    """0 for a worker that has no data."""
+    sweep_end: bool
+    device: DeviceDescriptor
+    loss: Tensor | None = None
+    """Values whose sum is the minibatch's loss; likewise `metric`."""
+    metric: Tensor | None = None
 
 
-class Learner(LearnerBase):
-    """Updates parameters from their gradients. `sgd`, `adam` and the like make one."""
+class Workers:
+    """The processes that train one model together. This class is the case of a single process."""
 
-    def __init__(
-        self,
-        parameters: Iterable[Parameter],
-        lr: Schedule,
-        rule: Rule,
-        options: Options,
-        minibatch_size: int | None = None,
-        reported: Mapping[str, Schedule] | None = None,
-    ) -> None:
-        from cntk.learners._updater import Updater
+    rank = 0
+    count = 1
+    distributed_after = 0
+    """Until so many samples have been seen, every worker reads all the data."""
+    minibatch_scale = 1
+    """The factor on a session's minibatch size once the workers share the data."""
 
-        super().__init__(parameters, lr)
-        if minibatch_size is not None:
-            self.minibatch_size = minibatch_size
-        self._rule, self._options, self._updater = rule, options, Updater(self._learned, rule, options)
-        self._is_noisy = any(options.noise._values)
-        self._noise_seed = take_seed()
-        self._reported, self._last_reported = reported or {}, dict[str, float]()
+    def all_reduce(self, numbers: Sequence[float]) -> Sequence[float]:
+        """Each number summed over the workers."""
+        return numbers
+
+    def barrier(self) -> None:
+        """Wait for all workers."""
+
+    def pool(self, totals: Callable[[], tuple[float, float]]) -> Callable[[], tuple[float, float]]:
+        """The loss and metric for a summary, from those of this worker's steps."""
+        return totals
+
+    def in_session(self) -> contextlib.AbstractContextManager[None]:
+        """Entered while a session takes the steps."""
+        return contextlib.nullcontext()
+
+    def on_main(self, state: dict[str, Any], action: Callable[[list[dict[str, Any]]], None]) -> None:
+        """Call `action` on the first worker, with every worker's `state`. All wait until it has returned."""
+        action([state])
+
+
+class LearnerBase:
+    """The base of the built-in learners and of `UserLearner`."""
+
+    ignored_minibatch_size = IGNORE
+    is_minibatch_size_explicitly_specified = False
+    _MINIBATCH_SIZE = "MinibatchSize"
+    _restores_at_once = False
+    """Whether `_prepare_restore` already changes something."""
+
+    def __init__(self, parameters: Iterable[Parameter], lr_schedule: Any) -> None:
+        self._learned = checked_parameters(parameters)
+        self._learning_rate_schedule = copy.copy(learning_parameter_schedule(lr_schedule))
+        self._reference_size: int | None = None
+        self._samples_seen = self._minibatches_seen = self._sweeps_seen = 0
+        self._progress_writers: list[ProgressWriter] = []
 
     @property
-    def parameters(self) -> tuple[Parameter, ...]:
-        """The parameters that the learner updates."""
-        return self._learned
+    def minibatch_size(self) -> int:
+        """The size that the learner's settings are meant for. Setting `IGNORE` makes it use the mean gradient."""
+        return self._reference_size or IGNORE
 
-    @uninterrupted
-    @in_plain_modes
-    def update(
-        self, gradient_values: Mapping[Parameter, Any], training_sample_count: int, is_sweep_end: bool = False
-    ) -> bool:
-        """Take one step, given each parameter's gradient summed over so many samples. False if the rate is 0."""
-        samples = whole_number(training_sample_count, "training_sample_count", 1)
-        device = self._learned[0].get_value().device
-        gradients = [as_gradient(parameter, gradient_values, device) for parameter in self._learned]
-        return self._step(gradients, Step(samples, bool(is_sweep_end), device))
+    @minibatch_size.setter
+    def minibatch_size(self, size: int) -> None:
+        self._reference_size = whole_number(size, "minibatch_size")
+        self.is_minibatch_size_explicitly_specified = True
+
+    def is_compatible_mode(self) -> bool:
+        """Whether the learner works on the mean gradient of a minibatch, as other toolkits do, and not on the sum."""
+        return self._reference_size == IGNORE
+
+    def learning_rate(self) -> float:
+        """The schedule's present value."""
+        return self._now(self._learning_rate_schedule)
+
+    def reset_learning_rate(self, learning_rate: Any) -> None:
+        """Follow another schedule, from its start. Its values are meant for the minibatch size of the old one."""
+        new, size = learning_parameter_schedule(learning_rate), self._learning_rate_schedule.minibatch_size
+        if new.is_minibatch_size_explicitly_specified and new.minibatch_size != size:
+            message = f"As in CNTK 2.7, the new rates keep the old minibatch_size, {size}, not {new.minibatch_size}."
+            warnings.warn(message, RuntimeWarning, 2)
+        self._learning_rate_schedule = new._delayed(self._sweeps_seen if new.is_sweep_based() else self._samples_seen)
+        self._learning_rate_schedule.minibatch_size = size
+
+    def total_number_of_samples_seen(self) -> int:
+        """The samples in all updates so far."""
+        return self._samples_seen
+
+    def total_number_of_minibatches_seen(self) -> int:
+        """The updates so far."""
+        return self._minibatches_seen
+
+    def total_number_of_sweeps_seen(self) -> int:
+        """The updates so far that ended a sweep."""
+        return self._sweeps_seen
+
+    def add_progress_writers(self, progress_writers: Iterable[ProgressWriter]) -> None:
+        """Tell these writers whenever the rate or the momentum changes."""
+        self._progress_writers = list(dict.fromkeys([*self._progress_writers, *progress_writers]))
 
     def _step(self, gradients: Gradients, step: Step) -> bool:
-        if not step.samples:
-            return False
-        schedule = self._learning_rate_schedule
-        rate = self._now(schedule)
-        if self._progress_writers:
-            self._report("Learning rate", schedule, rate)
-            for name, other in self._reported.items() if rate else ():
-                self._report(name, other, self._now(other))
-        if not rate:
-            return False
-        self._learn(gradients, rate, step)
-        self._count(step)
-        return True
+        """Learn from one minibatch. False means that nothing was learnt, which ends a training session."""
+        raise NotImplementedError(f"{type(self).__name__} has no update rule; derive your learner from UserLearner.")
 
-    def _learn(self, gradients: Gradients, rate: float, step: Step) -> None:
-        samples, size, updater = step.samples, self._learning_rate_schedule.minibatch_size, self._updater
-        mean = self._reference_size == IGNORE
-        if not mean:
-            rate /= size or samples
-        elif size:
-            rate *= samples / size
-        self._minibatch = samples
-        self._rule.advance(self._momentum, samples)
-        updater.update(gradients, rate, samples, mean, step.device)
-        if self._is_noisy and (deviation := self._now(self._options.noise)) > 0:
-            updater.add_noise(deviation, self._noise_seed)
-            self._noise_seed += len(self._learned)
-        if self._options.l1 > 0:
-            updater.shrink(rate * self._options.l1 * (1 if mean else samples))
-        updater.publish()
+    def _now(self, schedule: Schedule) -> float:
+        return schedule[self._samples_seen if schedule._epoch_size else self._sweeps_seen]
 
-    def _momentum(self, schedule: Schedule) -> float:
-        value = self._now(schedule)
-        return value ** (self._minibatch / schedule.minibatch_size) if schedule.minibatch_size else value
+    def _count(self, step: Step) -> None:
+        self._samples_seen += step.samples
+        self._minibatches_seen += 1
+        self._sweeps_seen += step.sweep_end
 
-    def _report(self, name: str, schedule: Schedule, value: float) -> None:
-        if self._last_reported.get(name) != value:
-            self._last_reported[name] = value
-            unit = f"{schedule.minibatch_size} samples" if schedule.minibatch_size else "minibatch"
-            for writer in self._progress_writers:
-                writer.write(f"{name} per {unit}", value)
+    def _counts(self) -> tuple[int, int, int]:
+        return self._samples_seen, self._minibatches_seen, self._sweeps_seen
 
-    @uninterrupted
-    def reset_smoothed_gradients(self) -> None:
-        """Forget all past gradients."""
-        self._updater.load([np.zeros(state.shape, state.dtype) for state in self._updater.state()])
-        if self._rule.count is not None:
-            self._rule.count = 0.0
+    def _agreed_counts(self) -> tuple[int, int, int]:
+        """The counts when last they were the same in all workers."""
+        return self._counts()
 
-    def create_checkpoint(self) -> dict[str, Any]:
-        """A copy of the learner's state, without the parameters' values. It has a method `save(filename)`."""
-        return Dictionary(self._state())
+    def _before_checkpoint(self) -> None:
+        """Reach a state that a checkpoint can hold."""
 
-    @uninterrupted
-    def restore_from_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        """Go back to a state that `create_checkpoint` gave."""
-        self._prepare_restore(checkpoint)()
+    def _own_state(self) -> dict[str, Any]:
+        """Those entries of `_state` that differ between workers."""
+        return {}
 
     def _state(self) -> dict[str, Any]:
-        state = super()._state()
-        state["smoothed_gradients"] = [_as_stored(each.to_ndarray()) for each in self._updater.state()]
-        state["noise_injection_seed"], state["master_parameter_updated"] = SizeT(self._noise_seed), True
-        if self._rule.count is not None:
-            state["smoothed_count"] = float(self._rule.count)
-        return state
+        """The learner's entry in a checkpoint."""
+        return {
+            "version": SizeT(3),
+            "type": "Learner",
+            "sample_count": SizeT(self._samples_seen),
+            "minibatchCount": SizeT(self._minibatches_seen),
+            "sweepCount": SizeT(self._sweeps_seen),
+            RATE_KEY: self._learning_rate_schedule.serialize(),
+        }
 
     def _prepare_restore(self, state: dict[str, Any]) -> Commit:
-        commit_counts = super()._prepare_restore(state)
-        # The first version of the format had an entry under each parameter's uid.
-        stored = state.get("smoothed_gradients", [state[each.uid] for each in self._learned if each.uid in state])
-        if not isinstance(stored, list) or len(stored) != len(self._learned):
-            found = len(stored) if isinstance(stored, list) else 0
-            raise ValueError(f"The learner has {len(self._learned)} parameters, but the state is for {found}.")
-        if "smoothed_count" in state and self._rule.count is None:
-            raise ValueError("The state is that of another kind of learner.")
-        entries = zip(self._learned, stored, self._updater.state(), strict=True)
-        arrays = [_from_stored(*entry, self._rule.has_scratch) for entry in entries]
-        seed = whole_number(state.get("noise_injection_seed", self._noise_seed), "The seed of the noise")
-        count = float(state.get("smoothed_count", state["minibatchCount"]))
+        """Check an entry of a checkpoint, and change nothing yet."""
+        if DISTRIBUTED_KEY in state or "base" in state:
+            raise ValueError(
+                "This is the state of a distributed learner; wrap the learner in one, which also runs alone."
+            )
+        try:
+            schedule = Schedule.deserialize(state[RATE_KEY])
+            counts = state["sample_count"], state["minibatchCount"], state.get("sweepCount", 0)
+        except (KeyError, TypeError, AttributeError) as error:
+            raise ValueError(f"This is not the state of a learner: {error!r}.") from error
+        samples, minibatches, sweeps = (whole_number(count, "A learner's count") for count in counts)
 
         def commit() -> None:
-            commit_counts()
-            self._updater.load(arrays)
-            self._noise_seed = seed
-            if self._rule.count is not None:
-                self._rule.count = count
+            self._learning_rate_schedule = schedule
+            self._samples_seen, self._minibatches_seen, self._sweeps_seen = samples, minibatches, sweeps
 
         return commit
 
 
-def _stored_shape(slots: int, shape: tuple[int, ...]) -> tuple[int, ...]:
-    """A checkpoint has a scalar for no slots, the parameter's shape for one, and a stack of matrices for more."""
-    if slots < 2:
-        return shape * slots
-    return slots * math.prod(shape[:-1]), math.prod(shape[-1:])
-
-
-def _as_stored(state: np.ndarray) -> np.ndarray:
-    return state.reshape(_stored_shape(len(state), state.shape[1:])) if len(state) else np.zeros((), state.dtype)
-
-
-def _from_stored(parameter: Parameter, stored: Any, state: NDArrayView, spare: bool) -> np.ndarray:
-    array = stored.to_ndarray() if isinstance(stored, NDArrayView) else np.asarray(stored)
-    slots, shape = state.shape[0], state.shape[1:]
-    # On a GPU, AdaGrad and RMSProp have one more slot, of scratch space.
-    for count in range(slots, slots + 1 + (spare and parameter.dtype is not np.float16)):
-        if array.shape == _stored_shape(count, shape) and array.dtype == state.dtype:
-            return array.ravel()[: math.prod(state.shape)].reshape(state.shape)
-    raise ValueError(
-        f"The learner keeps {np.dtype(state.dtype)} of shape {_stored_shape(slots, shape)} for {parameter}, but the "
-        f"state has {array.dtype} of shape {array.shape}. Was it saved by another kind of learner?"
-    )
-
-
-def as_gradient(parameter: Parameter, given: Mapping[Parameter, Any], device: DeviceDescriptor) -> Tensor:
-    """The gradient that a user has given for a parameter, as a checked copy on `device`."""
-    import torch
-
-    if parameter not in given:
-        raise ValueError(f"No gradient was given for {parameter}.")
-    data = given[parameter]
-    data = data.host() if isinstance(data, NDArrayView) else data
-    data = Sparse.from_scipy(data) if is_scipy_sparse(data) else data if isinstance(data, Sparse) else np.asarray(data)
-    if [size for size in data.shape if size != 1] != [size for size in parameter.shape if size != 1]:
-        raise ValueError(f"A gradient of shape {data.shape} does not fit {parameter}, of shape {parameter.shape}.")
-    if isinstance(data, Sparse) and data.shape == parameter.shape and data.ndim == 2:
-        rows = np.flatnonzero(np.diff(data.indptr))
-        values = torch.from_numpy(data.take(rows).toarray().astype(parameter.dtype))
-        sparse = torch.sparse_coo_tensor(torch.from_numpy(rows)[None], values, data.shape, check_invariants=False)
-        return sparse.to(device.torch_name)
-    array = np.array(data.toarray() if isinstance(data, Sparse) else data, parameter.dtype, order="C")
-    return torch.from_numpy(array.reshape(parameter.shape)).to(device.torch_name)
+def checked_parameters(parameters: Iterable[Parameter]) -> tuple[Parameter, ...]:
+    """The parameters for a learner: at least one, each once, all of known shape."""
+    if not isinstance(parameters, Iterable) or hasattr(parameters, "uid"):
+        raise TypeError(f"A learner takes a list of parameters, such as model.parameters; got {parameters!r}.")
+    found = tuple(parameters)
+    if not found:
+        raise ValueError("A learner needs at least one parameter.")
+    seen = set()
+    for parameter in found:
+        if not isinstance(parameter, Parameter):
+            raise TypeError(f"A learner can only learn parameters, got {parameter!r}.")
+        if parameter in seen:
+            raise ValueError(f"{parameter} is given to the learner twice.")
+        parameter._known_shape()
+        seen.add(parameter)
+    return found

@@ -16,11 +16,11 @@ from cntk._graph.initializers import initial_value
 from cntk._graph.variables import Parameter
 from cntk._values.arrays import NDArrayView
 from cntk._values.devices import DeviceDescriptor
-from cntk.learners._base import Gradients
+from cntk.learners._learner import Gradients
 from cntk.learners._rules import Rule, Tensors
 
 if TYPE_CHECKING:
-    from cntk.learners._learner import Options
+    from cntk.learners._builtin import Options
 
 
 @dataclass(eq=False)

@@ -10,7 +10,7 @@ from typing import Any
 
 from cntk.learners._schedules import SizeSchedule, whole_number
 from cntk.logging._writer import NEVER
-from cntk.train._feeding import Feed
+from cntk.train._feed import Feed
 from cntk.train.trainer import DataUnit, FilePath
 
 Frequency = int | tuple[int, DataUnit] | None

@@ -21,14 +21,14 @@ from cntk._graph.variables import Parameter, Variable
 from cntk._values.devices import CPU, DeviceDescriptor, use_default_device
 from cntk.eval._totals import Total, sum_of
 from cntk.eval.evaluator import Evaluator, as_function, kept_result, with_sum
-from cntk.learners._base import Gradients, LearnerBase, Step
-from cntk.train._nan_watch import NaNWatch
+from cntk.learners._learner import Gradients, LearnerBase, Step
+from cntk.train._losses import NaNWatch
 from cntk.train.distributed import DistributedLearner
 
 if TYPE_CHECKING:
     from cntk._runtime.forward_pass import Pass
     from cntk._runtime.program_cache import Feeds
-    from cntk.train.distributed._team import DistributedLearners
+    from cntk.train._learners import DistributedLearners
 
 __all__ = ["Trainer"]
 
@@ -73,9 +73,9 @@ class Trainer(Evaluator):
         self._shares: Sequence[tuple[LearnerBase | DistributedLearners, slice]] = shares
         self._leader = self._learners[0]
         if any(isinstance(learner, DistributedLearner) for learner in self._learners):
-            from cntk.train.distributed import _team
+            from cntk.train import _learners
 
-            self._workers = team = _team.DistributedLearners(shares, self._writers)
+            self._workers = team = _learners.DistributedLearners(shares, self._writers)
             self._shares, self._leader = [(team, slice(None))], team.leader
         for learner in self._learners:
             learner.add_progress_writers(self._writers)

@@ -17,7 +17,6 @@ from cntk.debugging.profiler import enable_profiler
 from cntk.io import FULL_DATA_SWEEP, INFINITELY_REPEAT
 from cntk.learners._schedules import whole_number
 from cntk.logging._writer import NEVER
-from cntk.train._bar import Bar
 from cntk.train._configs import (
     CheckpointConfig,
     CrossValidationConfig,
@@ -27,8 +26,9 @@ from cntk.train._configs import (
     minibatch_size_schedule,
     period_of,
 )
-from cntk.train._feeding import Feed
+from cntk.train._feed import Feed
 from cntk.train._file_pair import FilePair
+from cntk.train._progress_bar import ProgressBar
 from cntk.train.trainer import DataUnit, FilePath, Trainer
 
 __all__ = [
@@ -145,7 +145,7 @@ class TrainingSession:
         self._check_sources()
         os.makedirs(os.path.dirname(saving._filename) or ".", exist_ok=True)
         restored_at, goes_on = self._resume() if saving._restore else (0, True)
-        with Bar(trainer, self._limit if self._limit < NEVER else None) as bar, trainer._workers.in_session():
+        with ProgressBar(trainer, self._limit if self._limit < NEVER else None) as bar, trainer._workers.in_session():
             is_learning = True
             while is_learning:
                 # The last round has no data: other workers may still have some, and wait for this one.

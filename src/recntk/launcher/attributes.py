@@ -15,7 +15,7 @@ import sys
 from types import MethodType, ModuleType
 from typing import Any
 
-from recntk.launcher.places import is_old, note
+from recntk.launcher.callers import is_old, note
 from recntk.launcher.rows import Call, Function, Removed, resolve
 
 _IMMUTABLE_TYPE = 1 << 8
@@ -30,12 +30,12 @@ class _Module(ModuleType):
         return importlib.import_module, (self.__name__,)
 
 
-class _Mended:
+class _Patched:
     """Today's function with rows applied to its calls, the last row first."""
 
     def __init__(self, owner: Any, name: str, rows: list[Call]) -> None:
         present = getattr(owner, name)
-        function = _Mended(owner, name, rows[:-1]) if rows[:-1] else getattr(present, "fget", present)
+        function = _Patched(owner, name, rows[:-1]) if rows[:-1] else getattr(present, "fget", present)
         functools.update_wrapper(self, function, updated=())
         self._function, self._row, self._recipe = function, rows[-1], (owner, name, rows)
         self._note = functools.partial(note, *rows[-1].spellings(owner.__name__ if name == "__init__" else name))
@@ -44,7 +44,7 @@ class _Mended:
         return self._row.call(self._function, self._note, args, keywords)
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
-        return _Mended, self._recipe
+        return _Patched, self._recipe
 
 
 class _Restored:
@@ -69,19 +69,19 @@ class _Switch:
     def __init__(self, owner: Any, name: str) -> None:
         self.name, self.present = name, inspect.getattr_static(owner, name)
         self.rows: list[Call] = []
-        self.mended: Function = self.present
+        self.patched: Function = self.present
 
     def __get__(self, instance: Any, cls: type | None = None) -> Any:
         if instance is None or not is_old(sys._getframe().f_back):
             return self.present.__get__(instance, cls)
-        return self.mended(instance) if isinstance(self.present, property) else MethodType(self.mended, instance)
+        return self.patched(instance) if isinstance(self.present, property) else MethodType(self.patched, instance)
 
 
 class _ModuleSwitch(_Switch):
     """A function of a module. Having `__set__` puts it before the module's own dictionary."""
 
     def __get__(self, module: Any, cls: type | None = None) -> Any:
-        return self.mended if is_old(sys._getframe().f_back) else self.present
+        return self.patched if is_old(sys._getframe().f_back) else self.present
 
     def __set__(self, module: Any, function: Function) -> None:
         # A program that replaces the function decides for itself.
@@ -139,7 +139,7 @@ def apply(row: Removed | Call, owner: Any, name: str) -> None:
             switch = (_Switch if holder is owner else _ModuleSwitch)(owner, name)
             _put(holder, name, switch)
         switch.rows = [*switch.rows, row]
-        switch.mended = _Mended(owner, name, switch.rows)
+        switch.patched = _Patched(owner, name, switch.rows)
         if owner is builtins:
             # Python finds these in the dictionary, without asking the module.
-            vars(owner)[name] = switch.mended
+            vars(owner)[name] = switch.patched

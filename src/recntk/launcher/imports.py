@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from recntk.launcher.attributes import apply
-from recntk.launcher.places import caller, is_old, note
+from recntk.launcher.callers import caller, is_old, note
 from recntk.launcher.rows import Call, Moved, Removed, resolve
 from recntk.launcher.table import ROWS
 

@@ -13,8 +13,8 @@ from collections.abc import Sequence
 from importlib.machinery import SourceFileLoader
 from types import ModuleType, TracebackType
 
+from recntk.launcher.callers import is_ours, report
 from recntk.launcher.imports import install
-from recntk.launcher.places import is_ours, report
 
 
 def run(target: str, arguments: Sequence[str], is_module: bool = False) -> None:

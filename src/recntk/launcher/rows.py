@@ -1,7 +1,7 @@
 """The kinds of row that the table has.
 
 `owners` are modules (`numpy`) or classes (`pandas:Series`), and `names` their attributes, both separated by spaces.
-`today` is the spelling to report, in which `{}` stands for the name. A `source` or a `mend` is written as for
+`today` is the spelling to report, in which `{}` stands for the name. A `source` or a `patch` is written as for
 `pkgutil.resolve_name`; with a leading dot it is in the package `old`. It is imported when it is first needed.
 """
 
@@ -45,7 +45,7 @@ class Removed:
 
 @dataclass(frozen=True)
 class Call:
-    """A function or method that is still there, and that old code calls in a way that needs mending."""
+    """A function or method that is still there, and that old code calls in a way that needs patching."""
 
     owners: str
     names: str
@@ -55,16 +55,16 @@ class Call:
         raise NotImplementedError
 
     def call(self, function: Function, note: Note, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        """Call today's `function` as old code means it, and call `note` if that took mending."""
+        """Call today's `function` as old code means it, and call `note` if that took patching."""
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
 class Changed(Call):
-    """A call that now means something else. `mend(function, note, *args, **keywords)` makes every such call."""
+    """A call that now means something else. `patch(function, note, *args, **keywords)` makes every such call."""
 
     old: str
-    mend: str
+    patch: str
     today: str
 
     def spellings(self, name: str) -> tuple[str, str]:
@@ -72,22 +72,22 @@ class Changed(Call):
         return self.old.replace("{}", name), self.today.replace("{}", name)
 
     def call(self, function: Function, note: Note, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        """Leave the call to the mend."""
-        return resolve(self.mend)(function, note, *args, **keywords)
+        """Leave the call to the patch."""
+        return resolve(self.patch)(function, note, *args, **keywords)
 
 
 class Refused(Changed):
-    """A call that now raises an error. Only then does `mend(function, error, *args, **keywords)` get a turn.
+    """A call that now raises an error. Only then does `patch(function, error, *args, **keywords)` get a turn.
 
     It returns NotImplemented if the error is not the row's, and the error then stands.
     """
 
     def call(self, function: Function, note: Note, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        """Try the call as it is, and then mended."""
+        """Try the call as it is, and then patched."""
         try:
             return function(*args, **keywords)
         except (TypeError, ValueError, LookupError, OSError) as error:
-            result = resolve(self.mend)(function, error, *args, **keywords)
+            result = resolve(self.patch)(function, error, *args, **keywords)
             if result is NotImplemented:
                 raise
         note()

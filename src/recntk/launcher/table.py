@@ -185,11 +185,11 @@ ROWS: list[Moved | Removed | Call] = [
     Changed("pandas", "get_dummies", "get_dummies", ".pandas:byte_dummies", "get_dummies(dtype=np.uint8)"),
     Changed("pandas.core.strings.accessor:StringMethods", "replace", "str.replace of a pattern",
             ".pandas:regex_by_default", "str.replace(regex=True)"),
-    Refused("pandas", "to_datetime", "dates of mixed formats", ".pandas_text:mixed_dates",
+    Refused("pandas", "to_datetime", "dates of mixed formats", ".pandas:mixed_dates",
             "to_datetime(format='mixed')"),
-    Changed("pandas", "read_csv read_table", "{} of mixed dates", ".pandas_text:read_mixed_dates",
+    Changed("pandas", "read_csv read_table", "{} of mixed dates", ".pandas:read_mixed_dates",
             "date_format='mixed'"),
-    Changed("pandas", "read_csv read_table", "{} with squeeze, date_parser or the like", ".pandas_text:read_table",
+    Changed("pandas", "read_csv read_table", "{} with squeeze, date_parser or the like", ".pandas:read_table",
             "sep=, on_bad_lines=, squeeze() or pd.to_datetime"),
     Keyword("pandas", "read_csv read_table to_datetime", "infer_datetime_format", None),
     Keyword("pandas", "read_excel", "sheetname", "sheet_name"),
@@ -243,7 +243,7 @@ ROWS: list[Moved | Removed | Call] = [
     Changed("h5py:AttributeManager", "__getitem__ get", "bytes from attrs", ".h5py:attribute_as_bytes", "str"),
 
     # scikit-learn
-    Moved("sklearn.cross_validation", ".cross_validation", "sklearn.model_selection"),
+    Moved("sklearn.cross_validation", ".sklearn", "sklearn.model_selection"),
     Moved("sklearn.grid_search", "sklearn.model_selection", "sklearn.model_selection"),
     Moved("sklearn.learning_curve", "sklearn.model_selection", "sklearn.model_selection"),
     Moved("sklearn.externals.joblib", "joblib", "joblib"),

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from cntk.learners._base import LearnerBase
-from cntk.train.distributed._communicator import Communicator, WorkerDescriptor
+from cntk._workers.group import Communicator, WorkerDescriptor
+from cntk.learners._learner import LearnerBase
 from cntk.train.distributed._learner import DistributedLearner
 
 __all__ = [

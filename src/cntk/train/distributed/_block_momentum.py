@@ -11,10 +11,10 @@ import torch
 
 from cntk._base.dictionary import SizeT
 from cntk._values.arrays import NDArrayView
-from cntk._workers.handshake import Call, Purpose, Verdict
-from cntk.learners._base import Commit, Gradients, LearnerBase, Step
+from cntk._workers.handshake import Purpose, Request, Verdict
+from cntk.learners._learner import Commit, Gradients, LearnerBase, Step
 from cntk.learners._schedules import whole_number
-from cntk.train.distributed._buffer import Buffer, sum_type
+from cntk.train.distributed._aggregation import Buffer, sum_type
 from cntk.train.distributed._learner import DistributedLearner
 
 _BASE_KEY, _OWN_SAMPLES_KEY, _VELOCITY_KEY = "base", "localTotalNumSamplesSeen", "blockLevelSmoothedGradient"
@@ -81,10 +81,10 @@ class BlockMomentum(DistributedLearner):
         """Take part without data. False means that training is over for all."""
         if self._samples_seen < self._after:
             return False
-        return self._group.call(Call(purpose, self._number))[0] is not Verdict.FINISH
+        return self._group.handshake(Request(purpose, self._number))[0] is not Verdict.FINISH
 
     def _end_block(self) -> None:
-        self._group.call(Call(Purpose.BLOCK_END, self._number))
+        self._group.handshake(Request(Purpose.BLOCK_END, self._number))
 
     def _note_start(self) -> None:
         if not self._start:
@@ -98,7 +98,7 @@ class BlockMomentum(DistributedLearner):
     def _recount(self) -> int:
         """Agree on the counts, and give the samples that all workers have had in this block."""
         own = torch.tensor([self._samples_seen - self._agreed[0], *self._counts()[1:], self._in_block])
-        new, minibatches, sweeps, in_block = self._group.links.gather(own).T.tolist()
+        new, minibatches, sweeps, in_block = self._group.collectives.gather(own).T.tolist()
         self._agreed = (self._agreed[0] + sum(new), max(minibatches), sweeps[0])
         self._samples_seen, self._minibatches_seen, self._sweeps_seen = self._last_alike = self._agreed
         return sum(in_block)
@@ -119,7 +119,7 @@ class BlockMomentum(DistributedLearner):
         if not self._is_checked and self._have_drifted(self._start, device):
             self._copy_from_main(self._start, device)
         self._is_checked = True
-        self._group.links.all_reduce(self._buffer.whole)
+        self._group.collectives.all_reduce(self._buffer.whole)
         momentum = math.exp(-samples / self._time_constant) if self._time_constant else 0.0
         for change, before, now, speed in zip(changes, start, weights, velocity, strict=True):
             speed.mul_(momentum).add_(change, alpha=(1 - momentum) * self._rate)
@@ -132,7 +132,7 @@ class BlockMomentum(DistributedLearner):
 
     def _before_checkpoint(self) -> None:
         """A checkpoint has one model, so it ends the block. Saving again without a step between changes nothing."""
-        _, rows = self._group.call(Call(Purpose.CHECKPOINT), self._is_just_saved)
+        _, rows = self._group.handshake(Request(Purpose.CHECKPOINT), self._is_just_saved)
         if not all(is_just_saved for (is_just_saved,) in rows):
             self._serve(Verdict.AVERAGE)
         self._is_just_saved = True

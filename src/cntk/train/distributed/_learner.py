@@ -12,12 +12,11 @@ from cntk._formats.saved_dictionary import Dictionary
 from cntk._graph.variables import Parameter
 from cntk._values.arrays import NDArrayView
 from cntk._values.devices import DeviceDescriptor
-from cntk._workers.group import whole_job
+from cntk._workers.group import Communicator, whole_job
 from cntk._workers.handshake import Verdict
-from cntk.learners._base import DISTRIBUTED_KEY, Commit, LearnerBase, Step
-from cntk.learners._learner import as_gradient
+from cntk.learners._builtin import as_gradient
+from cntk.learners._learner import DISTRIBUTED_KEY, Commit, LearnerBase, Step
 from cntk.learners._schedules import whole_number
-from cntk.train.distributed._communicator import Communicator
 
 _SAMPLES_KEY, _COUNTS_KEY = "totalNumberOfSamplesSeen", "recntk.counts"
 
@@ -36,7 +35,7 @@ class DistributedLearner(LearnerBase):
         self._restores_at_once = learner._restores_at_once
         self._is_aggregator = False
         self._group = whole_job()
-        self._number = self._group.enrol(self)
+        self._number = self._group.register(self)
 
     def communicator(self) -> Communicator:
         """The workers that the learner works with."""
@@ -143,15 +142,15 @@ class DistributedLearner(LearnerBase):
         digest = hashlib.sha256()
         for view in weights:
             digest.update(view.to_ndarray().tobytes())
-        links, own = self._group.links, f"{self._describe()} for {', '.join(kinds)}"
-        answers = links.gather_bytes(digest.digest() + own.encode())
+        collectives, own = self._group.collectives, f"{self._describe()} for {', '.join(kinds)}"
+        answers = collectives.gather_bytes(digest.digest() + own.encode())
         setups = [answer[digest.digest_size :].decode() for answer in answers]
         for rank, setup in enumerate(setups):
             if setup != setups[0]:
                 raise RuntimeError(
                     f"The workers' learners differ. Worker 0 has {setups[0]}; worker {rank} has {setup}."
                 )
-        links.choose_backend(torch.device(device.torch_name))
+        collectives.choose_backend(torch.device(device.torch_name))
         if len(set(answers)) > 1 and not self._after and not self._group.rank:
             warnings.warn("The workers began with different weights; all go on from worker 0's.", RuntimeWarning, 2)
         return len(set(answers)) > 1
@@ -162,5 +161,5 @@ class DistributedLearner(LearnerBase):
 
     def _copy_from_main(self, views: Iterable[NDArrayView], device: DeviceDescriptor) -> None:
         for view in views:
-            self._group.links.broadcast(view.tensor(device))
+            self._group.collectives.broadcast(view.tensor(device))
             view.touch()

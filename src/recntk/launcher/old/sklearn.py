@@ -1,4 +1,4 @@
-"""scikit-learn, as of 0.19."""
+"""scikit-learn as of 0.19. The splitters of its `cross_validation` took a size or labels, and were lists of splits."""
 
 from __future__ import annotations
 
@@ -8,7 +8,11 @@ from typing import Any
 import numpy as np
 import scipy.io
 import scipy.optimize
-from sklearn import datasets, impute, utils
+from sklearn import datasets, impute, model_selection, utils
+from sklearn.model_selection import cross_val_predict as cross_val_predict
+from sklearn.model_selection import cross_val_score as cross_val_score
+from sklearn.model_selection import permutation_test_score as permutation_test_score
+from sklearn.model_selection import train_test_split as train_test_split
 
 from recntk.launcher.rows import Function
 
@@ -50,3 +54,39 @@ def fetch_mldata(dataname: str, data_home: str | None = None) -> utils.Bunch:
     target = labels.astype(float)
     order = np.lexsort([target, np.arange(len(target)) >= 60000])
     return utils.Bunch(data=data[order].astype(np.uint8), target=target[order])
+
+
+Splits = list[tuple[np.ndarray, np.ndarray]]
+
+
+def KFold(n: int, n_folds: int = 3, shuffle: bool = False, random_state: Any = None) -> Splits:
+    """The folds of `n` samples."""
+    splitter = model_selection.KFold(n_folds, shuffle=shuffle, random_state=random_state if shuffle else None)
+    return list(splitter.split(np.empty(n)))
+
+
+def StratifiedKFold(y: Any, n_folds: int = 3, shuffle: bool = False, random_state: Any = None) -> Splits:
+    """Folds that have each label in its share."""
+    splitter = model_selection.StratifiedKFold(n_folds, shuffle=shuffle, random_state=random_state if shuffle else None)
+    return list(splitter.split(y, y))
+
+
+def LeaveOneOut(n: int) -> Splits:
+    """A split for each of `n` samples."""
+    return KFold(n, n)
+
+
+def ShuffleSplit(
+    n: int, n_iter: int = 10, test_size: Any = 0.1, train_size: Any = None, random_state: Any = None
+) -> Splits:
+    """Random splits of `n` samples."""
+    options = {"test_size": test_size, "train_size": train_size, "random_state": random_state}
+    return list(model_selection.ShuffleSplit(n_iter, **options).split(np.empty(n)))
+
+
+def StratifiedShuffleSplit(
+    y: Any, n_iter: int = 10, test_size: Any = 0.1, train_size: Any = None, random_state: Any = None
+) -> Splits:
+    """Random splits that have each label in its share."""
+    options = {"test_size": test_size, "train_size": train_size, "random_state": random_state}
+    return list(model_selection.StratifiedShuffleSplit(n_iter, **options).split(y, y))

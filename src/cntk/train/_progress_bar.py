@@ -20,7 +20,7 @@ def _is_terminal(stream: Any) -> bool:
     return hasattr(stream, "isatty") and stream.isatty()
 
 
-class Bar:
+class ProgressBar:
     """Appears once a session has run for a while. Printed lines scroll by above it, and it leaves no trace."""
 
     def __init__(self, trainer: Trainer, total: int | None) -> None:

@@ -12,7 +12,7 @@ from cntk._values.devices import use_default_device
 from cntk.eval.evaluator import Evaluator
 from cntk.logging._writer import NEVER, Counts, ProgressWriter, Sums, as_writers, average
 from cntk.train._configs import CheckpointConfig, CrossValidationConfig, Frequency, TestConfig, as_sizes, period_of
-from cntk.train._feeding import Feed, is_source, per_argument
+from cntk.train._feed import Feed, is_source, per_argument
 from cntk.train.trainer import DataUnit, Trainer
 from cntk.train.training_session import training_session
 

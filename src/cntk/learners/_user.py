@@ -11,8 +11,8 @@ import numpy as np
 from cntk._function.function import Function
 from cntk._graph.variables import Constant, Parameter, Stored
 from cntk._values.arrays import NDArrayView
-from cntk.learners._base import Commit, Gradients, LearnerBase, Step, checked_parameters
-from cntk.learners._learner import Learner, Options
+from cntk.learners._builtin import Learner, Options
+from cntk.learners._learner import Commit, Gradients, LearnerBase, Step, checked_parameters
 from cntk.learners._schedules import Schedule
 
 if TYPE_CHECKING:

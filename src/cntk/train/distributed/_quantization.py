@@ -13,14 +13,14 @@ import torch
 from torch import Tensor
 
 from cntk._graph.variables import Parameter
-from cntk._workers.collectives import Links
-from cntk.learners._base import Gradients
-from cntk.train.distributed._buffer import fill, sum_type
+from cntk._workers.collectives import Collectives
+from cntk.learners._learner import Gradients
+from cntk.train.distributed._aggregation import fill, sum_type
 
 _WORDS = {8: torch.uint8, 16: torch.int16, 32: torch.int32}
 
 
-def round_rows(rows: Tensor, bits: int) -> tuple[Tensor, Tensor]:
+def quantize(rows: Tensor, bits: int) -> tuple[Tensor, Tensor]:
     """A code for each number, and the two outer levels of each row.
 
     One bit gives the sign, and stands for the mean of the row's numbers with that sign. More cover the row's range.
@@ -35,7 +35,7 @@ def round_rows(rows: Tensor, bits: int) -> tuple[Tensor, Tensor]:
     return steps.long().clamp_(max=2**bits - 1), torch.cat([low, high], -1)
 
 
-def restore_rows(codes: Tensor, levels: Tensor, bits: int) -> Tensor:
+def dequantize(codes: Tensor, levels: Tensor, bits: int) -> Tensor:
     """The numbers that codes stand for."""
     return torch.lerp(levels[..., :1], levels[..., 1:], codes.to(levels.dtype).div_(2**bits - 1))
 
@@ -87,22 +87,22 @@ class _Table:
 
     def encode(self, rows: Tensor, lost: Tensor) -> Tensor:
         """The bytes of each stripe of `rows + lost`. What they leave out is `lost` afterwards."""
-        codes, levels = round_rows(lost.add_(rows), self._bits)
-        lost.sub_(restore_rows(codes, levels, self._bits))
+        codes, levels = quantize(lost.add_(rows), self._bits)
+        lost.sub_(dequantize(codes, levels, self._bits))
         return torch.cat([levels.flatten(1).view(torch.uint8), pack(codes.flatten(1), self._bits)], 1)
 
     def decode(self, data: Tensor) -> Tensor:
         """A table from the bytes of its stripes."""
         levels = _as_type(data[:, : self._level_bytes], self.fresh.dtype).view(len(data), -1, 2)
         codes = unpack(data[:, self._level_bytes :], self._bits, self.fresh[0].numel())
-        return restore_rows(codes.reshape(self.fresh.shape), levels, self._bits)
+        return dequantize(codes.reshape(self.fresh.shape), levels, self._bits)
 
 
-class RoundedSums:
+class QuantizedSum:
     """Sums of rounded gradients, which are always dense."""
 
-    def __init__(self, parameters: Sequence[Parameter], links: Links, bits: int) -> None:
-        self._parameters, self._links, self._bits = parameters, links, bits
+    def __init__(self, parameters: Sequence[Parameter], collectives: Collectives, bits: int) -> None:
+        self._parameters, self._collectives, self._bits = parameters, collectives, bits
         self._tables: list[_Table] = []
         self._device = ""
 
@@ -115,7 +115,7 @@ class RoundedSums:
         for key, parameter in enumerate(self._parameters):
             by_size.setdefault(math.prod(parameter.shape[-1:]), {})[key] = tuple(parameter.shape)
         like = torch.empty(0, dtype=sum_type(self._parameters), device=device)
-        self._tables = [_Table(shapes, self._links.count, like, self._bits) for shapes in by_size.values()]
+        self._tables = [_Table(shapes, self._collectives.count, like, self._bits) for shapes in by_size.values()]
         self._device = device
 
     def all_reduce(self, gradients: Gradients, device: str) -> Gradients:
@@ -126,12 +126,14 @@ class RoundedSums:
         for table in tables:
             fill(table.parts(table.fresh), [gradients[key] for key in table.keys])
         sizes = [table.bytes for table in tables]
-        received = self._links.all_to_all(torch.cat([table.encode(table.fresh, table.lost) for table in tables], 1))
+        received = self._collectives.all_to_all(
+            torch.cat([table.encode(table.fresh, table.lost) for table in tables], 1)
+        )
         stripes = [
             table.encode(table.decode(data).sum(0, keepdim=True), table.lost_of_stripe)
             for table, data in zip(tables, received.split(sizes, 1), strict=True)
         ]
         sums: dict[int, Tensor] = {}
-        for table, data in zip(tables, self._links.gather(torch.cat(stripes, 1)[0]).split(sizes, 1), strict=True):
+        for table, data in zip(tables, self._collectives.gather(torch.cat(stripes, 1)[0]).split(sizes, 1), strict=True):
             sums.update(zip(table.keys, table.parts(table.decode(data)), strict=True))
         return [sums[key] for key in range(len(gradients))]

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from cntk._workers.handshake import Call, Purpose, Verdict
+from cntk._workers.handshake import Purpose, Request, Verdict
 from cntk.eval._totals import Total
-from cntk.learners._base import Gradients, LearnerBase, Step, Workers
+from cntk.learners._learner import Gradients, LearnerBase, Step, Workers
 from cntk.logging._writer import ProgressWriter
 from cntk.train.distributed._block_momentum import BlockMomentum
 from cntk.train.distributed._learner import DistributedLearner
@@ -78,7 +78,7 @@ class DistributedLearners(Workers):
         if not self._pools:
             return totals
         own = self._samples
-        verdict, rows = self._group.call(Call(Purpose.SUMMARY), own, self._loss.read(), self._metric.read())
+        verdict, rows = self._group.handshake(Request(Purpose.SUMMARY), own, self._loss.read(), self._metric.read())
         self._loss, self._metric, self._samples = Total(), Total(), 0
         if verdict is not Verdict.GO:
             return totals
@@ -100,15 +100,15 @@ class DistributedLearners(Workers):
 
         if self.count == 1:
             return action([state])
-        message, links = io.BytesIO(), self._group.links
+        message, collectives = io.BytesIO(), self._group.collectives
         write_dictionary(message, state)
-        self._group.call(Call(Purpose.CHECKPOINT))
-        states = links.send_to_main(message.getvalue())
+        self._group.handshake(Request(Purpose.CHECKPOINT))
+        states = collectives.send_to_main(message.getvalue())
         try:
             if not self.rank:
                 action([read_dictionary(each) for each in states])
         except Exception as error:
-            links.broadcast_bytes(f"{type(error).__name__}: {error}".encode(errors="replace"))
+            collectives.broadcast_bytes(f"{type(error).__name__}: {error}".encode(errors="replace"))
             raise
-        if failure := links.broadcast_bytes(b""):
+        if failure := collectives.broadcast_bytes(b""):
             raise RuntimeError(f"Worker 0 could not write the checkpoint. {failure.decode()}")

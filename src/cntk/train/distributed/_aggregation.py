@@ -1,26 +1,65 @@
-"""Adding up the workers' gradients as they are. Of a sparse one, only the rows that some worker has are sent."""
+"""Adding up the workers' gradients in one buffer. Of a sparse one, only the rows that some worker has are sent."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from cntk._base.options import get_global_option
+from cntk._base.shapes import Shape
 from cntk._graph.variables import Parameter
-from cntk._workers.collectives import Links
-from cntk.learners._base import Gradients
-from cntk.train.distributed._buffer import Buffer, fill, sum_type
+from cntk._workers.collectives import Collectives
+from cntk.learners._learner import Gradients
+
+
+def sum_type(parameters: Sequence[Parameter]) -> torch.dtype:
+    """The type in which the workers add up what belongs to these parameters."""
+    return torch.float64 if any(each.dtype is np.float64 for each in parameters) else torch.float32
+
+
+class Buffer:
+    """A vector, which is kept from step to step and grows when it must."""
+
+    def __init__(self, dtype: torch.dtype) -> None:
+        self._dtype = dtype
+        self._memory = self.whole = torch.empty(0, dtype=dtype)
+        self._layout: tuple[list[Shape], str] | None = None
+        self._parts: list[Tensor] = []
+
+    def parts(self, shapes: list[Shape], device: str) -> list[Tensor]:
+        """Tensors of these shapes, which together are `whole`. They hold whatever was there."""
+        if self._layout != (shapes, device):
+            sizes = [math.prod(shape) for shape in shapes]
+            if sum(sizes) > len(self._memory) or self._memory.device != torch.device(device):
+                self._memory = torch.empty(sum(sizes), dtype=self._dtype, device=device)
+            self.whole, self._layout = self._memory[: sum(sizes)], (shapes, device)
+            self._parts = [part.view(shape) for part, shape in zip(self.whole.split(sizes), shapes, strict=True)]
+        return self._parts
+
+
+def fill(parts: Sequence[Tensor], gradients: Sequence[Tensor | None]) -> None:
+    """Copy dense, sparse or absent gradients into dense tensors."""
+    for part, gradient in zip(parts, gradients, strict=True):
+        if gradient is None:
+            part.zero_()
+        elif gradient.is_sparse:
+            part.zero_().index_add_(0, gradient._indices()[0], gradient._values().to(part.dtype))
+        else:
+            part.copy_(gradient)
+
 
 _DENSE, _ABSENT = -1, -2
 
 
-class ExactSums:
+class ExactSum:
     """Sums in one buffer. A worker first tells the others of any gradient that is not dense, in an outline."""
 
-    def __init__(self, parameters: Sequence[Parameter], links: Links) -> None:
-        self._shapes, self._links = [tuple(each.shape) for each in parameters], links
+    def __init__(self, parameters: Sequence[Parameter], collectives: Collectives) -> None:
+        self._shapes, self._collectives = [tuple(each.shape) for each in parameters], collectives
         self._buffer = Buffer(sum_type(parameters))
 
     def outline(self, gradients: Gradients) -> Tensor | None:
@@ -43,7 +82,7 @@ class ExactSums:
         if outlines is None:
             parts = self._buffer.parts(self._shapes, device)
             fill(parts, gradients)
-            self._links.all_reduce(self._buffer.whole)
+            self._collectives.all_reduce(self._buffer.whole)
             return parts
         unions = self._unions(outlines, device)
         shapes = [
@@ -58,7 +97,7 @@ class ExactSums:
             else:
                 places = torch.searchsorted(rows, gradient._indices()[0].contiguous())
                 part.zero_().index_add_(0, places, gradient._values().to(part.dtype))
-        self._links.all_reduce(self._buffer.whole)
+        self._collectives.all_reduce(self._buffer.whole)
         for (key, rows), part in zip(unions.items(), parts, strict=True):
             sums[key] = part if rows is None else _by_rows(rows, part, self._shapes[key])
         return sums
