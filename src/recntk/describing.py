@@ -13,7 +13,7 @@ from rich.text import Text
 
 from cntk._base.axes import UNKNOWN_AXES
 from cntk._base.shapes import shape_text
-from cntk._formats.source import Model
+from cntk._formats.assembly import Model
 from cntk._formats.summary import layers_of
 from cntk._graph.nodes import CUSTOM_ATTRIBUTES
 from cntk._graph.variables import Stored, Variable

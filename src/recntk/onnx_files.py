@@ -32,7 +32,7 @@ def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
 def parse_onnx(path: Path) -> tuple[onnx.ModelProto, set[Path]]:
     """The model in an ONNX file without its external data, and the files that have this data."""
     onnx = require("onnx", "onnx", "Reading an ONNX model")
-    from cntk._formats.source import reading
+    from cntk._base.source import reading
     from cntk._onnx_import.file import external_path, folder_of, parse
 
     with reading(path) as file:

@@ -9,8 +9,8 @@ import numpy as np
 
 from cntk._base.axes import Axis
 from cntk._base.dictionary import NDShape, SizeT
+from cntk._base.source import ModelFileError
 from cntk._formats.models import read_model
-from cntk._formats.source import ModelFileError
 from cntk._formats.v2.dictionary import read_dictionary, write_dictionary
 from tests.formats.stored import FILES
 

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cntk as C
-from cntk._formats import checksum
+from cntk._base import checksum
 from cntk._formats.v2.dictionary import read_dictionary, write_dictionary
 from cntk._formats.v2.schema import DictionaryMessage
 from recntk.models import to_onnx

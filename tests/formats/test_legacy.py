@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import cntk as C
-from cntk._formats import checksum
+from cntk._base import checksum
 from cntk._formats.v1.fields import LAYOUTS, PLAIN
 from cntk._formats.v1.network import write_network
 from cntk._formats.v1.rules import RULES

@@ -66,7 +66,7 @@ def test_base64_joined_with_text_and_a_faulty_line(tmp_path):
     [
         (".../in/0.png\t3", "from 0 to 2: '3'"),
         (".../in/0.png\t1.7", "whole number"),
-        (".../in/0.png 1", "a tab"),
+        (".../in/0.png", "a tab"),
         (".../gone.png\t1", r"gone\.png cannot be read"),
         (".../in.zip@/gone.png\t1", r"gone\.png cannot be read"),
         (".../a.map@/0.png\t1", "cannot be read"),

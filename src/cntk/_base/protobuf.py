@@ -1,14 +1,34 @@
-"""Protobuf's encoding, for messages whose arrays go to the file straight from where they are stored."""
+"""Protobuf: classes from a table of fields, and an encoding that writes arrays straight from where they are stored."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from cntk._formats.checksum import Summing
+from cntk._base.checksum import Summing
+
+
+def message_classes(schema: Mapping[str, str]) -> dict[str, Any]:
+    """The class of each message. Its fields are given as "number name type, ...", and a star marks a repeated type."""
+    from google.protobuf import descriptor_pb2, message_factory
+
+    declaration = descriptor_pb2.FieldDescriptorProto
+    file = descriptor_pb2.FileDescriptorProto(name="schema.proto", syntax="proto2")
+    for name, fields in schema.items():
+        message = file.message_type.add(name=name)
+        for place, key, declared in map(str.split, fields.split(",")):
+            kind = declared.lstrip("*")
+            label = declaration.LABEL_OPTIONAL if kind == declared else declaration.LABEL_REPEATED
+            field = message.field.add(name=key, number=int(place), label=label)
+            if kind in schema:
+                field.type, field.type_name = declaration.TYPE_MESSAGE, f".{kind}"
+            else:
+                field.type = getattr(declaration, f"TYPE_{kind.upper()}")
+    return message_factory.GetMessages([file])
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,36 @@
-"""Building a graph, cycles included, from a file's records, which refer to each other by name."""
+"""What readers of model files take and give, and how they build a graph, cycles included, from a file's records."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Generator, Hashable, Iterable
+from collections.abc import Callable, Generator, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from cntk._graph.nodes import Node
 from cntk._graph.specs import Spec
 from cntk._graph.variables import Kind, Variable
+from cntk._values.devices import DeviceDescriptor
+
+
+@dataclass
+class Model:
+    """A graph with what its file says about it."""
+
+    root: Node
+    name: str = ""
+    uid: str | None = None
+    format: str = ""
+    version: int = 0
+
+
+@dataclass(frozen=True)
+class LoadOptions:
+    """Where loaded values go, and the factories of user functions by op name."""
+
+    device: DeviceDescriptor | None = None
+    factories: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+
 
 Recipe = Generator[Any, Any, Any]
 """Builds one record's part of a graph. It yields the key of each record that it needs and is sent that one's part."""

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from cntk._base.atomic import atomic_write
-from cntk._formats.source import LoadOptions, Model, Source, reading
+from cntk._base.source import Source, reading
+from cntk._formats.assembly import LoadOptions, Model
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from cntk._base.dictionary import SizeT
+from cntk._base.source import Source, title_of
+from cntk._formats.assembly import LoadOptions
 from cntk._formats.models import read_model
-from cntk._formats.source import LoadOptions, Source, title_of
 from cntk._graph.nodes import Node
 from cntk._graph.primitives.recurrence import DELAYS
 from cntk._graph.primitives.sampling import LIKE_CNTK

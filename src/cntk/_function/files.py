@@ -7,9 +7,10 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, BinaryIO
 
+from cntk._base.source import Source
+from cntk._formats.assembly import LoadOptions, Model
 from cntk._formats.models import read_model, write_model
 from cntk._formats.restore import plan_restore
-from cntk._formats.source import LoadOptions, Model, Source
 from cntk._function.view import View
 from cntk._onnx_export import save_onnx
 from cntk._values.devices import DeviceDescriptor

@@ -14,10 +14,10 @@ from typing import Any, BinaryIO
 import numpy as np
 import onnx
 
+from cntk._base import checksum
 from cntk._base.atomic import copy_access, drafting, is_stream, put, synced, taking_turns
+from cntk._base.checksum import DIGITS, verify
 from cntk._base.protobuf import Elements, Pieces, heading, nested, write_pieces
-from cntk._formats import checksum
-from cntk._formats.checksum import DIGITS, verify
 from cntk._formats.models import FORMATS
 from cntk._onnx_export.writing import element_type
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import BinaryIO
 
 from cntk._base.extras import require
-from cntk._formats.source import LoadOptions, Model
+from cntk._formats.assembly import LoadOptions, Model
 
 
 def read_onnx(file: BinaryIO, options: LoadOptions) -> Model:

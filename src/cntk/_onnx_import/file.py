@@ -13,8 +13,8 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
-from cntk._formats.checksum import verify
-from cntk._formats.source import MAX_RANK, read_array
+from cntk._base.checksum import verify
+from cntk._base.source import MAX_RANK, read_array
 from cntk._onnx.files import verify_weights, weights_folder
 from cntk._onnx_import.sizes import check_count
 

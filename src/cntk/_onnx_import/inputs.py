@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 
 from cntk._base.axes import BATCH, SEQUENCE, Axis
-from cntk._formats.source import MAX_RANK
+from cntk._base.source import MAX_RANK
 from cntk._graph.variables import Variable
 from cntk._onnx_import.file import element_type
 from cntk._onnx_import.importer import all_nodes

@@ -8,7 +8,7 @@ from typing import BinaryIO
 import onnx
 
 from cntk import ops
-from cntk._formats.source import LoadOptions, Model
+from cntk._formats.assembly import LoadOptions, Model
 from cntk._function.function import Function
 from cntk._graph.variables import Variable
 from cntk._onnx_import.file import folder_of, opset_of, parse

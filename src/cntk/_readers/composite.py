@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from cntk._base.text import DataError, quoted
 from cntk._readers.columns import Column, MissingFrames, is_singles, take_rows
-from cntk._readers.deserializer import DataError, Deserializer, Settings, compact, ones, running_total, sizing_stream
-from cntk._readers.files import quoted
+from cntk._readers.deserializer import Deserializer, Settings, compact, ones, running_total, sizing_stream
 
 
 def _find(wanted: np.ndarray, keys: np.ndarray) -> np.ndarray:

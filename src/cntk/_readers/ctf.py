@@ -8,20 +8,20 @@ from typing import Any
 
 import numpy as np
 
+from cntk._base.text import DataError, decode, quoted
 from cntk._readers import ctf_loops as loops
 from cntk._readers.columns import Column, join
 from cntk._readers.ctf_index import Lines, Piece, TextIndex
 from cntk._readers.deserializer import (
     CHUNK_BYTES,
     ChunkedDeserializer,
-    DataError,
     Settings,
     Stream,
     Table,
     running_total,
     sizing_stream,
 )
-from cntk._readers.files import TextFile, decode, quoted
+from cntk._readers.files import TextFile
 from cntk._values.arrays import Host
 from cntk._values.layout import Layout
 from cntk._values.sparse import Sparse

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cntk._base.text import DataError
 from cntk._readers.ctf_loops import HAS_DATA, HAS_ID, HAS_NEW_ID, IS_COUNTED, NEWLINE, scan_lines
-from cntk._readers.deserializer import DataError, Settings, compact, number_keys, ones
+from cntk._readers.deserializer import Settings, compact, number_keys, ones
 from cntk._readers.files import BLOCK_BYTES, TextFile
 
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from cntk._base.shapes import Shape
+from cntk._base.text import DataError
 from cntk._readers.background import Background, Item, Job, Result, on_all_cores
 from cntk._readers.columns import Column, join
 
@@ -49,10 +50,6 @@ class Settings:
                 raise DataError(mistake + limit) from None
             self._forgiven.add(mistake)
         self.warn(f"{mistake} The sequence is skipped.")
-
-
-class DataError(ValueError, RuntimeError):
-    """A mistake in a data file. It is also a RuntimeError, which is what scripts written for 2.7 catch."""
 
 
 CHUNK_BYTES = 32 << 20

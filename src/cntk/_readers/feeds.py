@@ -10,9 +10,10 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from cntk._base.text import DataError
 from cntk._readers.background import Background, Job
 from cntk._readers.columns import Column, Slab, join
-from cntk._readers.deserializer import DataError, Deserializer, Stream
+from cntk._readers.deserializer import Deserializer, Stream
 from cntk._readers.randomizer import Shuffling
 from cntk._readers.states import POSITION, State, state_value
 from cntk._readers.timeline import NEVER, Limits, Partition, Run, Share, Timeline

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cntk._base.text import DataError, quoted, text_lines
 from cntk._readers.columns import Column, singles, spans
-from cntk._readers.deserializer import ChunkedDeserializer, DataError, Settings, Stream, compact, running_total
-from cntk._readers.files import DataFile, locate, quoted, text_lines
+from cntk._readers.deserializer import ChunkedDeserializer, Settings, Stream, compact, running_total
+from cntk._readers.files import DataFile, locate
 from cntk._values.layout import Layout
 
 CHUNK_FRAMES = 90_000
@@ -100,7 +101,7 @@ class FeatureDeserializer(ChunkedDeserializer):
         super().__init__()
         ((name, own),) = config["input"].items()
         self.path, self.is_broadcast = own["scpFile"], own["expandToUtterance"]
-        utterances = [self._parse(*line) for line in text_lines(self.path)]
+        utterances = [self._parse(*line) for line in text_lines(locate(self.path))]
         if settings.is_joined:
             utterances = self._without_namesakes(utterances, settings)
         if not utterances:

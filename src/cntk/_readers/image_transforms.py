@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from cntk._base.extras import require
-from cntk._readers.deserializer import DataError, Settings
-from cntk._readers.files import TextFile, decode
+from cntk._base.text import DataError, read_text
+from cntk._readers.deserializer import Settings
+from cntk._readers.files import locate
 
 cv2 = require("cv2", "images", "Reading images")
 
@@ -165,9 +166,8 @@ class Mean:
         self._path, self._settings, self._mean = config["meanFile"], settings, None
         if not self._path:
             return
-        file = TextFile(self._path)
+        text = read_text(locate(self._path)).strip()
         try:
-            text = decode(file.read(file.start, file.size - file.start)).strip()
             storage = cv2.FileStorage(text, cv2.FILE_STORAGE_READ | cv2.FILE_STORAGE_MEMORY)
             rows, columns, channels = (int(storage.getNode(key).real()) for key in ("Row", "Col", "Channel"))
             shape = (rows, columns) if channels == 1 else (rows, columns, channels)

@@ -6,28 +6,21 @@ import abc
 import base64
 import binascii
 import collections
-import os
-import re
 import threading
-import zipfile
-import zlib
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from cntk._base.text import DataError, decode, quoted
 from cntk._readers.columns import Column, singles
 from cntk._readers.ctf_index import chunk_breaks
-from cntk._readers.deserializer import CHUNK_BYTES, DataError, Deserializer, Settings, Stream, ones
-from cntk._readers.files import TextFile, decode, locate, quoted, text_lines
+from cntk._readers.deserializer import CHUNK_BYTES, Deserializer, Settings, Stream, ones
+from cntk._readers.files import TextFile, locate
 from cntk._readers.image_transforms import STEPS, Crop, Scale, TransformRng, cv2
+from cntk._readers.map_files import ImageFiles, class_number, is_packed, map_entries
 from cntk._values.layout import Layout
 from cntk._values.sparse import Sparse
-
-MOST_PACKED_BYTES = 1 << 29
-"""The largest image file that is taken out of a zip archive."""
-_CLASS = re.compile(r"\+?\d{1,15}(\.\d*)?([eE][-+]?0*\d)?", re.ASCII)
-_QUOTED = re.compile(r'^"(.*)"$')
 
 
 class _Canvas:
@@ -83,8 +76,8 @@ class _ImageDeserializer(Deserializer):
             self._keys = np.array([key.encode() for key in plain])
 
     def _class(self, line: int, text: str) -> int | None:
-        if _CLASS.fullmatch(text.strip()) and float(text).is_integer() and float(text) < (self._classes or 2**62):
-            return int(float(text))
+        if (number := class_number(text)) is not None and number < (self._classes or 2**62):
+            return number
         wanted = f"from 0 to {self._classes - 1}" if self._classes else "from 0"
         self._settings.skip_or_raise(
             f"{self.path}, line {line}: the class must be a whole number {wanted}: {quoted(text)}."
@@ -164,17 +157,9 @@ class MapDeserializer(_ImageDeserializer):
     def __init__(self, config: Mapping[str, Any], settings: Settings) -> None:
         super().__init__(config, settings)
         self._paths: list[str] = []
-        self._archives: dict[tuple[int, str], zipfile.ZipFile] = {}
-        """By process and path, as a forked child shares the position in an open file with its parent."""
-        self._lock = threading.Lock()
+        self._files = ImageFiles()
         rows = []
-        for place, (line, text) in enumerate(text_lines(self.path)):
-            fields = [_QUOTED.sub(r"\1", field.strip()) for field in text.split("\t") if field.strip()]
-            if len(fields) < 2:
-                cause = f"expected a path, a tab and a class, but the line ends in {quoted(text[-40:])}."
-                settings.skip_or_raise(f"{self.path}, line {line}: {cause}")
-                continue
-            key, path, label = fields[:3] if len(fields) > 2 else [str(place), *fields]
+        for line, key, path, label in map_entries(self.path, settings.skip_or_raise):
             if (number := self._class(line, label)) is not None:
                 rows.append((line, key, number))
                 self._paths.append(path)
@@ -183,25 +168,7 @@ class MapDeserializer(_ImageDeserializer):
 
     def _read(self, sequence: int) -> np.ndarray:
         path = locate(self._paths[sequence], self.path)
-        packed = re.fullmatch(r"(.+)@/(.+)", path) if not os.path.exists(path) else None
-        try:
-            if packed is not None:
-                return self._decode(self._unpack(packed[1], packed[2]), path)
-            with open(path, "rb") as file:
-                return self._decode(file.read(), path, turns=True)
-        except DataError:
-            raise
-        except (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
-            raise DataError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}.") from None
-
-    def _unpack(self, archive_path: str, name: str) -> bytes:
-        with self._lock:
-            if (key := (os.getpid(), archive_path)) not in self._archives:
-                self._archives[key] = zipfile.ZipFile(archive_path)
-            archive = self._archives[key]
-            if (size := archive.getinfo(name).file_size) > MOST_PACKED_BYTES:
-                raise DataError(f"{name} in {archive_path} has {size} bytes, over the limit of {MOST_PACKED_BYTES}.")
-            return archive.read(name)
+        return self._decode(self._files.read(path), path, turns=not is_packed(path))
 
 
 class Base64Deserializer(_ImageDeserializer):

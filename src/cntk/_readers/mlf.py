@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cntk._base.text import DataError, decode, quoted, text_lines
 from cntk._readers.columns import Column, spans
-from cntk._readers.deserializer import ChunkedDeserializer, DataError, Settings, Stream, compact, running_total
-from cntk._readers.files import BLOCK_BYTES, DataFile, TextFile, decode, quoted, text_lines
+from cntk._readers.deserializer import ChunkedDeserializer, Settings, Stream, compact, running_total
+from cntk._readers.files import BLOCK_BYTES, DataFile, TextFile, locate
 from cntk._readers.htk import utterance_key
 from cntk._values.layout import Layout
 from cntk._values.sparse import Sparse
@@ -141,7 +142,7 @@ class TextLabelDeserializer(_LabelDeserializer):
         ((_, own),) = config["input"].items()
         self._list_path = own["labelMappingFile"]
         self._states: dict[bytes, int] = {}
-        for line, text in text_lines(self._list_path) if self._list_path else ():
+        for line, text in text_lines(locate(self._list_path)) if self._list_path else ():
             if text.encode() in self._states:
                 raise DataError(f"{self._list_path}, line {line}: the state {quoted(text)} is listed twice.")
             self._states[text.encode()] = len(self._states)

@@ -10,11 +10,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cntk._base.atomic import atomic_write
+from cntk._base.text import DataError, decode, quoted
 from cntk._readers.cbf import SIGNATURE, BinaryDeserializer, write_cbf
 from cntk._readers.columns import Column
 from cntk._readers.ctf import TextDeserializer
-from cntk._readers.deserializer import ChunkedDeserializer, DataError, Settings, Stream
-from cntk._readers.files import DataFile, TextFile, decode, quoted
+from cntk._readers.deserializer import ChunkedDeserializer, Settings, Stream
+from cntk._readers.files import DataFile, TextFile
 from cntk._values.sparse import Sparse
 
 _WIDEST = 2**31 - 1

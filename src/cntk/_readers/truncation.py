@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cntk._base.text import DataError
 from cntk._readers.columns import Column, slice_rows
-from cntk._readers.deserializer import DataError
 from cntk._readers.feeds import Minibatch
 from cntk._readers.handover import Handover
 from cntk._readers.states import State, nested, partition_in, parts_of, state_value, workers_in

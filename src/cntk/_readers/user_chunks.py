@@ -15,9 +15,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cntk._base.text import DataError
 from cntk._readers.background import Background, Job
 from cntk._readers.columns import Column, Slab, join, join_rows, singles
-from cntk._readers.deserializer import DataError, Stream, running_total, sizing_stream
+from cntk._readers.deserializer import Stream, running_total, sizing_stream
 from cntk._readers.feeds import Minibatch
 from cntk._readers.randomizer import Shuffling, permutation
 from cntk._readers.states import SAMPLES, SWEEPS, State, state_value

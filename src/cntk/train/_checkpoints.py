@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from cntk._base.dictionary import SizeT
-from cntk._formats.source import ModelFileError
+from cntk._base.source import ModelFileError
 from cntk._formats.v2.dictionary import read_dictionary, write_dictionary
 from cntk._function.function import Function
 from cntk._graph.nodes import Node

@@ -59,7 +59,7 @@ def predict(
       recntk predict tagger.dnn test.ctf --field S0 -o tags.csv
       recntk predict ranker.model query=q.npy page=p.npy -o scores.npy
     """
-    from cntk._readers.files import text_lines
+    from cntk._base.text import text_lines
     from recntk.models import files_of
     from recntk.outputs import check_output
     from recntk.pictures import LABELS_KEY, SCORES_NAME, stored_labels

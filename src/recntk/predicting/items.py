@@ -14,7 +14,7 @@ import numpy as np
 import scipy.sparse
 
 import cntk
-from cntk._readers.files import text_lines
+from cntk._base.text import text_lines
 from recntk.pictures import SUFFIXES
 from recntk.predicting.backend import Port
 from recntk.predicting.tables import number_rows

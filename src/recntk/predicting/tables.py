@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cntk._readers.files import quoted, text_lines
+from cntk._base.text import quoted, text_lines
 
 _NUMBER = re.compile(r"[+-]?(([0-9]+([.,][0-9]*)?|[.,][0-9]+)(e[+-]?[0-9]+)?|inf|infinity|nan)", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")

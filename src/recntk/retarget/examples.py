@@ -15,8 +15,9 @@ from pathlib import Path
 
 import numpy as np
 
-from cntk._readers.files import locate, quoted, text_lines
-from cntk._readers.images import MOST_PACKED_BYTES
+from cntk._base.text import quoted, text_lines
+from cntk._readers.files import locate
+from cntk._readers.map_files import MAX_PACKED_BYTES
 from recntk.pictures import SUFFIXES, decode_picture, pictures_in
 
 _CLUTTER = ("thumbs.db", "desktop.ini", "__macosx", "__pycache__", "@eadir")
@@ -104,8 +105,8 @@ def readable(examples: Iterable[Example], skip_unreadable: bool) -> Iterator[tup
 def _picture(path: str, prefix: str = "", archives: Callable[[str], zipfile.ZipFile] = zipfile.ZipFile) -> np.ndarray:
     packed = None if os.path.exists(path) else re.fullmatch(r"(.+)@/(.+)", path)
     try:
-        if packed and archives(packed[1]).getinfo(packed[2]).file_size > MOST_PACKED_BYTES:
-            raise ValueError(f"it is larger than {MOST_PACKED_BYTES} bytes")
+        if packed and archives(packed[1]).getinfo(packed[2]).file_size > MAX_PACKED_BYTES:
+            raise ValueError(f"it is larger than {MAX_PACKED_BYTES} bytes")
         data = archives(packed[1]).read(packed[2]) if packed else Path(path).read_bytes()
     except (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
         raise ValueError(f"{prefix}{path} cannot be read: {getattr(error, 'strerror', None) or error}.") from None

@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 
 from cntk._base.atomic import atomic_write
-from cntk._readers.files import quoted, text_lines
+from cntk._base.text import quoted, text_lines
 from recntk.outputs import GSDF, check_output
 from recntk.pictures import Preprocessing
 from recntk.retarget.examples import Example, Listing, check_classes, read_folder, read_labels, read_map, readable

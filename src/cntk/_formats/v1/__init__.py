@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import os
 
+from cntk._formats.assembly import Model
 from cntk._formats.models import write_model
-from cntk._formats.source import Model
 from cntk._graph.nodes import Node
 
 

@@ -7,10 +7,9 @@ import warnings
 from collections import defaultdict
 from typing import Any, BinaryIO
 
+from cntk._base.checksum import verify
 from cntk._base.shapes import UNKNOWN_SHAPE
-from cntk._formats.assembly import BackEdges, Recipe, assemble
-from cntk._formats.checksum import verify
-from cntk._formats.source import LoadOptions, Model
+from cntk._formats.assembly import BackEdges, LoadOptions, Model, Recipe, assemble
 from cntk._formats.v1 import spatial as spatial  # Adds its rules.
 from cntk._formats.v1.network import Network, Record, read_network
 from cntk._formats.v1.rules import RULES, Conversion

@@ -12,7 +12,8 @@ import numpy as np
 
 from cntk._base.axes import ALL, ALL_STATIC, NEW_LEADING, UNKNOWN_AXES, Axis
 from cntk._base.shapes import INFERRED, UNKNOWN_SHAPE, Shape, is_concrete
-from cntk._formats.source import MAX_RANK, LoadOptions
+from cntk._base.source import MAX_RANK
+from cntk._formats.assembly import LoadOptions
 from cntk._formats.v1.fields import PLAIN, Fields
 from cntk._formats.v1.network import NAME_MARK, SPECIAL_AXES, UID_MARK, Record, dynamic_axes
 from cntk._graph.blocks import Block

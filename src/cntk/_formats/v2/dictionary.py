@@ -15,12 +15,12 @@ from typing import Any, BinaryIO
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from cntk._base import checksum
 from cntk._base.axes import ALL, DYNAMIC_INDEX, Axis
 from cntk._base.dictionary import Float32, NDShape, SizeT
 from cntk._base.dtypes import DTYPE_OF_CODE
 from cntk._base.protobuf import write_pieces
-from cntk._formats import checksum
-from cntk._formats.source import MAX_RANK, Source, bytes_left, read_array, reading
+from cntk._base.source import MAX_RANK, Source, bytes_left, read_array, reading
 from cntk._formats.v2.encoder import Encoder, checksum_heading
 from cntk._formats.v2.schema import RAW, DictionaryMessage, Kind
 
@@ -62,10 +62,7 @@ def parse_dictionary(file: BinaryIO) -> dict[str, Any]:
 
 
 def _text(data: bytes) -> str:
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        return data.decode("latin-1")
+    return data.decode(errors="backslashreplace")
 
 
 def _shape(message: Any) -> NDShape:

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from cntk._base import checksum
 from cntk._base.axes import Axis
 from cntk._base.dictionary import Boxed, Float32, NDShape, SizeT
 from cntk._base.dtypes import CODE_OF_DTYPE, as_dtype
 from cntk._base.protobuf import Elements, Pieces, heading, nested, number, text, varint
-from cntk._formats import checksum
-from cntk._formats.source import MAX_RANK
+from cntk._base.source import MAX_RANK
 from cntk._formats.v2.schema import FIELDS, RAW, Kind
 from cntk._values.arrays import NDArrayView
 

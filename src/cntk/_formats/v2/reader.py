@@ -17,8 +17,7 @@ from cntk._base.dictionary import NDShape, SizeT
 from cntk._base.dtypes import DTYPE_OF_CODE
 from cntk._base.seeds import take_seed
 from cntk._base.shapes import FREE, is_concrete
-from cntk._formats.assembly import BackEdges, Recipe, assemble
-from cntk._formats.source import LoadOptions, Model
+from cntk._formats.assembly import BackEdges, LoadOptions, Model, Recipe, assemble
 from cntk._formats.v2.dictionary import parse_dictionary
 from cntk._formats.v2.schema import (
     BLOCK_ACTUALS,

@@ -10,7 +10,8 @@ import enum
 from typing import Any
 
 import numpy as np
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+from cntk._base.protobuf import message_classes
 
 GRAPH_VERSION = 3
 OP_VERSION = 24
@@ -24,29 +25,22 @@ BLOCK_OP_NAME = "block_function_op_name"
 BLOCK_FORMALS = "block_function_composite_arguments_map_keys"
 BLOCK_ACTUALS = "block_function_composite_arguments_map_values"
 
-
-_Field = descriptor_pb2.FieldDescriptorProto
-
-# Fields are numbered from 1 in the order given. A star marks a repeated one.
-_MESSAGES = {
-    "Shape": {"sizes": "*int64"},
-    "Axis": {"index": "int32", "name": "bytes", "ordered": "bool"},
-    "Raw": {"data": "bytes"},
-    "Integers": {"data": "*sint32"},
-    "Array": {
-        "dtype": "int32", "storage": "int32", "shape": "Shape",
-        "floats": "Raw", "doubles": "Raw", "octets": "Raw", "integers": "Integers",
-    },
-    "Vector": {"items": "*Value"},
-    "Entry": {"key": "bytes", "value": "Value"},
-    "Dictionary": {"version": "uint64", "entries": "*Entry"},
-    "Value": {
-        "version": "uint64", "kind": "int32", "flag": "bool", "integer": "int32", "size": "uint64", "single": "float",
-        "double": "double", "text": "bytes", "shape": "Shape", "axis": "Axis", "vector": "Vector",
-        "dictionary": "Dictionary", "array": "Array",
-    },
-}  # fmt: skip
-FIELDS = {name: {key: number for number, key in enumerate(fields, 1)} for name, fields in _MESSAGES.items()}
+MESSAGES = message_classes({
+    "Shape": "1 sizes *int64",
+    "Axis": "1 index int32, 2 name bytes, 3 ordered bool",
+    "Raw": "1 data bytes",
+    "Integers": "1 data *sint32",
+    "Array": "1 dtype int32, 2 storage int32, 3 shape Shape, 4 floats Raw, 5 doubles Raw, 6 octets Raw,"
+    "7 integers Integers",
+    "Vector": "1 items *Value",
+    "Entry": "1 key bytes, 2 value Value",
+    "Dictionary": "1 version uint64, 2 entries *Entry",
+    "Value": "1 version uint64, 2 kind int32, 3 flag bool, 4 integer int32, 5 size uint64, 6 single float,"
+    "7 double double, 8 text bytes, 9 shape Shape, 10 axis Axis, 11 vector Vector, 12 dictionary Dictionary,"
+    "13 array Array",
+})  # fmt: skip
+DictionaryMessage = MESSAGES["Dictionary"]
+FIELDS = {name: {field.name: field.number for field in kind.DESCRIPTOR.fields} for name, kind in MESSAGES.items()}
 
 RAW: dict[Any, tuple[str, np.dtype]] = {
     np.float32: ("floats", np.dtype("<f4")),
@@ -61,25 +55,3 @@ class Kind(enum.IntEnum):
     """What a value holds."""
 
     NONE, BOOL, INT, SIZE, SINGLE, DOUBLE, TEXT, SHAPE, AXIS, VECTOR, DICTIONARY, ARRAY = range(12)
-
-
-def _dictionary_class() -> Any:
-    file = descriptor_pb2.FileDescriptorProto(name="dictionary.proto", package="recntk", syntax="proto2")
-    for name, fields in _MESSAGES.items():
-        message = file.message_type.add(name=name)
-        for key, declared in fields.items():
-            kind = declared.lstrip("*")
-            label = _Field.LABEL_OPTIONAL if kind == declared else _Field.LABEL_REPEATED
-            field = message.field.add(name=key, number=FIELDS[name][key], label=label)
-            if kind in _MESSAGES:
-                field.type, field.type_name = _Field.TYPE_MESSAGE, f".recntk.{kind}"
-            else:
-                field.type = getattr(_Field, f"TYPE_{kind.upper()}")
-                if kind != declared:
-                    field.options.packed = True
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("recntk.Dictionary"))
-
-
-DictionaryMessage = _dictionary_class()

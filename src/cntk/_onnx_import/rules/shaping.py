@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from cntk import ops
-from cntk._formats.source import MAX_RANK
+from cntk._base.source import MAX_RANK
 from cntk._onnx_import.dynamic_axes import per_sample
 from cntk._onnx_import.file import element_type
 from cntk._onnx_import.math_ops import positions

@@ -1,18 +1,14 @@
-"""What all readers of model files share: where the bytes come from, the limits, the errors and the result."""
+"""Where the bytes of a model file come from, and the limits and errors of reading them."""
 
 from __future__ import annotations
 
 import contextlib
 import io
 import os
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 import numpy as np
-
-from cntk._graph.nodes import Node
-from cntk._values.devices import DeviceDescriptor
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO
 """A path, the content itself, or a binary file that stands at the start of the content."""
@@ -23,25 +19,6 @@ MAX_RANK = 32
 
 class ModelFileError(ValueError, RuntimeError):
     """A file that cannot be read. It has both bases because CNTK raises now one and now the other."""
-
-
-@dataclass
-class Model:
-    """A graph with what its file says about it."""
-
-    root: Node
-    name: str = ""
-    uid: str | None = None
-    format: str = ""
-    version: int = 0
-
-
-@dataclass(frozen=True)
-class LoadOptions:
-    """Where loaded values go, and the factories of user functions by op name."""
-
-    device: DeviceDescriptor | None = None
-    factories: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
 
 
 def title_of(source: Source) -> str:
