@@ -1,41 +1,53 @@
 """CNTK's Python API, as of release 2.7, on PyTorch. This is ReCNTK, which is independent of Microsoft."""
 
+# ruff: noqa: F401
+
 import numpy as np
 
-from cntk import cntk_py as cntk_py
-from cntk import debugging as debugging
-from cntk import internal as internal
-from cntk import io as io
-from cntk import layers as layers
-from cntk import logging as logging
-from cntk import misc as misc
-from cntk import ops as ops
-from cntk import random as random
-from cntk import tensor as tensor
-from cntk._base.shapes import FREE as _FREE
-from cntk._base.shapes import INFERRED as _INFERRED
-from cntk.axis import *
-from cntk.core import *
+from cntk import cntk_py, debugging, internal, io, layers, logging, misc, ops, random, tensor
+from cntk._base.borrowed import borrowed
+from cntk._older import (
+    CNTKTextFormatReader,
+    LocalExecutionContext,
+    SGDParams,
+    cntk_device,
+    get_train_eval_criterion,
+    get_train_loss,
+    save_model,
+)
+from cntk.axis import Axis
+from cntk.cntk_py import FreeDimension, InferredDimension
+from cntk.core import NDArrayView, Value, asarray, asvalue, user_function
+from cntk.debugging import disable_profiler, enable_profiler, start_profiler, stop_profiler
 from cntk.default_options import *
-from cntk.device import *
+from cntk.device import (
+    DeviceDescriptor,
+    DeviceKind,
+    all_devices,
+    cpu,
+    get_gpu_properties,
+    gpu,
+    set_default_device,
+    set_excluded_devices,
+    try_set_default_device,
+    use_default_device,
+)
 from cntk.eval import *
 from cntk.initializer import *
+from cntk.io import INFINITELY_REPEAT, MinibatchData, StreamConfiguration, text_format_minibatch_source
 from cntk.learners import *
+from cntk.logging import ProgressPrinter, log_number_of_parameters
 from cntk.losses import *
 from cntk.metrics import *
 from cntk.ops import *
-from cntk.sample_installer import install_samples as install_samples
+from cntk.sample_installer import install_samples
 from cntk.train import *
-from cntk.variables import Constant as Constant
-from cntk.variables import Parameter as Parameter
-from cntk.variables import Variable as Variable
+from cntk.variables import Constant, Parameter, Variable
 
 __version__ = "2.7"
 DATATYPE = np.float32
-InferredDimension = _INFERRED
-FreeDimension = _FREE
 _cntk_py = cntk_py
 
-from cntk._older.names import install as _install_older_names  # noqa: E402
-
-_install_older_names()
+__getattr__ = borrowed(
+    globals(), "_to_cntk_dict_value os sparse", submodules="blocks graph learner models persist utils"
+)

@@ -1,3 +1,7 @@
 """Static and dynamic axes."""
 
-from cntk._base.axes import Axis as Axis
+from cntk._base.axes import Axis
+from cntk._base.borrowed import borrowed
+
+__all__ = ["Axis"]
+__getattr__ = borrowed(globals(), "typemap")

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from cntk._base.axes import Axis as Axis
+from cntk._base.borrowed import absent
 from cntk._base.dtypes import CODE_OF_DTYPE
 from cntk._base.options import get_global_option, set_global_option
 from cntk._base.seeds import AUTO_SEED, take_seed
@@ -24,7 +25,6 @@ from cntk._graph.initializers import constant_initializer as constant_initialize
 from cntk._graph.primitives.sampling import new_stream
 from cntk._graph.variables import Constant as Constant
 from cntk._graph.variables import Variable as Variable
-from cntk._older.left_out import absent
 from cntk._values.arrays import NDArrayView as NDArrayView
 from cntk._values.devices import DeviceDescriptor as DeviceDescriptor
 from cntk._values.devices import DeviceKind
@@ -99,7 +99,7 @@ _ELSEWHERE = {
 def __getattr__(name: str) -> Any:
     if name not in _ELSEWHERE:
         public = f"cntk.{name}" if name in vars(sys.modules["cntk"]) else "the public API"
-        raise absent(sys.modules[__name__], name, f"{public}, as only the native names in common use are here")
+        raise absent(__name__, name, f"{public}, as only the native names in common use are here")
     return pkgutil.resolve_name(_ELSEWHERE[name])
 
 

@@ -6,11 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from cntk._base.borrowed import borrowed
 from cntk._function.function import Function
 from cntk._values.arrays import NDArrayView
 from cntk._values.value import Value
 
 __all__ = ["NDArrayView", "Value", "asarray", "asvalue", "user_function"]
+__getattr__ = borrowed(
+    globals(), "DeviceKind cpu data_type_to_dtype numbers sanitize_batch sparse typemap use_default_device warnings"
+)
 
 
 def asarray(value: Any, dtype: Any = None) -> Any:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from cntk._base.borrowed import borrowed
 from cntk._base.dictionary import SizeT
 from cntk._base.seeds import AUTO_SEED
 from cntk._graph.initializers import INFER_RANK
@@ -27,6 +28,7 @@ __all__ = [
     "uniform",
     "xavier",
 ]
+__getattr__ = borrowed(globals())
 
 DefaultParamInitScale = 1
 SentinelValueForInferParamInitRank = INFER_RANK

@@ -9,6 +9,7 @@ import numpy as np
 
 from cntk import ops
 from cntk._base.axes import ALL_STATIC, Axis, stored_axis
+from cntk._base.borrowed import borrowed
 from cntk._base.seeds import AUTO_SEED
 from cntk._base.shapes import INFERRED, UNKNOWN_SHAPE, Shape
 from cntk._function.function import Function
@@ -32,6 +33,11 @@ __all__ = [
     "squared_error",
     "weighted_binary_cross_entropy",
 ]
+__getattr__ = borrowed(
+    globals(),
+    "Axis C CloneMethod Constant Function Parameter Variable auto_select division get_data_type parameter "
+    "print_function sanitize_axis sanitize_dynamic_axes sanitize_input sanitize_shape softmax times typemap",
+)
 
 _MARGIN = np.float32(1e-6)
 """Keeps the logarithms in `binary_cross_entropy` finite."""

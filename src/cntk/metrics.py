@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from cntk._base.axes import ALL_STATIC, Axis, stored_axis
+from cntk._base.borrowed import borrowed
 from cntk._function.function import Function
 from cntk._graph.primitives.losses import PENALTIES
 from cntk._graph.variables import Variable, scalar
@@ -15,6 +16,7 @@ from cntk.ops._logic import equal, greater_equal, not_equal
 from cntk.ops._reductions import hardmax, reduce_elements
 
 __all__ = ["classification_error", "edit_distance_error", "ndcg_at_1"]
+__getattr__ = borrowed(globals(), "division get_data_type print_function sanitize_axis sanitize_input typemap")
 
 
 def classification_error(

@@ -1,5 +1,6 @@
 """The older spelling of `load_model` and `Function.save`."""
 
-from cntk._older.names import former_module
+# ruff: noqa: F401, F403
 
-__getattr__ = former_module(__name__)
+from cntk._older import save_model
+from cntk.ops.functions import *

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from cntk._base.borrowed import borrowed
 from cntk._base.dtypes import CODE_OF_DTYPE, as_dtype
 from cntk._base.options import default_override_or, option
 from cntk._base.seeds import AUTO_SEED
@@ -18,6 +19,7 @@ from cntk._graph.primitives.sampling import new_stream
 from cntk.ops._build import Operand, apply
 
 __all__ = ["bernoulli", "bernoulli_like", "gumbel", "gumbel_like", "normal", "normal_like", "uniform", "uniform_like"]
+__getattr__ = borrowed(globals(), "auto_select default_override_or division print_function sanitize_input typemap")
 
 
 def _distribution(kind: str, arguments: list[float], seed: int) -> dict[str, Any]:

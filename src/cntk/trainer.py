@@ -1,5 +1,5 @@
 """The older spelling of `cntk.train`."""
 
-from cntk._older.names import former_module
+# ruff: noqa: F403
 
-__getattr__ = former_module(__name__)
+from cntk.train import *

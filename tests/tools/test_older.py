@@ -1,15 +1,22 @@
 import importlib
 import time
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import cntk as C
-from cntk._older import names
 from tests.helpers import assert_close, noise
 
 pytestmark = pytest.mark.filterwarnings("error::DeprecationWarning")
+ROOT = Path(C.__file__).parents[1]
+BORROWERS = [
+    ".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+    for file in sorted(ROOT.glob("cntk/**/*.py"))
+    if "\n__getattr__ = borrowed(" in file.read_text(encoding="utf-8")
+]
+FORMER = "blocks graph learner models models.attention ops.variables persist trainer training_session utils"
 
 
 def star_import(module):
@@ -22,7 +29,7 @@ def older(advice):
     return pytest.warns(DeprecationWarning, match=f"use {advice}")
 
 
-@pytest.mark.parametrize("module", names.INCIDENTAL)
+@pytest.mark.parametrize("module", BORROWERS)
 def test_star_imports_are_quiet_and_bring_numpy(module):
     assert star_import(module)["np"] is np
 
@@ -34,8 +41,8 @@ def test_star_imports_bring_what_scripts_rest_on():
     assert star_import("cntk.logging")["time"] is time
     assert star_import("cntk.io")["cntk"] is C
     assert star_import("cntk.train")["cntk_py"] is C._cntk_py
-    with older("cntk.logging"):
-        assert {"ProgressPrinter", "get_train_loss", "Record"} <= star_import("cntk.utils").keys()
+    assert not {"best", "borrowed", "graph", "models", "utils"} & star_import("cntk").keys()
+    assert {"ProgressPrinter", "get_train_loss", "Record"} <= star_import("cntk.utils").keys()
 
 
 @pytest.mark.parametrize(
@@ -55,12 +62,16 @@ def test_star_imports_bring_what_scripts_rest_on():
     ],
 )
 def test_a_moved_name_is_todays_object(old, new):
-    with older(f"cntk.{new}") as caught:
-        assert eval(f"C.{old}") is eval(f"C.{new}")
-    assert [warning.filename for warning in caught] == ["<string>"]
+    assert eval(f"C.{old}") is eval(f"C.{new}")
 
 
-@pytest.mark.parametrize("module", [*names.FORMER_MODULES, "cntk", "cntk.cntk_py"])
+def test_a_renamed_function_warns_at_the_line_that_calls_it():
+    with older("cntk.placeholder") as caught:
+        assert C.placeholder_variable(2).shape == (2,)
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+@pytest.mark.parametrize("module", ["cntk", "cntk.cntk_py", *(f"cntk.{name}" for name in FORMER.split())])
 def test_an_unknown_name_is_an_attribute_error(module, monkeypatch):
     monkeypatch.setattr(C, "training_session", C.training_session)
     assert not hasattr(importlib.import_module(module), "nothing")
@@ -198,8 +209,7 @@ def test_training_takes_a_list_of_arrays():
 def test_the_old_session_module_still_makes_sessions(monkeypatch):
     monkeypatch.setattr(C, "training_session", C.training_session)
     module = importlib.import_module("cntk.training_session")
-    with older("cntk.train"):
-        assert module.TestConfig is C.TestConfig
+    assert module.TestConfig is C.TestConfig
     x, weight = C.input_variable(1), C.parameter(1)
     source = C.io.MinibatchSourceFromData({"x": np.ones((2, 1), np.float32)})
     trainer = C.Trainer(None, x * weight, C.sgd([weight], 1))

@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, BinaryIO
 
+from cntk._base.deprecation import renamed
 from cntk._base.source import Source
 from cntk._formats.assembly import LoadOptions, Model
 from cntk._formats.models import read_model, write_model
@@ -61,6 +62,9 @@ class Files(View):
     def restore(self, filename: Source) -> None:
         """Take the parameters, constants and random state from a saved copy of this graph, all of them or none."""
         self._plan_restore(filename)()
+
+    save_model = renamed("save_model", "Function.save", save)
+    restore_model = renamed("restore_model", "Function.restore", restore)
 
     def _plan_restore(self, source: Source) -> Callable[[], None]:
         """Read and check all that `restore` needs, and return the step that makes the changes."""

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from cntk._base.borrowed import borrowed
 from cntk._base.options import set_global_option
 from cntk._base.seeds import set_fixed_random_seed
 from cntk._base.shapes import is_concrete
@@ -21,6 +22,9 @@ __all__ = [
     "DEBUG_USAGE", "debug_model", "force_deterministic", "save_as_legacy_model", "set_checked_mode",
     "set_computation_network_trace_level", "set_node_timing",
 ]  # fmt: skip
+__getattr__ = borrowed(
+    globals(), "CloneMethod UserFunction defaultdict map_if_possible output_variable sys user_function"
+)
 
 
 class _DebugNode(UserFunction):

@@ -14,9 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from cntk._base.atomic import atomic_write
+from cntk._base.borrowed import borrowed
 from cntk._base.spans import listeners
 
 __all__ = ["disable_profiler", "enable_profiler", "start_profiler", "stop_profiler"]
+__getattr__ = borrowed(globals())
 
 _BYTES_PER_EVENT = 160
 

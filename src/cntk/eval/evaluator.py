@@ -6,6 +6,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from cntk._base.axes import ALL
+from cntk._base.borrowed import borrowed
 from cntk._base.host import in_plain_modes
 from cntk._base.interrupts import uninterrupted
 from cntk._base.spans import span
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from cntk._runtime.program_cache import Feeds
 
 __all__ = ["Evaluator"]
+__getattr__ = borrowed(globals(), "MinibatchData sanitize_function sanitize_var_map typemap use_default_device")
 
 
 def as_function(operand: Any, what: str) -> Function:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from cntk._base.axes import Axis, stored_axis
+from cntk._base.borrowed import borrowed
 from cntk._base.dtypes import CODE_OF_DTYPE, DTYPE_OF_CODE, DType, as_dtype
 from cntk._function.composing import combined
 from cntk._function.function import Function
@@ -40,6 +41,7 @@ __all__ = [
     "sanitize_variable_or_function",
     "sanitize_variables_or_functions",
 ]  # fmt: skip
+__getattr__ = borrowed(globals(), "Axis C collections numbers typemap")
 
 
 def is_string(s: Any) -> bool:

@@ -2,7 +2,10 @@
 
 from typing import Any, TypeVar
 
+from cntk._base.borrowed import borrowed
+
 __all__ = ["map_if_possible", "typemap"]
+__getattr__ = borrowed(globals(), "wraps")
 
 _F = TypeVar("_F")
 

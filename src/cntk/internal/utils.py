@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from cntk._base.borrowed import borrowed
 from cntk._base.dtypes import FLOATS, DType
 from cntk._function.function import Function
 from cntk._function.tracing import python_arguments
@@ -16,6 +17,7 @@ from cntk.internal.sanitize import sanitize_precision
 from cntk.ops._build import dtype_of
 
 __all__ = ["get_data_type", "get_python_function_arguments"]
+__getattr__ = borrowed(globals(), "Dictionary DictionaryValue NDArrayView eval")
 
 
 def get_data_type(*args: Any) -> DType | None:

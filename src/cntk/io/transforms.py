@@ -5,7 +5,10 @@ from __future__ import annotations
 import os
 from typing import Any
 
+from cntk._base.borrowed import borrowed
+
 __all__ = ["color", "crop", "mean", "scale"]
+__getattr__ = borrowed(globals(), "sanitize_2d_number sanitize_range")
 
 
 def _pair(name: str, value: Any, is_range: bool = True) -> str:

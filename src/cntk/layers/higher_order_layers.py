@@ -6,11 +6,14 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from cntk._base.borrowed import borrowed
+from cntk._base.deprecation import renamed
 from cntk._function.function import Function
 from cntk.layers._cells import identity
 from cntk.layers._common import named
 
-__all__ = ["For", "ResNetBlock", "Sequential", "SequentialClique"]
+__all__ = ["For", "LayerStack", "ResNetBlock", "Sequential", "SequentialClique"]
+__getattr__ = borrowed(globals(), "FunctionType _inject_name getargspec identity")
 
 
 def Sequential(layers: Any, name: str = "") -> Any:
@@ -49,3 +52,6 @@ def SequentialClique(functions: Iterable[Any], name: str = "") -> Any:
 def ResNetBlock(f: Any, name: str = "") -> Any:
     """The layer `f(x) + x`."""
     return named(lambda x: f(x) + x, name)
+
+
+LayerStack = renamed("LayerStack", "cntk.layers.For(range(n), ...)", lambda N, constructor: For(range(N), constructor))

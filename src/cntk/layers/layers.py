@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from cntk import ops
+from cntk._base.borrowed import borrowed
 from cntk._base.options import default_override_or, is_default_override, option
 from cntk._base.seeds import AUTO_SEED
 from cntk._base.shapes import as_shape
@@ -20,6 +21,14 @@ from cntk.layers._spatial import *  # noqa: F403
 
 __all__ = ["Activation", "Dense", "Dropout", "Embedding", "Label", "LayerNormalization"]
 __all__ += _spatial.__all__
+__getattr__ = borrowed(
+    globals(),
+    "BlockFunction C Constant Function InferredDimension Parameter PoolingType_Average PoolingType_Max Record "
+    "SentinelValueForAutoSelectRandomSeed UntestedBranchError _INFERRED _as_tuple _initializer_for alias "
+    "batch_normalization combine convolution convolution_transpose default_override_or division dropout "
+    "get_default_override glorot_uniform identity is_default_override placeholder pooling reduce_mean reshape "
+    "sequence sigmoid slice softplus splice sqrt tanh times unpooling",
+)
 
 
 def Dense(

@@ -6,12 +6,20 @@ import inspect
 from typing import Any
 
 from cntk import ops
+from cntk._base.borrowed import borrowed
 from cntk._base.options import default_override_or, option
 from cntk._function.function import BlockFunction, Function
 from cntk.layers._common import as_state, named
 from cntk.layers.blocks import ForwardDeclaration
 
 __all__ = ["Delay", "Fold", "PastValueWindow", "Recurrence", "RecurrenceFrom", "UnfoldFrom"]
+__getattr__ = borrowed(
+    globals(),
+    "BlockFunction Constant ForwardDeclaration Function GRU InferredDimension LSTM Parameter RNNStep RNNUnit Record "
+    "Stabilizer UntestedBranchError _get_initial_state_or_default _inject_name alias combine default_override_or "
+    "division get_default_override glorot_uniform identity placeholder reconcile_dynamic_axes sequence sigmoid slice "
+    "softplus splice tanh times",
+)
 
 _STATE_NAMES = "hcabdefgij"
 """What the arguments for the initial states of `RecurrenceFrom` are called."""

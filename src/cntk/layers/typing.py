@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import Any
 
 from cntk._base.axes import BATCH, SEQUENCE, Axis
+from cntk._base.borrowed import borrowed
 from cntk._base.dtypes import FLOATS
 from cntk._base.shapes import UNKNOWN_SHAPE
 from cntk._function.tracing import Signature
@@ -16,6 +17,7 @@ from cntk._graph.specs import TypeRecord
 __all__ = [
     "ParameterTensor", "Sequence", "SequenceOver", "SequenceOverMeta", "Signature", "SparseTensor", "Tensor", "tensor",
 ]  # fmt: skip
+__getattr__ = borrowed(globals(), "Axis Record Variable _as_tuple get_python_function_arguments sanitize_shape")
 
 
 class _TensorFamily:

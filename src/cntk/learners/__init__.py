@@ -1,10 +1,12 @@
 """Learners, which update parameters from gradients, and the schedules of their rates."""
 
+from cntk._base.borrowed import borrowed
 from cntk.learners._builtin import Learner
 from cntk.learners._factories import (
     adadelta,
     adagrad,
     adam,
+    adam_sgd,
     default_unit_gain_value,
     fsadagrad,
     momentum_sgd,
@@ -37,6 +39,7 @@ __all__ = [
     "adadelta",
     "adagrad",
     "adam",
+    "adam_sgd",
     "default_unit_gain_value",
     "fsadagrad",
     "learning_parameter_schedule",
@@ -53,6 +56,7 @@ __all__ = [
     "training_parameter_schedule",
     "universal",
 ]
+__getattr__ = borrowed(globals(), "Enum NDArrayView asarray map_if_possible typemap unique warnings")
 
 # Libraries built on CNTK import these names.
 _infer_learning_parameter_schedule = schedule_for_learner

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from cntk._base.deprecation import warn_older
 from cntk._graph.variables import Parameter
 from cntk.learners._builtin import Learner, Options
 from cntk.learners._schedules import (
@@ -284,3 +285,31 @@ def adam_learner(
     if size is not None:
         learner.minibatch_size = size
     return learner
+
+
+def adam_sgd(
+    parameters: Iterable[Parameter],
+    lr: Any,
+    momentum: Any,
+    unit_gain: Any = True,
+    variance_momentum: Any = None,
+    low_memory: bool = True,
+    *options: Any,
+    **named_options: Any,
+) -> Learner:
+    """The older spelling of `fsadagrad` and `adam`.
+
+    Args:
+        parameters: As for `adam`.
+        lr: As for `adam`.
+        momentum: As for `adam`.
+        unit_gain: As for `adam`.
+        variance_momentum: As for `adam`.
+        low_memory: True gives `fsadagrad`, and False `adam`.
+        *options: That learner's further arguments.
+        **named_options: The same, by name.
+    """
+    learner: Any = fsadagrad if low_memory else adam
+    warn_older(f"adam_sgd(low_memory={bool(low_memory)})", f"cntk.{learner.__name__}")
+    variance_momentum = _VARIANCE_MOMENTUM if variance_momentum is None else variance_momentum
+    return learner(parameters, lr, momentum, unit_gain, variance_momentum, *options, **named_options)

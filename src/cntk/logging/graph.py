@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from cntk._base.borrowed import borrowed
 from cntk._formats.dot import shown_operands, write_picture
 from cntk._function.composing import combined
 from cntk._function.function import Function
@@ -13,6 +14,7 @@ from cntk._graph.search import search_order
 from cntk._graph.variables import Variable
 
 __all__ = ["depth_first_search", "find_all_with_name", "find_by_name", "find_by_uid", "get_node_outputs", "plot"]
+__getattr__ = borrowed(globals(), "Variable os sys")
 
 
 def _as_function(root: Any) -> Function:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from cntk._base.borrowed import borrowed
 from cntk.logging._printer import ProgressPrinter
 from cntk.logging._tensorboard import TensorBoardProgressWriter
 from cntk.logging._writer import NEVER, ProgressWriter
@@ -16,6 +17,7 @@ __all__ = [
     "TrainingSummaryProgressCallback",
     "log_number_of_parameters",
 ]
+__getattr__ = borrowed(globals(), "core cpu division print_function sys time")
 
 
 class TrainingSummaryProgressCallback(ProgressWriter):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from cntk._base.borrowed import borrowed
 from cntk._function.function import Function
 from cntk._function.view import as_variable
 from cntk._graph.blocks import Block
@@ -14,6 +15,7 @@ from cntk._graph.transforms import rewrite
 from cntk._graph.variables import Variable, placeholder_like
 
 __all__ = ["convert"]
+__getattr__ = borrowed(globals(), "C")
 
 
 def convert(root_func: Function, filter: Callable[[Any], Any], converter: Callable[[Function], Any]) -> Function:

@@ -1,5 +1,6 @@
 """The older spelling of `cntk.layers`."""
 
-from cntk._older.names import former_module
+from cntk._base.borrowed import borrowed
+from cntk.layers import *
 
-__getattr__ = former_module(__name__)
+__getattr__ = borrowed(globals())

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 from cntk._base.axes import Axis
+from cntk._base.deprecation import warn_older
 from cntk._base.dictionary import SizeT
 from cntk._function.function import Function
 from cntk._graph.variables import Variable
+from cntk._values.value import Value
 from cntk.ops._build import Operand, apply, as_operand, block, broadcast_op, dtype_of
 from cntk.ops._shaping import static_axis, swapaxes
 from cntk.ops._structure import combine
@@ -15,6 +19,36 @@ from cntk.ops._structure import combine
 __all__ = ["eye_like", "gather", "one_hot", "ones_like", "top_k", "zeros_like"]
 
 
+class _OneHotOfLists(Function):
+    """The op on constant indices, as in 2.7. Fed to a variable, it counts as the minibatch that the betas made."""
+
+    _lists: tuple[Any, Any]
+
+    @property
+    def data(self) -> Value:
+        warn_older("Feeding one_hot(lists, num_classes)", "cntk.Value.one_hot")
+        return Value.one_hot(*self._lists)
+
+
+def _taking_lists(op: Callable[..., Function]) -> Callable[..., Any]:
+    """Extend the op to the calls of the betas, whose `one_hot` was today's `Value.one_hot`."""
+
+    @functools.wraps(op)
+    def either(*args: Any, **kwargs: Any) -> Any:
+        lists = args[0] if args and isinstance(args[0], list) else []
+        is_ragged = len({len(item) for item in lists if hasattr(item, "__len__")}) > 1
+        if is_ragged or not kwargs.keys().isdisjoint(("batch", "dtype", "device")):
+            warn_older("one_hot(lists, num_classes)", "cntk.Value.one_hot")
+            return Value.one_hot(*args, **kwargs)
+        result: Any = op(*args, **kwargs)
+        if lists:
+            result.__class__, result._lists = _OneHotOfLists, (lists, args[1] if args[1:] else kwargs["num_classes"])
+        return result
+
+    return either
+
+
+@_taking_lists
 def one_hot(x: Operand, num_classes: int, sparse_output: bool = False, axis: Any = -1, name: str = "") -> Function:
     """Each index as a vector along a new axis, with a 1 at that index. An index out of range gives all zeros."""
     attrs = {"numClass": num_classes, "oneHotOutputSparse": sparse_output, "onehotAxis": static_axis("one_hot", axis)}

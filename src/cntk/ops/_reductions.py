@@ -9,6 +9,7 @@ from typing import Any
 from cntk._base.axes import ALL, ALL_STATIC, BATCH, Axis, position, stored_axis
 from cntk._base.shapes import UNKNOWN_SHAPE, is_concrete
 from cntk._function.function import Function
+from cntk._graph.primitives.sequences import NO_MASK, PADDING
 from cntk._graph.variables import Variable
 from cntk.ops._build import Operand, apply, as_operand, block
 from cntk.ops._elementary import exp, log, sqrt, square
@@ -33,12 +34,6 @@ def _covers_sample(axes: list[Axis]) -> bool:
     return ALL in axes or ALL_STATIC in axes
 
 
-def _padded_with_infinity(sequence: Operand) -> Function:
-    from cntk.ops.sequence import unpack
-
-    return unpack(sequence, math.inf, no_mask_output=True)
-
-
 def _stages(kind: str, x: Variable, axes: list[Axis]) -> Function:
     """The primitives of one reduction: a single one for the whole sample, else one for each kind of axis."""
 
@@ -50,7 +45,8 @@ def _stages(kind: str, x: Variable, axes: list[Axis]) -> Function:
         if static := [axis for axis in axes if axis.is_static_axis]:
             operand = stage(operand, static, "_static_axes_subop")
         if any(axis.is_sequence_axis for axis in axes):
-            operand = reduce_elements(_padded_with_infinity(operand), kind, stored_axis(0))
+            padded = apply("UnpackSequenceOp", [operand], {PADDING: math.inf, NO_MASK: True})
+            operand = reduce_elements(padded, kind, stored_axis(0))
         return stage(operand, [BATCH], "_batch_axes_subop") if BATCH in axes else operand
 
     return stage(x, axes) if _covers_sample(axes) else block("MultiAxisReduce", in_turn, [x])

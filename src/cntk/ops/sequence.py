@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from cntk._base.axes import BATCH, SEQUENCE, Axis, stored_axis
+from cntk._base.borrowed import borrowed
 from cntk._base.options import default_override_or, option
 from cntk._function.composing import combined
 from cntk._function.function import Function
@@ -40,6 +41,7 @@ __all__ = [
     "unpack",
     "where",
 ]
+__getattr__ = borrowed(globals(), "Axis default_override_or get_data_type sanitize_axis sanitize_input typemap")
 
 
 def input_variable(

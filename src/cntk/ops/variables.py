@@ -1,5 +1,5 @@
 """The older spelling of `cntk.variables`."""
 
-from cntk._older.names import former_module
+# ruff: noqa: F403
 
-__getattr__ = former_module(__name__)
+from cntk.variables import *

@@ -1,5 +1,6 @@
 """Training: the Trainer, sessions that drive it, and learners for several workers."""
 
+from cntk._base.borrowed import borrowed
 from cntk.train import distributed, trainer
 from cntk.train.distributed import (
     Communicator,
@@ -38,3 +39,7 @@ __all__ = [
     "trainer",
     "training_session",
 ]
+__getattr__ = borrowed(
+    globals(),
+    "Enum MinibatchData ctypes enum platform sanitize_function sanitize_var_map sys typemap unique use_default_device",
+)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cntk._base.borrowed import borrowed
 from cntk._base.host import in_plain_modes
 from cntk._base.interrupts import uninterrupted
 from cntk._base.spans import span
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from cntk.train._learners import DistributedLearners
 
 __all__ = ["Trainer"]
+__getattr__ = borrowed(globals(), "MinibatchData sanitize_function sanitize_var_map typemap use_default_device")
 
 FilePath = str | os.PathLike[str]
 

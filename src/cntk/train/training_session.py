@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from cntk._base.borrowed import borrowed
 from cntk._base.dictionary import SizeT
 from cntk._base.interrupts import uninterrupted
 from cntk._values.devices import DeviceDescriptor, use_default_device
@@ -40,6 +41,9 @@ __all__ = [
     "minibatch_size_schedule",
     "training_session",
 ]
+__getattr__ = borrowed(
+    globals(), "Enum MinibatchData enum sanitize_function sanitize_var_map sys typemap unique use_default_device"
+)
 
 _SOURCE_KEY = "TrainingMinibatchSource"
 _OWED_KEY = "recntk.validation_owed"

@@ -6,6 +6,7 @@ import warnings
 from typing import Any
 
 from cntk import ops
+from cntk._base.borrowed import borrowed
 from cntk._base.options import default_override_or, option
 from cntk._function.function import Function
 from cntk.initializer import glorot_uniform
@@ -15,6 +16,11 @@ from cntk.layers.layers import Dense, Label
 from cntk.layers.sequence import PastValueWindow
 
 __all__ = ["AttentionModel"]
+__getattr__ = borrowed(
+    globals(),
+    "C Dense Function Label PastValueWindow Stabilizer _inject_name default_options default_override_or division "
+    "get_default_override glorot_uniform warn",
+)
 
 _NEVER = -1e30
 """The score of padding."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from cntk._base.borrowed import borrowed
 from cntk._workers.group import Communicator, WorkerDescriptor
 from cntk.learners._learner import LearnerBase
 from cntk.train.distributed._learner import DistributedLearner
@@ -14,6 +15,7 @@ __all__ = [
     "data_parallel_distributed_learner",
     "mpi_communicator",
 ]
+__getattr__ = borrowed(globals(), "ctypes platform trainer typemap")
 
 
 def mpi_communicator() -> Communicator:
