@@ -10,7 +10,7 @@ import onnx
 
 from cntk._base import checksum
 from cntk._base.shapes import UNKNOWN_SHAPE
-from cntk._onnx_import.file import op_of, opset_of
+from cntk._onnx.graphs import op_of, opset_of
 from recntk.onnx_files import declared_shapes, fed_inputs, leading_axes, with_shapes
 
 Shapes = Mapping[str, tuple[int, ...]]

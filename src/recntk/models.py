@@ -36,7 +36,7 @@ def files_of(model: str | os.PathLike[str]) -> Iterator[Path]:
     yield (path := Path(model))
     refuse_ell(path)
     if path.is_dir() and not graphs_in(path):
-        from recntk.c.folder import MANIFEST, read_manifest
+        from recntk.formats.compiled import MANIFEST, read_manifest
 
         yield from (path / str(name) for name in (MANIFEST, *read_manifest(path)["files"]))
     elif is_paddle(path):

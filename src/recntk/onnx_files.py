@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,26 +19,12 @@ def is_foreign(path: Path) -> bool:
     return bool(graphs_in(path)) if path.is_dir() else is_paddle(path) or file_format(path) == "onnx"
 
 
-def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
-    yield from graph.initializer
-    yield from (part for sparse in graph.sparse_initializer for part in (sparse.values, sparse.indices))
-    for attribute in (attribute for node in graph.node for attribute in node.attribute):
-        yield from (attribute.t, *attribute.tensors)
-        if attribute.HasField("g"):
-            yield from _tensors(attribute.g)
-
-
 def parse_onnx(path: Path) -> tuple[onnx.ModelProto, set[Path]]:
     """The model in an ONNX file without its external data, and the files that have this data."""
-    onnx = require("onnx", "onnx", "Reading an ONNX model")
-    from cntk._base.source import reading
-    from cntk._onnx_import.file import external_path, folder_of, parse
+    require("onnx", "onnx", "Reading an ONNX model")
+    from cntk._onnx.files import read_onnx
 
-    with reading(path) as file:
-        model, folder = parse(file), folder_of(file)
-        graphs = (model.graph, *(onnx.GraphProto(node=function.node) for function in model.functions))
-        tensors = (tensor for graph in graphs for tensor in _tensors(graph))
-        return model, {external_path(x, folder) for x in tensors if x.data_location == onnx.TensorProto.EXTERNAL}
+    return read_onnx(path)
 
 
 def open_onnx(path: Path) -> onnx.ModelProto:

@@ -74,7 +74,8 @@ def test_one_message_lists_all_unsupported_ops():
     ("body", "message"),
     [
         ("[sum] y = Add (x, w)", r"Add node 'sum': the shapes \[2, 3\], \[4\] do not broadcast"),
-        ("y = Add (x, y)", "nothing computes the tensor 'y'"),
+        ("y = Add (x, absent)", "nothing computes the tensor 'absent'"),
+        ("t = Relu (y) y = Add (x, t)", "contains a cycle"),
         ("y = Relu (x, x)", "cannot have 2 inputs"),
         ("y = Cast (x)", "attribute 'to' is missing"),
         ("y = Softmax <axis = 2> (x)", "no axis 2"),

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from cntk import _onnx
 from cntk._base.atomic import atomic_write
 from cntk._base.source import Source, reading
 from cntk._formats.assembly import LoadOptions, Model
@@ -40,7 +41,7 @@ FORMATS = {
         "cntk._formats.v1.reader:read_legacy",
         "cntk._formats.v1.writer:write_legacy",
     ),
-    "onnx": Format("ONNX", rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a\x42\x72]", "cntk._onnx_import:read_onnx"),
+    "onnx": Format("ONNX", _onnx.SIGNATURE, "cntk._onnx_import:read_onnx"),
 }
 """Tried in this order."""
 

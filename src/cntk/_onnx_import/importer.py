@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import collections
 import inspect
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import json
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,9 @@ from onnx import helper
 
 from cntk import ops
 from cntk._graph.variables import Variable
+from cntk._onnx.files import array_of, attribute_value, dense_array_of
+from cntk._onnx.graphs import all_nodes, metadata_of, needed_nodes, op_of, opset_of
 from cntk._onnx_import import rules  # noqa: F401
-from cntk._onnx_import.file import array_of, attribute_value, dense_array_of, fixed_weights, op_of, opset_of
 from cntk._onnx_import.sizes import DynamicAxisError
 from cntk._onnx_import.table import RULES, Call
 from cntk._onnx_import.tensors import Tensor, each, known
@@ -25,43 +27,6 @@ MAX_NODES = 1_000_000
 """The most nodes of a model, with its functions written out and its counted loops unrolled."""
 
 _WEIGHT_READERS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "Gather", "Transpose", "Reshape", "LSTM", "GRU", "RNN")
-
-
-def _subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
-    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
-
-
-def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    """These nodes, and those of their subgraphs."""
-    for node in nodes:
-        yield node
-        for graph in _subgraphs(node):
-            yield from all_nodes(graph.node)
-
-
-def _reads(node: onnx.NodeProto) -> list[str]:
-    inner = list(all_nodes([node]))
-    results = [output.name for part in inner for graph in _subgraphs(part) for output in graph.output]
-    return [name for part in inner for name in part.input if name] + results
-
-
-def needed_nodes(nodes: Sequence[onnx.NodeProto], results: Iterable[str]) -> tuple[list[onnx.NodeProto], set[str]]:
-    """The nodes on which these values depend, each after its inputs' makers, and the names that anything reads."""
-    makers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
-    read = dict.fromkeys(results)
-    order: list[int] = []
-    seen: set[int] = set()
-    waiting = [(makers[name], False) for name in reversed(read) if name in makers]
-    while waiting:
-        index, is_ready = waiting.pop()
-        if is_ready:
-            order.append(index)
-        elif index not in seen:
-            seen.add(index)
-            names = _reads(nodes[index])
-            read.update(dict.fromkeys(names))
-            waiting += [(index, True), *((makers[name], False) for name in reversed(names) if name in makers)]
-    return [nodes[index] for index in order], set(read)
 
 
 def _schema(node: onnx.NodeProto, opset: int) -> Any:
@@ -98,7 +63,8 @@ class Build:
         self.folds = folds
         """Whether arithmetic on stored floats is done at once."""
         self.producer = model.producer_name
-        self.fixed = fixed_weights(model)
+        self.fixed = set(json.loads(metadata_of(model).get("recntk.constants", "[]")))
+        """The initializers that were constants in the CNTK model from which this one was made."""
         self.named: set[Variable] = set()
         self.nodes_left = MAX_NODES
         readers = [node for node in all_nodes(model.graph.node) if node.op_type in _WEIGHT_READERS]

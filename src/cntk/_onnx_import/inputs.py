@@ -14,8 +14,8 @@ import onnx
 from cntk._base.axes import BATCH, SEQUENCE, Axis
 from cntk._base.source import MAX_RANK
 from cntk._graph.variables import Variable
-from cntk._onnx_import.file import element_type
-from cntk._onnx_import.importer import all_nodes
+from cntk._onnx.files import dtype_of
+from cntk._onnx.graphs import all_nodes
 from cntk._onnx_import.shape_ops import unsqueeze
 from cntk._onnx_import.sizes import Dim, Size, Symbol, as_shape, static_dims
 from cntk._onnx_import.tensors import Tensor, as_integer, storage_type
@@ -77,7 +77,7 @@ def ports_of(graph: onnx.GraphProto) -> list[Port]:
             raise ValueError(f"the input {info.name!r} is empty, or has more than {MAX_RANK} axes")
         sizes = tuple(dim.dim_value if dim.dim_value > 0 else dim.dim_param.strip("?") for dim in dims)
         meanings = tuple(dim.denotation or dim.dim_param for dim in dims)
-        dtype = element_type(info.type.tensor_type.elem_type)
+        dtype = dtype_of(info.type.tensor_type.elem_type)
         storage = np.float32 if dtype.kind in "iu" and info.name not in needing else storage_type(dtype)
         ports.append(Port(info.name, dtype, sizes, meanings, storage))
     return ports

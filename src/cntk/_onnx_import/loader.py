@@ -11,7 +11,8 @@ from cntk import ops
 from cntk._formats.assembly import LoadOptions, Model
 from cntk._function.function import Function
 from cntk._graph.variables import Variable
-from cntk._onnx_import.file import folder_of, opset_of, parse
+from cntk._onnx.files import folder_of, parse
+from cntk._onnx.graphs import opset_of
 from cntk._onnx_import.importer import Build, Scope, unsupported_ops
 from cntk._onnx_import.inputs import OneByOne, Plan, Port, make_inputs, plans, ports_of
 from cntk._onnx_import.shape_ops import squeeze

@@ -10,6 +10,7 @@ import numpy as np
 from cntk import ops
 from cntk._base.axes import BATCH, stored_axis
 from cntk._function.view import as_variable
+from cntk._onnx.files import check_count
 from cntk._onnx_import.dynamic_axes import Steps
 from cntk._onnx_import.exact import exact_op
 from cntk._onnx_import.numbers import in_single, single
@@ -17,7 +18,6 @@ from cntk._onnx_import.shape_ops import FAR, concat, cut, expand, move, pick, re
 from cntk._onnx_import.sizes import (
     Dim,
     DynamicAxisError,
-    check_count,
     dynamic_symbols,
     is_batch,
     is_dynamic,

@@ -12,6 +12,7 @@ import numpy as np
 from cntk import ops
 from cntk._base.shapes import INFERRED
 from cntk._graph.variables import Variable
+from cntk._onnx.files import check_count
 from cntk._onnx_import.sizes import (
     Dim,
     Dims,
@@ -19,7 +20,6 @@ from cntk._onnx_import.sizes import (
     Size,
     Symbol,
     as_shape,
-    check_count,
     dynamic_symbols,
     factors_of,
     is_dynamic,

@@ -17,9 +17,6 @@ from cntk._function.view import as_variable
 from cntk._graph.variables import Variable, scalar
 from cntk._onnx_import.exact import exact_op
 
-MAX_ELEMENTS = 2**28
-"""The most elements of a constant that the importer computes itself."""
-
 
 class DynamicAxisError(ValueError):
     """The graph does something to an axis that CNTK cannot do to a batch or sequence axis."""
@@ -251,10 +248,3 @@ def size_of(variable: Variable, place: int, computed: Dim | None = None) -> Dim:
     if isinstance(size, Size) and len(size.factors) == 1 and size.symbols[0].source is None:
         size.symbols[0].source = (variable, place)
     return size
-
-
-def check_count(dims: Iterable[Any]) -> None:
-    """Refuse to compute a constant of this shape if it is too large."""
-    shape = [int(dim) for dim in dims]
-    if min(shape, default=0) < 0 or math.prod(shape) > MAX_ELEMENTS:
-        raise ValueError(f"a constant of shape {shape} is outside the limit of {MAX_ELEMENTS} elements")

@@ -16,6 +16,7 @@ from cntk._base.dtypes import FLOATS
 from cntk._function.view import as_variable
 from cntk._graph.exact import PREFIX
 from cntk._graph.variables import Constant, Parameter, Stored, Variable
+from cntk._onnx.files import check_count
 from cntk._onnx_import.exact import exact_op
 from cntk._onnx_import.sizes import (
     Dim,
@@ -24,7 +25,6 @@ from cntk._onnx_import.sizes import (
     Size,
     are_equal,
     as_shape,
-    check_count,
     dynamic_symbols,
     is_dynamic,
     laid_along,

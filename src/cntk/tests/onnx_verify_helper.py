@@ -13,9 +13,11 @@ from cntk._base.extras import require
 
 def verify_results_with_onnxruntime(model_name: str, model_dir: Any) -> int:
     """Run the case in the folder `test_<model_name>`, and count the data sets whose outputs differ from those saved."""
-    onnx, runtime = (require(name, "onnx", "Checking an ONNX test case") for name in ("onnx", "onnxruntime"))
+    onnx = require("onnx", "onnx", "Checking an ONNX test case")
+    from cntk._onnx.runtime import Session
+
     case = Path(os.fspath(model_dir), f"test_{model_name}")
-    session = runtime.InferenceSession(str(case / f"{model_name}.onnx"), providers=["CPUExecutionProvider"])
+    session = Session(case / f"{model_name}.onnx", model_name)
 
     def tensors(folder: Path, role: str) -> dict[str, np.ndarray]:
         saved = [onnx.load_tensor(str(path)) for path in folder.glob(f"{role}_*.pb")]
@@ -23,7 +25,7 @@ def verify_results_with_onnxruntime(model_name: str, model_dir: Any) -> int:
 
     def agrees(folder: Path) -> bool:
         expected = tensors(folder, "output")
-        pairs = zip(session.run(list(expected), tensors(folder, "input")), expected.values(), strict=True)
+        pairs = zip(session.run(tensors(folder, "input"), list(expected)), expected.values(), strict=True)
         return all(got.size == want.size and np.allclose(got.ravel(), want.ravel(), 1e-3, 1e-3) for got, want in pairs)
 
     return sum(not agrees(folder) for folder in case.glob("test_data_set_*"))

@@ -1,8 +1,7 @@
 """Compiles models to C libraries for small devices, and runs the result."""
 
 from recntk.c.compiler import compile_model
-from recntk.c.folder import load
 from recntk.c.results import Compilation
-from recntk.c.standalone import CompiledModel
+from recntk.formats.compiled import CompiledModel, load
 
 __all__ = ["Compilation", "CompiledModel", "compile_model", "load"]

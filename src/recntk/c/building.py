@@ -14,7 +14,6 @@ import onnx
 from recntk.c.binding import import_model
 from recntk.c.checking import Comparison, random_frames, run_frames
 from recntk.c.emitter import emit
-from recntk.c.folder import FORMAT, MANIFEST
 from recntk.c.fusion import optimise
 from recntk.c.metadata import read_labels, read_preprocessing
 from recntk.c.program import Port
@@ -22,6 +21,7 @@ from recntk.c.results import Compilation
 from recntk.c.sources import source_files
 from recntk.c.targets import TARGETS, Target
 from recntk.c.toolchain import Toolchain, find_emulator, flash_size
+from recntk.formats.compiled import FORMAT, MANIFEST
 
 _PROFILED_RUNS = 20
 

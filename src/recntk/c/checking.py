@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import onnx
 
+from cntk._onnx.runtime import Session
 from recntk.c.importer import model_inputs
 from recntk.c.program import Port, Program
-from recntk.c.reference import Reference
 
 _FEWEST_FRAMES, _MOST_FRAMES = 3, 256
 TOLERANCE = 1e-3
@@ -76,7 +76,7 @@ class Comparison:
     """The source model's results on `frames`, to hold each build against."""
 
     def __init__(self, model: onnx.ModelProto, program: Program, frames: list[np.ndarray]) -> None:
-        self.program, self._reference = program, Reference(model)
+        self.program, self._reference = program, Session(model, threads=1, optimize=False)
         self.is_sequence = any(port.time_axis is not None for port in program.inputs)
         self.frames = [
             values[[0] * len(values)] if self.is_sequence and port.time_axis is None else values

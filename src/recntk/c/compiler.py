@@ -11,9 +11,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from recntk.c.folder import NAME_PATTERN, replacing
+from recntk.c.folder import replacing
 from recntk.c.results import Compilation
 from recntk.c.targets import TARGETS
+from recntk.formats.compiled import NAME_PATTERN
 
 if TYPE_CHECKING:
     from onnx import ModelProto

@@ -1,42 +1,14 @@
-"""A compiled model's folder: replacing it in one step, and opening it again."""
+"""A compiled model's folder: replacing it in one step."""
 
 from __future__ import annotations
 
 import contextlib
-import json
 import os
-import re
-import shutil
-import tempfile
-import weakref
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from cntk._base.atomic import copy_access, drafting, taking_turns
-from recntk.c.standalone import CompiledModel, library_name
-
-MANIFEST = "compiled.json"
-FORMAT = 1
-NAME_PATTERN = r"[A-Za-z][A-Za-z0-9_]{0,63}"
-
-
-def read_manifest(folder: Path) -> dict[str, Any]:
-    """The description of the model in `folder`."""
-    path = folder / MANIFEST
-    if not path.is_file():
-        raise ValueError(f"{folder} is not a compiled model: it has no {MANIFEST}")
-    try:
-        manifest = json.loads(path.read_bytes())
-        version, name, files = manifest["format"], manifest["name"], manifest["files"]
-        if not re.fullmatch(NAME_PATTERN, name) or not isinstance(files, list):
-            raise ValueError("its name or its files are wrong")
-        CompiledModel(manifest, path)
-    except (ValueError, TypeError, KeyError, RecursionError) as error:
-        raise ValueError(f"{path} is damaged: {error!r}") from error
-    if version != FORMAT:
-        raise ValueError(f"{path} has format {version}, and this version of ReCNTK reads format {FORMAT}")
-    return manifest
+from recntk.formats.compiled import MANIFEST, read_manifest
 
 
 @contextlib.contextmanager
@@ -92,20 +64,3 @@ def _clear_up(old: Path, target: Path, trash: Path) -> None:
                 )
             (old / name).rename(target / name)
         old.rename(trash)
-
-
-def load(folder: str | os.PathLike[str]) -> CompiledModel:
-    """Open a folder that was compiled for this computer. Each call gives a model with a state of its own.
-
-    This runs the folder's native library, so open only folders that you trust.
-    """
-    manifest = read_manifest(Path(folder))
-    library = Path(folder, library_name(manifest["name"]))
-    if not library.is_file():
-        raise ValueError(f"{folder} was compiled for {manifest['target']} and has no {library.name} to run here")
-    # A process loads each path once, so only a copy has its own state and sees a later compile.
-    private = Path(tempfile.mkdtemp(prefix="recntk-"))
-    model = CompiledModel(manifest, private / library.name)
-    weakref.finalize(model, shutil.rmtree, private, ignore_errors=True)
-    shutil.copy(library, private)
-    return model

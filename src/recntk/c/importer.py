@@ -12,11 +12,11 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from cntk._onnx.runtime import evaluate_node
 from recntk.c.builder import Builder, as_view
 from recntk.c.frames import Seen
 from recntk.c.integers import checked, exact_result, is_large
 from recntk.c.program import Port, Program
-from recntk.c.reference import evaluate_node
 from recntk.c.rules import RULES, Node
 from recntk.c.views import Buffer, Shape, Tensor, View
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import inspect
 import itertools
 import pprint
 import string
@@ -15,6 +16,7 @@ from recntk.c.emitter import STRUCTS, Code, parameter_names
 from recntk.c.literals import c_float, c_string
 from recntk.c.loops import indented
 from recntk.c.program import Port, Program
+from recntk.formats.compiled import CompiledModel, library_name
 
 TEXT_WEIGHTS_LIMIT = 2**16
 """Up to this many weights are written as C, which any compiler takes. More go into a binary file."""
@@ -121,5 +123,6 @@ def source_files(program: Program, code: Code, description: dict[str, Any], pane
     linkage, profile = "SHARED" if description["shared"] else "STATIC", "ON" if description["profile"] else "OFF"
     files["CMakeLists.txt"] = filled("CMakeLists.txt", linkage=linkage, profile=profile)
     literal = pprint.pformat(description, width=100, compact=True, sort_dicts=False)
-    files[f"{name}.py"] = filled("module.py", standalone=_resource("standalone.py"), description=literal)
+    runtime = "\n\n".join(map(inspect.getsource, (library_name, CompiledModel)))
+    files[f"{name}.py"] = filled("module.py", runtime=runtime, description=literal)
     return files

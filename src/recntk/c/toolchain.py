@@ -13,8 +13,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from recntk.c.standalone import library_name
 from recntk.c.targets import Target
+from recntk.formats.compiled import library_name
 
 _FLAGS = ["-std=c11", "-O3", "-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math", "-g0"]
 

@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from recntk.c import load
-from recntk.c.folder import read_manifest
+from recntk.formats.compiled import load, read_manifest
 from recntk.pictures import LABELS_KEY, PREPROCESSING_KEY
 from recntk.predicting.backend import Port
 

@@ -23,10 +23,10 @@ class _End:
     """An input or output, and the way between a list of items and the tensor that holds them."""
 
     def __init__(self, graph: onnx.GraphProto, info: onnx.ValueInfoProto) -> None:
-        from cntk._onnx_import.file import element_type
+        from cntk._onnx.files import dtype_of
 
         self.sizes = declared_shapes(graph).get(info.name, [])
-        self.dtype = element_type(info.type.tensor_type.elem_type or 1)
+        self.dtype = dtype_of(info.type.tensor_type.elem_type or 1)
         self.axes = leading_axes(graph, info)
         self.batch = self.axes.index("batch") if "batch" in self.axes else None
         shape = tuple(size if isinstance(size, int) else -1 for size in self.sizes[len(self.axes) :])
@@ -67,7 +67,7 @@ def _candidates(graph: onnx.GraphProto, node: str | None, path: Path) -> list[on
 
 def _narrow(graph: onnx.GraphProto, choices: list[onnx.ValueInfoProto], fed: Collection[str]) -> None:
     """Leave one output and what it needs. Losses and metrics lose, since they need labels as well."""
-    from cntk._onnx_import.importer import needed_nodes
+    from cntk._onnx.graphs import needed_nodes
 
     def drawbacks(info: onnx.ValueInfoProto) -> tuple[int, bool]:
         read = needed_nodes(graph.node, [info.name])[1]

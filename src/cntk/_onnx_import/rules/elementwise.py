@@ -11,10 +11,10 @@ import numpy as np
 import onnx
 
 from cntk import ops
-from cntk._onnx_import.file import element_type
+from cntk._onnx.files import check_count, dtype_of
 from cntk._onnx_import.numbers import arithmetic, double, in_single, single, within_reach
 from cntk._onnx_import.shape_ops import expand, reshape
-from cntk._onnx_import.sizes import Size, check_count, divided
+from cntk._onnx_import.sizes import Size, divided
 from cntk._onnx_import.table import RULES, Call, rule
 from cntk._onnx_import.tensors import (
     BOOL,
@@ -228,7 +228,7 @@ def _cast(x: Tensor, dtype: np.dtype) -> Tensor:
 @rule("Cast")
 def _cast_to(call: Call, x: Tensor) -> Tensor:
     code = call.attrs["to"]
-    return _cast(x, element_type(onnx.TensorProto.DataType.Value(code) if isinstance(code, str) else code))
+    return _cast(x, dtype_of(onnx.TensorProto.DataType.Value(code) if isinstance(code, str) else code))
 
 
 def _per_axis(call: Call, x: Tensor, factor: Tensor) -> Tensor:
@@ -240,15 +240,15 @@ def _per_axis(call: Call, x: Tensor, factor: Tensor) -> Tensor:
 
 @rule("DequantizeLinear")
 def _dequantize(call: Call, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
-    dtype = element_type(call.attrs["output_dtype"]) if call.attrs.get("output_dtype") else scale.dtype
+    dtype = dtype_of(call.attrs["output_dtype"]) if call.attrs.get("output_dtype") else scale.dtype
     steps = cast(x, FLOAT32) if zero is None else cast(x, FLOAT32) - _per_axis(call, x, cast(zero, FLOAT32))
     return _cast(steps * _per_axis(call, x, cast(scale, FLOAT32)), dtype)
 
 
 @rule("QuantizeLinear")
 def _quantize(call: Call, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
-    dtype = element_type(call.attrs.get("output_dtype") or onnx.TensorProto.UINT8) if zero is None else zero.dtype
-    precision = element_type(call.attrs["precision"]) if call.attrs.get("precision") else scale.dtype
+    dtype = dtype_of(call.attrs.get("output_dtype") or onnx.TensorProto.UINT8) if zero is None else zero.dtype
+    precision = dtype_of(call.attrs["precision"]) if call.attrs.get("precision") else scale.dtype
     if dtype.kind not in "iu" or precision.type not in (np.float16, np.float32, np.float64):
         raise ValueError(f"CNTK cannot divide in {precision} and round to {dtype}")
     steps = each("recntk.Round", cast(cast(x, precision) / _per_axis(call, x, cast(scale, precision)), FLOAT32))

@@ -9,11 +9,12 @@ import numpy as np
 
 from cntk import ops
 from cntk._graph.variables import Constant, Variable
+from cntk._onnx.files import check_count
 from cntk._onnx_import.dynamic_axes import per_sample
 from cntk._onnx_import.math_ops import normalized, reduce, weighted_sums
 from cntk._onnx_import.numbers import in_single, single
 from cntk._onnx_import.shape_ops import reshape
-from cntk._onnx_import.sizes import check_count, divided
+from cntk._onnx_import.sizes import divided
 from cntk._onnx_import.table import Call, rule, settled
 from cntk._onnx_import.tensors import Tensor, cast, each, known, where
 

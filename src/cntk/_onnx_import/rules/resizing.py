@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from cntk._onnx.files import check_count
 from cntk._onnx_import.math_ops import weighted_sums
 from cntk._onnx_import.numbers import single
 from cntk._onnx_import.shape_ops import FAR, concat, cut, expand, replaced, reshape, take, unsqueeze
-from cntk._onnx_import.sizes import Dim, Size, check_count, quotient
+from cntk._onnx_import.sizes import Dim, Size, quotient
 from cntk._onnx_import.table import Call, rule, settled
 from cntk._onnx_import.tensors import INT64, Tensor, cast, known, where
 

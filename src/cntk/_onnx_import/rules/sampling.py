@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cntk import random
-from cntk._onnx_import.file import element_type
+from cntk._onnx.files import dtype_of
 from cntk._onnx_import.numbers import single
 from cntk._onnx_import.shape_ops import expand
 from cntk._onnx_import.table import Call, rule
@@ -17,7 +17,7 @@ from cntk._onnx_import.tensors import FLOAT32, Tensor, cast, known
 
 @rule("RandomUniform", "RandomNormal", "RandomUniformLike", "RandomNormalLike")
 def _draw(call: Call, like: Tensor | None = None) -> Tensor:
-    dtype = element_type(call.attrs["dtype"]) if "dtype" in call.attrs else FLOAT32 if like is None else like.dtype
+    dtype = dtype_of(call.attrs["dtype"]) if "dtype" in call.attrs else FLOAT32 if like is None else like.dtype
     if like is None or like.is_known or like.dtype != dtype:
         like = expand(known(0, dtype), call.attrs["shape"] if like is None else like.dims)
     draw, keys = (
@@ -31,4 +31,4 @@ def _draw(call: Call, like: Tensor | None = None) -> Tensor:
 def _toss(call: Call, chance: Tensor) -> Tensor:
     seed = {"seed": call.attrs["seed"]} if "seed" in call.attrs else {}
     drawn = _draw(dataclasses.replace(call, op="RandomUniformLike", attrs=seed), single(chance))
-    return cast(drawn < single(chance), element_type(call.attrs["dtype"]) if "dtype" in call.attrs else chance.dtype)
+    return cast(drawn < single(chance), dtype_of(call.attrs["dtype"]) if "dtype" in call.attrs else chance.dtype)

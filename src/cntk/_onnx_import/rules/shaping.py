@@ -10,8 +10,8 @@ import numpy as np
 
 from cntk import ops
 from cntk._base.source import MAX_RANK
+from cntk._onnx.files import MAX_ELEMENTS, check_count, dtype_of
 from cntk._onnx_import.dynamic_axes import per_sample
-from cntk._onnx_import.file import element_type
 from cntk._onnx_import.math_ops import positions
 from cntk._onnx_import.numbers import arithmetic, in_single
 from cntk._onnx_import.shape_ops import (
@@ -28,11 +28,9 @@ from cntk._onnx_import.shape_ops import (
     unsqueeze,
 )
 from cntk._onnx_import.sizes import (
-    MAX_ELEMENTS,
     Dim,
     DynamicAxisError,
     Size,
-    check_count,
     divided,
     dynamic_symbols,
     is_dynamic,
@@ -84,7 +82,7 @@ def _filled(call: Call, shape: Tensor) -> Tensor:
 
 @rule("ConstantLike")
 def _filled_like(call: Call, x: Tensor | None = None) -> Tensor:
-    dtype = element_type(call.attrs["dtype"]) if "dtype" in call.attrs else FLOAT32 if x is None else x.dtype
+    dtype = dtype_of(call.attrs["dtype"]) if "dtype" in call.attrs else FLOAT32 if x is None else x.dtype
     return expand(known(call.attrs.get("value", 0), dtype), call.attrs["shape"] if x is None else x.dims)
 
 
@@ -113,7 +111,7 @@ def _range(call: Call, start: Tensor, limit: Tensor, step: Tensor) -> Tensor:
 @rule("EyeLike")
 def _eye(call: Call, x: Tensor) -> Tensor:
     diagonal = each("Equal", positions(x.dims[0], 0, 2) + call.attrs.get("k", 0), positions(x.dims[1], 1, 2))
-    result = cast(diagonal, element_type(call.attrs["dtype"]) if "dtype" in call.attrs else x.dtype)
+    result = cast(diagonal, dtype_of(call.attrs["dtype"]) if "dtype" in call.attrs else x.dtype)
     # The input stays an argument of the model, although only its shape matters.
     return result if x.is_known else result + x.holding(ops.zeros_like(x.variable), dtype=result.dtype)
 

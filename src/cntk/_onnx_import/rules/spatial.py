@@ -12,12 +12,13 @@ from cntk import ops
 from cntk._base.shapes import UNKNOWN_SHAPE
 from cntk._graph.geometry import AVG_POOLING, MAX_POOLING, WindowAxis
 from cntk._graph.variables import Variable
+from cntk._onnx.files import check_count
 from cntk._onnx_import.dynamic_axes import per_sample
 from cntk._onnx_import.math_ops import reduce
 from cntk._onnx_import.numbers import in_single
 from cntk._onnx_import.rules.shaping import padded
 from cntk._onnx_import.shape_ops import FAR, concat, cut, reshape, split, take
-from cntk._onnx_import.sizes import Dim, as_shape, check_count
+from cntk._onnx_import.sizes import Dim, as_shape
 from cntk._onnx_import.table import Call, rule
 from cntk._onnx_import.tensors import INT64, Tensor, each, known
 from cntk.ops._build import apply

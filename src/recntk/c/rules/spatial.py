@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from onnx import helper
 
+from cntk._onnx.runtime import evaluate_node
 from recntk.c.builder import Builder, as_view
-from recntk.c.reference import evaluate_node
 from recntk.c.rules.elementwise import mean, per_channel
 from recntk.c.rules.table import Node, axis_of, known, rule
 from recntk.c.views import Tensor, View

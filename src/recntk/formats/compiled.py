@@ -1,14 +1,28 @@
-"""Runs a model that `recntk compile` turned into a C library. Needs only NumPy."""
+"""A folder that `recntk compile` wrote: its manifest, and running its library.
+
+The source of `library_name` and `CompiledModel` becomes the folder's own Python module. So those two use only what
+that module imports, and run on the older Pythons of small boards.
+"""
 
 from __future__ import annotations
 
 import ctypes
+import json
+import os
+import re
+import shutil
 import sys
+import tempfile
 import threading
+import weakref
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+MANIFEST = "compiled.json"
+FORMAT = 1
+NAME_PATTERN = r"[A-Za-z][A-Za-z0-9_]{0,63}"
 
 
 def library_name(name: str, system: str = sys.platform) -> str:
@@ -101,3 +115,38 @@ class CompiledModel:
         except AttributeError:
             raise RuntimeError("the library keeps no times; compile the model with --profile") from None
         return [(name(layer).decode(), seconds(layer)) for layer in range(self._description["layers"])]
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    """The description of the model in `folder`."""
+    path = folder / MANIFEST
+    if not path.is_file():
+        raise ValueError(f"{folder} is not a compiled model: it has no {MANIFEST}")
+    try:
+        manifest = json.loads(path.read_bytes())
+        version, name, files = manifest["format"], manifest["name"], manifest["files"]
+        if not re.fullmatch(NAME_PATTERN, name) or not isinstance(files, list):
+            raise ValueError("its name or its files are wrong")
+        CompiledModel(manifest, path)
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
+        raise ValueError(f"{path} is damaged: {error!r}") from error
+    if version != FORMAT:
+        raise ValueError(f"{path} has format {version}, and this version of ReCNTK reads format {FORMAT}")
+    return manifest
+
+
+def load(folder: str | os.PathLike[str]) -> CompiledModel:
+    """Open a folder that was compiled for this computer. Each call gives a model with a state of its own.
+
+    This runs the folder's native library, so open only folders that you trust.
+    """
+    manifest = read_manifest(Path(folder))
+    library = Path(folder, library_name(manifest["name"]))
+    if not library.is_file():
+        raise ValueError(f"{folder} was compiled for {manifest['target']} and has no {library.name} to run here")
+    # A process loads each path once, so only a copy has its own state and sees a later compile.
+    private = Path(tempfile.mkdtemp(prefix="recntk-"))
+    model = CompiledModel(manifest, private / library.name)
+    weakref.finalize(model, shutil.rmtree, private, ignore_errors=True)
+    shutil.copy(library, private)
+    return model

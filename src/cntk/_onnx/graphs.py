@@ -1,0 +1,108 @@
+"""Looking into an ONNX graph, and cutting it down to what some of its tensors need."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import onnx
+from onnx import helper
+
+_STANDARD_DOMAINS = ("", "ai.onnx")
+
+
+def opset_of(model: onnx.ModelProto | onnx.FunctionProto, default: int = 1) -> int:
+    """The version of the standard ops."""
+    return next((entry.version for entry in model.opset_import if entry.domain in _STANDARD_DOMAINS), default)
+
+
+def metadata_of(model: onnx.ModelProto) -> dict[str, str]:
+    """The model's metadata by key."""
+    return {entry.key: entry.value for entry in model.metadata_props}
+
+
+def op_of(node: onnx.NodeProto) -> str:
+    """A node's op, after its domain if that is not the standard one."""
+    return node.op_type if node.domain in _STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
+
+
+def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    """The bodies of a loop, or the branches of a condition."""
+    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+
+
+def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    """These nodes, and those of their subgraphs."""
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from all_nodes(graph.node)
+
+
+def names_read(node: onnx.NodeProto) -> set[str]:
+    """The node's inputs, and the tensors that its subgraphs take from outside."""
+    names = set(node.input)
+    for graph in subgraphs(node):
+        own = {held.name for held in (*graph.input, *graph.initializer)}.union(*(each.output for each in graph.node))
+        names |= {output.name for output in graph.output}.union(*map(names_read, graph.node)) - own
+    return names - {""}
+
+
+def needed_nodes(nodes: Sequence[onnx.NodeProto], results: Iterable[str]) -> tuple[list[onnx.NodeProto], set[str]]:
+    """The nodes on which the named tensors depend, each after those it reads, and all names that are then read.
+
+    onnx-ir gets only the wiring, since it would copy the weights and cannot hold sparse tensors.
+    """
+    import onnx_ir as ir
+    from onnx_ir.passes.common import RemoveUnusedNodesPass, TopologicalSortPass
+
+    wanted, reads, wires = set(results), [names_read(node) for node in nodes], [ir.Value() for _ in nodes]
+    wire_of = {name: wire for node, wire in zip(nodes, wires, strict=True) for name in node.output}
+
+    def wires_of(names: set[str]) -> list[ir.Value]:
+        return [wire_of[name] for name in sorted(names) if name in wire_of]
+
+    places = {ir.Node("", "Op", wires_of(names), outputs=[wires[at]]): at for at, names in enumerate(reads)}
+    wiring = ir.Model(ir.Graph([], wires_of(wanted), nodes=places), ir_version=onnx.IR_VERSION)
+    TopologicalSortPass()(wiring)
+    RemoveUnusedNodesPass()(wiring)
+    kept = [places[node] for node in wiring.graph]
+    return [nodes[at] for at in kept], wanted.union(*(reads[at] for at in kept))
+
+
+def cut(model: onnx.ModelProto, outputs: Mapping[str, str]) -> onnx.ModelProto:
+    """A model with only the nodes, weights and inputs that these outputs need.
+
+    `outputs` maps the name of each new output to that of a tensor in the main graph.
+    """
+    old = model.graph
+    nodes, read = needed_nodes(old.node, outputs.values())
+    result = onnx.ModelProto(**{field.name: value for field, value in model.ListFields() if field.name != "graph"})
+    graph, known = result.graph, {info.name: info for info in (*old.value_info, *old.input, *old.output)}
+    graph.name = old.name
+    graph.node.extend(nodes)
+    graph.node.extend(
+        helper.make_node("Identity", [tensor], [name]) for name, tensor in outputs.items() if name != tensor
+    )
+    graph.input.extend(info for info in old.input if info.name in read)
+    graph.initializer.extend(tensor for tensor in old.initializer if tensor.name in read)
+    graph.sparse_initializer.extend(tensor for tensor in old.sparse_initializer if tensor.values.name in read)
+    graph.value_info.extend(info for info in old.value_info if info.name in read and info.name not in outputs)
+    for name, tensor in outputs.items():
+        graph.output.append(known.get(tensor) or onnx.ValueInfoProto())
+        graph.output[-1].name = name
+    return result
+
+
+def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The model with the functions that it defines written out."""
+    import onnx.inliner
+
+    return onnx.inliner.inline_local_functions(model) if model.functions else model
+
+
+def with_shapes(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The model with the shapes that can be inferred."""
+    try:
+        return onnx.shape_inference.infer_shapes(model, data_prop=True)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+        return model
