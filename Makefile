@@ -3,20 +3,31 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+PYTEST := -m pytest -q --numprocesses auto --maxprocesses 4
 
-.PHONY: demo test lint conformance benchmark
+.PHONY: demo test lint docs lowest conformance benchmark
 
 demo: .venv/core
 	$(BIN)/python examples/digits.py
 
 test: .venv/dev
-	$(BIN)/python -m pytest -q
+	$(BIN)/python $(PYTEST)
 
 lint: .venv/dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/docs
+	$(BIN)/mkdocs build --strict
+
+# The tests with every dependency at its lower bound, in an environment of its own.
+lowest:
+	$(PYTHON) -m venv .venv-lowest
+	grep -v '^requires' pyproject.toml | grep -oE '[A-Za-z0-9-]+>=[0-9.]+' | sed 's/>=/==/' > .venv-lowest/bounds.txt
+	.venv-lowest/bin/python -m pip install --quiet --constraint .venv-lowest/bounds.txt --editable '.[all,dev]'
+	.venv-lowest/bin/python $(PYTEST)
 
 conformance: .venv/dev
 	$(BIN)/python yardsticks/counts.py
@@ -32,4 +43,8 @@ benchmark: .venv/dev
 
 .venv/dev: .venv/core
 	$(PIP) --editable '.[all,dev]'
+	touch $@
+
+.venv/docs: .venv/dev
+	$(PIP) --editable '.[docs]'
 	touch $@

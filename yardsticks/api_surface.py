@@ -2,7 +2,6 @@
 """Compare the importable `cntk` with CNTK 2.7's public names and parameter lists.
 
     python api_surface.py [-v]             count, and with -v name, what is missing or differs
-    python api_surface.py --table          rewrite the table in docs/compatibility.md
     ./cntk27 api_surface.py --write        list the release's own in api_baseline.tsv
 
 A callable matches when it takes the release's parameters, by the same names and in the same order;
@@ -16,8 +15,6 @@ import sys
 from pathlib import Path
 
 BASELINE = Path(__file__).with_name("api_baseline.tsv")
-PAGE = BASELINE.resolve().parents[1] / "docs" / "compatibility.md"
-MARK = "<!-- written by yardsticks/api_surface.py --table -->"
 MODULES = ["cntk"] + [
     "cntk." + name
     for name in """axis core debugging debugging.debug debugging.profiler default_options device eval initializer
@@ -73,23 +70,11 @@ def fault(module, name, wanted):
     return None if found[: len(wanted)] == wanted else "takes {}, not {}".format(found, wanted)
 
 
-def write_table(rows):
-    lines = ["| Module | Names in 2.7 | Here, with the same parameters | Missing or different |", "|---|---|---|---|"]
-    for module in MODULES:
-        own = [(n, fault(m, n, p.replace("-", "").split())) for m, n, p in rows if m == module]
-        short = ["`{}`".format(name) for name, problem in own if problem]
-        lines.append("| `{}` | {} | {} | {} |".format(module, len(own), len(own) - len(short), ", ".join(short)))
-    before, _, after = PAGE.read_text(encoding="utf-8").split(MARK)
-    PAGE.write_text(MARK.join([before, "\n" + "\n".join(lines) + "\n", after]), encoding="utf-8")
-
-
 def main():
     if "--write" in sys.argv:
         BASELINE.write_text("".join("{}\t{}\t{}\n".format(m, n, " ".join(p or ["-"])) for m, n, p in surface()))
         return 0
     rows = [line.split("\t") for line in BASELINE.read_text().splitlines()]
-    if "--table" in sys.argv:
-        write_table(rows)
     faults = [(m, n, fault(m, n, p.replace("-", "").split())) for m, n, p in rows]
     faults = [row for row in faults if row[2]]
     for row in faults if "-v" in sys.argv else ():

@@ -2,6 +2,7 @@
 """Time workloads.py under this Python's `cntk` and under CNTK 2.7, in turn, each in a process of its own.
 
     python compare.py [NAME...] [--rounds 3] [--geomean 2] [--floor 1] [--sizes '{"mlp": {"width": 300}}']
+    python compare.py --file FILE      the workloads that another file lists in ALL
     python compare.py --by-hand        also the same models written in PyTorch, and in JAX where it is installed
 
 Prints the median time of a call after warm-up, the time of the first call, and peak memory. Ratios are medians over
@@ -26,8 +27,13 @@ SELF = Path(__file__).resolve()
 RELEASE = SELF.with_name("cntk27")
 
 
-def measure(module, name, sizes):
-    call = getattr(importlib.import_module(module), name)(**json.loads(sizes))
+def load(file):
+    sys.path.insert(0, str(Path(file).parent))
+    return importlib.import_module(Path(file).stem)
+
+
+def measure(file, name, sizes):
+    call = getattr(load(file), name)(**json.loads(sizes))
 
     def times(seconds, at_least):
         taken = []
@@ -37,15 +43,15 @@ def measure(module, name, sizes):
             taken.append(time.perf_counter() - start)
         return taken
 
-    first = times(0.5, 2)[0]
+    first = times(2, 2)[0]
     print(json.dumps([median(times(1.5, 4)), first, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024]))
 
 
-def run(python, module, name, sizes):
+def run(python, file, name, sizes):
     environment = {key: value for key, value in os.environ.items() if not key.startswith("OPENBLAS_")}
     if python == RELEASE:
         environment.pop("PYTHONPATH", None)  # or it could import our `cntk`
-    command = [str(python), "-B", str(SELF), "--measure", module, name, json.dumps(sizes)]
+    command = [str(python), "-B", str(SELF), "--measure", str(file), name, json.dumps(sizes)]
     with tempfile.TemporaryDirectory() as folder:
         done = subprocess.run(command, cwd=folder, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
     if done.returncode:
@@ -54,16 +60,17 @@ def run(python, module, name, sizes):
 
 
 def main():
-    import workloads
-
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("names", nargs="*", default=[workload.__name__ for workload in workloads.ALL])
+    parser.add_argument("names", nargs="*")
+    parser.add_argument("--file", type=lambda file: Path(file).resolve(), default=SELF.with_name("workloads.py"))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--sizes", type=json.loads, default={})
     parser.add_argument("--by-hand", action="store_true")
     parser.add_argument("--geomean", type=float, default=0, help="mean speed-up needed for exit 0")
     parser.add_argument("--floor", type=float, default=0, help="least speed-up needed for exit 0")
     args = parser.parse_args()
+    if args.by_hand and args.file != SELF.with_name("workloads.py"):
+        parser.error("only the models of workloads.py are written by hand")
     others = [library for library in ("torch", "jax") if args.by_hand and importlib.util.find_spec(library)]
 
     heads = ("", "speed-up", "ours: ms, first call s, MB", "CNTK 2.7")
@@ -71,9 +78,10 @@ def main():
         "{:20} {:>8}   {:>34}   {:>34}".format(*heads) + "".join("{:>22}".format(o + ": ms, ours/it") for o in others)
     )
     speedups = {}
-    for name in args.names:
-        sides = [(sys.executable, "workloads"), (RELEASE, "workloads")]
-        sides += [(sys.executable, "by_hand_" + library) for library in others if not name.startswith("read_")]
+    for name in args.names or [workload.__name__ for workload in load(args.file).ALL]:
+        sides = [(sys.executable, args.file), (RELEASE, args.file)]
+        by_hand = [] if name.startswith("read_") else others
+        sides += [(sys.executable, SELF.with_name("by_hand_{}.py".format(library))) for library in by_hand]
         rounds = [[run(*side, name, args.sizes.get(name, {})) for side in sides] for _ in range(args.rounds)]
         ratios = [median(each[side][0] / each[0][0] for each in rounds) for side in range(len(sides))]
         figures = [[median(column) for column in zip(*side)] for side in zip(*rounds)]

@@ -4,8 +4,8 @@
     python counts.py [NAME...] [--material FOLDER] [--cntk GIT_DIR] [--record]
 
 Some checks read other people's programs, models and data, which are not part of this project. They run only if
---material names the folder that has these, and for CNTK's tutorials --cntk a clone of CNTK. The others are named
-as skipped.
+--material names the folder that has these, and for CNTK's tutorials --cntk a clone of CNTK. A run ends with a
+table of all checks: passed, fallen, crashed, or skipped and why.
 """
 
 import argparse
@@ -43,14 +43,14 @@ processors, and CNTK 2.7 fails at random on a few graphs."""
 
 
 def count(command, folders):
-    """The first number of the last "N of M" or "N passed" that a check prints."""
+    """The first number of the last "N of M" or "N passed" that a check prints, or None if it prints neither."""
     words = [word.format(here=HERE, **folders) for word in command.split()]
     output = subprocess.run(
         [sys.executable, *words], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     ).stdout
     print(output.rstrip(), flush=True)
     found = re.findall(r"(?m)^(?:\d+ failed, )?(\d+) (?:of \d+|passed)", output)
-    return int(found[-1]) if found else 0
+    return int(found[-1]) if found else None
 
 
 def main():
@@ -60,23 +60,32 @@ def main():
     parser.add_argument("--cntk", type=lambda folder: Path(folder).resolve())
     parser.add_argument("--record", action="store_true", help="make today's counts the ones to keep up")
     args = parser.parse_args()
+    if unknown := set(args.names) - set(CHECKS):
+        parser.error(f"there is no check {', '.join(map(repr, unknown))}; the checks are {', '.join(CHECKS)}")
 
-    recorded, found = json.loads(RECORDED.read_text()), {}
+    recorded, found, rows = json.loads(RECORDED.read_text()), {}, []
     folders = {"material": args.material, "cntk": args.cntk}
-    for name in args.names:
-        missing = [f"--{option}" for option in folders if not folders[option] and f"{{{option}}}" in CHECKS[name]]
-        if missing:
-            print(f"== {name}: skipped, as it needs {' and '.join(missing)}\n")
+    for name, command in CHECKS.items():
+        missing = [f"--{option}" for option in folders if not folders[option] and f"{{{option}}}" in command]
+        if name not in args.names or missing:
+            reason = f"needs {' and '.join(missing)}" if name in args.names else "not asked for"
+            rows.append((name, "", recorded.get(name, ""), "", f"skipped: {reason}"))
+            continue
+        print(f"== {name}", flush=True)
+        start = time.monotonic()
+        number = count(command, folders)
+        if number is None:
+            number, outcome = "", "crashed"
         else:
-            print(f"== {name}", flush=True)
-            start = time.monotonic()
-            found[name] = count(CHECKS[name], folders)
-            print(f"== {name}: {found[name]}, recorded {recorded.get(name)}, in {time.monotonic() - start:.0f} s\n")
+            found[name] = number
+            outcome = "fallen" if number < recorded.get(name, 0) - UNSTEADY.get(name, 0) else "passed"
+        rows.append((name, number, recorded.get(name, ""), round(time.monotonic() - start), outcome))
+    print()
+    for row in [("Check", "Count", "Recorded", "Seconds", "Outcome"), *rows]:
+        print("{:24}{:>6}{:>10}{:>9}  {}".format(*row))
     if args.record:
         RECORDED.write_text(json.dumps({**recorded, **found}, indent=2) + "\n")
-        return 0
-    fallen = [name for name in found if found[name] < recorded[name] - UNSTEADY.get(name, 0)]
-    return f"Below the recorded count: {', '.join(fallen)}" if fallen else 0
+    return int(any(row[-1] == "crashed" or (row[-1] == "fallen" and not args.record) for row in rows))
 
 
 if __name__ == "__main__":
