@@ -40,7 +40,6 @@ nav:
   - Training: [training.md, data.md, distributed.md, debugging.md, performance.md]
   - Onward: [onnx.md, onnx-import.md, paddle.md, retarget.md, compile.md]
   - Reference:
-      - Python API: []  # Filled by docs/generate.py.
       - reference/commands.md
       - reference/differences.md
       - reference/files.md
