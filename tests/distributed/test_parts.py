@@ -112,8 +112,8 @@ def test_cores_are_shared_unless_the_launcher_has_done_so():
 
 def test_every_handshake_serves_someone_or_raises():
     """Otherwise all would call again for ever. A last block may be served to workers that then call again."""
-    calls = [Request(purpose, learner) for purpose in Purpose for learner in (0, 1)]
-    for answers in itertools.combinations_with_replacement(calls, 3):
+    requests = [Request(purpose, learner) for purpose in Purpose for learner in (0, 1)]
+    for answers in itertools.combinations_with_replacement(requests, 3):
         verdict, learner = decide(answers)
         assert verdict is Verdict.CLASH or any(is_served(own, verdict, learner) for own in answers), answers
 

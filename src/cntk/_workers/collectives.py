@@ -106,7 +106,7 @@ class ConnectedCollectives(Collectives):
         with rendezvous.open_store(launch, "gloo") as self._store:
             self._gloo: Any = self._connect()
             self.gather(torch.zeros(1))
-        # No worker may go on to its next meeting while worker 0 is still clearing this one away.
+        # No worker may open the next store while worker 0 is still clearing this one away.
         self.gather(torch.zeros(1))
         atexit.register(self.close)
 

@@ -10,7 +10,7 @@ import os
 import socket
 import weakref
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Protocol
 
 from cntk._base.host import load_torch
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from cntk._workers.collectives import Collectives
 
 _NUMBERS = 5
-"""How many numbers a worker can send along with its call."""
+"""How many numbers a worker can send along with its request."""
 
 
 class Partner(Protocol):
@@ -33,9 +33,9 @@ class Partner(Protocol):
 
 
 class Group:
-    """All workers of the job. With several, making it waits until each has made its own."""
+    """The workers of a launch, by default this process alone. Making it waits until each has made its own."""
 
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: Launch = Launch()) -> None:
         self.rank, self.count, self.hosts = launch.rank, launch.count, [socket.gethostname()]
         self._partners: weakref.WeakValueDictionary[int, Partner] = weakref.WeakValueDictionary()
         self._numbering = itertools.count()
@@ -68,10 +68,10 @@ class Group:
             raise RuntimeError("The workers can exchange nothing after Communicator.finalize().")
         while True:
             rows = self._gather([*own, *numbers, *[0.0] * (_NUMBERS - len(numbers))])
-            calls = [Request(Purpose(int(row[0])), int(row[1])) for row in rows]
-            verdict, learner = decide(calls)
+            requests = [Request(Purpose(int(row[0])), int(row[1])) for row in rows]
+            verdict, learner = decide(requests)
             if verdict is Verdict.CLASH:
-                raise RuntimeError(describe_clash(calls))
+                raise RuntimeError(describe_clash(requests))
             if verdict in (Verdict.AVERAGE, Verdict.FINISH, Verdict.RECOUNT):
                 if learner not in self._partners:
                     raise RuntimeError(f"Another worker trains with a learner that worker {self.rank} does not have.")
@@ -86,13 +86,30 @@ class Group:
 
         return self.collectives.gather(torch.tensor(row, dtype=torch.float64)).tolist()
 
-    def all_reduce(self, numbers: Sequence[float]) -> list[float]:
+    def all_reduce(self, numbers: Sequence[float]) -> Sequence[float]:
         """A few figures of a test, each summed over the workers."""
+        if self.count == 1:
+            return numbers
         return [sum(column) for column in zip(*self.handshake(Request(Purpose.TEST), *numbers)[1], strict=True)]
 
     def barrier(self) -> None:
         """Wait for all workers."""
         self.handshake(Request(Purpose.BARRIER))
+
+    def write_on_main(self, data: bytes, write: Callable[[list[bytes]], None]) -> None:
+        """Have worker 0 write a checkpoint, given every worker's `data`. All wait, and all get an error if it fails."""
+        if self.count == 1:
+            return write([data])
+        self.handshake(Request(Purpose.CHECKPOINT))
+        received = self.collectives.send_to_main(data)
+        try:
+            if not self.rank:
+                write(received)
+        except Exception as error:
+            self.collectives.broadcast_bytes(f"{type(error).__name__}: {error}".encode(errors="replace"))
+            raise
+        if failure := self.collectives.broadcast_bytes(b""):
+            raise RuntimeError(f"Worker 0 could not write the checkpoint. {failure.decode()}")
 
     def leave(self) -> None:
         """Wait for the others, and disconnect. Those that expected more of this worker get an error, and it none."""

@@ -61,12 +61,12 @@ _DOING = {
 }
 
 
-def decide(calls: Sequence[Request]) -> tuple[Verdict, int]:
-    """The verdict on every worker's call, and the learner that it concerns."""
-    purposes = {call.purpose for call in calls}
+def decide(requests: Sequence[Request]) -> tuple[Verdict, int]:
+    """The verdict on every worker's request, and the learner that it concerns."""
+    purposes = {request.purpose for request in requests}
 
     def first(*wanted: Purpose) -> int:
-        return min(call.learner for call in calls if call.purpose in wanted)
+        return min(request.learner for request in requests if request.purpose in wanted)
 
     if Purpose.LEAVE in purposes and len(purposes) > 1:
         return Verdict.CLASH, 0
@@ -74,8 +74,8 @@ def decide(calls: Sequence[Request]) -> tuple[Verdict, int]:
         return Verdict.AVERAGE, first(Purpose.BLOCK_END)
     if purposes <= {Purpose.IDLE, Purpose.DRAINED}:
         return Verdict.FINISH, first(*purposes)
-    if len(set(calls)) == 1:
-        return Verdict.GO, calls[0].learner
+    if len(set(requests)) == 1:
+        return Verdict.GO, requests[0].learner
     if Purpose.IDLE in purposes:
         return Verdict.AGAIN, 0
     if Purpose.SUMMARY in purposes:
@@ -86,7 +86,7 @@ def decide(calls: Sequence[Request]) -> tuple[Verdict, int]:
 
 
 def is_served(own: Request, verdict: Verdict, learner: int) -> bool:
-    """Whether a worker has got what it came for. If not, it calls again."""
+    """Whether a worker has got what it came for. If not, it asks again."""
     match own.purpose:
         case Purpose.IDLE:
             return True
@@ -99,10 +99,10 @@ def is_served(own: Request, verdict: Verdict, learner: int) -> bool:
     return verdict is Verdict.GO
 
 
-def describe_clash(calls: Sequence[Request]) -> str:
+def describe_clash(requests: Sequence[Request]) -> str:
     """The message for workers that are out of step."""
-    other = next(rank for rank, call in enumerate(calls) if call != calls[0])
-    first, second = _DOING[calls[0].purpose], _DOING[calls[other].purpose]
+    other = next(rank for rank, request in enumerate(requests) if request != requests[0])
+    first, second = _DOING[requests[0].purpose], _DOING[requests[other].purpose]
     return (
         f"The workers are out of step: worker 0 {first}, but worker {other} {second}"
         f"{' with another learner' if first == second else ''}. All must make the same calls in the same order, and "

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from cntk._base.axes import ALL
 from cntk._base.borrowed import borrowed
 from cntk._base.host import in_plain_modes
@@ -15,9 +17,7 @@ from cntk._function.running import match_feeds
 from cntk._graph.variables import Variable
 from cntk._values.devices import DeviceDescriptor, use_default_device
 from cntk._values.sparse import Sparse
-from cntk._workers.group import whole_job
-from cntk.eval._totals import sum_of
-from cntk.learners._learner import Workers
+from cntk._workers.group import Group, whole_job
 from cntk.logging._writer import ProgressWriter, as_writers
 from cntk.ops import combine
 from cntk.ops._reductions import reduce_elements
@@ -30,6 +30,9 @@ if TYPE_CHECKING:
 
 __all__ = ["Evaluator"]
 __getattr__ = borrowed(globals(), "MinibatchData sanitize_function sanitize_var_map typemap use_default_device")
+
+_FEW_ELEMENTS = 128
+"""Python adds up so many in less time than it takes to call NumPy."""
 
 
 def as_function(operand: Any, what: str) -> Function:
@@ -58,14 +61,22 @@ def kept_result(run: Pass, index: int) -> Tensor:
     return values if values.untyped_storage().resizable() else values.clone()
 
 
+def sum_of(values: Tensor | None) -> float:
+    """The sum of all elements, in double precision."""
+    if values is None:
+        return 0.0
+    if values.is_cpu and values.numel() <= _FEW_ELEMENTS:
+        return sum(values.flatten().tolist())
+    return float(np.add.reduce(values.numpy(), None, np.float64)) if values.is_cpu else values.double().sum().item()
+
+
 class Evaluator:
     """Computes the mean of `eval_function` for each minibatch, and tells the progress writers."""
-
-    _workers = Workers()
 
     def __init__(self, eval_function: Any, progress_writers: Any = None) -> None:
         self._set_metric(as_function(eval_function, "The evaluation function"), progress_writers)
         self._set_graph(self._metric_outputs())
+        self._group = Group()
 
     def _set_metric(self, metric: Function | None, progress_writers: Any) -> None:
         self._metric, self._writers, self._test_total = metric, as_writers(progress_writers), 0.0

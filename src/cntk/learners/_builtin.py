@@ -4,38 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cntk._base.dictionary import SizeT
-from cntk._base.host import in_plain_modes
 from cntk._base.interrupts import uninterrupted
 from cntk._base.seeds import take_seed
-from cntk._formats.saved_dictionary import Dictionary
 from cntk._graph.variables import Parameter
 from cntk._values.arrays import NDArrayView
-from cntk._values.devices import DeviceDescriptor
-from cntk._values.sparse import Sparse, is_scipy_sparse
-from cntk.learners._learner import Commit, Gradients, LearnerBase, Step
+from cntk.learners._learner import Commit, Gradients, LearnerBase, Options, Step, stored_array
 from cntk.learners._schedules import IGNORE, Schedule, whole_number
 
 if TYPE_CHECKING:
-    from torch import Tensor
-
     from cntk.learners._rules import Rule
-
-
-@dataclass(frozen=True)
-class Options:
-    """What is done around any rule. The weights of L1 and L2 and the clipping threshold are per sample."""
-
-    l1: float = 0.0
-    l2: float = 0.0
-    noise: Schedule = field(default_factory=lambda: Schedule(0.0))
-    threshold: float = math.inf
-    truncate: bool = True
 
 
 class Learner(LearnerBase):
@@ -61,20 +43,9 @@ class Learner(LearnerBase):
         self._reported, self._last_reported = reported or {}, dict[str, float]()
 
     @property
-    def parameters(self) -> tuple[Parameter, ...]:
+    def parameters(self) -> tuple[Parameter, ...]:  # type: ignore[override]
         """The parameters that the learner updates."""
         return self._learned
-
-    @uninterrupted
-    @in_plain_modes
-    def update(
-        self, gradient_values: Mapping[Parameter, Any], training_sample_count: int, is_sweep_end: bool = False
-    ) -> bool:
-        """Take one step, given each parameter's gradient summed over so many samples. False if the rate is 0."""
-        samples = whole_number(training_sample_count, "training_sample_count", 1)
-        device = self._learned[0].get_value().device
-        gradients = [as_gradient(parameter, gradient_values, device) for parameter in self._learned]
-        return self._step(gradients, Step(samples, bool(is_sweep_end), device))
 
     def _step(self, gradients: Gradients, step: Step) -> bool:
         if not step.samples:
@@ -126,15 +97,6 @@ class Learner(LearnerBase):
         if self._rule.count is not None:
             self._rule.count = 0.0
 
-    def create_checkpoint(self) -> dict[str, Any]:
-        """A copy of the learner's state, without the parameters' values. It has a method `save(filename)`."""
-        return Dictionary(self._state())
-
-    @uninterrupted
-    def restore_from_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        """Go back to a state that `create_checkpoint` gave."""
-        self._prepare_restore(checkpoint)()
-
     def _state(self) -> dict[str, Any]:
         state = super()._state()
         state["smoothed_gradients"] = [_as_stored(each.to_ndarray()) for each in self._updater.state()]
@@ -179,7 +141,7 @@ def _as_stored(state: np.ndarray) -> np.ndarray:
 
 
 def _from_stored(parameter: Parameter, stored: Any, state: NDArrayView, spare: bool) -> np.ndarray:
-    array = stored.to_ndarray() if isinstance(stored, NDArrayView) else np.asarray(stored)
+    array = stored_array(stored)
     slots, shape = state.shape[0], state.shape[1:]
     # On a GPU, AdaGrad and RMSProp have one more slot, of scratch space.
     for count in range(slots, slots + 1 + (spare and parameter.dtype is not np.float16)):
@@ -189,23 +151,3 @@ def _from_stored(parameter: Parameter, stored: Any, state: NDArrayView, spare: b
         f"The learner keeps {np.dtype(state.dtype)} of shape {_stored_shape(slots, shape)} for {parameter}, but the "
         f"state has {array.dtype} of shape {array.shape}. Was it saved by another kind of learner?"
     )
-
-
-def as_gradient(parameter: Parameter, given: Mapping[Parameter, Any], device: DeviceDescriptor) -> Tensor:
-    """The gradient that a user has given for a parameter, as a checked copy on `device`."""
-    import torch
-
-    if parameter not in given:
-        raise ValueError(f"No gradient was given for {parameter}.")
-    data = given[parameter]
-    data = data.host() if isinstance(data, NDArrayView) else data
-    data = Sparse.from_scipy(data) if is_scipy_sparse(data) else data if isinstance(data, Sparse) else np.asarray(data)
-    if [size for size in data.shape if size != 1] != [size for size in parameter.shape if size != 1]:
-        raise ValueError(f"A gradient of shape {data.shape} does not fit {parameter}, of shape {parameter.shape}.")
-    if isinstance(data, Sparse) and data.shape == parameter.shape and data.ndim == 2:
-        rows = np.flatnonzero(np.diff(data.indptr))
-        values = torch.from_numpy(data.take(rows).toarray().astype(parameter.dtype))
-        sparse = torch.sparse_coo_tensor(torch.from_numpy(rows)[None], values, data.shape, check_invariants=False)
-        return sparse.to(device.torch_name)
-    array = np.array(data.toarray() if isinstance(data, Sparse) else data, parameter.dtype, order="C")
-    return torch.from_numpy(array.reshape(parameter.shape)).to(device.torch_name)

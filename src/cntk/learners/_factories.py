@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from cntk._base.deprecation import warn_older
 from cntk._graph.variables import Parameter
-from cntk.learners._builtin import Learner, Options
+from cntk.learners._builtin import Learner
+from cntk.learners._learner import Options
 from cntk.learners._schedules import (
     Schedule,
     learning_parameter_schedule,
@@ -38,7 +39,7 @@ def set_default_unit_gain_value(value: bool) -> None:
     _settings["unit_gain"] = bool(value)
 
 
-class _Recipe:
+class _Common:
     """The arguments that all learners take, read from a function's arguments by name."""
 
     def __init__(self, given: Mapping[str, Any]) -> None:
@@ -86,7 +87,7 @@ def sgd(
     """
     from cntk.learners._rules import Rule
 
-    return _Recipe(locals()).learner(Rule())
+    return _Common(locals()).learner(Rule())
 
 
 def momentum_sgd(
@@ -106,9 +107,9 @@ def momentum_sgd(
     """Gradient descent with momentum. With `unit_gain`, each new gradient is weighted by 1 - momentum."""
     from cntk.learners._rules import Momentum
 
-    recipe = _Recipe(locals())
-    schedule = recipe.momentum(momentum)
-    return recipe.learner(Momentum(schedule, unit_gain), {"Momentum": schedule})
+    common = _Common(locals())
+    schedule = common.momentum(momentum)
+    return common.learner(Momentum(schedule, unit_gain), {"Momentum": schedule})
 
 
 def nesterov(
@@ -128,8 +129,8 @@ def nesterov(
     """Gradient descent with Nesterov's momentum, which looks one step ahead."""
     from cntk.learners._rules import Nesterov
 
-    recipe = _Recipe(locals())
-    return recipe.learner(Nesterov(recipe.momentum(momentum), unit_gain))
+    common = _Common(locals())
+    return common.learner(Nesterov(common.momentum(momentum), unit_gain))
 
 
 def adam(
@@ -155,11 +156,11 @@ def adam(
     """
     from cntk.learners._rules import Adam
 
-    recipe = _Recipe(locals())
+    common = _Common(locals())
     if epsilon < 0:
         raise ValueError(f"epsilon cannot be negative, got {epsilon}.")
-    rule = Adam(recipe.momentum(momentum), unit_gain, recipe.momentum(variance_momentum), float(epsilon), adamax)
-    return recipe.learner(rule)
+    rule = Adam(common.momentum(momentum), unit_gain, common.momentum(variance_momentum), float(epsilon), adamax)
+    return common.learner(rule)
 
 
 def fsadagrad(
@@ -180,8 +181,8 @@ def fsadagrad(
     """CNTK's forerunner of Adam: momentum on gradients that are divided by their running size."""
     from cntk.learners._rules import FSAdaGrad
 
-    recipe = _Recipe(locals())
-    return recipe.learner(FSAdaGrad(recipe.momentum(momentum), unit_gain, recipe.momentum(variance_momentum)))
+    common = _Common(locals())
+    return common.learner(FSAdaGrad(common.momentum(momentum), unit_gain, common.momentum(variance_momentum)))
 
 
 def adagrad(
@@ -200,7 +201,7 @@ def adagrad(
     """AdaGrad. With `need_ave_multiplier`, the factors on a parameter's elements are scaled to a mean of 1."""
     from cntk.learners._rules import AdaGrad
 
-    return _Recipe(locals()).learner(AdaGrad(need_ave_multiplier))
+    return _Common(locals()).learner(AdaGrad(need_ave_multiplier))
 
 
 def adadelta(
@@ -220,7 +221,7 @@ def adadelta(
     """AdaDelta. `rho` is the share of its running averages that each minibatch keeps."""
     from cntk.learners._rules import AdaDelta
 
-    return _Recipe(locals()).learner(AdaDelta(float(rho), float(epsilon)))
+    return _Common(locals()).learner(AdaDelta(float(rho), float(epsilon)))
 
 
 def rmsprop(
@@ -253,7 +254,7 @@ def rmsprop(
             "rmsprop needs 0 < gamma < 1, 0 < dec < 1 < inc and 0 < min < max; "
             f"got {gamma=}, {inc=}, {dec=}, {max=}, {min=}."
         )
-    return _Recipe(locals()).learner(RMSProp(gamma, inc, dec, max, min, need_ave_multiplier))
+    return _Common(locals()).learner(RMSProp(gamma, inc, dec, max, min, need_ave_multiplier))
 
 
 @dataclass
@@ -279,9 +280,9 @@ def adam_learner(
     options: AdditionalLearningOptions | None = None,
 ) -> Learner:
     """`adam` with its common arguments in one object. The minibatch size in there leaves the schedules as they are."""
-    common = asdict(options or AdditionalLearningOptions())
-    size = common.pop("dict_options").get(Learner._MINIBATCH_SIZE)
-    learner = adam(parameters, lr, momentum, unit_gain, variance_momentum, epsilon=epsilon, adamax=adamax, **common)
+    shared = asdict(options or AdditionalLearningOptions())
+    size = shared.pop("dict_options").get(Learner._MINIBATCH_SIZE)
+    learner = adam(parameters, lr, momentum, unit_gain, variance_momentum, epsilon=epsilon, adamax=adamax, **shared)
     if size is not None:
         learner.minibatch_size = size
     return learner

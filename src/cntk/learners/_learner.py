@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
+import math
 import warnings
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from cntk._base.dictionary import SizeT
+from cntk._base.host import in_plain_modes
+from cntk._base.interrupts import uninterrupted
+from cntk._formats.saved_dictionary import Dictionary
 from cntk._graph.variables import Parameter
+from cntk._values.arrays import NDArrayView
 from cntk._values.devices import DeviceDescriptor
+from cntk._values.sparse import Sparse, is_scipy_sparse
 from cntk.learners._schedules import IGNORE, Schedule, learning_parameter_schedule, whole_number
 
 if TYPE_CHECKING:
@@ -26,8 +33,8 @@ Commit = Callable[[], None]
 """Carries out a restore that has been checked, and so cannot fail."""
 
 RATE_KEY = "learnig_rate_schedule"  # So spelt in the file format.
-DISTRIBUTED_KEY = "localLearners"
-"""Where a distributed learner keeps the state of the learner inside it."""
+DISTRIBUTED_KEY, BLOCK_KEY = "localLearners", "base"
+"""Where a distributed learner keeps the state of the learner inside it, and where block momentum keeps all that."""
 
 
 @dataclass(slots=True)
@@ -43,34 +50,15 @@ class Step:
     metric: Tensor | None = None
 
 
-class Workers:
-    """The processes that train one model together. This class is the case of a single process."""
+@dataclass(frozen=True)
+class Options:
+    """What is done around any rule. The weights of L1 and L2 and the clipping threshold are per sample."""
 
-    rank = 0
-    count = 1
-    distributed_after = 0
-    """Until so many samples have been seen, every worker reads all the data."""
-    minibatch_scale = 1
-    """The factor on a session's minibatch size once the workers share the data."""
-
-    def all_reduce(self, numbers: Sequence[float]) -> Sequence[float]:
-        """Each number summed over the workers."""
-        return numbers
-
-    def barrier(self) -> None:
-        """Wait for all workers."""
-
-    def pool(self, totals: Callable[[], tuple[float, float]]) -> Callable[[], tuple[float, float]]:
-        """The loss and metric for a summary, from those of this worker's steps."""
-        return totals
-
-    def in_session(self) -> contextlib.AbstractContextManager[None]:
-        """Entered while a session takes the steps."""
-        return contextlib.nullcontext()
-
-    def on_main(self, state: dict[str, Any], action: Callable[[list[dict[str, Any]]], None]) -> None:
-        """Call `action` on the first worker, with every worker's `state`. All wait until it has returned."""
-        action([state])
+    l1: float = 0.0
+    l2: float = 0.0
+    noise: Schedule = field(default_factory=lambda: Schedule(0.0))
+    threshold: float = math.inf
+    truncate: bool = True
 
 
 class LearnerBase:
@@ -79,6 +67,7 @@ class LearnerBase:
     ignored_minibatch_size = IGNORE
     is_minibatch_size_explicitly_specified = False
     _MINIBATCH_SIZE = "MinibatchSize"
+    _fewest_samples = 1
     _restores_at_once = False
     """Whether `_prepare_restore` already changes something."""
 
@@ -88,6 +77,10 @@ class LearnerBase:
         self._reference_size: int | None = None
         self._samples_seen = self._minibatches_seen = self._sweeps_seen = 0
         self._progress_writers: list[ProgressWriter] = []
+
+    def parameters(self) -> tuple[Parameter, ...]:
+        """The parameters that the learner updates."""
+        return self._learned
 
     @property
     def minibatch_size(self) -> int:
@@ -132,6 +125,27 @@ class LearnerBase:
         """Tell these writers whenever the rate or the momentum changes."""
         self._progress_writers = list(dict.fromkeys([*self._progress_writers, *progress_writers]))
 
+    @uninterrupted
+    @in_plain_modes
+    def update(
+        self, gradient_values: Mapping[Parameter, Any], training_sample_count: int, is_sweep_end: bool = False
+    ) -> bool:
+        """."""
+        samples = whole_number(training_sample_count, "training_sample_count", self._fewest_samples)
+        device = self._learned[0].get_value().device
+        gradients = [_as_gradient(each, gradient_values, device) if samples else None for each in self._learned]
+        return self._step(gradients, Step(samples, bool(is_sweep_end), device))
+
+    def create_checkpoint(self) -> dict[str, Any]:
+        """."""
+        self._before_checkpoint()
+        return Dictionary(self._state())
+
+    @uninterrupted
+    def restore_from_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """."""
+        self._prepare_restore(checkpoint)()
+
     def _step(self, gradients: Gradients, step: Step) -> bool:
         """Learn from one minibatch. False means that nothing was learnt, which ends a training session."""
         raise NotImplementedError(f"{type(self).__name__} has no update rule; derive your learner from UserLearner.")
@@ -171,7 +185,7 @@ class LearnerBase:
 
     def _prepare_restore(self, state: dict[str, Any]) -> Commit:
         """Check an entry of a checkpoint, and change nothing yet."""
-        if DISTRIBUTED_KEY in state or "base" in state:
+        if DISTRIBUTED_KEY in state or BLOCK_KEY in state:
             raise ValueError(
                 "This is the state of a distributed learner; wrap the learner in one, which also runs alone."
             )
@@ -205,3 +219,37 @@ def checked_parameters(parameters: Iterable[Parameter]) -> tuple[Parameter, ...]
         parameter._known_shape()
         seen.add(parameter)
     return found
+
+
+def stored_array(stored: Any) -> np.ndarray:
+    """An array in a learner's state, which comes from a file or from a script."""
+    return stored.to_ndarray() if isinstance(stored, NDArrayView) else np.asarray(stored)
+
+
+def stored_arrays(stored: Iterable[Any], like: Iterable[Any], what: str) -> list[np.ndarray]:
+    """Such arrays, if they have the shapes of `like`. `what` names these in the error."""
+    arrays = [stored_array(each) for each in stored]
+    found, wanted = [array.shape for array in arrays], [each.shape for each in like]
+    if found != wanted:
+        raise ValueError(f"{what} have the shapes {wanted}, but the state is for {found}.")
+    return arrays
+
+
+def _as_gradient(parameter: Parameter, given: Mapping[Parameter, Any], device: DeviceDescriptor) -> Tensor:
+    """The gradient that a user has given for a parameter, as a checked copy on `device`."""
+    import torch
+
+    if parameter not in given:
+        raise ValueError(f"No gradient was given for {parameter}.")
+    data = given[parameter]
+    data = data.host() if isinstance(data, NDArrayView) else data
+    data = Sparse.from_scipy(data) if is_scipy_sparse(data) else data if isinstance(data, Sparse) else np.asarray(data)
+    if [size for size in data.shape if size != 1] != [size for size in parameter.shape if size != 1]:
+        raise ValueError(f"A gradient of shape {data.shape} does not fit {parameter}, of shape {parameter.shape}.")
+    if isinstance(data, Sparse) and data.shape == parameter.shape and data.ndim == 2:
+        rows = np.flatnonzero(np.diff(data.indptr))
+        values = torch.from_numpy(data.take(rows).toarray().astype(parameter.dtype))
+        sparse = torch.sparse_coo_tensor(torch.from_numpy(rows)[None], values, data.shape, check_invariants=False)
+        return sparse.to(device.torch_name)
+    array = np.array(data.toarray() if isinstance(data, Sparse) else data, parameter.dtype, order="C")
+    return torch.from_numpy(array.reshape(parameter.shape)).to(device.torch_name)

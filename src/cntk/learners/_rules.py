@@ -182,8 +182,8 @@ class Adam(_WithVariance):
         if self._momentum >= 1 or (self._variance_momentum > 1 and not self.adamax):
             raise ValueError(f"Adam needs momentums below 1, got {self._momentum} and {self._variance_momentum}.")
         self.count += 1
-        spread = 1.0 if self.adamax else math.sqrt(1 - self._variance_momentum**self.count)
-        self._correction = spread / (1 - self._momentum**self.count)
+        deviation = 1.0 if self.adamax else math.sqrt(1 - self._variance_momentum**self.count)
+        self._correction = deviation / (1 - self._momentum**self.count)
 
     def dense(self, weights: Tensors, gradients: Tensors, state: Sequence[Tensors], rate: float) -> None:
         """One pass over the memory where the fused kernel fits."""

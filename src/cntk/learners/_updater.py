@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -16,11 +15,9 @@ from cntk._graph.initializers import initial_value
 from cntk._graph.variables import Parameter
 from cntk._values.arrays import NDArrayView
 from cntk._values.devices import DeviceDescriptor
-from cntk.learners._learner import Gradients
+from cntk.initializer import normal
+from cntk.learners._learner import Gradients, Options
 from cntk.learners._rules import Rule, Tensors
-
-if TYPE_CHECKING:
-    from cntk.learners._builtin import Options
 
 
 @dataclass(eq=False)
@@ -33,22 +30,22 @@ class _Member:
     by_rows: bool = False
     copied_at: int = -1
     """The version of a float16 parameter that its copy agrees with."""
-    _spread: tuple[Tensor, Tensor] | None = None
+    _dense: tuple[Tensor, Tensor] | None = None
 
     def bind(self, device: DeviceDescriptor) -> None:
         self.value, self.state = self.view.tensor(device), self.storage.tensor(device)
         self.weight = self.state[-1] if self.value.dtype is torch.float16 else self.value
-        self._spread = None
+        self._dense = None
 
     def refresh_copy(self) -> None:
         """Take over those elements of a float16 parameter that someone else has changed."""
         if self.copied_at != self.view.version:
             torch.where(self.weight.half() == self.value, self.weight, self.value.float(), out=self.weight)
 
-    def spread(self, rows: Tensor, values: Tensor) -> Tensor:
+    def to_dense(self, rows: Tensor, values: Tensor) -> Tensor:
         """A sparse gradient made dense, in memory that is used again so that only the rows need clearing."""
-        whole, stale = self._spread or (torch.zeros_like(self.weight), rows)
-        self._spread = whole, rows
+        whole, stale = self._dense or (torch.zeros_like(self.weight), rows)
+        self._dense = whole, rows
         return whole.index_fill_(0, stale, 0).index_copy_(0, rows, values)
 
 
@@ -153,7 +150,7 @@ class Updater:
                 if by_rows:
                     rule.rows(member.key, weight, rows, self._adjusted([values], samples, mean)[0], member.state, rate)
                 else:
-                    whole[member] = member.spread(rows, values)
+                    whole[member] = member.to_dense(rows, values)
             if whole:
                 self._update_dense(self._group(list(whole)), list(whole.values()), rate, samples, mean)
         self._all_dense = not any(member.by_rows for member in self._members)
@@ -161,7 +158,7 @@ class Updater:
     def add_noise(self, deviation: float, first_seed: int) -> None:
         """Add normal noise to each weight, from consecutive seeds."""
         for seed, member in enumerate(self._members, first_seed):
-            noise = _normal(member.view.shape, deviation, seed, member.storage.dtype)
+            noise = initial_value(normal(deviation, seed=seed), member.view.shape, member.storage.dtype)
             member.weight.add_(torch.from_numpy(noise).to(member.weight.device))
 
     def shrink(self, amount: float) -> None:
@@ -193,9 +190,3 @@ class Updater:
             storage.copy_from(array)
             member.by_rows, member.copied_at = False, -1
         self._all_dense, self._has_run = True, False
-
-
-def _normal(shape: tuple[int, ...], deviation: float, seed: int, dtype: type) -> np.ndarray:
-    from cntk.initializer import normal
-
-    return initial_value(normal(deviation, seed=seed), shape, dtype)

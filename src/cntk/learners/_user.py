@@ -11,8 +11,8 @@ import numpy as np
 from cntk._function.function import Function
 from cntk._graph.variables import Constant, Parameter, Stored
 from cntk._values.arrays import NDArrayView
-from cntk.learners._builtin import Learner, Options
-from cntk.learners._learner import Commit, Gradients, LearnerBase, Step, checked_parameters
+from cntk.learners._builtin import Learner
+from cntk.learners._learner import Commit, Gradients, LearnerBase, Options, Step, checked_parameters, stored_arrays
 from cntk.learners._schedules import Schedule
 
 if TYPE_CHECKING:
@@ -55,11 +55,7 @@ class UserLearner(LearnerBase):
         super().__init__(parameters, lr_schedule)
         self.as_numpy = as_numpy
 
-    def parameters(self) -> tuple[Parameter, ...]:
-        """The parameters that the learner updates."""
-        return self._learned
-
-    def update(
+    def update(  # type: ignore[override]
         self, gradient_values: dict[Parameter, NDArrayView], training_sample_count: int, sweep_end: bool
     ) -> bool:
         """Change the parameters, given their gradients summed over so many samples. Return False to stop training."""
@@ -132,11 +128,8 @@ class GraphLearner(Learner):
 
     def _prepare_restore(self, state: dict[str, Any]) -> Commit:
         commit_counts = super()._prepare_restore(state)
-        values = state.get(_VALUES_KEY, [leaf.value for leaf in self._kept])
-        values = [value.to_ndarray() if isinstance(value, NDArrayView) else np.asarray(value) for value in values]
-        shapes, found = [leaf.shape for leaf in self._kept], [value.shape for value in values]
-        if shapes != found:
-            raise ValueError(f"The update function keeps values of the shapes {shapes}, but the state has {found}.")
+        stored = state.get(_VALUES_KEY, [leaf.value for leaf in self._kept])
+        values = stored_arrays(stored, self._kept, "The values that the update function keeps")
 
         def commit() -> None:
             commit_counts()

@@ -64,7 +64,7 @@ class TensorBoardProgressWriter(ProgressWriter):
         images = []
         for variable, batch in data.items() if self._open_file() is not None else ():
             rows = read_batch(variable, batch).data
-            images += [_picture(image) for image in (rows.toarray() if isinstance(rows, Sparse) else rows)]
+            images += [_encoded_image(image) for image in (rows.toarray() if isinstance(rows, Sparse) else rows)]
         values = [{"tag": f"{name}/image/{index}", "image": image} for index, image in enumerate(images)]
         self._record(step=int(step), summary={"value": values})
 
@@ -110,7 +110,7 @@ class TensorBoardProgressWriter(ProgressWriter):
             self.write_value(f"{group}/avg_{name}", average(total, samples), step)
 
 
-def _picture(image: np.ndarray) -> dict[str, Any]:
+def _encoded_image(image: np.ndarray) -> dict[str, Any]:
     planes = image[None] if image.ndim == 2 else image
     if planes.ndim != 3 or len(planes) not in (1, 3, 4):
         raise ValueError(f"An image has shape (channels, height, width) with 1, 3 or 4 channels, got {image.shape}.")

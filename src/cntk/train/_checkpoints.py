@@ -2,80 +2,29 @@
 
 from __future__ import annotations
 
+import io
 import itertools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
 from cntk._base.dictionary import SizeT
 from cntk._base.source import ModelFileError
-from cntk._formats.v2.dictionary import read_dictionary, write_dictionary
+from cntk._formats.saved_dictionary import Dictionary
 from cntk._function.function import Function
 from cntk._graph.nodes import Node
 from cntk._graph.primitives.sampling import LIKE_CNTK
 from cntk._graph.search import all_nodes
 from cntk._readers.states import with_all_positions
 from cntk._values.layout import Layout
-from cntk.learners._learner import Commit, LearnerBase, Workers
+from cntk._workers.group import Group
+from cntk.learners._learner import Commit, LearnerBase
 from cntk.train._file_pair import FilePair
 
-
-def _delays(graph: Function) -> list[Node]:
-    return [node for node in all_nodes(graph._node) if node.op_name == "PastValue"]
-
-
-def carried_state(graph: Function) -> list[dict[str, Any]]:
-    """An entry for each delay that is fed sequences in pieces: `[offset, sequences, *shape]`, and a reader's ids."""
-    entries = []
-    for index, node in enumerate(_delays(graph)):
-        layout, tail = graph._session.carried.get(node, (None, None))
-        if layout is not None and (layout.ids is not None or layout.starts is not None):
-            entry = {"delay": SizeT(index), "state": tail().contiguous().numpy(force=True)}
-            entries.append(entry | ({} if layout.ids is None else {"ids": [SizeT(abs(one)) for one in layout.ids]}))
-    return entries
-
-
-def pooled_carried(of_workers: Sequence[Sequence[Mapping[str, Any]]]) -> list[dict[str, Any]]:
-    """The entries of all workers as one's, so that a reader's sequences can go on in whichever worker gets them."""
-    by_delay: dict[int, list[Mapping[str, Any]]] = {}
-    for entry in itertools.chain.from_iterable(of_workers):
-        if "ids" in entry:
-            by_delay.setdefault(entry["delay"], []).append(entry)
-    return [
-        {
-            "delay": delay,
-            "state": np.concatenate([entry["state"] for entry in entries], axis=1),
-            "ids": [one for entry in entries for one in entry["ids"]],
-        }
-        for delay, entries in by_delay.items()
-    ]
-
-
-def plan_carried(graph: Function, entries: Sequence[Mapping[str, Any]]) -> Commit:
-    """Check such entries, and return what puts them in the place of all that the graph carries."""
-    delays, carried = _delays(graph), dict[Node | None, Any]()
-    for entry in entries:
-        node, ids = delays[entry["delay"]], entry.get("ids")
-        output = node.outputs[0]
-        state = np.array(entry["state"], output.dtype)
-        layout = Layout(np.ones(state.shape[1]), None, ids)
-        wanted = (node.attrs["offset"], layout.count if ids is None else len(ids), *output.shape)
-        if state.ndim != len(wanted) or any(0 <= own != size for size, own in zip(state.shape, wanted, strict=True)):
-            raise ValueError(f"Its carried state of shape {state.shape} does not fit {output}.")
-        carried[node] = layout, torch.from_numpy(state).clone
-
-    def commit() -> None:
-        graph._session.carried.clear()
-        graph._session.carried.update(carried)
-
-    return commit
-
-
 _INTERNAL, _EXTERNAL = "internal_worker_state", "external_worker_state"
-_WARMTH, _OWN_LEARNERS, _STREAMS = "recntk.warmth", "recntk.learners", "recntk.streams"
+_HOT_COUNTS, _OWN_LEARNERS, _STREAMS = "recntk.warmth", "recntk.learners", "recntk.streams"
 _CARRIED = "recntk.carried"
 
 
@@ -93,9 +42,11 @@ def save(
     graph: Function,
     learners: Sequence[LearnerBase],
     external: Mapping[str, Any] | None,
-    workers: Workers,
+    workers: Group,
 ) -> None:
     """Write a checkpoint. With several workers, the first writes, and adds each one's random and external state."""
+    from cntk._formats.v2.dictionary import read_dictionary, write_dictionary
+
     if not isinstance(external, Mapping | None):
         raise TypeError(f"The external state must be a dictionary, got {type(external).__name__}.")
     external = dict(external or {})
@@ -103,34 +54,37 @@ def save(
         learner._before_checkpoint()
     states = [] if workers.rank else [learner._state() for learner in learners]
     streams = {node.uid: _position(node.attrs) for node in random_nodes(graph)}
-    carried = carried_state(graph)
+    carried = _carried_state(graph)
 
-    def write(of_workers: list[dict[str, Any]]) -> None:
-        by_rank = {str(rank): state for rank, state in enumerate(of_workers)} if workers.count > 1 else {}
+    def write(messages: list[bytes]) -> None:
+        by_rank = {str(rank): read_dictionary(message) for rank, message in enumerate(messages) if message}
         content = {"Version": SizeT(1), "Learners": states, "ExternalState": external, "DistributedState": by_rank}
-        content[_WARMTH] = graph._session.hot_counts()
+        content[_HOT_COUNTS] = graph._session.hot_counts()
         content |= {_CARRIED: carried} if carried else {}
         FilePair(path).replace(graph.save, lambda file: write_dictionary(file, content))
 
     # CNTK would look for its own uids under `_INTERNAL`, and fail.
     own: dict[str, Any] = {_INTERNAL: {}, _STREAMS: streams, _EXTERNAL: external}
     if workers.rank:
-        own |= {_OWN_LEARNERS: [learner._own_state() for learner in learners], _WARMTH: graph._session.hot_counts()}
+        own |= {_OWN_LEARNERS: [learner._own_state() for learner in learners], _HOT_COUNTS: graph._session.hot_counts()}
         own[_CARRIED] = carried
-    workers.on_main(own, write)
+    message = io.BytesIO()
+    if workers.count > 1:
+        write_dictionary(message, own)
+    workers.write_on_main(message.getvalue(), write)
 
 
 def restore(
     path: str | os.PathLike[str],
     graph: Function,
     learners: Sequence[LearnerBase],
-    workers: Workers,
+    workers: Group,
     use_external: Callable[[dict[str, Any]], Any] | None = None,
 ) -> dict[str, Any]:
     """Restore all or nothing, and return the external state. `use_external` gets it first, and may still refuse."""
     model_path, state_path = FilePair(path).locate()
     commits = [graph._plan_restore(model_path)]
-    content = read_dictionary(state_path)
+    content = dict(Dictionary.load(state_path))
     try:
         states, external = content.get("Learners"), content.get("ExternalState")
         if not isinstance(states, list) or not all(isinstance(each, dict) for each in [*states, external]):
@@ -148,13 +102,13 @@ def restore(
             former = [by_rank[str(rank)] for rank in range(len(by_rank))]
             external = with_all_positions(external, [each[_EXTERNAL] for each in former] or [external])
             if former:
-                content[_CARRIED] = pooled_carried([carried, *(each.get(_CARRIED, []) for each in former)])
-        if _WARMTH in content:
-            testing, training = ([int(calls), int(steps)] for calls, steps in content[_WARMTH])
+                content[_CARRIED] = _pooled_carried([carried, *(each.get(_CARRIED, []) for each in former)])
+        if _HOT_COUNTS in content:
+            testing, training = ([int(calls), int(steps)] for calls, steps in content[_HOT_COUNTS])
             commits.append(lambda: graph._session.resume([testing, training]))
             commits.append(lambda: _default_to_fast_masks(graph))
         if _CARRIED in content:
-            commits.append(plan_carried(graph, content[_CARRIED]))
+            commits.append(_plan_carried(graph, content[_CARRIED]))
         assert external is not None
         commits += _plan_learners(learners, states, lambda: use_external and use_external(external))
     except (ValueError, RuntimeError) as error:
@@ -203,5 +157,58 @@ def _plan_streams(graph: Function, saved: Function, streams: Mapping[str, Any]) 
     def commit() -> None:
         for node, attrs in changes:
             node.attrs.update(attrs)
+
+    return commit
+
+
+def _delays(graph: Function) -> list[Node]:
+    return [node for node in all_nodes(graph._node) if node.op_name == "PastValue"]
+
+
+def _carried_state(graph: Function) -> list[dict[str, Any]]:
+    """An entry for each delay that is fed sequences in pieces: `[offset, sequences, *shape]`, and a reader's ids."""
+    entries = []
+    for index, node in enumerate(_delays(graph)):
+        layout, tail = graph._session.carried.get(node, (None, None))
+        if layout is not None and (layout.ids is not None or layout.starts is not None):
+            entry = {"delay": SizeT(index), "state": tail().contiguous().numpy(force=True)}
+            entries.append(entry | ({} if layout.ids is None else {"ids": [SizeT(abs(one)) for one in layout.ids]}))
+    return entries
+
+
+def _pooled_carried(of_workers: Sequence[Sequence[Mapping[str, Any]]]) -> list[dict[str, Any]]:
+    """The entries of all workers as one's, so that a reader's sequences can go on in whichever worker gets them."""
+    by_delay: dict[int, list[Mapping[str, Any]]] = {}
+    for entry in itertools.chain.from_iterable(of_workers):
+        if "ids" in entry:
+            by_delay.setdefault(entry["delay"], []).append(entry)
+    return [
+        {
+            "delay": delay,
+            "state": np.concatenate([entry["state"] for entry in entries], axis=1),
+            "ids": [one for entry in entries for one in entry["ids"]],
+        }
+        for delay, entries in by_delay.items()
+    ]
+
+
+def _plan_carried(graph: Function, entries: Sequence[Mapping[str, Any]]) -> Commit:
+    """Check such entries, and return what puts them in the place of all that the graph carries."""
+    import torch
+
+    delays, carried = _delays(graph), dict[Node | None, Any]()
+    for entry in entries:
+        node, ids = delays[entry["delay"]], entry.get("ids")
+        output = node.outputs[0]
+        state = np.array(entry["state"], output.dtype)
+        layout = Layout(np.ones(state.shape[1]), None, ids)
+        wanted = (node.attrs["offset"], layout.count if ids is None else len(ids), *output.shape)
+        if state.ndim != len(wanted) or any(0 <= own != size for size, own in zip(state.shape, wanted, strict=True)):
+            raise ValueError(f"Its carried state of shape {state.shape} does not fit {output}.")
+        carried[node] = layout, torch.from_numpy(state).clone
+
+    def commit() -> None:
+        graph._session.carried.clear()
+        graph._session.carried.update(carried)
 
     return commit

@@ -55,7 +55,7 @@ def _means(samples: int, **totals: Any) -> Record:
 
 
 def _sorted_callbacks(callbacks: Any, kinds: tuple[type, ...]) -> tuple[list[ProgressWriter], list[Any]]:
-    """The writers, and the first config of each kind. CNTK passed over the rest, so that is only a warning."""
+    """The writers, and the first config of each kind. CNTK skipped the rest, so that is only a warning."""
     writers, configs = [], dict.fromkeys(kinds)
     for callback in callbacks if isinstance(callbacks, list | tuple) else [callbacks]:
         kind = next((kind for kind in kinds if isinstance(callback, kind) and configs[kind] is None), None)

@@ -89,7 +89,7 @@ class Feed:
         self, evaluator: Evaluator, sizes: SizeSchedule, device: DeviceDescriptor, limit: int = NEVER
     ) -> tuple[float, int, int]:
         """Test to the end or to `limit` samples, and summarize. Gives the summed metric, samples and minibatches."""
-        workers, total, samples, minibatches, is_over = evaluator._workers, 0.0, 0, 0, False
+        workers, total, samples, minibatches, is_over = evaluator._group, 0.0, 0, 0, False
         while True:
             size = 0 if is_over else min(sizes[samples], limit - samples)
             values, sweep_end = self.next(size, workers.count, workers.rank, device)

@@ -1,4 +1,4 @@
-"""Noticing that a trainer's loss has turned NaN, and saying so once."""
+"""Adding up a trainer's losses and watching them for NaN, without making each step wait for a GPU."""
 
 from __future__ import annotations
 
@@ -8,14 +8,49 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from cntk._base.options import get_global_option
-from cntk.eval._totals import sum_of
+from cntk.eval.evaluator import sum_of
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+_MOST_TENSORS, _MOST_ELEMENTS = 128, 1 << 16
 _MOST_UNSEEN = 100
 """Reading a loss makes the host wait for a GPU, so there they are looked at together, after so many steps."""
 _TOO_LATE = "To learn which op gave it, run again after cntk.debugging.set_checked_mode(True)."
+
+
+class Total:
+    """The sum of the elements of many tensors. They are added up in batches, on their device."""
+
+    def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
+        """Start again from zero."""
+        self._waiting: list[Tensor] = []
+        self._elements = 0
+
+    def add(self, values: Tensor | None) -> None:
+        """Take in a tensor that nothing will write to."""
+        if values is not None:
+            self._waiting.append(values)
+            self._elements += values.numel()
+            if self._elements > _MOST_ELEMENTS or len(self._waiting) > _MOST_TENSORS:
+                self._fold()
+
+    def _fold(self) -> None:
+        import torch
+
+        device = self._waiting[-1].device
+        joined = torch.cat([values.reshape(-1).to(device) for values in self._waiting])
+        self._waiting, self._elements = [joined.sum(dtype=torch.float64)], 0
+
+    def read(self) -> float:
+        """The sum so far."""
+        if not self._waiting:
+            return 0.0
+        self._fold()
+        return self._waiting[0].item()
 
 
 class NaNWatch:

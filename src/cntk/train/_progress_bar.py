@@ -26,7 +26,7 @@ class ProgressBar:
     def __init__(self, trainer: Trainer, total: int | None) -> None:
         self._trainer, self._total = trainer, total
         self._progress: Progress | None = None
-        is_wanted = os.environ.get("RECNTK_PROGRESS_BAR") != "0" and not trainer._workers.rank
+        is_wanted = os.environ.get("RECNTK_PROGRESS_BAR") != "0" and not trainer._group.rank
         self._due = time.monotonic() + SECONDS_BEFORE if is_wanted and _is_terminal(sys.stdout) else math.inf
 
     def __enter__(self) -> Self:

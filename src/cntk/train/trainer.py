@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import enum
-import itertools
 import os
-import sys
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,18 +16,17 @@ from cntk._base.spans import span
 from cntk._function.function import Function
 from cntk._function.running import match_feeds, user_result
 from cntk._function.view import as_variable
-from cntk._graph.variables import Parameter, Variable
+from cntk._graph.variables import Variable
 from cntk._values.devices import CPU, DeviceDescriptor, use_default_device
-from cntk.eval._totals import Total, sum_of
-from cntk.eval.evaluator import Evaluator, as_function, kept_result, with_sum
+from cntk.eval.evaluator import Evaluator, as_function, kept_result, sum_of, with_sum
 from cntk.learners._learner import Gradients, LearnerBase, Step
-from cntk.train._losses import NaNWatch
-from cntk.train.distributed import DistributedLearner
+from cntk.train._checkpoints import restore, save
+from cntk.train._learners import as_learners
+from cntk.train._losses import NaNWatch, Total
 
 if TYPE_CHECKING:
     from cntk._runtime.forward_pass import Pass
     from cntk._runtime.program_cache import Feeds
-    from cntk.train._learners import DistributedLearners
 
 __all__ = ["Trainer"]
 __getattr__ = borrowed(globals(), "MinibatchData sanitize_function sanitize_var_map typemap use_default_device")
@@ -68,19 +65,8 @@ class Trainer(Evaluator):
         # The loss comes first and the metric second.
         self._outputs = (loss, *self._test_outputs[:1], *([] if counted is loss else [counted]))
         self._counted_at = self._outputs.index(counted)
-        self._learners = _checked_learners(parameter_learners, self._graph.parameters)
-        self._learned = tuple(parameter for learner in self._learners for parameter in learner._learned)
-        bounds = itertools.pairwise(itertools.accumulate((len(each._learned) for each in self._learners), initial=0))
-        shares = [(learner, slice(*bound)) for learner, bound in zip(self._learners, bounds, strict=True)]
-        self._shares: Sequence[tuple[LearnerBase | DistributedLearners, slice]] = shares
-        self._leader = self._learners[0]
-        if any(isinstance(learner, DistributedLearner) for learner in self._learners):
-            from cntk.train import _learners
-
-            self._workers = team = _learners.DistributedLearners(shares, self._writers)
-            self._shares, self._leader = [(team, slice(None))], team.leader
-        for learner in self._learners:
-            learner.add_progress_writers(self._writers)
+        self._learners = learners = as_learners(parameter_learners, self._graph.parameters, self._writers)
+        self._learned, self._leader, self._group = learners.parameters, learners.leader, learners.group
         self._last = Step(0, False, CPU)
         self._loss_total, self._metric_total = Total(), Total()
         self._watch = NaNWatch()
@@ -108,7 +94,7 @@ class Trainer(Evaluator):
     @property
     def parameter_learners(self) -> tuple[LearnerBase, ...]:
         """The learners."""
-        return self._learners
+        return self._learners.all
 
     @property
     def previous_minibatch_sample_count(self) -> int:
@@ -169,18 +155,14 @@ class Trainer(Evaluator):
         values = {key: user_result(run.batch(at), True, step.device) for at, key in enumerate(keys, len(self._outputs))}
         return self._learn(gradients, step), values
 
-    def _forward(self, feeds: Feeds, step: Step, outputs: tuple[Variable, ...]) -> Pass:
+    def _backward(self, feeds: Feeds, step: Step, outputs: tuple[Variable, ...]) -> tuple[Pass, Gradients]:
+        """Compute the gradients of all learned parameters, and note the count, loss and metric in `step`."""
         session = self._graph._session
         carried = dict(session.carried)
         run = session.run(outputs, feeds, step.device, self._learned)
         step.samples, step.loss = run.values[self._counted_at].shape[0], kept_result(run, 0)
         number = self._leader._minibatches_seen + 1
         self._watch.look(step.loss, number, lambda: session.explain_nan(outputs, feeds, step.device, carried))
-        return run
-
-    def _backward(self, feeds: Feeds, step: Step, outputs: tuple[Variable, ...]) -> tuple[Pass, Gradients]:
-        """Compute the gradients of all learned parameters, and note the count, loss and metric in `step`."""
-        run = self._forward(feeds, step, outputs)
         gradients = run.gradients(_OF_LOSS, self._learned)
         if self._metric is not None:
             step.metric = kept_result(run, 1)
@@ -190,10 +172,7 @@ class Trainer(Evaluator):
     @span("update parameters")
     def _learn(self, gradients: Gradients | None, step: Step) -> bool:
         """Hand the gradients to the learners. They are also told of an empty minibatch, as other workers may wait."""
-        gradients = gradients or [None] * len(self._learned)
-        updated = False
-        for learner, share in self._shares:
-            updated |= learner._step(gradients[share], step)
+        updated = self._learners.step(gradients or [None] * len(self._learned), step)
         self._last = step
         if self._writers and step.samples:
             self._loss_total.add(step.loss)
@@ -215,7 +194,7 @@ class Trainer(Evaluator):
     @in_plain_modes
     def summarize_training_progress(self) -> None:
         """Have the writers sum up the training minibatches since the last summary, as an epoch."""
-        totals = self._workers.pool(self._training_totals)
+        totals = self._learners.pool(self._training_totals)
         for writer in self._writers:
             writer._summarize_training(totals)
         self._loss_total.clear()
@@ -237,18 +216,17 @@ class Trainer(Evaluator):
 
         Whatever interrupts this, the two names hold either the old pair or the new one.
         """
-        from cntk.train._checkpoints import save
-
         self._watch.report(at_once=True)
-        save(filename, self._graph, self._learners, external_state, self._workers)
+        save(filename, self._graph, self._learners.all, external_state, self._group)
+
+    def restore_from_checkpoint(self, filename: FilePath) -> dict[str, Any]:
+        """Go on from a checkpoint, and return its external state. If this fails, nothing has changed."""
+        return self._restore(filename)
 
     @uninterrupted
     @in_plain_modes
-    def restore_from_checkpoint(self, filename: FilePath) -> dict[str, Any]:
-        """Go on from a checkpoint, and return its external state. If this fails, nothing has changed."""
-        from cntk.train._checkpoints import restore
-
-        external_state = restore(filename, self._graph, self._learners, self._workers)
+    def _restore(self, path: FilePath, use_external: Callable[[dict[str, Any]], Any] | None = None) -> dict[str, Any]:
+        external_state = restore(path, self._graph, self._learners.all, self._group, use_external)
         self._watch = NaNWatch()
         return external_state
 
@@ -265,21 +243,3 @@ def _counted_variable(loss: Variable) -> Variable:
             seen.add(node)
             stack += [*reversed(node.inputs), *reversed(node.outputs)]
     raise ValueError(f"The loss {loss} depends on nothing with a batch axis, so there are no samples to train on.")
-
-
-def _checked_learners(given: Any, parameters: Sequence[Parameter]) -> tuple[LearnerBase, ...]:
-    learners = tuple(given) if isinstance(given, list | tuple) else (given,)
-    if not learners:
-        raise ValueError("A trainer needs at least one learner.")
-    known, left = set(parameters), set(parameters)
-    for learner in learners:
-        if not isinstance(learner, LearnerBase):
-            raise TypeError(f"Expected a learner, such as sgd(...) gives; got {learner!r}.")
-        for parameter in learner._learned:
-            if parameter not in left:
-                problem = "belongs to two learners" if parameter in known else "is in neither model nor criterion"
-                raise ValueError(f"{parameter} {problem}.")
-            left.remove(parameter)
-    if left:
-        print(f"Note: no learner has {len(left)} of the model's parameters; they stay as they are.", file=sys.stderr)
-    return learners

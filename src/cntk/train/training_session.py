@@ -18,6 +18,7 @@ from cntk.debugging.profiler import enable_profiler
 from cntk.io import FULL_DATA_SWEEP, INFINITELY_REPEAT
 from cntk.learners._schedules import whole_number
 from cntk.logging._writer import NEVER
+from cntk.train._checkpoints import random_nodes
 from cntk.train._configs import (
     CheckpointConfig,
     CrossValidationConfig,
@@ -51,27 +52,27 @@ _OWED_KEY = "recntk.validation_owed"
 
 
 @dataclass
-class _Clock:
+class _Trigger:
     """Tells when a count enters another period."""
 
     period: int
     unit: DataUnit
     index: int = 0
-    struck_at: int = 0
+    fired_at: int = 0
 
     def set(self, trainer: Trainer) -> None:
         """Go to the period that the trainer is in."""
         self.index = trainer._agreed_units(self.unit) // (self.period or NEVER)
-        self.struck_at = self.index * self.period
+        self.fired_at = self.index * self.period
 
-    def strike(self, trainer: Trainer, at_end: bool) -> int | None:
+    def fire(self, trainer: Trainer, at_end: bool) -> int | None:
         """The index of the period that has just ended, if any. At the end of training, one that has begun counts."""
         if not self.period:
             return None
         count, ended = trainer._agreed_units(self.unit), self.index
-        if not (count % self.period and count != self.struck_at if at_end else count // self.period != ended):
+        if not (count % self.period and count != self.fired_at if at_end else count // self.period != ended):
             return None
-        self.index, self.struck_at = count // self.period, count
+        self.index, self.fired_at = count // self.period, count
         return ended
 
 
@@ -105,7 +106,7 @@ class TrainingSession:
         self._validation, self._testing = cv_config or CrossValidationConfig(), test_config or TestConfig()
         self.cv_callback = self._validation.callback
         periods = (self._saving._period, period_of(progress_frequency), self._validation._period)
-        self._clocks = [_Clock(*period) for period in periods]
+        self._triggers = [_Trigger(*period) for period in periods]
 
     @staticmethod
     def _sanitize_minibatch_source(
@@ -149,7 +150,7 @@ class TrainingSession:
         self._check_sources()
         os.makedirs(os.path.dirname(saving._filename) or ".", exist_ok=True)
         restored_at, goes_on = self._resume() if saving._restore else (0, True)
-        with ProgressBar(trainer, self._limit if self._limit < NEVER else None) as bar, trainer._workers.in_session():
+        with ProgressBar(trainer, self._limit if self._limit < NEVER else None) as bar, trainer._learners.in_session():
             is_learning = True
             while is_learning:
                 # The last round has no data: other workers may still have some, and wait for this one.
@@ -187,17 +188,17 @@ class TrainingSession:
     @uninterrupted
     def _step(self, samples_left: int) -> tuple[bool, bool]:
         """Read one minibatch and train on it. Says whether anything was learnt, and whether the session wants more."""
-        trainer, workers, size = self._trainer, self._trainer._workers, self.get_minibatch_size()
+        trainer, learners, size = self._trainer, self._trainer._learners, self.get_minibatch_size()
         count, rank = 1, 0
-        if trainer.total_number_of_samples_seen >= workers.distributed_after:
-            size, count, rank = size * workers.minibatch_scale, workers.count, workers.rank
+        if trainer.total_number_of_samples_seen >= learners.distributed_after:
+            size, count, rank = size * learners.minibatch_scale, learners.group.count, learners.group.rank
         values, sweep_end = self._feed.next(min(size, samples_left), count, rank, self._device)
         self.on_minibatch_start()
         learnt = trainer.train_minibatch(values, None, self._device, sweep_end)
         return learnt, _goes_on(self.on_minibatch_end())
 
     def _do_what_is_due(self, at_end: bool) -> bool:
-        saved, summary, validation = [clock.strike(self._trainer, at_end) for clock in self._clocks]
+        saved, summary, validation = [trigger.fire(self._trainer, at_end) for trigger in self._triggers]
         unfinished = None
         if saved is not None:
             path = self._saving._filename + (str(saved) if self._saving._preserve_all else "")
@@ -212,8 +213,6 @@ class TrainingSession:
 
     def _validation_matters(self) -> bool:
         """Whether cross-validation can change the course of training, so that a resumed session must not skip it."""
-        from cntk.train._checkpoints import random_nodes
-
         draws = any(node.op_name != "Dropout" for node in random_nodes(self._trainer._graph))
         return draws or self.cv_callback is not None or type(self) is not TrainingSession
 
@@ -252,7 +251,7 @@ class TrainingSession:
         path, goes_on = self._last_checkpoint(), True
         if path is not None:
             print(f"Restoring training session from the checkpoint '{path}'", file=sys.stderr)
-            self._trainer._workers.on_main({}, lambda _: FilePair(path).tidy())
+            self._trainer._group.write_on_main(b"", lambda _: FilePair(path).tidy())
             owed = self._restore(path).get(_OWED_KEY)
             goes_on = owed is None or self._validate(int(owed), path)
         return self._trainer.total_number_of_samples_seen, goes_on
@@ -262,17 +261,14 @@ class TrainingSession:
         self._restore(checkpointFileName)
 
     def _restore(self, path: FilePath) -> dict[str, Any]:
-        from cntk.train._checkpoints import restore
-
         def move_source(external: dict[str, Any]) -> None:
             if _SOURCE_KEY not in external:
                 raise ValueError("It has no position of a minibatch source, so it was not saved by a session.")
             self._feed.source.restore_from_checkpoint(external[_SOURCE_KEY])
 
-        trainer = self._trainer
-        external = restore(path, trainer._graph, trainer._learners, trainer._workers, move_source)
-        for clock in self._clocks:
-            clock.set(trainer)
+        external = self._trainer._restore(path, move_source)
+        for trigger in self._triggers:
+            trigger.set(self._trainer)
         return external
 
 

@@ -12,12 +12,12 @@ import torch
 from cntk._base.dictionary import SizeT
 from cntk._values.arrays import NDArrayView
 from cntk._workers.handshake import Purpose, Request, Verdict
-from cntk.learners._learner import Commit, Gradients, LearnerBase, Step
+from cntk.learners._learner import BLOCK_KEY, Commit, Gradients, LearnerBase, Step, stored_arrays
 from cntk.learners._schedules import whole_number
 from cntk.train.distributed._aggregation import Buffer, sum_type
 from cntk.train.distributed._learner import DistributedLearner
 
-_BASE_KEY, _OWN_SAMPLES_KEY, _VELOCITY_KEY = "base", "localTotalNumSamplesSeen", "blockLevelSmoothedGradient"
+_OWN_SAMPLES_KEY, _VELOCITY_KEY = "localTotalNumSamplesSeen", "blockLevelSmoothedGradient"
 
 
 class BlockMomentum(DistributedLearner):
@@ -138,7 +138,7 @@ class BlockMomentum(DistributedLearner):
         self._is_just_saved = True
 
     def _own_state(self) -> dict[str, Any]:
-        return {_BASE_KEY: super()._state(), _OWN_SAMPLES_KEY: SizeT(self._own_samples)}
+        return {BLOCK_KEY: super()._state(), _OWN_SAMPLES_KEY: SizeT(self._own_samples)}
 
     def _state(self) -> dict[str, Any]:
         return {**self._own_state(), _VELOCITY_KEY: [view.to_ndarray() for view in self._velocity]}
@@ -146,12 +146,9 @@ class BlockMomentum(DistributedLearner):
     def _prepare_restore(self, state: dict[str, Any]) -> Commit:
         """The state of another distributed learner, or of a plain one, starts without block momentum."""
         stored = state.get(_VELOCITY_KEY, [np.zeros(view.shape) for view in self._velocity])
-        arrays = [each.to_ndarray() if isinstance(each, NDArrayView) else np.asarray(each) for each in stored]
-        found, wanted = [array.shape for array in arrays], [view.shape for view in self._velocity]
-        if found != wanted:
-            raise ValueError(f"The learner's parameters have the shapes {wanted}, but the state is for {found}.")
+        arrays = stored_arrays(stored, self._velocity, "The learner's parameters")
         own_samples = whole_number(state.get(_OWN_SAMPLES_KEY, 0), "A learner's count")
-        commit_counts = super()._prepare_restore(state.get(_BASE_KEY, state))
+        commit_counts = super()._prepare_restore(state.get(BLOCK_KEY, state))
 
         def commit() -> None:
             commit_counts()

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from cntk._formats.v2.dictionary import read_dictionary, write_dictionary
 from cntk._values.devices import DeviceDescriptor
 from cntk._workers.handshake import Purpose, Request
-from cntk.eval._totals import sum_of
-from cntk.learners._learner import Commit, Gradients, LearnerBase, Step
+from cntk.eval.evaluator import sum_of
+from cntk.learners._learner import BLOCK_KEY, Commit, Gradients, LearnerBase, Step
 from cntk.learners._schedules import whole_number
 from cntk.train.distributed._aggregation import ExactSum
 from cntk.train.distributed._learner import DistributedLearner
@@ -51,8 +52,6 @@ class DataParallel(DistributedLearner):
         self._group.handshake(Request(Purpose.START, self._number))
         views = [parameter.get_value() for parameter in self._learned]
         if self._have_drifted(views, device):
-            from cntk._formats.v2.dictionary import read_dictionary, write_dictionary
-
             self._copy_from_main(views, device)
             state = io.BytesIO()
             write_dictionary(state, self._state())
@@ -89,7 +88,7 @@ class DataParallel(DistributedLearner):
             self._quantized.forget()
 
     def _prepare_restore(self, state: dict[str, Any]) -> Commit:
-        if "base" in state:
+        if BLOCK_KEY in state:
             raise ValueError("This is the state of a learner with block momentum, not of a data-parallel one.")
         commit_counts = super()._prepare_restore(state)
 

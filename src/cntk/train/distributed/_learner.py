@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import hashlib
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from cntk._base.dictionary import SizeT
-from cntk._formats.saved_dictionary import Dictionary
-from cntk._graph.variables import Parameter
 from cntk._values.arrays import NDArrayView
 from cntk._values.devices import DeviceDescriptor
 from cntk._workers.group import Communicator, whole_job
 from cntk._workers.handshake import Verdict
-from cntk.learners._builtin import as_gradient
-from cntk.learners._learner import DISTRIBUTED_KEY, Commit, LearnerBase, Step
+from cntk.learners._learner import DISTRIBUTED_KEY, Commit, LearnerBase
 from cntk.learners._schedules import whole_number
 
 _SAMPLES_KEY, _COUNTS_KEY = "totalNumberOfSamplesSeen", "recntk.counts"
@@ -24,6 +21,7 @@ _SAMPLES_KEY, _COUNTS_KEY = "totalNumberOfSamplesSeen", "recntk.counts"
 class DistributedLearner(LearnerBase):
     """A learner that works together with its twins in the other workers. The rate is that of the learner inside."""
 
+    _fewest_samples = 0
     _steps_apart = False
     """Whether each worker takes steps of its own between exchanges."""
 
@@ -42,10 +40,6 @@ class DistributedLearner(LearnerBase):
         return Communicator()
 
     get_communicator = communicator
-
-    def parameters(self) -> tuple[Parameter, ...]:
-        """The parameters that the learner updates."""
-        return self._learned
 
     @property
     def total_number_of_samples_seen(self) -> int:  # type: ignore[override]
@@ -93,24 +87,6 @@ class DistributedLearner(LearnerBase):
     def is_metric_aggregator(self) -> bool:
         """Whether the learner's counts, loss and metric are the ones reported."""
         return self._is_aggregator
-
-    def update(
-        self, gradient_values: Mapping[Parameter, Any], training_sample_count: int, is_sweep_end: bool = False
-    ) -> bool:
-        """Take one step, given this worker's summed gradients. With a count of 0 it needs none."""
-        samples = whole_number(training_sample_count, "training_sample_count")
-        device = self._learned[0].get_value().device
-        gradients = [as_gradient(each, gradient_values, device) if samples else None for each in self._learned]
-        return self._step(gradients, Step(samples, bool(is_sweep_end), device))
-
-    def create_checkpoint(self) -> dict[str, Any]:
-        """A copy of the learner's state. Every worker must call this."""
-        self._before_checkpoint()
-        return Dictionary(self._state())
-
-    def restore_from_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        """Go back to a state that `create_checkpoint` gave."""
-        self._prepare_restore(checkpoint)()
 
     def _serve(self, verdict: Verdict) -> None:
         raise RuntimeError(f"Another worker uses block momentum where worker {self._group.rank} does not.")
