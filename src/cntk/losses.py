@@ -15,10 +15,8 @@ from cntk._base.shapes import INFERRED, UNKNOWN_SHAPE, Shape
 from cntk._function.function import Function
 from cntk._graph.variables import Constant, Stored, Variable, scalar
 from cntk.initializer import glorot_normal
-from cntk.ops._arithmetic import times_transpose
 from cntk.ops._build import Operand, apply, as_operands, block, broadcast_op
-from cntk.ops._elementary import log, square
-from cntk.ops._reductions import reduce_elements, reduce_sum
+from cntk.ops._reductions import reduce_elements
 
 __all__ = [
     "binary_cross_entropy",
@@ -51,7 +49,7 @@ def cross_entropy_with_softmax(
 
     def body(scores: Variable, labels: Variable) -> Function:
         is_last = stored == Axis(0)
-        earned = times_transpose(scores, labels) if is_last else reduce_elements(labels * scores, "Sum", stored)
+        earned = ops.times_transpose(scores, labels) if is_last else reduce_elements(labels * scores, "Sum", stored)
         return reduce_elements(scores, "LogSum", stored) - earned
 
     return block("CrossEntropyWithSoftmax", body, [output_vector, target_vector], name=name)
@@ -60,7 +58,9 @@ def cross_entropy_with_softmax(
 def squared_error(output: Operand, target: Operand, name: str = "") -> Function:
     """The sum of the squared differences within each sample."""
     operands = [output, target]
-    return block("SquaredError", lambda a, b: reduce_elements(square(a - b), "Sum", ALL_STATIC), operands, name=name)
+    return block(
+        "SquaredError", lambda a, b: reduce_elements(ops.square(a - b), "Sum", ALL_STATIC), operands, name=name
+    )
 
 
 def binary_cross_entropy(output: Operand, target: Operand, name: str = "") -> Function:
@@ -68,7 +68,7 @@ def binary_cross_entropy(output: Operand, target: Operand, name: str = "") -> Fu
     low, one, high = (scalar(float(number)) for number in (_MARGIN, 1, 1 + _MARGIN))
 
     def body(chance: Variable, label: Variable) -> Function:
-        return -(label * log(low + chance) + (one - label) * log(high - chance))
+        return -(label * ops.log(low + chance) + (one - label) * ops.log(high - chance))
 
     return block("BinaryCrossEntropy", body, [output, target], name=name)
 
@@ -104,7 +104,7 @@ def fmeasure(output: Operand, target: Operand, beta: float = 1) -> Function:
         # An AssertionError is what scripts written for CNTK catch here.
         raise AssertionError(f"fmeasure needs shapes of one rank, got {output.shape} and {target.shape}.")
     axes = (1, 2) if len(output.shape) == 3 else None
-    hits, claimed, present = (reduce_sum(each, axes) for each in (output * target, output, target))
+    hits, claimed, present = (ops.reduce_sum(each, axes) for each in (output * target, output, target))
     precision, recall, bias = hits / claimed, hits / present, beta**2
     return 1 - (1 + bias) * precision * recall / (bias * precision + recall)
 

@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from cntk import ops
 from cntk._base.axes import ALL_STATIC, Axis, stored_axis
 from cntk._base.borrowed import borrowed
 from cntk._function.function import Function
 from cntk._graph.primitives.losses import PENALTIES
 from cntk._graph.variables import Variable, scalar
-from cntk.ops._arithmetic import times_transpose
 from cntk.ops._build import Operand, apply, as_operands, block
-from cntk.ops._logic import equal, greater_equal, not_equal
-from cntk.ops._reductions import hardmax, reduce_elements
+from cntk.ops._reductions import reduce_elements
 
 __all__ = ["classification_error", "edit_distance_error", "ndcg_at_1"]
 __getattr__ = borrowed(globals(), "division get_data_type print_function sanitize_axis sanitize_input typemap")
@@ -37,9 +36,9 @@ def classification_error(
 
     def body(scores: Variable, labels: Variable) -> Function:
         if stored == Axis(0):
-            return one - times_transpose(hardmax(scores), labels)
-        differences = not_equal(labels, equal(scores, reduce_elements(scores, "Max", stored)))
-        return reduce_elements(greater_equal(reduce_elements(differences, "Sum", stored), one), "Mean", ALL_STATIC)
+            return one - ops.times_transpose(ops.hardmax(scores), labels)
+        differences = ops.not_equal(labels, ops.equal(scores, reduce_elements(scores, "Max", stored)))
+        return reduce_elements(ops.greater_equal(reduce_elements(differences, "Sum", stored), one), "Mean", ALL_STATIC)
 
     return block("ClassificationError", body, operands, name=name)
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from cntk import ops
+from cntk._base.options import option
 from cntk._base.shapes import INFERRED
 from cntk._function.function import Function
 from cntk._graph.initializers import constant_initializer
@@ -15,6 +16,19 @@ from cntk._graph.variables import Constant
 from cntk.initializer import initializer_with_rank
 
 INFERRED_SHAPE = (INFERRED,)
+
+
+def resolved(layer: Callable[..., Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """A layer's arguments by name, with what `default_options` says in place of the defaults that follow it."""
+    return {name: option(layer, name, value) for name, value in arguments.items()}
+
+
+def per_axis(value: Any, rank: int, what: str) -> tuple[Any, ...]:
+    """One value for each axis of a window, from one for all or one for each."""
+    values = tuple(value) if isinstance(value, tuple | list | np.ndarray) else (value,)
+    if len(values) not in (1, rank):
+        raise ValueError(f"{what} must be one value or one for each of the filter's {rank} axes, got {value}.")
+    return values * rank if len(values) == 1 else values
 
 
 def ranked(init: Any, ranks: Mapping[str, int] | None = None) -> Any:

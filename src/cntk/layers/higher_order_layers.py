@@ -9,8 +9,8 @@ from typing import Any
 from cntk._base.borrowed import borrowed
 from cntk._base.deprecation import renamed
 from cntk._function.function import Function
-from cntk.layers._cells import identity
 from cntk.layers._common import named
+from cntk.layers.blocks import identity
 
 __all__ = ["For", "LayerStack", "ResNetBlock", "Sequential", "SequentialClique"]
 __getattr__ = borrowed(globals(), "FunctionType _inject_name getargspec identity")

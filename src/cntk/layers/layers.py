@@ -1,4 +1,4 @@
-"""Layers that work on one sample at a time. Each call makes new parameters and returns a Function to apply."""
+"""Dense, convolution, pooling and normalization layers. A call makes new parameters and returns a Function."""
 
 from __future__ import annotations
 
@@ -8,19 +8,34 @@ import numpy as np
 
 from cntk import ops
 from cntk._base.borrowed import borrowed
+from cntk._base.dtypes import as_dtype
 from cntk._base.options import default_override_or, is_default_override, option
 from cntk._base.seeds import AUTO_SEED
-from cntk._base.shapes import as_shape
+from cntk._base.shapes import UNKNOWN_SHAPE, as_shape
 from cntk._function.function import BlockFunction, Function
+from cntk._graph.geometry import AVG_POOLING, MAX_POOLING
 from cntk._graph.variables import Constant, Parameter
 from cntk.initializer import glorot_uniform
-from cntk.layers import _spatial
-from cntk.layers._cells import identity
-from cntk.layers._common import INFERRED_SHAPE, ranked
-from cntk.layers._spatial import *  # noqa: F403
+from cntk.layers._common import INFERRED_SHAPE, per_axis, ranked, resolved
+from cntk.layers._convolution import (
+    Convolution,
+    Convolution1D,
+    Convolution2D,
+    Convolution3D,
+    ConvolutionTranspose,
+    ConvolutionTranspose1D,
+    ConvolutionTranspose2D,
+    ConvolutionTranspose3D,
+    SequentialConvolution,
+)
+from cntk.layers.blocks import identity
 
-__all__ = ["Activation", "Dense", "Dropout", "Embedding", "Label", "LayerNormalization"]
-__all__ += _spatial.__all__
+__all__ = [
+    "Activation", "AveragePooling", "BatchNormalization", "Convolution", "Convolution1D", "Convolution2D",
+    "Convolution3D", "ConvolutionTranspose", "ConvolutionTranspose1D", "ConvolutionTranspose2D",
+    "ConvolutionTranspose3D", "Dense", "Dropout", "Embedding", "GlobalAveragePooling", "GlobalMaxPooling", "Label",
+    "LayerNormalization", "MaxPooling", "MaxUnpooling", "SequentialConvolution",
+]  # fmt: skip
 __getattr__ = borrowed(
     globals(),
     "BlockFunction C Constant Function InferredDimension Parameter PoolingType_Average PoolingType_Max Record "
@@ -98,6 +113,11 @@ def Activation(activation: Any = default_override_or(identity), name: str = "") 
     return BlockFunction("Activation", name)(lambda x: activate(x))
 
 
+def Label(name: str) -> Function:
+    """A layer that only names its input, so that it can be found later."""
+    return Function(lambda x: ops.alias(x, name))
+
+
 def LayerNormalization(
     initial_scale: Any = 1, initial_bias: Any = 0, epsilon: Any = default_override_or(0.00001), name: str = ""
 ) -> Function:
@@ -114,6 +134,70 @@ def LayerNormalization(
     return BlockFunction("LayerNormalization", name)(normalize)
 
 
-def Label(name: str) -> Function:
-    """A layer that only names its input, so that it can be found later."""
-    return Function(lambda x: ops.alias(x, name))
+def BatchNormalization(
+    map_rank: Any = default_override_or(None),
+    init_scale: Any = 1,
+    normalization_time_constant: Any = default_override_or(5000),
+    blend_time_constant: float = 0,
+    epsilon: Any = default_override_or(0.00001),
+    use_cntk_engine: Any = default_override_or(False),
+    disable_regularization: Any = default_override_or(False),
+    name: str = "",
+) -> Function:
+    """`batch_normalization` with its own `scale`, `bias` and running statistics, which are at least float32.
+
+    With `map_rank=1` there is one of each for a channel, as suits a convolution; by default, one for each element.
+    """
+    options = resolved(BatchNormalization, locals())
+    if options["map_rank"] not in (None, 1):
+        raise NotImplementedError(f"The map_rank of BatchNormalization must be None or 1, got {options['map_rank']}.")
+    passed_on = ("normalization_time_constant", "blend_time_constant", "epsilon", "disable_regularization")
+    settings = {key: options[key] for key in passed_on}
+    settings.update(spatial=options["map_rank"] == 1, use_cudnn_engine=not options["use_cntk_engine"])
+    dtype = np.promote_types(as_dtype(option(None, "dtype", default_override_or(np.float32))), np.float32).type
+    scale = Parameter(INFERRED_SHAPE, init_scale, dtype, name="scale")
+    bias = Parameter(INFERRED_SHAPE, 0, dtype, name="bias")
+    mean = Constant(0, INFERRED_SHAPE, dtype, name="aggregate_mean")
+    variance = Constant(0, INFERRED_SHAPE, dtype, name="aggregate_variance")
+    count = Constant(0, (), dtype, name="aggregate_count")
+    return BlockFunction("BatchNormalization", name)(
+        lambda x: ops.batch_normalization(x, scale, bias, mean, variance, running_count=count, **settings)
+    )
+
+
+def _windows(filter_shape: Any, strides: Any, pad: Any) -> tuple[Any, Any, Any]:
+    window = as_shape(filter_shape)
+    return window, per_axis(strides, len(window), "strides"), per_axis(pad, len(window), "pad")
+
+
+def _pooling(op_name: str, kind: int, filter_shape: Any, strides: Any, pad: Any, name: str) -> Function:
+    window, strides, pad = _windows(filter_shape, strides, pad)
+    return BlockFunction(op_name, name)(lambda x: ops.pooling(x, kind, window, strides, pad))
+
+
+def MaxPooling(filter_shape: Any, strides: Any = 1, pad: Any = default_override_or(False), name: str = "") -> Function:
+    """The maximum of each window on the last axes. With `pad`, windows may reach beyond the edge."""
+    return _pooling("MaxPooling", MAX_POOLING, filter_shape, strides, option(MaxPooling, "pad", pad), name)
+
+
+def AveragePooling(
+    filter_shape: Any, strides: Any = 1, pad: Any = default_override_or(False), name: str = ""
+) -> Function:
+    """The mean of each window on the last axes. Padding is left out of the mean."""
+    return _pooling("AveragePooling", AVG_POOLING, filter_shape, strides, option(AveragePooling, "pad", pad), name)
+
+
+def GlobalMaxPooling(name: str = "") -> Function:
+    """The maximum of each channel. The other axes remain, with size 1."""
+    return _pooling("GlobalMaxPooling", MAX_POOLING, UNKNOWN_SHAPE, 1, False, name)
+
+
+def GlobalAveragePooling(name: str = "") -> Function:
+    """The mean of each channel. The other axes remain, with size 1."""
+    return _pooling("GlobalAveragePooling", AVG_POOLING, UNKNOWN_SHAPE, 1, False, name)
+
+
+def MaxUnpooling(filter_shape: Any, strides: Any = 1, pad: Any = False, name: str = "") -> Function:
+    """A layer of `(x, y)` that puts each element of `x` where max pooling found its maximum in `y`."""
+    window, strides, pad = _windows(filter_shape, strides, pad)
+    return BlockFunction("MaxUnpooling", name)(lambda x, y: ops.unpooling(x, y, MAX_POOLING, window, strides, pad))

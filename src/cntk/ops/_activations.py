@@ -7,9 +7,8 @@ import warnings
 from cntk._base.dictionary import Float32
 from cntk._function.function import Function
 from cntk._graph.variables import Variable, scalar
-from cntk.ops._arithmetic import log_add_exp
 from cntk.ops._build import Operand, apply, as_operand, block, over_sequence
-from cntk.ops._logic import element_select, greater, less
+from cntk.ops._elementwise import element_select, greater, less, log_add_exp
 
 __all__ = [
     "elu", "hard_sigmoid", "leaky_relu", "param_relu", "relu", "selu", "sigmoid", "softplus", "softsign",

@@ -13,7 +13,7 @@ from cntk._function.function import Function
 from cntk._graph.variables import Stored, Variable
 from cntk.ops import sequence
 from cntk.ops._build import Operand, apply, as_operands, block
-from cntk.ops._dynamic import to_sequence
+from cntk.ops._sequences import to_sequence
 from cntk.ops._shaping import reshape, swapaxes
 from cntk.ops._structure import stop_gradient
 
@@ -62,7 +62,10 @@ def _with_channel(weight: Variable, x: Variable, attrs: dict[str, Any], hidden: 
     }
 
 
-def _without_channels(weight: Variable, x: Variable, attrs: dict[str, Any], name: str) -> Function:
+def _convolve(weight: Variable, x: Variable, attrs: dict[str, Any], has_channels: bool, name: str) -> Function:
+    """The primitive, or for operands without channels a block that gives them one."""
+    if has_channels:
+        return apply("Convolution", [weight, x], attrs, name)
     rank, attrs = _with_channel(weight, x, attrs)
     transposed = attrs.get("transpose", False)
     trailing = len(weight.shape) if transposed else rank
@@ -78,10 +81,10 @@ def _without_channels(weight: Variable, x: Variable, attrs: dict[str, Any], name
 def _along_sequence(weight: Variable, x: Variable, attrs: dict[str, Any], has_channels: bool, name: str) -> Function:
     """Lay each sequence out as a static axis after the channels, convolve, and cut the results to their lengths."""
     unpacked = sequence.unpack(x, 0, no_mask_output=True).outputs[0]
-    if has_channels:
-        convolved, measured = apply("Convolution", [weight, swapaxes(unpacked, 0, 1)], attrs, name), [weight, x]
-    else:
-        convolved = _without_channels(weight, unpacked, attrs, name)
+    image = swapaxes(unpacked, 0, 1).output if has_channels else unpacked
+    convolved = _convolve(weight, image, attrs, has_channels, name)
+    measured = [weight, x]
+    if not has_channels:
         rank, attrs = _with_channel(weight, x, attrs, hidden=1)
         measured = as_operands(insert_axes(weight, 1, rank), insert_axes(x, 1, rank - 1))
     lengths = apply("ConvolutionSequenceShape", measured, {**attrs, "sequential": True}, name + "_sequence_shape")
@@ -112,11 +115,7 @@ def convolution(
         raise RuntimeError(f"A convolution with reduction_rank={reduction_rank} cannot have {groups} groups.")
     attrs["groups"] = groups
     weight, x = as_operands(convolution_map, operand)
-    if sequential:
-        return _along_sequence(weight, x, attrs, bool(reduction_rank), name)
-    return (
-        apply("Convolution", [weight, x], attrs, name) if reduction_rank else _without_channels(weight, x, attrs, name)
-    )
+    return (_along_sequence if sequential else _convolve)(weight, x, attrs, bool(reduction_rank), name)
 
 
 def convolution_transpose(
@@ -138,6 +137,4 @@ def convolution_transpose(
     attrs = _attributes(strides, sharing, auto_padding, dilation, max_temp_mem_size_in_samples, reduction_rank)
     attrs.update(transpose=True, outputShape=(0,) if output_shape is None else as_shape(output_shape))
     weight, x = as_operands(convolution_map, operand)
-    return (
-        apply("Convolution", [weight, x], attrs, name) if reduction_rank else _without_channels(weight, x, attrs, name)
-    )
+    return _convolve(weight, x, attrs, bool(reduction_rank), name)

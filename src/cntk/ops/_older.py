@@ -7,8 +7,7 @@ import numpy as np
 from cntk._base.deprecation import renamed, warn_older
 from cntk._graph.variables import Variable
 from cntk.ops import sequence
-from cntk.ops._leaves import placeholder
-from cntk.ops._structure import reconcile_dynamic_axes
+from cntk.ops._structure import placeholder, reconcile_dynamic_axes
 
 __all__ = ["input_numpy", "placeholder_variable", "reconcile_dynamic_axis"]
 

@@ -12,7 +12,7 @@ from cntk._function.function import Function
 from cntk._graph.primitives.sequences import NO_MASK, PADDING
 from cntk._graph.variables import Variable
 from cntk.ops._build import Operand, apply, as_operand, block
-from cntk.ops._elementary import exp, log, sqrt, square
+from cntk.ops._elementwise import exp, log, sqrt, square
 from cntk.ops._shaping import listed, reshape, squeeze
 
 __all__ = [

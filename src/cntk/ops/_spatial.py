@@ -36,6 +36,9 @@ __all__ = [
     "unpooling",
 ]
 
+PoolingType_Max = MAX_UNPOOLING = MAX_POOLING
+PoolingType_Average = AVG_POOLING
+
 
 def batch_normalization(
     operand: Operand,
@@ -136,10 +139,6 @@ def image_scaler(x: Operand, scalar: float, biases: Sequence[float], name: str =
         return apply("Plus", [scaled, shifts], name=name)
 
     return block("ImageScaler", body, [x], {"Scaler": factor, "Biases": offsets}, name)
-
-
-PoolingType_Max = MAX_UNPOOLING = MAX_POOLING
-PoolingType_Average = AVG_POOLING
 
 
 def pooling(

@@ -1,23 +1,23 @@
-"""Ops along the sequence axis."""
+"""Ops along the sequence axis, known as `cntk.sequence`."""
 
 from __future__ import annotations
 
 import math
 import operator
-import warnings
 from typing import Any
 
 import numpy as np
 
 from cntk._base.axes import BATCH, SEQUENCE, Axis, stored_axis
 from cntk._base.borrowed import borrowed
+from cntk._base.deprecation import warn_older
 from cntk._base.options import default_override_or, option
 from cntk._function.composing import combined
 from cntk._function.function import Function
 from cntk._graph.primitives.sequences import ADDING, NO_MASK, PADDING, SCALING
 from cntk._graph.variables import Variable, scalar
-from cntk.ops._arithmetic import element_divide
 from cntk.ops._build import Operand, apply, as_operands, block
+from cntk.ops._elementwise import element_divide
 from cntk.ops._reductions import reduce_elements
 from cntk.ops._structure import alias
 
@@ -43,6 +43,8 @@ __all__ = [
 ]
 __getattr__ = borrowed(globals(), "Axis default_override_or get_data_type sanitize_axis sanitize_input typemap")
 
+AxisInfo = tuple[int, int] | None
+
 
 def input_variable(
     shape: Any,
@@ -66,7 +68,7 @@ def input(
     name: str = "",
 ) -> Variable:
     """The older name of `input_variable`."""
-    warnings.warn("sequence.input is deprecated; call sequence.input_variable.", DeprecationWarning, stacklevel=2)
+    warn_older("sequence.input", "cntk.sequence.input_variable")
     return input_variable(shape, dtype, needs_gradient, is_sparse, sequence_axis, name)
 
 
@@ -85,9 +87,6 @@ def delay(x: Operand, initial_state: Operand = None, time_step: int = 1, name: s
     if time_step:
         return (past_value if time_step > 0 else future_value)(x, initial_state, abs(time_step), name)
     return alias(x, name) if name else x
-
-
-AxisInfo = tuple[int, int] | None
 
 
 def _dynamic(op: str, seq: Operand) -> Variable:

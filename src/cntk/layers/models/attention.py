@@ -10,8 +10,8 @@ from cntk._base.borrowed import borrowed
 from cntk._base.options import default_override_or, option
 from cntk._function.function import Function
 from cntk.initializer import glorot_uniform
-from cntk.layers._cells import Stabilizer
 from cntk.layers._common import named
+from cntk.layers.blocks import Stabilizer
 from cntk.layers.layers import Dense, Label
 from cntk.layers.sequence import PastValueWindow
 
