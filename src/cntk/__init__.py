@@ -6,6 +6,7 @@ import numpy as np
 
 from cntk import cntk_py, debugging, internal, io, layers, logging, misc, ops, random, tensor
 from cntk._base.borrowed import borrowed
+from cntk._graph.hooks import hooks as _hooks
 from cntk._older import (
     CNTKTextFormatReader,
     LocalExecutionContext,
@@ -15,6 +16,7 @@ from cntk._older import (
     get_train_loss,
     save_model,
 )
+from cntk._onnx_import import read_onnx as _read_onnx
 from cntk.axis import Axis
 from cntk.cntk_py import FreeDimension, InferredDimension
 from cntk.core import NDArrayView, Value, asarray, asvalue, user_function
@@ -42,11 +44,17 @@ from cntk.metrics import *
 from cntk.ops import *
 from cntk.sample_installer import install_samples
 from cntk.train import *
+from cntk.train import _criterion
 from cntk.variables import Constant, Parameter, Variable
 
 __version__ = "2.7"
 DATATYPE = np.float32
 _cntk_py = cntk_py
+
+_hooks.plus, _hooks.minus, _hooks.negate, _hooks.abs = ops.plus, ops.minus, ops.negate, ops.abs
+_hooks.element_times, _hooks.element_divide, _hooks.times = ops.element_times, ops.element_divide, ops.times
+_hooks.index, _hooks.function_of = ops._index, ops.Function._primitive
+_hooks.train, _hooks.test, _hooks.read_onnx = _criterion.train, _criterion.test, _read_onnx
 
 __getattr__ = borrowed(
     globals(), "_to_cntk_dict_value os sparse", submodules="blocks graph learner models persist utils"

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import cntk as C
-from cntk._formats.v1 import save_legacy
 from tests.formats.graphs import GRAPHS, V2_ONLY, sample_outputs
 from tests.formats.stored import FILES, FOLDER, outputs_in_the_release
 from tests.helpers import assert_close
@@ -34,7 +33,7 @@ def test_our_graph_takes_the_values_of_the_same_graph_saved_by_the_release(name)
 
 @pytest.mark.parametrize("name", [name for name in GRAPHS if name not in V2_ONLY])
 def test_graph_survives_the_v1_format(name, tmp_path):
-    save_legacy(C.load_model(FILES[f"{name}.v2"])._node, tmp_path / "old.dnn")
+    C.debugging.save_as_legacy_model(C.load_model(FILES[f"{name}.v2"]), tmp_path / "old.dnn")
     assert_close(sample_outputs(C.load_model(tmp_path / "old.dnn")), outputs_in_the_release(name), 1e-4)
 
 

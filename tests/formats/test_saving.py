@@ -6,7 +6,7 @@ import pytest
 
 import cntk as C
 from cntk._formats.v2 import dictionary
-from cntk._function import files
+from cntk._function import function as function_module
 from cntk.ops.functions import UserFunction
 from tests.formats.graphs import GRAPHS, sample_outputs, weights
 from tests.formats.stored import FILES
@@ -148,7 +148,7 @@ def with_user_function(**changes):
 
 def test_user_function_loads_through_its_class_or_a_callback(monkeypatch):
     assert_close(C.load_model(with_user_function()).eval([[2]]), [[-6]])
-    monkeypatch.setattr(files, "_factories", {})
+    monkeypatch.setattr(function_module, "_factories", {})
     C.Function.register_udf_deserialize_callback("other", lambda inputs, name, state: Scaled(inputs[0], 5))
     assert_close(C.load_model(with_user_function(op_name="other", module="absent")).eval([[2]]), [[-10]])
 

@@ -3,45 +3,43 @@
 from __future__ import annotations
 
 import os
-import pkgutil
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, BinaryIO, NamedTuple
 
 from cntk import _onnx
 from cntk._base.atomic import atomic_write
 from cntk._base.source import Source, reading
 from cntk._formats.assembly import LoadOptions, Model
+from cntk._formats.v1.reader import read_legacy
+from cntk._graph.hooks import hooks
 
 
-@dataclass(frozen=True)
-class Format:
-    """A kind of model file. Its functions are given as "module:name", so that only those in use get imported."""
+def _read_v2(file: BinaryIO, options: LoadOptions) -> Model:
+    from cntk._formats.v2.reader import read_v2  # It loads protobuf.
 
-    title: str
+    return read_v2(file, options)
+
+
+def _write_v2(file: BinaryIO, model: Model) -> None:
+    from cntk._formats.v2.writer import write_v2
+
+    write_v2(file, model)
+
+
+class Format(NamedTuple):
+    """A kind of model file: a regular expression for its first bytes, and its reader."""
+
     start: bytes
-    """A regular expression for the first bytes."""
-    reader: str | None = None
-    """Takes a binary file and `LoadOptions`, and gives a `Model`."""
-    writer: str | None = None
-    """Takes a binary file and a `Model`."""
+    read: Callable[[BinaryIO, LoadOptions], Model]
 
 
 FORMATS = {
     "v2": Format(
-        "CNTK v2",
-        rb"ktnc|\x08[\x01\x02]\x12[\x80-\xff]{0,4}[\x00-\x7f]\r?\n|\x08[\x01\x02](\x12[\x80-\xff]*.?)?\Z",
-        "cntk._formats.v2.reader:read_v2",
-        "cntk._formats.v2.writer:write_v2",
+        rb"ktnc|\x08[\x01\x02]\x12[\x80-\xff]{0,4}[\x00-\x7f]\r?\n|\x08[\x01\x02](\x12[\x80-\xff]*.?)?\Z", _read_v2
     ),
-    "v1": Format(
-        "CNTK v1",
-        "BCN".encode("utf-16-le"),
-        "cntk._formats.v1.reader:read_legacy",
-        "cntk._formats.v1.writer:write_legacy",
-    ),
-    "onnx": Format("ONNX", _onnx.SIGNATURE, "cntk._onnx_import:read_onnx"),
+    "v1": Format("BCN".encode("utf-16-le"), read_legacy),
+    "onnx": Format(_onnx.SIGNATURE, lambda *given: hooks.read_onnx(*given)),
 }
 """Tried in this order."""
 
@@ -72,24 +70,17 @@ def file_format(source: Source) -> str:
         return format_of(file.read(256))
 
 
-def _function(entry: Format, name: str | None, verb: str) -> Callable[..., Any]:
-    if name is None:
-        raise ValueError(f"this release of ReCNTK cannot {verb} {entry.title} models")
-    return pkgutil.resolve_name(name)
-
-
 def read_model(source: Source, options: LoadOptions | None = None) -> Model:
     """The model in a file of any format."""
     with reading(source) as file:
         start = file.tell()
         entry = FORMATS[format_of(file.read(256))]
         file.seek(start)
-        return _function(entry, entry.reader, "read")(file, options or LoadOptions())
+        return entry.read(file, options or LoadOptions())
 
 
-def write_model(target: Any, model: Model, key: str = "v2") -> None:
-    """Write a model to an open binary file, or atomically to a path."""
-    write = _function(FORMATS[key], FORMATS[key].writer, "write")
+def write_model(target: Any, model: Model, write: Callable[[BinaryIO, Model], None] = _write_v2) -> None:
+    """Write a model to an open binary file, or atomically to a path; by default in the v2 format."""
     if isinstance(target, str | os.PathLike):
         with atomic_write(target) as file:
             write(file, model)

@@ -1,1 +1,1 @@
-"""Function, the users' handle on a graph. Each file adds one side of it, and `function.py` puts them together."""
+"""Function, the users' handle on a graph. Its methods are short; the modules below `function.py` do their work."""

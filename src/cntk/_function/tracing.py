@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from cntk._base.options import default_options
-from cntk._function.composing import Composing, combined, input_of_type
-from cntk._function.view import View
+from cntk._function.arguments import input_of_type
 from cntk._graph.blocks import make_block
-from cntk._graph.nodes import COMBINE, make_node
+from cntk._graph.nodes import COMBINE, Node, make_node
+from cntk._graph.operators import TensorOpsMixin
 from cntk._graph.primitives import PRIMITIVES
 from cntk._graph.specs import Spec
 from cntk._graph.variables import Kind, Variable, placeholder_like
 
 if TYPE_CHECKING:
     from cntk._function.function import Function
+
+Composite = Callable[[Node], "Function"]
+"""Makes the function for the graph below a node."""
+UNDER_CONSTRUCTION: set[Variable] = set()
+"""The parameters of the Python functions now being traced. An inner function sees them as values, not arguments."""
 
 
 def python_arguments(f: Callable[..., Any]) -> tuple[list[str], dict[str, Any]]:
@@ -28,30 +33,30 @@ def python_arguments(f: Callable[..., Any]) -> tuple[list[str], dict[str, Any]]:
     return [p.name for p in required], {p.name: p.annotation for p in required if p.annotation is not p.empty}
 
 
-def _call(f: Callable[..., Any], given: Sequence[Variable], own: Sequence[Variable]) -> Function:
-    Composing._placeholders_under_construction.update(own)
+def _call(f: Callable[..., Any], given: Sequence[Variable], own: Sequence[Variable], composite: Composite) -> Function:
+    UNDER_CONSTRUCTION.update(own)
     try:
         with default_options(pure=True):
             result = f(*given)
     finally:
-        Composing._placeholders_under_construction.difference_update(own)
-    if isinstance(result, View):
-        return result  # type: ignore[return-value]
-    parts = result if isinstance(result, tuple) else (result,)
-    if not all(isinstance(part, Variable | View) for part in parts):
+        UNDER_CONSTRUCTION.difference_update(own)
+    if isinstance(result, TensorOpsMixin) and not isinstance(result, Variable):
+        return cast("Function", result)
+    parts: tuple[Any, ...] = result if isinstance(result, tuple) else (result,)
+    if not all(isinstance(part, TensorOpsMixin) for part in parts):
         raise TypeError(f"{_title(f)} must return a function or variable, or a tuple of them, got {result!r}.")
     outputs: list[Variable] = []
-    for output in (each for part in parts for each in (part.outputs if isinstance(part, View) else [part])):
+    for output in (each for part in parts for each in ([part] if isinstance(part, Variable) else part.outputs)):
         # Results are keyed by variable, so one that is returned twice needs a second identity.
         outputs.append(make_node(PRIMITIVES["NoOp"], [output]).outputs[0] if output in outputs else output)
-    return combined(outputs)
+    return composite(make_node(COMBINE, outputs))
 
 
 def _title(f: Callable[..., Any]) -> str:
     return f"The Python function {getattr(f, '__name__', f)}"
 
 
-def trace(f: Callable[..., Any], block: tuple[str, str] | None = None) -> Function:
+def trace(f: Callable[..., Any], composite: Composite, block: tuple[str, str] | None = None) -> Function:
     """The graph of `f`, with the same arguments in the same order; as one block if its op name and name are given."""
     names, annotations = python_arguments(f)
     own = [
@@ -59,16 +64,16 @@ def trace(f: Callable[..., Any], block: tuple[str, str] | None = None) -> Functi
     ]
     if block is not None:
         formals = [placeholder_like(argument) for argument in own]
-        body = _call(f, formals, formals)
+        body = _call(f, formals, formals, composite)
         _check_signature(f, body, formals)
-        return View._composite(make_block(body._node, list(zip(formals, own, strict=True)), block[0], name=block[1]))
-    function = _call(f, own, own)
+        return composite(make_block(body._node, list(zip(formals, own, strict=True)), block[0], name=block[1]))
+    function = _call(f, own, own, composite)
     _check_signature(f, function, own)
     if list(function.signature) != own:
         # Arguments are listed as a walk meets them, so a block that takes them all at once fixes their order.
         formals = [placeholder_like(argument) for argument in own]
         in_order = make_block(make_node(COMBINE, formals), list(zip(formals, own, strict=True)), "Tuple")
-        function = _call(f, in_order.outputs, own)
+        function = _call(f, in_order.outputs, own, composite)
     return function
 
 
@@ -81,7 +86,20 @@ def _check_signature(f: Callable[..., Any], function: Function, own: Sequence[Va
 
 
 def Signature(*args: Any, **kwargs: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """A decorator that gives a Python function's parameters these types, as annotations would."""
+    """A decorator that gives a Python function's parameters types, as annotations would. It goes below `@Function`.
+
+    Args:
+        *args: A type from `cntk.layers.typing` for each parameter, in order.
+        **kwargs: Types for parameters by name.
+
+    Example:
+        >>> @C.Function
+        ... @C.layers.Signature(C.layers.Tensor[2])
+        ... def double(x):
+        ...     return 2 * x
+        >>> double(np.float32([[1, 2]]))
+        array([[2., 4.]], dtype=float32)
+    """
 
     def annotate(f: Callable[..., Any]) -> Callable[..., Any]:
         names, annotations = python_arguments(f)

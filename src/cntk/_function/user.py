@@ -7,13 +7,12 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from cntk._function.evaluation import user_result
 from cntk._function.function import Function
-from cntk._function.pickling import own_attributes
-from cntk._function.running import user_result
-from cntk._function.view import as_variable
+from cntk._function.pickles import own_attributes
 from cntk._graph.ownership import Member
 from cntk._graph.user import UserNode
-from cntk._graph.variables import Variable
+from cntk._graph.variables import Variable, as_variable
 from cntk._values.arrays import NDArrayView
 from cntk._values.batches import Batch
 from cntk._values.devices import DeviceDescriptor

@@ -16,6 +16,7 @@ from cntk._base.axes import BATCH, SEQUENCE, UNKNOWN_AXES, Axes, as_dynamic_axes
 from cntk._base.dtypes import CODE_OF_DTYPE, DType, as_dtype
 from cntk._base.options import default_override_or, option
 from cntk._base.shapes import FREE, UNKNOWN_SHAPE, Shape, as_shape, is_concrete, shape_text
+from cntk._graph.hooks import hooks
 from cntk._graph.initializers import constant_initializer, initial_value, with_seed
 from cntk._graph.operators import TensorOpsMixin
 from cntk._graph.ownership import Linked, Member
@@ -180,11 +181,9 @@ class Variable(TensorOpsMixin):
     @property
     def owner(self) -> Function:
         """The op that computes this output."""
-        from cntk._function.function import Function
-
         if self._node is None:
             raise RuntimeError(f"{self} is not the output of an op, so it has no owner.")
-        return Function._primitive(self._node)
+        return hooks.function_of(self._node)
 
     @property
     def _type(self) -> TypeRecord:
@@ -221,6 +220,15 @@ class Variable(TensorOpsMixin):
     def has_sequence_axis(self) -> bool:
         """Whether a sequence axis is among the dynamic axes."""
         return any(axis.is_sequence_axis for axis in self.dynamic_axes)
+
+
+def as_variable(operand: Any) -> Variable:
+    """A variable, or the only output of a function."""
+    if isinstance(operand, Variable):
+        return operand
+    if isinstance(operand, TensorOpsMixin):
+        return operand.output  # type: ignore[attr-defined]
+    raise TypeError(f"Expected a Variable or a Function, got {type(operand).__name__}.")
 
 
 def _output_of(owner: Function, index: int) -> Variable:

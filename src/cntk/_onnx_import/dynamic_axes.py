@@ -6,9 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from cntk import ops
-from cntk._function.view import as_variable
 from cntk._graph.specs import Spec
-from cntk._graph.variables import Kind, Variable
+from cntk._graph.variables import Kind, Variable, as_variable
 from cntk._onnx_import.shape_ops import move, squeeze, unsqueeze
 from cntk._onnx_import.sizes import (
     Dim,

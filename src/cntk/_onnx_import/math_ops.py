@@ -9,7 +9,7 @@ import numpy as np
 
 from cntk import ops
 from cntk._base.axes import BATCH, stored_axis
-from cntk._function.view import as_variable
+from cntk._graph.variables import as_variable
 from cntk._onnx.files import check_count
 from cntk._onnx_import.dynamic_axes import Steps
 from cntk._onnx_import.exact import exact_op

@@ -13,8 +13,7 @@ import numpy as np
 from cntk import ops
 from cntk._base.axes import BATCH, Axis
 from cntk._base.shapes import FREE, Shape
-from cntk._function.view import as_variable
-from cntk._graph.variables import Variable, scalar
+from cntk._graph.variables import Variable, as_variable, scalar
 from cntk._onnx_import.exact import exact_op
 
 

@@ -13,9 +13,8 @@ import numpy as np
 from cntk import ops
 from cntk._base.axes import BATCH
 from cntk._base.dtypes import FLOATS
-from cntk._function.view import as_variable
 from cntk._graph.exact import PREFIX
-from cntk._graph.variables import Constant, Parameter, Stored, Variable
+from cntk._graph.variables import Constant, Parameter, Stored, Variable, as_variable
 from cntk._onnx.files import check_count
 from cntk._onnx_import.exact import exact_op
 from cntk._onnx_import.sizes import (

@@ -10,6 +10,9 @@ from cntk._base.borrowed import borrowed
 from cntk._base.options import set_global_option
 from cntk._base.seeds import set_fixed_random_seed
 from cntk._base.shapes import is_concrete
+from cntk._formats.assembly import Model
+from cntk._formats.models import write_model
+from cntk._formats.v1.writer import write_legacy
 from cntk._function.function import Function
 from cntk._function.user import UserFunction
 from cntk._graph.nodes import Node
@@ -76,9 +79,7 @@ def debug_model(
 
 def save_as_legacy_model(root_op: Function, filename: Any) -> None:
     """Save a model in the format of CNTK 1, which BrainScript reads."""
-    from cntk._formats.v1 import save_legacy
-
-    save_legacy(root_op._node, filename)
+    write_model(filename, Model(root_op._node), write_legacy)
 
 
 def set_checked_mode(enable: bool) -> None:

@@ -12,8 +12,8 @@ from cntk._base.borrowed import borrowed
 from cntk._base.host import in_plain_modes
 from cntk._base.interrupts import uninterrupted
 from cntk._base.spans import span
+from cntk._function.evaluation import match_feeds
 from cntk._function.function import Function
-from cntk._function.running import match_feeds
 from cntk._graph.variables import Variable
 from cntk._values.devices import DeviceDescriptor, use_default_device
 from cntk._values.sparse import Sparse

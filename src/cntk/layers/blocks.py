@@ -16,8 +16,7 @@ from cntk._base.deprecation import renamed, warn_older
 from cntk._base.options import default_override_or, option
 from cntk._base.shapes import INFERRED, as_shape
 from cntk._function.function import BlockFunction, Function
-from cntk._function.view import as_variable
-from cntk._graph.variables import Parameter, Variable
+from cntk._graph.variables import Parameter, Variable, as_variable
 from cntk.initializer import glorot_uniform
 from cntk.layers import _common
 

@@ -7,8 +7,7 @@ from typing import Any
 
 from cntk._base.borrowed import borrowed
 from cntk._formats.dot import shown_operands, write_picture
-from cntk._function.composing import combined
-from cntk._function.function import Function
+from cntk._function.function import Function, combined
 from cntk._graph.nodes import Node
 from cntk._graph.search import search_order
 from cntk._graph.variables import Variable

@@ -7,12 +7,11 @@ from typing import Any
 
 from cntk._base.borrowed import borrowed
 from cntk._function.function import Function
-from cntk._function.view import as_variable
 from cntk._graph.blocks import Block
 from cntk._graph.nodes import COMBINE, Node
 from cntk._graph.search import search_order
 from cntk._graph.transforms import rewrite
-from cntk._graph.variables import Variable, placeholder_like
+from cntk._graph.variables import Variable, as_variable, placeholder_like
 
 __all__ = ["convert"]
 __getattr__ = borrowed(globals(), "C")

@@ -9,12 +9,11 @@ import numpy as np
 
 from cntk._base.dtypes import FLOATS, DType
 from cntk._function.function import Function
-from cntk._function.view import View, as_variable
 from cntk._graph.blocks import make_block
 from cntk._graph.nodes import make_node
 from cntk._graph.primitives import PRIMITIVES
 from cntk._graph.specs import Spec, TypeRecord
-from cntk._graph.variables import Constant, Kind, Variable
+from cntk._graph.variables import Constant, Kind, Variable, as_variable
 from cntk._values.arrays import NDArrayView
 
 Operand = Any
@@ -23,26 +22,26 @@ Operand = Any
 
 def dtype_of(*operands: Operand) -> DType | None:
     """The type for constants among these operands: the widest of the variables', or else of the data's."""
-    typed = [as_variable(operand).dtype for operand in operands if isinstance(operand, Variable | View)]
-    data = [operand for operand in operands if not isinstance(operand, Variable | View)]
+    typed = [as_variable(operand).dtype for operand in operands if isinstance(operand, Variable | Function)]
+    data = [operand for operand in operands if not isinstance(operand, Variable | Function)]
     given = [each.dtype if isinstance(each, np.ndarray | np.floating | NDArrayView) else np.float32 for each in data]
     return next((dtype for group in (typed, given) for dtype in FLOATS if dtype in group), None)
 
 
 def as_operand(operand: Operand, dtype: DType | None = None) -> Variable:
     """A variable as it is, a function's output, or a constant of the given type for data."""
-    if isinstance(operand, Variable | View):
+    if isinstance(operand, Variable | Function):
         return as_variable(operand)
     if operand is None or isinstance(operand, TypeRecord | str) or (isinstance(operand, list) and not operand):
         raise ValueError(f"An operand must be a variable, a function, a number or an array, got {operand!r}.")
-    if isinstance(operand, list | tuple) and any(isinstance(each, Variable | View) for each in operand):
+    if isinstance(operand, list | tuple) and any(isinstance(each, Variable | Function) for each in operand):
         raise TypeError("A list of variables or functions is not an operand; pass them one by one, or splice them.")
     return Constant(operand, dtype=dtype or np.float32)
 
 
 def as_operands(*operands: Operand) -> list[Variable]:
     """All operands as variables, with data made constants of their common type."""
-    if all(isinstance(operand, Variable | View) for operand in operands):
+    if all(isinstance(operand, Variable | Function) for operand in operands):
         return [as_variable(operand) for operand in operands]
     dtype = dtype_of(*operands)
     return [as_operand(operand, dtype) for operand in operands]
@@ -50,7 +49,7 @@ def as_operands(*operands: Operand) -> list[Variable]:
 
 def single_precision(*operands: Operand) -> list[Variable]:
     """Like `as_operands`, for the ops that compute in float32 when they are given nothing but data."""
-    if any(isinstance(operand, Variable | View) for operand in operands):
+    if any(isinstance(operand, Variable | Function) for operand in operands):
         return as_operands(*operands)
     return [as_operand(operand) for operand in operands]
 

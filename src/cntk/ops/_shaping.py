@@ -11,7 +11,6 @@ from cntk._base.axes import BATCH, NEW_LEADING, Axis, stored_axis
 from cntk._base.options import default_override_or, get_global_option, option
 from cntk._base.shapes import INFERRED, UNKNOWN_SHAPE, as_shape, is_concrete
 from cntk._function.function import Function
-from cntk._function.view import View
 from cntk._graph.primitives.shaping import CONSTANT_PAD, REFLECT_PAD, SYMMETRIC_PAD
 from cntk.ops._build import Operand, apply, as_operand, block, broadcast_op, single_precision
 from cntk.ops._structure import combine
@@ -143,7 +142,7 @@ def splice(*inputs: Operand, axis: Any = -1, name: str = "") -> Function:
 
 def _index(x: Any, key: Any) -> Any:
     """`x[key]`. A single index keeps its axis, with size 1; on a function with several outputs it picks one."""
-    if isinstance(x, View) and len(x.outputs) > 1:
+    if isinstance(x, Function) and len(x.outputs) > 1:
         if not isinstance(key, numbers.Integral | builtins.slice):
             raise KeyError(f"A function with several outputs takes one index, which picks an output; got {key!r}.")
         return x.outputs[key]

@@ -12,12 +12,10 @@ from cntk._base.deprecation import warn_older
 from cntk._base.dtypes import CODE_OF_DTYPE, as_dtype
 from cntk._base.options import default_override_or, option
 from cntk._base.shapes import INFERRED, UNKNOWN_SHAPE, as_shape
-from cntk._function.composing import combined
-from cntk._function.function import Function
-from cntk._function.view import View, as_variable
+from cntk._function.function import Function, combined
 from cntk._graph.blocks import make_block
 from cntk._graph.specs import Spec
-from cntk._graph.variables import Constant, Kind, Parameter, Variable
+from cntk._graph.variables import Constant, Kind, Parameter, Variable, as_variable
 from cntk._values.devices import DeviceDescriptor
 from cntk.ops._build import Operand, apply, as_operands
 
@@ -88,7 +86,7 @@ def constant(
 def all_outputs(operands: tuple[Any, ...]) -> list[Any]:
     """Operands given one by one or as one list, with each function replaced by its outputs."""
     listed = operands[0] if len(operands) == 1 and isinstance(operands[0], list | tuple) else operands
-    return [each for operand in listed for each in (operand.outputs if isinstance(operand, View) else [operand])]
+    return [each for operand in listed for each in (operand.outputs if isinstance(operand, Function) else [operand])]
 
 
 def combine(*operands: Any, name: str = "") -> Function:
@@ -100,7 +98,7 @@ def as_block(
     composite: Any, block_arguments_map: Iterable[tuple[Any, Any]], block_op_name: str, block_instance_name: str = ""
 ) -> Function:
     """Wrap a graph over placeholders as one op. The map pairs each placeholder with its operand."""
-    body = composite if isinstance(composite, View) else combine(composite)
+    body = composite if isinstance(composite, Function) else combine(composite)
     bindings = [(as_variable(formal), as_variable(actual)) for formal, actual in block_arguments_map]
     return Function._composite(make_block(body._node, bindings, block_op_name, name=block_instance_name))
 

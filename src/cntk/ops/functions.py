@@ -1,10 +1,15 @@
 """Function and its companions, under the module path that CNTK gives them."""
 
 from cntk._base.borrowed import borrowed
-from cntk._function.composing import CloneMethod
-from cntk._function.files import ModelFormat, load_model
-from cntk._function.function import BlockFunction, Function
-from cntk._function.plug_ins import native_user_function, register_native_user_function
+from cntk._function.function import (
+    BlockFunction,
+    CloneMethod,
+    Function,
+    ModelFormat,
+    load_model,
+    native_user_function,
+    register_native_user_function,
+)
 from cntk._function.user import UserFunction
 
 __all__ = [

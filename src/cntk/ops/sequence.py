@@ -12,8 +12,7 @@ from cntk._base.axes import BATCH, SEQUENCE, Axis, stored_axis
 from cntk._base.borrowed import borrowed
 from cntk._base.deprecation import warn_older
 from cntk._base.options import default_override_or, option
-from cntk._function.composing import combined
-from cntk._function.function import Function
+from cntk._function.function import Function, combined
 from cntk._graph.primitives.sequences import ADDING, NO_MASK, PADDING, SCALING
 from cntk._graph.variables import Variable, scalar
 from cntk.ops._build import Operand, apply, as_operands, block

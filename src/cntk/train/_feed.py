@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cntk._base.interrupts import uninterrupted
-from cntk._function.running import match_feeds
+from cntk._function.evaluation import match_feeds
 from cntk._values.devices import DeviceDescriptor
 from cntk.eval.evaluator import Evaluator
 from cntk.io import INFINITELY_REPEAT, MinibatchSource, MinibatchSourceFromData, UserMinibatchSource

@@ -13,10 +13,9 @@ from cntk._base.borrowed import borrowed
 from cntk._base.host import in_plain_modes
 from cntk._base.interrupts import uninterrupted
 from cntk._base.spans import span
+from cntk._function.evaluation import match_feeds, user_result
 from cntk._function.function import Function
-from cntk._function.running import match_feeds, user_result
-from cntk._function.view import as_variable
-from cntk._graph.variables import Variable
+from cntk._graph.variables import Variable, as_variable
 from cntk._values.devices import CPU, DeviceDescriptor, use_default_device
 from cntk.eval.evaluator import Evaluator, as_function, kept_result, sum_of, with_sum
 from cntk.learners._learner import Gradients, LearnerBase, Step

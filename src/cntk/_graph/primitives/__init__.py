@@ -1,10 +1,20 @@
 """CNTK's primitives, a file per family. Importing this package fills the table `PRIMITIVES`."""
 
-import importlib
-import pkgutil
+# ruff: noqa: F401
 
-from cntk._graph import blocks as blocks
-from cntk._graph.primitive import PRIMITIVES as PRIMITIVES
-
-for _family in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_family.name}")
+from cntk._graph import blocks
+from cntk._graph.primitive import PRIMITIVES
+from cntk._graph.primitives import (
+    effects,
+    elementwise,
+    exact,
+    indexing,
+    linear,
+    losses,
+    recurrence,
+    reductions,
+    sampling,
+    sequences,
+    shaping,
+    spatial,
+)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from cntk._formats.uids import Uids
-from cntk._function.view import View
+from cntk._graph.hooks import hooks
 from cntk._graph.nodes import Node
 from cntk._graph.search import all_nodes
 from cntk._graph.user import UserNode
@@ -33,7 +33,7 @@ class _PerPickle:
 _REBUILT_NODES = _PerPickle()
 
 
-def own_attributes(function: View) -> dict[str, Any]:
+def own_attributes(function: Function) -> dict[str, Any]:
     """What users have set on a function."""
     return {name: value for name, value in vars(function).items() if name not in _MADE_ANEW}
 
@@ -56,7 +56,7 @@ def reduce(function: Function) -> tuple[Any, ...]:
 
 def _composite(root: Function, name: str, uid: str, marked_outputs: list[Variable]) -> Function:
     """The outputs come along only because that restores what users have set on them."""
-    return View._composite(root._node, name, uid)
+    return root._composite(root._node, name, uid)
 
 
 def _primitive(
@@ -71,4 +71,4 @@ def _primitive(
     nodes = {uid: rebuilt[identity] for uid, identity in identities.items() if identity in rebuilt}
     root = read_structure(data, leaves, users, nodes)
     rebuilt.update({identity: nodes[uid] for uid, identity in identities.items() if uid in nodes})
-    return View._primitive(root)
+    return hooks.function_of(root)
