@@ -13,7 +13,7 @@ from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files
 
 from cntk._onnx_import import rules as onnx_rules
-from recntk.c import rules as c_rules
+from recntk.c.frontend import rules as c_rules
 from recntk.cli import make_app
 from recntk.formats.paddle import ops as paddle_rules
 

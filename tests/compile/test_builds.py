@@ -14,11 +14,10 @@ from pathlib import Path
 import pytest
 
 from recntk.c import compile_model
+from recntk.c.build.check import Comparison, random_frames
+from recntk.c.build.toolchain import TARGETS, find_emulator
 from recntk.c.building import Build
-from recntk.c.checking import Comparison, random_frames
-from recntk.c.sources import source_files
-from recntk.c.targets import TARGETS
-from recntk.c.toolchain import find_emulator
+from recntk.c.codegen.sources import source_files
 from tests.compile.graphs import Graph, every_kernel, relu_model
 
 CPU = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""

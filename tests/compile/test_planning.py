@@ -4,10 +4,10 @@ import itertools
 
 import numpy as np
 
-from recntk.c.binding import import_model
-from recntk.c.fusion import optimise
-from recntk.c.memory import plan_arena
-from recntk.c.views import constant
+from recntk.c.frontend.input_shapes import import_model
+from recntk.c.ir import constant
+from recntk.c.passes.fusion import optimise
+from recntk.c.passes.memory import plan_arena
 from tests.compile.graphs import Graph, ints
 
 

@@ -24,7 +24,7 @@ from cntk._base import atomic
 from cntk._base.atomic import atomic_write
 from cntk._readers.statistics import Survey
 from cntk.train._file_pair import FilePair
-from recntk.c.folder import MANIFEST, replacing
+from recntk.c.build.folder import MANIFEST, replacing
 from recntk.models import to_onnx
 from tests.paddle.writing import write_linear
 from tests.training.test_checkpoints import before_each_change
@@ -239,7 +239,7 @@ def test_kill_leaves_a_model_with_its_weights_and_the_next_save_no_others(tmp_pa
 
 
 def compile_into(folder, text, monkeypatch):
-    monkeypatch.setattr("recntk.c.folder.read_manifest", lambda folder: {"files": ["net.c"]})
+    monkeypatch.setattr("recntk.c.build.folder.read_manifest", lambda folder: {"files": ["net.c"]})
     with replacing(Path(folder)) as draft:
         for name in MANIFEST, "net.c":
             (draft / name).write_text(text)

@@ -11,22 +11,21 @@ from typing import Any
 import numpy as np
 import onnx
 
-from recntk.c.binding import import_model
-from recntk.c.checking import Comparison, random_frames, run_frames
-from recntk.c.emitter import emit
-from recntk.c.fusion import optimise
+from recntk.c.build.check import Comparison, random_frames, run_frames
+from recntk.c.build.toolchain import TARGETS, Target, Toolchain, find_emulator, flash_size
+from recntk.c.codegen.emitter import emit
+from recntk.c.codegen.sources import source_files
+from recntk.c.frontend.input_shapes import import_model
+from recntk.c.ir import Argument
 from recntk.c.metadata import read_labels, read_preprocessing
-from recntk.c.program import Port
+from recntk.c.passes.fusion import optimise
 from recntk.c.results import Compilation
-from recntk.c.sources import source_files
-from recntk.c.targets import TARGETS, Target
-from recntk.c.toolchain import Toolchain, find_emulator, flash_size
 from recntk.formats.compiled import FORMAT, MANIFEST
 
 _PROFILED_RUNS = 20
 
 
-def _described(port: Port) -> dict[str, Any]:
+def _described(port: Argument) -> dict[str, Any]:
     return {"name": port.name, "shape": port.shape, "time_axis": port.time_axis, "free_axes": port.free_axes}
 
 

@@ -11,9 +11,9 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from recntk.c.folder import replacing
+from recntk.c.build.folder import replacing
+from recntk.c.build.toolchain import TARGETS
 from recntk.c.results import Compilation
-from recntk.c.targets import TARGETS
 from recntk.formats.compiled import NAME_PATTERN
 
 if TYPE_CHECKING:

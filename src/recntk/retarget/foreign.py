@@ -9,7 +9,7 @@ import onnx
 
 import cntk
 from cntk._onnx_import.loader import import_model
-from recntk.c.importer import model_inputs, needed_nodes
+from recntk.c.frontend.importer import model_inputs, needed_nodes
 from recntk.predicting.backend import Port
 
 _LARGE = 1 << 16

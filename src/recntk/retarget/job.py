@@ -117,7 +117,7 @@ def _save(model: cntk.Function, output: Path) -> None:
 def _check_compiles(model: cntk.Function) -> None:
     """Find now, and not after the training, what would keep the result from becoming C."""
     try:
-        from recntk.c.binding import import_model
+        from recntk.c.frontend.input_shapes import import_model
     except ModuleNotFoundError:
         warnings.warn("Without the onnx extra, it is not checked that the new model compiles.", stacklevel=3)
         return

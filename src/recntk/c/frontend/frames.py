@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 
-from recntk.c.rules.recurrent import FIXED_LENGTH
-from recntk.c.views import Tensor, View
+from recntk.c.frontend.rules.recurrence import FIXED_LENGTH
+from recntk.c.ir import Tensor, View
 
 PROBE_LENGTH = 3
 _FAR = 2**20

@@ -6,11 +6,9 @@ import textwrap
 from dataclasses import dataclass
 from typing import Any
 
-from recntk.c.literals import c_comment, c_float
-from recntk.c.loops import indented, loop_body
-from recntk.c.memory import Weights, plan_arena
-from recntk.c.program import Call, Filter, Loop, Port, Program
-from recntk.c.views import Buffer, View
+from recntk.c.codegen.loops import c_comment, c_float, indented, loop_body
+from recntk.c.ir import Argument, Buffer, Filter, KernelCall, Loop, Program, View
+from recntk.c.passes.memory import Weights, plan_arena
 
 STRUCTS = {"depthwise": "window", "max_pool": "window", "average_pool": "window"}
 """Kernels whose struct and header have another name than their own."""
@@ -30,7 +28,7 @@ class Code:
     state_size: int
 
 
-def parameter_names(ports: list[Port], role: str) -> list[str]:
+def parameter_names(ports: list[Argument], role: str) -> list[str]:
     """What `predict` calls its inputs or its outputs."""
     return [role] if len(ports) == 1 else [f"{role}{index}" for index in range(len(ports))]
 
@@ -90,7 +88,7 @@ class _Emitter:
         pointers = {view: f"({self.pointer(view)})" for view in loop.inputs} | {values: "values"}
         return _function(f"{name}(float *restrict values, int pixels)", loop_body(loop, pointers, "pixels"))
 
-    def call(self, step: Call, name: str, comment: str) -> str:
+    def call(self, step: KernelCall, name: str, comment: str) -> str:
         fields, parts, arguments = dict(step.fields), [comment], [self.pointer(view) for view in step.inputs]
         if step.kernel == "conv":
             parts.append(textwrap.fill(f"static const int {name}_taps[] = {_initialiser(fields['taps'])};", 116))
@@ -125,13 +123,13 @@ def emit(program: Program, panel: int) -> Code:
     """Write `program` for weights packed `panel` output channels at a time."""
     emitter, calls, labels = _Emitter(program, panel), [], []
     for index, step in enumerate(program.steps):
-        labels.append(f"pad for {step.label}" if isinstance(step, Call) and step.kernel == "pad" else step.label)
+        labels.append(f"pad for {step.label}" if isinstance(step, KernelCall) and step.kernel == "pad" else step.label)
         name, comment = f"layer{index}", f"/* {c_comment(labels[-1])} */"
         call = emitter.loop(step, name, comment) if isinstance(step, Loop) else emitter.call(step, name, comment)
         calls.append(f"LAYER({index}, {call}); {comment}")
     read = {view.buffer for step in program.steps for view in step.inputs}
     unread = [f"(void){emitter.places[port.buffer][0]};" for port in program.inputs if port.buffer not in read]
     reset = [emitter.reset(state) for state in program.states]
-    kernels = sorted({step.kernel for step in program.steps if isinstance(step, Call)})
+    kernels = sorted({step.kernel for step in program.steps if isinstance(step, KernelCall)})
     sizes = emitter.arena_size, emitter.state_size
     return Code(emitter.definitions, unread + calls, reset, labels, kernels, emitter.weights.content(), *sizes)

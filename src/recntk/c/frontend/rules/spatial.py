@@ -11,10 +11,10 @@ import numpy as np
 from onnx import helper
 
 from cntk._onnx.runtime import evaluate_node
-from recntk.c.builder import Builder, as_view
-from recntk.c.rules.elementwise import mean, per_channel
-from recntk.c.rules.table import Node, axis_of, known, rule
-from recntk.c.views import Tensor, View
+from recntk.c.frontend.builder import Builder, as_view
+from recntk.c.frontend.rules.elementwise import mean, per_channel
+from recntk.c.frontend.rules.table import Node, axis_of, known, rule
+from recntk.c.ir import Tensor, View
 
 
 class WindowAxis(NamedTuple):

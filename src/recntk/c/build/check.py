@@ -11,8 +11,8 @@ import numpy as np
 import onnx
 
 from cntk._onnx.runtime import Session
-from recntk.c.importer import model_inputs
-from recntk.c.program import Port, Program
+from recntk.c.frontend.importer import model_inputs
+from recntk.c.ir import Argument, Program
 
 _FEWEST_FRAMES, _MOST_FRAMES = 3, 256
 TOLERANCE = 1e-3
@@ -55,7 +55,7 @@ def run_frames(command: Sequence[str], frames: Sequence[np.ndarray]) -> tuple[np
     return np.frombuffer(done.stdout, "<f4").reshape(count, -1), messages
 
 
-def _as_frames(port: Port, whole: np.ndarray, count: int) -> np.ndarray:
+def _as_frames(port: Argument, whole: np.ndarray, count: int) -> np.ndarray:
     """A row for each frame of a sequence output. An output without a time axis has one row, that of the last frame."""
     if whole.shape == port.shape:
         return whole.reshape(1, -1)

@@ -7,9 +7,9 @@ import math
 
 import numpy as np
 
-from recntk.c.builder import Builder, as_view
-from recntk.c.rules.table import Node, axis_of, known, rule
-from recntk.c.views import Tensor, View
+from recntk.c.frontend.builder import Builder, as_view
+from recntk.c.frontend.rules.table import Node, axis_of, known, rule
+from recntk.c.ir import Tensor, View
 
 
 @rule("Identity")

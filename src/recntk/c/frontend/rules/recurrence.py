@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from recntk.c.builder import Builder, as_view
-from recntk.c.rules.elementwise import ACTIVATIONS
-from recntk.c.rules.table import Node, axis_of, known, rule
-from recntk.c.views import Tensor, View
+from recntk.c.frontend.builder import Builder, as_view
+from recntk.c.frontend.rules.elementwise import ACTIVATIONS
+from recntk.c.frontend.rules.table import Node, axis_of, known, rule
+from recntk.c.ir import Tensor, View
 
 UNROLL_LIMIT = 256
 FIXED_LENGTH = "Give the input a fixed length with --input-shape to compile whole sequences."

@@ -12,10 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from recntk.c.emitter import STRUCTS, Code, parameter_names
-from recntk.c.literals import c_float, c_string
-from recntk.c.loops import indented
-from recntk.c.program import Port, Program
+from recntk.c.codegen.emitter import STRUCTS, Code, parameter_names
+from recntk.c.codegen.loops import c_float, c_string, indented
+from recntk.c.ir import Argument, Program
 from recntk.formats.compiled import CompiledModel, library_name
 
 TEXT_WEIGHTS_LIMIT = 2**16
@@ -61,7 +60,7 @@ def _weights_as_text(weights: bytes) -> str:
     return f"static _Alignas(64) const float WEIGHTS[{len(literals)}] = {{\n{rows}}};\n"
 
 
-def _slices(array: str, ports: list[Port]) -> list[str]:
+def _slices(array: str, ports: list[Argument]) -> list[str]:
     starts = itertools.accumulate((port.buffer.size for port in ports[:-1]), initial=0)
     return [f"{array} + {start}".removesuffix(" + 0") for start in starts]
 
@@ -71,9 +70,8 @@ def source_files(program: Program, code: Code, description: dict[str, Any], pane
     name = description["name"]
 
     def filled(template: str, **values: object) -> bytes:
-        return (
-            _Template(_resource(f"templates/{template}.in")).substitute(values, name=name, NAME=name.upper()).encode()
-        )
+        text = _Template(_resource(f"codegen/templates/{template}.in"))
+        return text.substitute(values, name=name, NAME=name.upper()).encode()
 
     headers = dict.fromkeys(["vector", "squash", *(STRUCTS.get(kernel, kernel) for kernel in code.kernels)])
     files = {f"{name}_kernels.h": "\n".join(_resource(f"kernels/{header}.h") for header in headers).encode()}

@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
-from recntk.c.builder import Builder
-from recntk.c.rules.table import Node, rule
-from recntk.c.views import Tensor, View
+from recntk.c.frontend.builder import Builder
+from recntk.c.frontend.rules.table import Node, rule
+from recntk.c.ir import Tensor, View
 
 
 def _swapped(x: Tensor) -> Tensor:

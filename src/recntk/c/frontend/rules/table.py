@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 import onnx
 
-from recntk.c.views import Tensor
+from recntk.c.ir import Tensor
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 RULES: dict[str, Callable[..., Tensor | Sequence[Tensor]]] = {}

@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from onnx import TensorProto, helper
 
-from recntk.c.builder import Builder, as_view
-from recntk.c.rules.table import Node, axis_of, known, rule
-from recntk.c.views import Tensor, View
+from recntk.c.frontend.builder import Builder, as_view
+from recntk.c.frontend.rules.table import Node, axis_of, known, rule
+from recntk.c.ir import Tensor, View
 
 _DIRECT = (
     "Abs Acos Acosh Add And Asin Asinh Atan Atanh Ceil Cos Cosh Equal Erf Exp Floor Greater GreaterOrEqual IsNaN Less "

@@ -8,9 +8,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from recntk.c.importer import ELEMENT_LIMIT
-from recntk.c.program import Filter, Loop, Step
-from recntk.c.views import Buffer
+from recntk.c.frontend.importer import ELEMENT_LIMIT
+from recntk.c.ir import Buffer, Filter, Loop, Step
 
 
 def round_up(size: int, multiple: int) -> int:

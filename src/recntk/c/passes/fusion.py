@@ -7,8 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from recntk.c.program import Apply, Expression, Filter, Loop, Program, Step, leaves, substitute
-from recntk.c.views import Buffer, View, constant
+from recntk.c.ir import Apply, Buffer, Expression, Filter, Loop, Program, Step, View, constant, leaves, substitute
 
 _MOST_OPERANDS = 64
 """Where merging stops, to keep expressions readable and their trees small."""

@@ -13,12 +13,11 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from cntk._onnx.runtime import evaluate_node
-from recntk.c.builder import Builder, as_view
-from recntk.c.frames import Seen
-from recntk.c.integers import checked, exact_result, is_large
-from recntk.c.program import Port, Program
-from recntk.c.rules import RULES, Node
-from recntk.c.views import Buffer, Shape, Tensor, View
+from recntk.c.frontend.builder import Builder, as_view
+from recntk.c.frontend.frames import Seen
+from recntk.c.frontend.integers import checked, exact_result, is_large
+from recntk.c.frontend.rules import RULES, Node
+from recntk.c.ir import Argument, Buffer, Program, Shape, Tensor, View
 
 ELEMENT_LIMIT = 2**29 - 1
 """The most floats in a tensor, in the arena or in the weights: their bytes must fit a 32-bit int."""
@@ -99,7 +98,7 @@ class Importer:
     def run(self, shapes: Mapping[str, Shape]) -> Program:
         """Compile the inputs in `shapes` to the model's outputs."""
         b, graph = self.builder, self.model.graph
-        inputs = [Port(name, shape, Buffer(math.prod(shape), "input")) for name, shape in shapes.items()]
+        inputs = [Argument(name, shape, Buffer(math.prod(shape), "input")) for name, shape in shapes.items()]
         self._types.update((value.name, value.type.tensor_type.elem_type) for value in graph.input)
         results = self._run_graph(graph, ChainMap({port.name: self._input(port) for port in inputs}))
         outputs = []
@@ -109,14 +108,14 @@ class Importer:
             if is_large(result):
                 raise ValueError(f"output {value.name!r} has integers beyond 2^24, which float32 lacks")
             b.label = f"output {value.name}"
-            outputs.append(Port(value.name, result.shape, Buffer(result.size, "output")))
+            outputs.append(Argument(value.name, result.shape, Buffer(result.size, "output")))
             b.write(View.dense(outputs[-1].buffer, result.shape), as_view(result))
         b.label = "keep the state"
         for state, update in b.updates.items():
             b.write(View.dense(state, update.shape), update)
         return Program(inputs, outputs, b.steps, list(b.updates), b.reach)
 
-    def _input(self, port: Port) -> View:
+    def _input(self, port: Argument) -> View:
         x, dtype = View.dense(port.buffer, port.shape), helper.tensor_dtype_to_np_dtype(self._types[port.name])
         self.builder.label = f"input {port.name}"
         return checked(self.builder, x, dtype, self.builder.label) if dtype.kind in "iu" and dtype.itemsize > 2 else x

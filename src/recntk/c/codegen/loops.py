@@ -1,13 +1,35 @@
-"""Writes a `Loop` as a C function, in the plain form that compilers vectorise."""
+"""Numbers, users' text and loops, spelled in C. Loops have the plain form that compilers vectorise."""
 
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 
-from recntk.c.literals import c_float
-from recntk.c.program import Apply, Expression, Loop
-from recntk.c.views import View
+import numpy as np
+
+from recntk.c.ir import Apply, Expression, Loop, View
+
+
+def c_float(value: float) -> str:
+    """The shortest literal that gives the same float32."""
+    with np.errstate(over="ignore"):
+        single = np.float32(value)
+    if math.isfinite(single):
+        return f"{single!s}f"
+    return "NAN" if math.isnan(single) else "INFINITY" if single > 0 else "-INFINITY"
+
+
+def c_string(text: str) -> str:
+    """A string literal of UTF-8 bytes. Question marks are escaped because of trigraphs."""
+    data = text.encode(errors="replace")
+    return '"' + "".join(chr(b) if 32 <= b < 127 and b not in b'"\\?' else f"\\{b:03o}" for b in data) + '"'
+
+
+def c_comment(text: str) -> str:
+    """Text that is safe inside a comment."""
+    return re.sub(r"[^A-Za-z0-9 _.,:;+=()\[\]/-]", "_", text)[:200]
+
 
 _FROM_LIBM = "Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor Log Sin Sinh Sqrt Tan Trunc"
 OPERATIONS = {name: name.lower() + "f({0})" for name in _FROM_LIBM.split()} | {

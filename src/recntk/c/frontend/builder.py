@@ -9,9 +9,22 @@ from typing import Any
 
 import numpy as np
 
-from recntk.c.literals import c_string
-from recntk.c.program import Apply, Call, Expression, Filter, Loop, Step, substitute
-from recntk.c.views import Buffer, Tensor, View, constant, inverse, scratch
+from recntk.c.codegen.loops import c_string
+from recntk.c.ir import (
+    Apply,
+    Buffer,
+    Expression,
+    Filter,
+    KernelCall,
+    Loop,
+    Step,
+    Tensor,
+    View,
+    constant,
+    inverse,
+    scratch,
+    substitute,
+)
 
 
 class Builder:
@@ -132,7 +145,7 @@ class Builder:
 
     def call(self, kernel: str, shape: Sequence[int], inputs: Sequence[Tensor], fields: dict[str, Any]) -> View:
         """Run a hand-written kernel whose result is row-major."""
-        step = Call(self.label, scratch(shape), kernel, [self.contiguous(x) for x in inputs], fields)
+        step = KernelCall(self.label, scratch(shape), kernel, [self.contiguous(x) for x in inputs], fields)
         self.steps.append(step)
         return step.output
 

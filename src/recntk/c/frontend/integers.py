@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from recntk.c.builder import Builder
-from recntk.c.views import Tensor, View
+from recntk.c.frontend.builder import Builder
+from recntk.c.ir import Tensor, View
 
 LIMIT = 2**24
 """float32 tells apart all integers below this."""

@@ -9,10 +9,9 @@ from dataclasses import replace
 
 import onnx
 
-from recntk.c.frames import PROBE_LENGTH, check_frames
-from recntk.c.importer import ELEMENT_LIMIT, Importer, model_inputs, needed_nodes, unsupported_ops
-from recntk.c.program import Port, Program
-from recntk.c.views import Shape
+from recntk.c.frontend.frames import PROBE_LENGTH, check_frames
+from recntk.c.frontend.importer import ELEMENT_LIMIT, Importer, model_inputs, needed_nodes, unsupported_ops
+from recntk.c.ir import Argument, Program, Shape
 
 OLDEST_OPSET = 7
 _TIME_NAME, _BATCH_NAME = re.compile("(?i)seq|time"), re.compile("(?i)batch")
@@ -61,7 +60,7 @@ def _free_axes(shape: Declared) -> Shape:
     return tuple(axis for axis, size in enumerate(shape) if size is None)
 
 
-def _with_time_axis(port: Port, longer: Port) -> Port:
+def _with_time_axis(port: Argument, longer: Argument) -> Argument:
     """Mark the axis along which an output grew with the sequence."""
     grown = (axis for axis, sizes in enumerate(zip(port.shape, longer.shape, strict=False)) if sizes[0] != sizes[1])
     return replace(port, time_axis=next(grown, None))
