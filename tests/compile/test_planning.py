@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from recntk.c.frontend.input_shapes import import_model
-from recntk.c.ir import constant
+from recntk.c.ir import Loop, constant, scratch
 from recntk.c.passes.fusion import optimise
 from recntk.c.passes.memory import plan_arena
 from tests.compile.graphs import Graph, ints
@@ -55,7 +55,15 @@ def test_the_arena_of_a_chain_holds_two_tensors():
     for _ in range(10):
         x = g.Tanh(g.MaxPool(g.Conv(x, g.random(16, 16, 1, 1)), kernel_shape=[1, 1]))
     g.output("y", x)
-    assert plan_arena(steps_of(g), 16)[1] == 2 * 16 * 8 * 8
+    assert plan_arena(steps_of(g), 16)[1] == 2 * 16 * 8 * 8 * 4
+
+
+def test_sizes_follow_the_element_type():
+    array = np.arange(128, dtype=np.int8).reshape(2, 64)
+    table, small, large = constant(array, dtype=array.dtype), scratch((2, 64), dtype=array.dtype), scratch((2, 64))
+    np.testing.assert_array_equal(table.narrow(1, range(3, 9, 2)).values(), array[:, 3:9:2])
+    offsets, size = plan_arena([Loop("copy", small, table), Loop("widen", large, small)], 16)
+    assert (offsets[large.buffer], offsets[small.buffer], size) == (0, 512, 640)
 
 
 def test_a_long_chain_of_squares_stays_small():

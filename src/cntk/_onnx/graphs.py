@@ -25,6 +25,13 @@ def op_of(node: onnx.NodeProto) -> str:
     return node.op_type if node.domain in _STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
 
 
+def axis_of(axis: int, rank: int) -> int:
+    """An axis counted from the front."""
+    if not -rank <= axis < rank:
+        raise ValueError(f"there is no axis {axis} in a tensor of rank {rank}")
+    return axis % rank
+
+
 def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     """The bodies of a loop, or the branches of a condition."""
     return [attribute.g for attribute in node.attribute if attribute.HasField("g")]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import onnx
@@ -61,3 +62,10 @@ def evaluate_node(node: onnx.NodeProto, feeds: Mapping[str, np.ndarray], opset: 
     graph = helper.make_graph([node], "constant", inputs, outputs)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=8)
     return Session(model, threads=1, optimize=False).run(feeds)
+
+
+def evaluate_op(op: str, inputs: Sequence[np.ndarray | None], opset: int, **attributes: Any) -> np.ndarray:
+    """The result of an op that has one. An input that is left out is None."""
+    names = ["" if x is None else f"input{place}" for place, x in enumerate(inputs)]
+    feeds = {name: x for name, x in zip(names, inputs, strict=True) if x is not None}
+    return evaluate_node(helper.make_node(op, names, ["output"], **attributes), feeds, opset)[0]

@@ -85,7 +85,7 @@ class Build:
             outputs={port.name: port.shape for port in self.program.outputs},
             is_recurrent=bool(self.program.states),
             flash_bytes=flash_size(compiled),
-            ram_bytes=4 * (self.code.arena_size + self.code.state_size),
+            ram_bytes=self.code.arena_bytes + self.code.state_bytes,
             errors=errors,
             layer_seconds=layer_seconds,
         )

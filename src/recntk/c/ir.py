@@ -16,20 +16,29 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 Shape = tuple[int, ...]
+FLOAT32 = np.dtype(np.float32)
+BYTE_LIMIT = 2**31 - 1
+"""The most bytes in a tensor, in the arena or in the weights: their count must fit a 32-bit int."""
 
 
 @dataclass(eq=False)
 class Buffer:
-    """A run of floats. `data` is a constant's content, or the value that a state starts from."""
+    """A run of `size` elements. `data` is a constant's content, or the value that a state starts from."""
 
     size: int
     kind: Literal["scratch", "constant", "state", "input", "output"] = "scratch"
     data: np.ndarray | None = None
+    dtype: np.dtype = FLOAT32
+
+    @property
+    def nbytes(self) -> int:
+        """Its size in bytes."""
+        return self.size * self.dtype.itemsize
 
 
 @dataclass(frozen=True)
 class View:
-    """A tensor inside a buffer. Strides and the offset count floats."""
+    """A tensor inside a buffer. Strides and the offset count the buffer's elements."""
 
     buffer: Buffer
     shape: Shape
@@ -104,8 +113,9 @@ class View:
     def values(self) -> np.ndarray:
         """The elements of a view of a constant."""
         assert self.buffer.data is not None
-        strides = [4 * stride for stride in self.strides]
-        return np.ndarray(self.shape, np.float32, self.buffer.data, 4 * self.offset, strides)
+        dtype = self.buffer.dtype
+        strides = [dtype.itemsize * stride for stride in self.strides]
+        return np.ndarray(self.shape, dtype, self.buffer.data, dtype.itemsize * self.offset, strides)
 
     def _runs(self) -> list[tuple[int, int]]:
         """Sizes and strides, with neighbouring axes joined wherever one stride walks both."""
@@ -121,15 +131,15 @@ Tensor = View | np.ndarray
 """A value computed at run time, or one known while compiling."""
 
 
-def constant(values: np.ndarray, order: Sequence[int] | None = None) -> View:
+def constant(values: np.ndarray, order: Sequence[int] | None = None, dtype: np.dtype = FLOAT32) -> View:
     """Store `values` among the weights, with their axes in `order`."""
-    data = np.ascontiguousarray(values if order is None else values.transpose(order), np.float32).ravel()
-    return View.dense(Buffer(data.size, "constant", data), values.shape, order)
+    data = np.ascontiguousarray(values if order is None else values.transpose(order), dtype).ravel()
+    return View.dense(Buffer(data.size, "constant", data, dtype), values.shape, order)
 
 
-def scratch(shape: Sequence[int], order: Sequence[int] | None = None) -> View:
+def scratch(shape: Sequence[int], order: Sequence[int] | None = None, dtype: np.dtype = FLOAT32) -> View:
     """A new tensor in the arena."""
-    return View.dense(Buffer(math.prod(shape)), shape, order)
+    return View.dense(Buffer(math.prod(shape), dtype=dtype), shape, order)
 
 
 def inverse(order: Sequence[int]) -> Shape:
@@ -138,7 +148,7 @@ def inverse(order: Sequence[int]) -> Shape:
 
 
 class Apply(NamedTuple):
-    """An element-wise operation, named as in `loops.OPERATIONS`."""
+    """An element-wise operation, named as in `codegen.loops.OPERATIONS`."""
 
     operation: str
     arguments: tuple[Expression, ...]

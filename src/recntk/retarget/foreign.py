@@ -8,8 +8,9 @@ from collections.abc import Sequence
 import onnx
 
 import cntk
+from cntk._onnx.graphs import needed_nodes
 from cntk._onnx_import.loader import import_model
-from recntk.c.frontend.importer import model_inputs, needed_nodes
+from recntk.onnx_files import fed_inputs
 from recntk.predicting.backend import Port
 
 _LARGE = 1 << 16
@@ -21,7 +22,7 @@ def _axes(value: onnx.ValueInfoProto) -> list[onnx.TensorShapeProto.Dimension]:
 
 def _drop_labels(model: onnx.ModelProto, picture: onnx.ValueInfoProto) -> None:
     """Remove the other inputs with all that needs them, if some output is left."""
-    graph, others = model.graph, {value.name for value in model_inputs(model)} - {picture.name}
+    graph, others = model.graph, {value.name for value in fed_inputs(model.graph)} - {picture.name}
     tainted = set(others)
     for node in graph.node:
         tainted.update(() if tainted.isdisjoint(node.input) else node.output)
@@ -43,7 +44,7 @@ def _end_at(graph: onnx.GraphProto, name: str) -> None:
 
 
 def _drop_unneeded(graph: onnx.GraphProto) -> None:
-    needed = {name for node in needed_nodes(graph)[0] for name in node.output}
+    needed = {name for node in needed_nodes(graph.node, [x.name for x in graph.output])[0] for name in node.output}
     for place in reversed(range(len(graph.node))):
         if needed.isdisjoint(graph.node[place].output):
             del graph.node[place]
@@ -53,7 +54,7 @@ class Foreign:
     """An ONNX model, whose largest input takes the picture. What follows `node` is dropped, so it may be anything."""
 
     def __init__(self, model: onnx.ModelProto, node: str | None = None) -> None:
-        inputs = [value for value in model_inputs(model) if _axes(value)]
+        inputs = [value for value in fed_inputs(model.graph) if _axes(value)]
         if not inputs:
             raise ValueError("it does not state the shape of an input")
         picture = max(inputs, key=lambda value: math.prod(max(x.dim_value, 0) or _LARGE for x in _axes(value)))

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import onnx
 
+from cntk._onnx.ports import input_ports
 from cntk._onnx.runtime import Session
-from recntk.c.frontend.importer import model_inputs
 from recntk.c.ir import Argument, Program
 
 _FEWEST_FRAMES, _MOST_FRAMES = 3, 256
@@ -30,9 +30,9 @@ def random_frames(model: onnx.ModelProto, program: Program, steps: dict[str, Any
     """
     random, frames = np.random.default_rng(0), []
     count = min(_FEWEST_FRAMES + program.reach + len(program.states), _MOST_FRAMES)
-    types = {value.name: value.type.tensor_type.elem_type for value in model_inputs(model)}
+    types = {port.name: port.dtype for port in input_ports(model.graph)}
     for port in program.inputs:
-        dtype, values = onnx.helper.tensor_dtype_to_np_dtype(types[port.name]), random.random((count, *port.shape))
+        dtype, values = types[port.name], random.random((count, *port.shape))
         if dtype.kind != "f":
             values = values.round()
         elif steps and port.shape[-3:] == (len(steps["mean"]), steps["height"], steps["width"]):
@@ -84,12 +84,9 @@ class Comparison:
         ]
         used = {port.name for port in program.inputs}
         self._unused = {
-            value.name: np.zeros(
-                [max(axis.dim_value, 1) for axis in value.type.tensor_type.shape.dim],
-                onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type),
-            )
-            for value in model_inputs(model)
-            if value.name not in used
+            port.name: np.zeros([size if isinstance(size, int) else 1 for size in port.sizes or ()], port.dtype)
+            for port in input_ports(model.graph)
+            if port.name not in used
         }
         try:
             self.expected = self._results(self.frames)

@@ -7,13 +7,13 @@ import os
 import platform
 import shlex
 import shutil
-import struct
 import subprocess
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from cntk._base.extras import require
 from recntk.formats.compiled import library_name
 
 
@@ -132,11 +132,14 @@ class Toolchain:
 
 def flash_size(compiled: Path) -> int:
     """The bytes of code and constants in an ELF object. Any other format counts with its whole file."""
-    data = compiled.read_bytes()
-    if data[:4] != b"\x7fELF" or data[5] != 1:
-        return len(data)
-    header, section = ("<40xQ10xHH", "<4xIQ16xQ") if data[4] == 2 else ("<32xI10xHH", "<4xII8xI")
-    start, step, count = struct.unpack_from(header, data)
-    allocated, without_content = 2, 8
-    sections = (struct.unpack_from(section, data, start + index * step) for index in range(count))
-    return sum(size for kind, flags, size in sections if flags & allocated and kind != without_content)
+    require("elftools", "onnx", "Compiling")
+    from elftools.common.exceptions import ELFError
+    from elftools.elf.constants import SH_FLAGS
+    from elftools.elf.elffile import ELFFile
+
+    with compiled.open("rb") as file:
+        try:
+            loaded = [part for part in ELFFile(file).iter_sections() if part["sh_flags"] & SH_FLAGS.SHF_ALLOC]
+        except ELFError:
+            return compiled.stat().st_size
+    return sum(part["sh_size"] for part in loaded if part["sh_type"] != "SHT_NOBITS")

@@ -6,8 +6,8 @@ import textwrap
 from dataclasses import dataclass
 from typing import Any
 
-from recntk.c.codegen.loops import c_comment, c_float, indented, loop_body
-from recntk.c.ir import Argument, Buffer, Filter, KernelCall, Loop, Program, View
+from recntk.c.codegen.loops import c_comment, c_float, c_string, indented, loop_body
+from recntk.c.ir import FLOAT32, Argument, Buffer, Filter, KernelCall, Loop, Program, View
 from recntk.c.passes.memory import Weights, plan_arena
 
 STRUCTS = {"depthwise": "window", "max_pool": "window", "average_pool": "window"}
@@ -16,7 +16,7 @@ STRUCTS = {"depthwise": "window", "max_pool": "window", "average_pool": "window"
 
 @dataclass
 class Code:
-    """The parts of a model's C file. Sizes count floats."""
+    """The parts of a model's C file."""
 
     definitions: list[str]
     predict: list[str]
@@ -24,8 +24,13 @@ class Code:
     labels: list[str]
     kernels: list[str]
     weights: bytes
-    arena_size: int
-    state_size: int
+    arena_bytes: int
+    state_bytes: int
+
+
+def floats(count: int) -> int:
+    """A number of bytes in the unit of the arena, the state and the weights, which C declares as arrays of floats."""
+    return count // FLOAT32.itemsize
 
 
 def parameter_names(ports: list[Argument], role: str) -> list[str]:
@@ -48,12 +53,12 @@ class _Emitter:
         self.weights = Weights(panel)
         self.definitions: list[str] = []
         self.functions: dict[str, str] = {}
-        offsets, self.arena_size = plan_arena(program.steps, panel)
+        offsets, self.arena_bytes = plan_arena(program.steps, panel)
         self.places: dict[Buffer, tuple[str, int]] = {buffer: ("arena", at) for buffer, at in offsets.items()}
-        self.state_size = 0
+        self.state_bytes = 0
         for state in program.states:
-            self.places[state] = ("state", self.state_size)
-            self.state_size += state.size
+            self.places[state] = ("state", self.state_bytes)
+            self.state_bytes += state.nbytes
         for ports, role in (program.inputs, "input"), (program.outputs, "output"):
             self.places |= {p.buffer: (name, 0) for p, name in zip(ports, parameter_names(ports, role), strict=True)}
 
@@ -62,7 +67,7 @@ class _Emitter:
             assert view.buffer.data is not None
             self.places[view.buffer] = ("WEIGHTS", self.weights.add(view.buffer.data))
         base, offset = self.places[view.buffer]
-        return f"{base} + {offset + view.offset}".removesuffix(" + 0")
+        return f"{base} + {floats(offset) + view.offset}".removesuffix(" + 0")
 
     def loop(self, step: Loop, name: str, comment: str) -> str:
         pointers, arguments = {step.output: "out"}, []
@@ -89,19 +94,16 @@ class _Emitter:
         return _function(f"{name}(float *restrict values, int pixels)", loop_body(loop, pointers, "pixels"))
 
     def call(self, step: KernelCall, name: str, comment: str) -> str:
-        fields, parts, arguments = dict(step.fields), [comment], [self.pointer(view) for view in step.inputs]
+        fields: dict[str, Any] = {key: c_string(x) if isinstance(x, str) else x for key, x in step.fields.items()}
+        parts, arguments = [comment], [self.pointer(view) for view in step.inputs]
         if step.kernel == "conv":
             parts.append(textwrap.fill(f"static const int {name}_taps[] = {_initialiser(fields['taps'])};", 116))
             fields |= {"tap_count": len(fields["taps"]), "taps": f"{name}_taps"}
             arguments = [*arguments, "0"][:2]
         if isinstance(step, Filter):
             weights, bias = self.weights.add_filter(step)
-            fields |= {
-                "weights": f"WEIGHTS + {weights}",
-                "bias": f"WEIGHTS + {bias}",
-                "low": step.low,
-                "high": step.high,
-            }
+            fields |= {"weights": f"WEIGHTS + {floats(weights)}", "bias": f"WEIGHTS + {floats(bias)}"}
+            fields |= {"low": step.low, "high": step.high}
             if step.activation is not None:
                 fields["activate"] = f"{name}_activate"
                 parts.append(self.activation(step, fields["activate"]))
@@ -115,8 +117,8 @@ class _Emitter:
 
     def reset(self, state: Buffer) -> str:
         assert state.data is not None
-        value = f"WEIGHTS[{self.weights.add(state.data)} + i]" if state.data.any() else "0"
-        return f"for (int i = 0; i < {state.size}; i++) state[{self.places[state][1]} + i] = {value};"
+        value = f"WEIGHTS[{floats(self.weights.add(state.data))} + i]" if state.data.any() else "0"
+        return f"for (int i = 0; i < {state.size}; i++) state[{floats(self.places[state][1])} + i] = {value};"
 
 
 def emit(program: Program, panel: int) -> Code:
@@ -131,5 +133,5 @@ def emit(program: Program, panel: int) -> Code:
     unread = [f"(void){emitter.places[port.buffer][0]};" for port in program.inputs if port.buffer not in read]
     reset = [emitter.reset(state) for state in program.states]
     kernels = sorted({step.kernel for step in program.steps if isinstance(step, KernelCall)})
-    sizes = emitter.arena_size, emitter.state_size
+    sizes = emitter.arena_bytes, emitter.state_bytes
     return Code(emitter.definitions, unread + calls, reset, labels, kernels, emitter.weights.content(), *sizes)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from recntk.c.codegen.emitter import STRUCTS, Code, parameter_names
+from recntk.c.codegen.emitter import STRUCTS, Code, floats, parameter_names
 from recntk.c.codegen.loops import c_float, c_string, indented
 from recntk.c.ir import Argument, Program
 from recntk.formats.compiled import CompiledModel, library_name
@@ -35,7 +35,7 @@ def _macros(program: Program, description: dict[str, Any], code: Code) -> str:
         for port, key in zip(ports, parameter_names(ports, role), strict=True):
             shape = f"{{{', '.join(map(str, port.shape or (1,)))}}}"
             groups.append({f"{key}_NAME": c_string(port.name), f"{key}_SHAPE": shape, f"{key}_SIZE": port.buffer.size})
-    groups.append({"ARENA_BYTES": 4 * code.arena_size, "STATE_BYTES": 4 * code.state_size})
+    groups.append({"ARENA_BYTES": code.arena_bytes, "STATE_BYTES": code.state_bytes})
     if labels := description["labels"]:
         listed = "".join(f"    {c_string(label)}, \\\n" for label in labels)
         groups.append({"LABEL_COUNT": len(labels), "LABELS": f"{{ /* UTF-8 */ \\\n{listed}}}"})
@@ -77,7 +77,7 @@ def source_files(program: Program, code: Code, description: dict[str, Any], pane
     files = {f"{name}_kernels.h": "\n".join(_resource(f"kernels/{header}.h") for header in headers).encode()}
     includes = [f"#define USES_{kernel.upper()}" for kernel in code.kernels if kernel in STRUCTS]
     includes.append(f'#include "{name}_kernels.h"')
-    if count := len(code.weights) // 4:
+    if count := floats(len(code.weights)):
         includes.append(f'#include "{name}_weights.h"')
         if count <= TEXT_WEIGHTS_LIMIT:
             files[f"{name}_weights.h"] = _weights_as_text(code.weights).encode()
@@ -87,10 +87,10 @@ def source_files(program: Program, code: Code, description: dict[str, Any], pane
             )
             files[f"{name}_weights.bin"] = code.weights
 
-    memory = [f"static _Alignas(64) float arena[{code.arena_size}];"] if code.arena_size else []
+    memory = [f"static _Alignas(64) float arena[{floats(code.arena_bytes)}];"] if code.arena_bytes else []
     reset, predict = code.reset, code.predict
     if reset:
-        memory.append(f"static float state[{code.state_size}];\nstatic int started;")
+        memory.append(f"static float state[{floats(code.state_bytes)}];\nstatic int started;")
         reset, predict = [*reset, "started = 1;"], [f"if (!started) {name}_reset();", *predict]
     if "whole" in code.kernels:
         sizes = zip(parameter_names(program.outputs, "output"), program.outputs, strict=True)

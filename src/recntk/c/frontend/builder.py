@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from recntk.c.codegen.loops import c_string
 from recntk.c.ir import (
     Apply,
     Buffer,
@@ -140,7 +139,7 @@ class Builder:
     def whole(self, x: View, low: int, high: int, reason: str, first: int = 0, span: int = 0) -> View:
         """Integers, wrapped round into `span` values from `first`. One outside the bounds refuses the prediction."""
         numbers = {"low": low, "high": high, "first": first, "span": span}
-        fields = {"count": x.size, **{key: float(n) for key, n in numbers.items()}, "reason": c_string(reason[:500])}
+        fields = {"count": x.size, **{key: float(n) for key, n in numbers.items()}, "reason": reason[:500]}
         return self.call("whole", x.shape, [x], fields) if x.size else x
 
     def call(self, kernel: str, shape: Sequence[int], inputs: Sequence[Tensor], fields: dict[str, Any]) -> View:

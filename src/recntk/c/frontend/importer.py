@@ -12,15 +12,16 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from cntk._onnx.files import attribute_value
+from cntk._onnx.graphs import names_read, needed_nodes, op_of, opset_of, subgraphs
 from cntk._onnx.runtime import evaluate_node
 from recntk.c.frontend.builder import Builder, as_view
 from recntk.c.frontend.frames import Seen
 from recntk.c.frontend.integers import checked, exact_result, is_large
 from recntk.c.frontend.rules import RULES, Node
-from recntk.c.ir import Argument, Buffer, Program, Shape, Tensor, View
+from recntk.c.ir import BYTE_LIMIT, FLOAT32, Argument, Buffer, Program, Shape, Tensor, View
 
-ELEMENT_LIMIT = 2**29 - 1
-"""The most floats in a tensor, in the arena or in the weights: their bytes must fit a 32-bit int."""
+ELEMENT_LIMIT = BYTE_LIMIT // FLOAT32.itemsize
 
 _RANDOM = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
 _NEVER_FOLDED = {"Identity", "Shape", "Size", "If", "Scan"}
@@ -32,39 +33,20 @@ class NodeError(ValueError):
     """A node cannot be compiled. The message names it."""
 
 
-def _subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
-    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
-
-
-def _is_standard(node: onnx.NodeProto) -> bool:
-    return node.domain in ("", "ai.onnx")
-
-
-def needed_nodes(graph: onnx.GraphProto) -> tuple[list[onnx.NodeProto], set[str]]:
-    """The nodes that the outputs depend on, in order, and every name that they read."""
-    wanted, nodes = {output.name for output in graph.output}, []
-    for node in reversed(graph.node):
-        if not wanted.isdisjoint(node.output):
-            nodes.append(node)
-            wanted.update(filter(None, node.input), *(needed_nodes(body)[1] for body in _subgraphs(node)))
-    return nodes[::-1], wanted
-
-
-def model_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
-    """The inputs that have no stored value."""
-    stored = {tensor.name for tensor in model.graph.initializer}
-    return [value for value in model.graph.input if value.name not in stored]
+def live_nodes(graph: onnx.GraphProto) -> tuple[list[onnx.NodeProto], set[str]]:
+    """The nodes that the outputs depend on, in order, and every name that is read."""
+    return needed_nodes(graph.node, [output.name for output in graph.output])
 
 
 def unsupported_ops(graph: onnx.GraphProto, varying: Collection[str]) -> Counter[str]:
     """Count the ops that have no rule and cannot be folded, given the names that change at run time."""
     varying, found = set(varying), Counter[str]()
-    for node in needed_nodes(graph)[0]:
-        bodies = _subgraphs(node)
+    for node in live_nodes(graph)[0]:
+        bodies = subgraphs(node)
         for body in bodies:
             found += unsupported_ops(body, varying | {value.name for value in body.input})
-        if not _is_standard(node):
-            found[f"{node.domain}.{node.op_type}"] += 1
+        if op_of(node) != node.op_type:
+            found[op_of(node)] += 1
         elif bodies or node.op_type in _RANDOM or not varying.isdisjoint(node.input):
             if node.op_type not in RULES and node.op_type != "CastLike":
                 found[node.op_type] += 1
@@ -78,7 +60,7 @@ def unsupported_ops(graph: onnx.GraphProto, varying: Collection[str]) -> Counter
 def _only_sliced(graph: onnx.GraphProto) -> set[str]:
     """The tensors of which only slices are read."""
     others = {name for node in graph.node if node.op_type != "Slice" for name in node.input}
-    others.update(*(needed_nodes(body)[1] for node in graph.node for body in _subgraphs(node)))
+    others.update(*(names_read(node) for node in graph.node if subgraphs(node)))
     return {name for node in graph.node for name in node.output} - others - {output.name for output in graph.output}
 
 
@@ -87,7 +69,7 @@ class Importer:
 
     def __init__(self, model: onnx.ModelProto, streaming: Collection[str] = ()) -> None:
         self.model, self.streaming = model, streaming
-        self.opset = max((item.version for item in model.opset_import if item.domain in ("", "ai.onnx")), default=0)
+        self.opset = opset_of(model, 0)
         self.builder = Builder()
         self.lengths: dict[str, int] = {}
         """The length of each recurrence's or delay's sequence, by the node's outputs."""
@@ -122,7 +104,7 @@ class Importer:
 
     def _run_graph(self, graph: onnx.GraphProto, values: ChainMap[str, Tensor]) -> list[Tensor]:
         values.update((tensor.name, numpy_helper.to_array(tensor)) for tensor in graph.initializer)
-        nodes, wanted = needed_nodes(graph)
+        nodes, wanted = live_nodes(graph)
         for node in nodes:
             label = f"{node.op_type} {node.name or next(filter(None, node.output))}"
             try:
@@ -150,9 +132,10 @@ class Importer:
         return self._types.get(name) or TensorProto.FLOAT
 
     def _run_node(self, proto: onnx.NodeProto, values: ChainMap[str, Tensor]) -> dict[str, Tensor]:
-        if proto.op_type == "CastLike":
-            proto = helper.make_node("Cast", proto.input[:1], proto.output, to=self._type_of(proto.input[1], values))
         constants = {name: value for name in proto.input if isinstance(value := values.get(name), np.ndarray)}
+        if proto.op_type == "CastLike" and proto.input[0] in constants:  # Of the other input only the type counts.
+            like = helper.tensor_dtype_to_np_dtype(self._type_of(proto.input[1], values))
+            constants.setdefault(proto.input[1], np.zeros((), like))
         if proto.op_type not in _NEVER_FOLDED and all(name in constants for name in proto.input if name):
             return dict(zip(filter(None, proto.output), self._fold(proto, constants), strict=True))
         key, given_types = ",".join(proto.output), [self._type_of(name, values) for name in proto.input if name]
@@ -167,34 +150,31 @@ class Importer:
             self.lengths[key] = length
             return key in self.streaming
 
-        if proto.op_type not in RULES:
+        op, inputs = proto.op_type, [values[name] if name else None for name in proto.input]
+        attributes = {item.name: attribute_value(item, None) for item in proto.attribute}
+        if op == "CastLike":
+            op, inputs, attributes = "Cast", inputs[:1], {"to": given_types[1]}
+        if op not in RULES:
             raise ValueError("the op is not supported")
-        if proto.op_type == "Scan" and self.opset < 9:
+        if op == "Scan" and self.opset < 9:
             raise ValueError("Scan needs opset 9 or later")
-        node = Node(proto, self.opset, given_types[0] not in _FLOATS, run_graph, streams)
-        inputs = [values[name] if name else None for name in proto.input]
+        node = Node(op, attributes, len(proto.output), self.opset, given_types[0] not in _FLOATS, run_graph, streams)
 
         def apply(op: str, *operands: Tensor | None) -> Any:
-            twin = helper.make_node(op, proto.input, proto.output)
-            twin.attribute.extend(proto.attribute)
-            return RULES[op](self.builder, replace(node, proto=twin), *operands)
+            return RULES[op](self.builder, replace(node, op=op), *operands)
 
-        results = RULES[node.op](self.builder, node, *inputs)
-        if bodies := _subgraphs(proto):
+        results = apply(op, *inputs)
+        if bodies := subgraphs(proto):
             types = [x.type.tensor_type.elem_type or self._types.get(x.name, 0) for x in bodies[0].output]
-        elif node.op in _GIVE_INTEGERS or node.op == "Cast":
-            types = [node.get("to", TensorProto.INT64 if node.op.startswith("Arg") else TensorProto.BOOL)] * len(
-                proto.output
-            )
+        elif op in _GIVE_INTEGERS or op == "Cast":
+            types = [node.get("to", TensorProto.INT64 if op.startswith("Arg") else TensorProto.BOOL)]
         else:
-            types = [self._type_of(proto.input[-1 if node.op in ("Where", "OneHot") else 0], values)] * len(
-                proto.output
-            )
+            types = [given_types[-1 if op in ("Where", "OneHot") else 0]] * node.output_count
         self._types.update(zip(proto.output, types, strict=False))
         dtype = helper.tensor_dtype_to_np_dtype(types[0] or TensorProto.FLOAT)
-        is_widened = node.op == "Cast" and np.can_cast(helper.tensor_dtype_to_np_dtype(given_types[0]), dtype)
+        is_widened = op == "Cast" and np.can_cast(helper.tensor_dtype_to_np_dtype(given_types[0]), dtype)
         if dtype.kind in "iu" and not is_widened:
-            results = exact_result(self.builder, node.op, inputs, results, dtype, apply)
+            results = exact_result(self.builder, op, inputs, results, dtype, apply)
         pairs = zip(proto.output, results if isinstance(results, Sequence) else [results], strict=False)
         return {name: result for name, result in pairs if name}
 

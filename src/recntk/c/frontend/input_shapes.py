@@ -3,27 +3,24 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import onnx
 
+from cntk._onnx.ports import Port, input_ports
 from recntk.c.frontend.frames import PROBE_LENGTH, check_frames
-from recntk.c.frontend.importer import ELEMENT_LIMIT, Importer, model_inputs, needed_nodes, unsupported_ops
+from recntk.c.frontend.importer import ELEMENT_LIMIT, Importer, live_nodes, unsupported_ops
 from recntk.c.ir import Argument, Program, Shape
 
 OLDEST_OPSET = 7
-_TIME_NAME, _BATCH_NAME = re.compile("(?i)seq|time"), re.compile("(?i)batch")
 Declared = tuple[int | None, ...]
 
 
-def _declared(value: onnx.ValueInfoProto) -> Declared | None:
-    if not value.type.HasField("tensor_type") or value.type.tensor_type.elem_type == onnx.TensorProto.STRING:
-        raise ValueError(f"input {value.name!r} is not a tensor of numbers")
-    if not value.type.tensor_type.HasField("shape"):
-        return None
-    return tuple(axis.dim_value if axis.dim_value > 0 else None for axis in value.type.tensor_type.shape.dim)
+def _declared(port: Port) -> Declared | None:
+    if port.element_type in (onnx.TensorProto.UNDEFINED, onnx.TensorProto.STRING):
+        raise ValueError(f"input {port.name!r} is not a tensor of numbers")
+    return None if port.sizes is None else tuple(size if isinstance(size, int) else None for size in port.sizes)
 
 
 def _text(declared: Declared | None) -> str:
@@ -75,20 +72,19 @@ def _time_candidates(shapes: Mapping[str, Declared]) -> list[dict[str, int]]:
     return [candidate for candidate in candidates if candidate]
 
 
-def _may_be_time(model: onnx.ModelProto, candidate: Mapping[str, int], is_alone: bool) -> bool:
+def _may_be_time(ports: Sequence[Port], candidate: Mapping[str, int], is_alone: bool) -> bool:
     """Of two free axes either may be time, unless it is called a batch. An only one must be called time."""
-    inputs = [value for value in model.graph.input if value.name in candidate]
-    axes = [value.type.tensor_type.shape.dim[candidate[value.name]] for value in inputs]
-    names = " ".join(axis.denotation or axis.dim_param for axis in axes)
-    return bool(_TIME_NAME.search(names)) or not (is_alone or _BATCH_NAME.search(names))
+    roles = {port.roles[candidate[port.name]] for port in ports if port.name in candidate}
+    return "sequence" in roles or not (is_alone or "batch" in roles)
 
 
 def import_model(model: onnx.ModelProto, input_shapes: Mapping[str, Sequence[int]] | Sequence[int] | None) -> Program:
     """The unoptimised program for one sample, or for one frame of one sequence."""
-    importer, wanted = Importer(model), needed_nodes(model.graph)[1]
+    importer, wanted = Importer(model), live_nodes(model.graph)[1]
     if importer.opset < OLDEST_OPSET:
         raise ValueError(f"it uses ONNX opset {importer.opset}, and the oldest that compiles is {OLDEST_OPSET}")
-    declared = {value.name: _declared(value) for value in model_inputs(model) if value.name in wanted}
+    ports = [port for port in input_ports(model.graph) if port.name in wanted]
+    declared = {port.name: _declared(port) for port in ports}
     if found := unsupported_ops(model.graph, declared):
         listed = ", ".join(f"{op} ({count})" for op, count in sorted(found.items()))
         raise ValueError(f"these ops cannot be compiled to C: {listed}")
@@ -109,7 +105,7 @@ def import_model(model: onnx.ModelProto, input_shapes: Mapping[str, Sequence[int
     time_axes = candidates[0] if len(candidates) == 2 else {}
     probes = []
     for candidate in candidates:
-        may_be_time = _may_be_time(model, candidate, len(candidates) == 1)
+        may_be_time = _may_be_time(ports, candidate, len(candidates) == 1)
         if not may_be_time and not importer.lengths:
             continue
         probe = Importer(model)

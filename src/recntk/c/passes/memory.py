@@ -1,4 +1,7 @@
-"""Where everything lives: scratch tensors share one arena, and constants one array of weights."""
+"""Where everything lives: scratch tensors share one arena, and constants one array of weights.
+
+Sizes and offsets count bytes. Each tensor begins at a multiple of a panel of floats.
+"""
 
 from __future__ import annotations
 
@@ -8,11 +11,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from recntk.c.frontend.importer import ELEMENT_LIMIT
-from recntk.c.ir import Buffer, Filter, Loop, Step
+from recntk.c.ir import BYTE_LIMIT, FLOAT32, Buffer, Filter, Loop, Step
 
 
-def round_up(size: int, multiple: int) -> int:
+def _round_up(size: int, multiple: int) -> int:
     """The first multiple of `multiple` that is at least `size`."""
     return -(-size // multiple) * multiple
 
@@ -32,12 +34,13 @@ def _overwritable(step: Step) -> list[Buffer]:
     """The inputs whose every element is read just before the output's element at the same place is written."""
     if not isinstance(step, Loop) or step.combine or not step.output.is_whole:
         return []
-    aligned = {view for view in step.inputs if view.is_whole and view.strides == step.output.strides}
+    layout = step.output.strides, step.output.buffer.dtype
+    aligned = {view for view in step.inputs if view.is_whole and (view.strides, view.buffer.dtype) == layout}
     others = {view.buffer for view in step.inputs if view not in aligned}
     return [view.buffer for view in step.inputs if view.buffer.kind == "scratch" and view.buffer not in others]
 
 
-def plan_arena(steps: list[Step], alignment: int) -> tuple[dict[Buffer, int], int]:
+def plan_arena(steps: list[Step], panel: int) -> tuple[dict[Buffer, int], int]:
     """Give each scratch buffer an offset, the largest first and each as low as it fits. Also gives the arena's size."""
     last_use = {view.buffer: index for index, step in enumerate(steps) for view in (step.output, *step.inputs)}
     blocks: list[_Block] = []
@@ -47,7 +50,7 @@ def plan_arena(steps: list[Step], alignment: int) -> tuple[dict[Buffer, int], in
         if buffer.kind == "scratch" and buffer not in block_of:
             block = next((block_of[old] for old in _overwritable(step) if last_use[old] == index), None)
             if block is None:
-                blocks.append(block := _Block(round_up(buffer.size, alignment), index, index))
+                blocks.append(block := _Block(_round_up(buffer.nbytes, panel * FLOAT32.itemsize), index, index))
             block.last = last_use[buffer]
             block.buffers.append(buffer)
             block_of[buffer] = block
@@ -60,8 +63,8 @@ def plan_arena(steps: list[Step], alignment: int) -> tuple[dict[Buffer, int], in
             block.offset = max(block.offset, rival.offset + rival.size)
         placed.append(block)
     size = max((block.offset + block.size for block in blocks), default=0)
-    if size > ELEMENT_LIMIT:
-        raise ValueError(f"it needs {4 * size} bytes of working memory, and the limit is 2 GiB")
+    if size > BYTE_LIMIT:
+        raise ValueError(f"it needs {size} bytes of working memory, and the limit is 2 GiB")
     return {buffer: block.offset for block in blocks for buffer in block.buffers}, size
 
 
@@ -75,12 +78,12 @@ class Weights:
         self._offsets: dict[bytes, int] = {}
 
     def add(self, values: np.ndarray) -> int:
-        """Store `values` and give their offset in floats."""
-        size = round_up(values.size, self.panel)
-        data = values.astype("<f4", copy=False).tobytes().ljust(4 * size, b"\0")
+        """Store `values` and give their offset."""
+        size = _round_up(values.nbytes, self.panel * FLOAT32.itemsize)
+        data = values.astype(values.dtype.newbyteorder("<"), copy=False).tobytes().ljust(size, b"\0")
         key = hashlib.sha256(data).digest()
         if key not in self._offsets:
-            if self.size + size > ELEMENT_LIMIT:
+            if self.size + size > BYTE_LIMIT:
                 raise ValueError("its weights take more than 2 GiB")
             self._offsets[key] = self.size
             self._parts.append(data)
@@ -92,11 +95,11 @@ class Weights:
         if step.kernel == "depthwise":
             return self.add(step.weights.reshape(len(step.weights), -1).T), self.add(step.bias)
         groups, channels = step.fields["groups"], step.fields["channels"]
-        length, spare = math.prod(step.weights.shape[1:]), round_up(channels, self.panel) - channels
+        length, spare = math.prod(step.weights.shape[1:]), _round_up(channels, self.panel) - channels
         padded = np.pad(step.weights.reshape(groups, channels, length), ((0, 0), (0, spare), (0, 0)))
         panels = padded.reshape(-1, self.panel, length).transpose(0, 2, 1)
         return self.add(panels), self.add(np.pad(step.bias.reshape(groups, channels), ((0, 0), (0, spare))))
 
     def content(self) -> bytes:
-        """All of them, as little-endian float32."""
+        """All of them, little-endian."""
         return b"".join(self._parts)

@@ -9,8 +9,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from onnx import TensorProto, helper
 
+from cntk._onnx.graphs import axis_of
 from recntk.c.frontend.builder import Builder, as_view
-from recntk.c.frontend.rules.table import Node, axis_of, known, rule
+from recntk.c.frontend.rules.table import Node, known, rule
 from recntk.c.ir import Tensor, View
 
 _DIRECT = (
@@ -142,7 +143,7 @@ ACTIVATIONS: dict[str, Callable[..., View]] = {
 
 @rule(*ACTIVATIONS)
 def _activation(b: Builder, node: Node, x: View) -> View:
-    return ACTIVATIONS[node.op](b, x, **{item.name: node.get(item.name) for item in node.proto.attribute})
+    return ACTIVATIONS[node.op](b, x, **node.attributes)
 
 
 @rule("IsInf")

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cntk._onnx.graphs import axis_of
 from recntk.c.frontend.builder import Builder, as_view
 from recntk.c.frontend.rules.elementwise import ACTIVATIONS
-from recntk.c.frontend.rules.table import Node, axis_of, known, rule
+from recntk.c.frontend.rules.table import Node, known, rule
 from recntk.c.ir import Tensor, View
 
 UNROLL_LIMIT = 256

@@ -7,8 +7,9 @@ import math
 
 import numpy as np
 
+from cntk._onnx.graphs import axis_of
 from recntk.c.frontend.builder import Builder, as_view
-from recntk.c.frontend.rules.table import Node, axis_of, known, rule
+from recntk.c.frontend.rules.table import Node, known, rule
 from recntk.c.ir import Tensor, View
 
 
@@ -100,7 +101,7 @@ def _slice(b: Builder, node: Node, x: View, *given: Tensor | None) -> View:
 
 @rule("Split")
 def _split(b: Builder, node: Node, x: View, given: Tensor | None = None) -> list[View]:
-    axis, count = axis_of(node.get("axis", 0), x.ndim), len(node.proto.output)
+    axis, count = axis_of(node.get("axis", 0), x.ndim), node.output_count
     sizes = node.integers("split", given) or [-(-x.shape[axis] // count)] * count
     bounds = itertools.pairwise([0, *itertools.accumulate(sizes)])
     return [x.narrow(axis, range(x.shape[axis])[start:stop]) for start, stop in bounds]

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from onnx import helper
 
-from cntk._onnx.runtime import evaluate_node
+from cntk._onnx.graphs import axis_of
+from cntk._onnx.runtime import evaluate_op
 from recntk.c.frontend.builder import Builder, as_view
 from recntk.c.frontend.rules.elementwise import mean, per_channel
-from recntk.c.frontend.rules.table import Node, axis_of, known, rule
+from recntk.c.frontend.rules.table import Node, known, rule
 from recntk.c.ir import Tensor, View
 
 
@@ -47,8 +47,8 @@ def _geometry(node: Node, sizes: Sequence[int], kernel: Sequence[int]) -> list[t
     return list(zip(sizes, kernel, strides, dilations, pads[:rank], pads[rank:], strict=True))
 
 
-def _slides(node: Node, sizes: Sequence[int], kernel: Sequence[int]) -> list[WindowAxis]:
-    slides, mode = [], node.get("auto_pad", "NOTSET")
+def _window_axes(node: Node, sizes: Sequence[int], kernel: Sequence[int]) -> list[WindowAxis]:
+    axes, mode = [], node.get("auto_pad", "NOTSET")
     for size, taps, stride, dilation, before, after in _geometry(node, sizes, kernel):
         reach = (taps - 1) * dilation + 1
         if mode.startswith("SAME"):
@@ -60,41 +60,41 @@ def _slides(node: Node, sizes: Sequence[int], kernel: Sequence[int]) -> list[Win
             outputs += 1
         if outputs < 1:
             raise ValueError(f"its window {tuple(kernel)} is larger than the padded input {tuple(sizes)}")
-        slides.append(WindowAxis(size, outputs, taps, stride, dilation, before, after))
-    return slides
+        axes.append(WindowAxis(size, outputs, taps, stride, dilation, before, after))
+    return axes
 
 
-def _depthwise(b: Builder, x: View, weights: np.ndarray, slides: list[WindowAxis]) -> View:
+def _depthwise(b: Builder, x: View, weights: np.ndarray, axes: list[WindowAxis]) -> View:
     channels = len(weights)
     repeated = b.reshape(x, (*x.shape, 1)).broadcast((*x.shape, channels // x.shape[-1]))
-    along_y, along_x = [WindowAxis(), *slides][-2:]
+    along_y, along_x = [WindowAxis(), *axes][-2:]
     fields = {"images": x.shape[0], "channels": channels, "y": along_y, "x": along_x}
-    shape = (x.shape[0], *(slide.outputs for slide in slides), channels)
+    shape = (x.shape[0], *(axis.outputs for axis in axes), channels)
     return b.filter("depthwise", shape, repeated, weights, fields)
 
 
-def _convolve(b: Builder, x: View, weights: np.ndarray, slides: list[WindowAxis], groups: int) -> View:
+def _convolve(b: Builder, x: View, weights: np.ndarray, axes: list[WindowAxis], groups: int) -> View:
     """Convolve channels-last `x` with weights in ONNX's order."""
     if x.shape[-1] != weights.shape[1] * groups or len(weights) % groups:
         raise ValueError(f"weights of shape {weights.shape} in {groups} groups do not fit {x.shape[-1]} channels")
-    if groups > 1 and weights.shape[1] == 1 and len(slides) <= 2:
-        return _depthwise(b, x, weights, slides)
-    if len(slides) > 3:
-        raise ValueError(f"it convolves along {len(slides)} axes, and the limit is 3")
-    if len(slides) == 3 and x.shape[0] > 1:
+    if groups > 1 and weights.shape[1] == 1 and len(axes) <= 2:
+        return _depthwise(b, x, weights, axes)
+    if len(axes) > 3:
+        raise ValueError(f"it convolves along {len(axes)} axes, and the limit is 3")
+    if len(axes) == 3 and x.shape[0] > 1:
         images = (x.narrow(0, range(image, image + 1)) for image in range(x.shape[0]))
-        return b.concatenate([_convolve(b, image, weights, slides, groups) for image in images], 0)
-    x = b.contiguous(b.pad(b.contiguous(x), [(0, 0), *((slide.before, slide.after) for slide in slides), (0, 0)]))
+        return b.concatenate([_convolve(b, image, weights, axes, groups) for image in images], 0)
+    x = b.contiguous(b.pad(b.contiguous(x), [(0, 0), *((axis.before, axis.after) for axis in axes), (0, 0)]))
     strides = View.dense(x.buffer, x.shape).strides
-    depth, kernel = weights.shape[1], [slide.kernel for slide in slides]
-    if groups == 1 and slides[-1].dilation == 1:  # A row of the window is then one run of floats.
+    depth, kernel = weights.shape[1], [axis.kernel for axis in axes]
+    if groups == 1 and axes[-1].dilation == 1:  # A row of the window is then one run of floats.
         depth, kernel[-1] = depth * kernel[-1], 1
-    along = list(zip(slides, strides[1:-1], strict=True))
+    along = list(zip(axes, strides[1:-1], strict=True))
     offsets = [[tap * s.dilation * stride for tap in range(n)] for n, (s, stride) in zip(kernel, along, strict=True)]
-    extent = (x.shape[0], *(slide.outputs for slide in slides))
+    extent = (x.shape[0], *(axis.outputs for axis in axes))
     fields = {
         "extent": (1, *extent)[-3:],
-        "step": (0, strides[0], *(slide.stride * stride for slide, stride in along))[-3:],
+        "step": (0, strides[0], *(axis.stride * stride for axis, stride in along))[-3:],
         "groups": groups,
         "channels": len(weights) // groups,
         "depth": depth,
@@ -106,8 +106,8 @@ def _convolve(b: Builder, x: View, weights: np.ndarray, slides: list[WindowAxis]
 @rule("Conv")
 def _conv(b: Builder, node: Node, x: Tensor, given: Tensor, bias: Tensor | None = None) -> View:
     weights = known(given, "weights")
-    slides = _slides(node, x.shape[2:], weights.shape[2:])
-    result = _channels_first(_convolve(b, _channels_last(as_view(x)), weights, slides, node.get("group", 1)))
+    axes = _window_axes(node, x.shape[2:], weights.shape[2:])
+    result = _channels_first(_convolve(b, _channels_last(as_view(x)), weights, axes, node.get("group", 1)))
     return result if bias is None else b.apply("Add", result, per_channel(b, bias, result))
 
 
@@ -128,14 +128,12 @@ def _conv_transpose(b: Builder, node: Node, x: Tensor, given: Tensor, bias: Tens
     geometry, rank = _geometry(node, x.shape[2:], weights.shape[2:]), x.ndim - 2
     strides = [axis[2] for axis in geometry]
     phased = _phase_weights(weights, groups, strides, [axis[3] for axis in geometry])
-    slides = [
-        WindowAxis(n, n + k - 1, k, 1, 1, k - 1, k - 1) for n, k in zip(x.shape[2:], phased.shape[2:], strict=True)
-    ]
-    y = _convolve(b, _channels_last(as_view(x)), phased, slides, groups)
+    axes = [WindowAxis(n, n + k - 1, k, 1, 1, k - 1, k - 1) for n, k in zip(x.shape[2:], phased.shape[2:], strict=True)]
+    y = _convolve(b, _channels_last(as_view(x)), phased, axes, groups)
     # From [image, *position, group, *phase, channel] to [image, position, phase, ..., group, channel].
     y = b.reshape(y, (*y.shape[:-1], groups, *strides, weights.shape[1]))
     pairs = itertools.chain(*((1 + axis, rank + 2 + axis) for axis in range(rank)))
-    full = [slide.outputs * stride for slide, stride in zip(slides, strides, strict=True)]
+    full = [axis.outputs * stride for axis, stride in zip(axes, strides, strict=True)]
     y = b.reshape(y.transpose((0, *pairs, rank + 1, y.ndim - 1)), (y.shape[0], *full, groups * weights.shape[1]))
     crops = []
     for axis, (size, taps, stride, dilation, before, after) in enumerate(geometry):
@@ -152,16 +150,16 @@ def _conv_transpose(b: Builder, node: Node, x: Tensor, given: Tensor, bias: Tens
 
 @rule("MaxPool", "AveragePool")
 def _pool(b: Builder, node: Node, x: View) -> View:
-    slides = _slides(node, x.shape[2:], node.get("kernel_shape"))
+    axes = _window_axes(node, x.shape[2:], node.get("kernel_shape"))
     kernel = "max_pool" if node.op == "MaxPool" else "average_pool"
     x = _channels_last(x)
-    for end in range(len(slides), 0, -2):  # Both kinds are separable, so the kernel takes two axes at a time.
-        pair = slides[max(end - 2, 0) : end]
+    for end in range(len(axes), 0, -2):  # Both kinds are separable, so the kernel takes two axes at a time.
+        pair = axes[max(end - 2, 0) : end]
         outer, inner = x.shape[: end + 1 - len(pair)], x.shape[end + 1 :]
         along_y, along_x = [WindowAxis(), *pair][-2:]
         fields = {"images": math.prod(outer), "channels": math.prod(inner), "y": along_y, "x": along_x}
         fields["counts_padding"] = node.get("count_include_pad", 0)
-        x = b.call(kernel, (*outer, *(slide.outputs for slide in pair), *inner), [x], fields)
+        x = b.call(kernel, (*outer, *(axis.outputs for axis in pair), *inner), [x], fields)
     return _channels_first(x)
 
 
@@ -172,20 +170,16 @@ def _global_pool(b: Builder, node: Node, x: View) -> View:
 
 def _resize_matrix(node: Node, size: int, scale: float | None, wanted: int | None) -> np.ndarray:
     """The (size, new size) matrix that resizes one axis, found by having ONNX Runtime resize an identity matrix."""
-    attributes = {
-        item.name: node.get(item.name) for item in node.proto.attribute if item.name not in ("axes", "scales")
-    }
-    feeds: dict[str, np.ndarray] = {"x": np.eye(size, dtype=np.float32).reshape(1, size, 1, size)}
-    if wanted is None:
-        feeds["scales"] = np.array([1, 1, 1, scale], np.float32)
-    else:
-        feeds["sizes"] = np.array([1, size, 1, wanted], np.int64)
+    attributes = {name: value for name, value in node.attributes.items() if name not in ("axes", "scales")}
     if node.opset < 11:
         attributes |= {"coordinate_transformation_mode": "asymmetric"}
         attributes["nearest_mode"] = "ceil" if scale is not None and scale < 1 else "floor"
-    names = ["x", "", "scales"] if wanted is None else ["x", "", "", "sizes"]
-    probe = helper.make_node("Resize", names, ["y"], **attributes)
-    return evaluate_node(probe, feeds, max(node.opset, 13))[0].reshape(size, -1)
+    identity = np.eye(size, dtype=np.float32).reshape(1, size, 1, size)
+    if wanted is None:
+        inputs = [identity, None, np.array([1, 1, 1, scale], np.float32)]
+    else:
+        inputs = [identity, None, None, np.array([1, size, 1, wanted], np.int64)]
+    return evaluate_op("Resize", inputs, max(node.opset, 13), **attributes).reshape(size, -1)
 
 
 @rule("Resize", "Upsample")

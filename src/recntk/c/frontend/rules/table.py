@@ -29,7 +29,9 @@ def rule(*op_types: str) -> Callable[[Rule], Rule]:
 class Node:
     """An ONNX node with the facts about its surroundings that rules need."""
 
-    proto: onnx.NodeProto
+    op: str
+    attributes: dict[str, Any]
+    output_count: int
     opset: int
     integral: bool
     """Whether the first input holds integers. At run time they are floats like everything else."""
@@ -38,20 +40,9 @@ class Node:
     streams: Callable[[int], bool]
     """Given the length of the node's sequence, tell whether it runs a frame at a time."""
 
-    @property
-    def op(self) -> str:
-        """The op type."""
-        return self.proto.op_type
-
     def get(self, name: str, default: Any = None) -> Any:
-        """An attribute, with text decoded."""
-        for attribute in self.proto.attribute:
-            if attribute.name == name:
-                value = onnx.helper.get_attribute_value(attribute)
-                if attribute.type == attribute.STRINGS:
-                    return [item.decode() for item in value]
-                return value.decode() if isinstance(value, bytes) else value
-        return default
+        """An attribute."""
+        return self.attributes.get(name, default)
 
     def integers(self, name: str, given: Tensor | None) -> list[int] | None:
         """A list that older opsets hold in an attribute and newer ones in an input."""
@@ -63,10 +54,3 @@ def known(value: Tensor, role: str) -> np.ndarray:
     if not isinstance(value, np.ndarray):
         raise ValueError(f"its {role} must be constant, but the model computes this from its inputs")
     return value
-
-
-def axis_of(axis: int, rank: int) -> int:
-    """An axis counted from the front."""
-    if not -rank <= axis < rank:
-        raise ValueError(f"axis {axis} is outside a tensor of rank {rank}")
-    return axis % rank
