@@ -31,7 +31,7 @@ import numpy as np
 
 import cntk as C
 from cntk._readers import jit
-from cntk._readers.statistics import Survey
+from cntk._readers.statistics import FileStatistics
 from cntk.io import StreamDef, transforms
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -112,7 +112,7 @@ def text_data():
 def ctf_samples():
     def read(folder, dice):
         if dice.random() < 0.2:
-            return Survey(str(folder / "a.ctf")).check()
+            return FileStatistics(str(folder / "a.ctf")).check()
         streams = {"x": StreamDef("x", 3, defines_mb_size=dice.random() < 0.2), "y": StreamDef("y", 9, True)}
         first = C.io.CTFDeserializer(folder / "a.ctf", streams) | {"chunkSizeInBytes": dice.choice((100, 1 << 20))}
         second = C.io.CTFDeserializer(folder / "b.ctf", {"z": StreamDef("z", 1)})
@@ -128,12 +128,12 @@ def ctf_samples():
 def cbf_samples():
     def read(folder, dice):
         if dice.random() < 0.2:
-            return Survey(str(folder / "a.cbf")).check()
+            return FileStatistics(str(folder / "a.cbf")).check()
         drain(C.io.CBFDeserializer(folder / "a.cbf"), dice, ({}, {"truncation_length": 2}, {"frame_mode": True}))
 
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "a.ctf").write_bytes(text_data())
-        Survey(f"{folder}/a.ctf").convert(f"{folder}/a.cbf")
+        FileStatistics(f"{folder}/a.ctf").convert(f"{folder}/a.cbf")
         return [Sample({"a.cbf": Path(folder, "a.cbf").read_bytes()}, ["a.cbf"], read)]
 
 

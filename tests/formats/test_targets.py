@@ -22,7 +22,7 @@ from onnx import numpy_helper
 import cntk as C
 from cntk._base import atomic
 from cntk._base.atomic import atomic_write
-from cntk._readers.statistics import Survey
+from cntk._readers.statistics import FileStatistics
 from cntk.train._file_pair import FilePair
 from recntk.c.build.folder import MANIFEST, replacing
 from recntk.models import to_onnx
@@ -52,7 +52,7 @@ def save_external(model, path):
 
 def save_cbf(model, path):
     Path("../data.ctf").write_text("|x 1 2\n")
-    Survey("../data.ctf").convert(path)
+    FileStatistics("../data.ctf").convert(path)
 
 
 MODEL_SAVERS = {

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import cntk as C
-from cntk._readers import feeds, jit
+from cntk._readers import jit, packer
 from cntk._readers.ctf import TextDeserializer
 from cntk.io import MinibatchSource
 from tests.readers import record_orders
@@ -24,10 +24,10 @@ def test_minibatches_and_checkpoints_are_those_of_cntk(tmp_path, kind, setting, 
 
 
 @pytest.mark.parametrize("setting", ["window of chunks", "window of samples"])
-def test_the_compiled_shuffle_and_small_slabs_give_the_same(tmp_path, monkeypatch, setting):
+def test_the_compiled_shuffle_and_small_buffers_give_the_same(tmp_path, monkeypatch, setting):
     wanted = record_orders.record(tmp_path, "file", setting, 1)
     monkeypatch.setattr(jit.Loop, "suited_to", lambda loop, _: loop.compiled)
-    monkeypatch.setattr(feeds, "SLAB_VALUES", 20)
+    monkeypatch.setattr(packer, "BUFFER_VALUES", 20)
     assert record_orders.record(tmp_path, "file", setting, 1) == wanted
 
 

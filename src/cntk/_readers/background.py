@@ -8,6 +8,7 @@ from __future__ import annotations
 
 # PyTorch needs this module, which cannot be loaded once the main thread has ended.
 import concurrent.futures.thread  # noqa: F401
+import functools
 import os
 import threading
 import time
@@ -18,13 +19,13 @@ from typing import Any, Generic, TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-MOST_THREADS = 16
+MAX_THREADS = 16
 _SECONDS_BETWEEN_LOOKS, _SECONDS_TO_STOP = 0.05, 2.0
 
 no_fork = threading.RLock()
 """A fork waits for this. It is held over work that a child could neither finish nor begin again."""
 
-_everyone: weakref.WeakSet[Background] = weakref.WeakSet()
+_instances: weakref.WeakSet[Background] = weakref.WeakSet()
 _forking: set[int] = set()
 
 
@@ -35,16 +36,16 @@ class Job(Generic[Result]):
         self._background, self._function = background, function
         self._results: list[Result] = []
         self._errors: list[BaseException] = []
-        self._bell = threading.Lock()
-        self._bell.acquire()
+        self._finished = threading.Lock()
+        self._finished.acquire()
 
     def result(self) -> Result:
         """Wait for the result. An error is raised once."""
         while not self._results:
             if self._errors:
                 raise self._errors.pop()
-            self._background.hurry(self)
-            self._bell.acquire(timeout=_SECONDS_BETWEEN_LOOKS)
+            self._background.prioritize(self)
+            self._finished.acquire(timeout=_SECONDS_BETWEEN_LOOKS)
         return self._results[0]
 
     def cancel(self) -> None:
@@ -58,8 +59,8 @@ class Job(Generic[Result]):
         except BaseException as error:
             self._errors.append(error)
         self._background.forget(self)
-        if self._bell.locked():
-            self._bell.release()
+        if self._finished.locked():
+            self._finished.release()
         del self  # The traceback of an error holds this frame.
 
 
@@ -71,7 +72,7 @@ class Background:
         self._ahead: dict[Job[Any], None] = {}
         self._awaited: dict[Job[Any], None] = {}
         self._threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
-        _everyone.add(self)
+        _instances.add(self)
 
     def submit(self, function: Callable[[], Result]) -> Job[Result]:
         """Begin a job ahead of time."""
@@ -80,7 +81,7 @@ class Background:
         self._wake()
         return job
 
-    def hurry(self, job: Job[Any]) -> None:
+    def prioritize(self, job: Job[Any]) -> None:
         """Have a job done next, as someone waits for it."""
         self._awaited[job] = None
         self._wake()
@@ -119,6 +120,23 @@ class Background:
                 turn.release()
 
 
+class Lookahead(Generic[Result]):
+    """The calls of one function, of which the one that is expected next is made ahead of time."""
+
+    def __init__(self, function: Callable[..., Result], calls_user: bool = False) -> None:
+        self._function, self._background = function, Background(calls_user)
+        self._next: tuple[tuple[Any, ...], Job[Result]] | None = None
+        weakref.finalize(self, self._background.stop)
+
+    def request(self, *arguments: Any) -> Job[Result]:
+        """The job for these arguments. One that was begun for others is cancelled."""
+        if self._next is None or self._next[0] != arguments:
+            if self._next is not None:
+                self._next[1].cancel()
+            self._next = arguments, self._background.submit(functools.partial(self._function, *arguments))
+        return self._next[1]
+
+
 def on_all_cores(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """The results for all items, from several threads, or the error of the first item that has one."""
     results: list[Any] = [None] * len(items)
@@ -133,7 +151,7 @@ def on_all_cores(function: Callable[[Item], Result], items: Sequence[Item]) -> l
                 errors[at] = error
 
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    others = [threading.Thread(target=work, name="cntk-reader") for _ in range(1, min(cores, MOST_THREADS, len(items)))]
+    others = [threading.Thread(target=work, name="cntk-reader") for _ in range(1, min(cores, MAX_THREADS, len(items)))]
     for thread in others:
         thread.start()
     work()
@@ -149,7 +167,7 @@ def on_all_cores(function: Callable[[Item], Result], items: Sequence[Item]) -> l
 
 def _before_fork() -> None:
     _forking.add(threading.get_ident())
-    while any(one._turn.locked() and not one._calls_user for one in list(_everyone)):
+    while any(one._turn.locked() and not one._calls_user for one in list(_instances)):
         time.sleep(0.001)
     no_fork.acquire()
 
@@ -160,7 +178,7 @@ def _in_parent() -> None:
 
 
 def _in_child() -> None:
-    for one in _everyone:
+    for one in _instances:
         one._turn = threading.Lock()
     _forking.clear()
     no_fork.release()

@@ -46,7 +46,7 @@ def slice_rows(rows: Host, begin: int, end: int) -> Host:
     if len(rows.shape) != 2:
         return rows.take(np.arange(begin, end))
     indptr = rows.indptr[begin : end + 1]
-    low, high = indptr[0], indptr[-1]
+    low, high = indptr.item(0), indptr.item(-1)
     return Sparse((end - begin, rows.shape[1]), indptr - low, rows.indices[low:high], rows.values[low:high])
 
 
@@ -90,37 +90,27 @@ def join(parts: Sequence[Sequence[Column]]) -> list[Column]:
     ]
 
 
-class Slab:
+class SequenceBuffer:
     """Sequences in the order in which they are handed out, so that a minibatch is a slice of each column."""
 
     def __init__(self, columns: Sequence[Column]) -> None:
         self.count = columns[0].layout.count
-        self._layouts: list[Layout | None] = []
-        """The distinct layouts, with None for single samples. Streams of equal lengths get one layout object."""
-        self._streams: list[tuple[Host, int]] = []
+        self._streams: list[tuple[Host, Layout | None, int]] = []
+        """Rows, their layout unless they are single samples, and the first stream of the same lengths."""
         for rows, layout in columns:
-            own = None if is_singles(layout) else layout
-            same = (
-                index
-                for index, known in enumerate(self._layouts)
-                if known is own or (known is not None and known.same_lengths(layout))
-            )
-            index = next(same, len(self._layouts))
-            self._layouts[index : index + 1] = [own]
-            self._streams.append((rows, index))
+            twin = next(at for at, other in enumerate(columns) if other.layout.same_lengths(layout))
+            self._streams.append((rows, None if is_singles(layout) else layout, twin))
         self._has_gaps = not all(column.layout.lengths.all() for column in columns)
 
     def cut(self, first: int, last: int) -> list[Column]:
         """The sequences from `first` up to `last`, without those that could not be read."""
-        cuts = [
-            (first, last, singles(last - first))
-            if layout is None
-            else (layout.offsets.item(first), layout.offsets.item(last), Layout(layout.lengths[first:last]))
-            for layout in self._layouts
-        ]
-        columns = []
-        for rows, index in self._streams:
-            begin, end, layout = cuts[index]
+        columns: list[Column] = []
+        for rows, whole, twin in self._streams:
+            begin, end = (first, last) if whole is None else (whole.offsets.item(first), whole.offsets.item(last))
+            if twin < len(columns):
+                layout = columns[twin].layout
+            else:
+                layout = singles(last - first) if whole is None else Layout(whole.lengths[first:last])
             columns.append(Column(slice_rows(rows, begin, end), layout))
         if self._has_gaps:
             kept = np.flatnonzero(np.logical_and.reduce([column.layout.lengths for column in columns]))

@@ -18,11 +18,11 @@ def _find(wanted: np.ndarray, keys: np.ndarray) -> np.ndarray:
     return np.where(keys[places] == wanted, places, -1)
 
 
-class Joined(Deserializer):
+class CompositeDeserializer(Deserializer):
     """The sequences of the first deserializer that all others have too, in its order and its chunks."""
 
     def __init__(self, members: Sequence[Deserializer], settings: Settings, by_frames: bool) -> None:
-        first, *others = self._members = members
+        first, *others = self.members = members
         self.path, self.chunks_per_block = first.path, first.chunks_per_block
         self.decodes = any(member.decodes for member in members)
         self.streams = [stream for member in members for stream in member.streams]
@@ -68,7 +68,7 @@ class Joined(Deserializer):
         return found
 
     def _check_frames(self, keys: np.ndarray, lengths: list[np.ndarray]) -> None:
-        for member, own in zip(self._members, lengths, strict=True):
+        for member, own in zip(self.members, lengths, strict=True):
             for at in np.flatnonzero((own < lengths[0]) & (own > 1))[:1]:
                 raise DataError(
                     f"The sequence {quoted(keys[at])} has {lengths[0][at]} frames in {self.path} "
@@ -78,7 +78,7 @@ class Joined(Deserializer):
     def fetch(self, sequences: np.ndarray, steps: np.ndarray | None = None) -> list[Column]:
         """The columns of all members."""
         columns: list[Column] = []
-        for member, places in zip(self._members, self._places, strict=True):
+        for member, places in zip(self.members, self._places, strict=True):
             own = member.fetch(places[sequences], steps)
             if member.is_broadcast and not is_singles(layout := columns[0].layout):
                 own = [Column(take_rows(column.rows, layout.sequence_of_row), layout) for column in own]
@@ -87,29 +87,15 @@ class Joined(Deserializer):
 
     def keep(self, chunks: np.ndarray) -> None:
         """Keep each member's chunks that hold sequences of these."""
-        for member, (ours, theirs) in zip(self._members, self._chunk_pairs, strict=True):
+        for member, (ours, theirs) in zip(self.members, self._chunk_pairs, strict=True):
             member.keep(np.unique(theirs[np.isin(ours, chunks)]))
 
-    def close(self) -> None:
-        """Close all members."""
-        for member in self._members:
-            member.close()
 
-    def random_state(self) -> dict[str, int]:
-        """The states of all members, whose keys differ by the names of their streams."""
-        return {key: value for member in self._members for key, value in member.random_state().items()}
-
-    def set_random_state(self, state: dict[str, int]) -> None:
-        """Restore all members."""
-        for member in self._members:
-            member.set_random_state(state)
-
-
-class Frames(Deserializer):
+class FrameDeserializer(Deserializer):
     """Each frame of a deserializer as a sequence of its own."""
 
     def __init__(self, whole: Deserializer) -> None:
-        self._whole, self._first_frames = whole, running_total(whole.lengths)
+        self.members, self._first_frames = [whole], running_total(whole.lengths)
         self.path, self.streams = whole.path, whole.streams
         self.chunks_per_block, self.decodes = whole.chunks_per_block, whole.decodes
         self.lengths, self.chunk_sizes = ones(self._first_frames[-1]), whole.chunk_samples
@@ -118,23 +104,7 @@ class Frames(Deserializer):
         """The frames with these numbers."""
         wholes = self._first_frames.searchsorted(sequences, "right") - 1
         try:
-            return self._whole.fetch(wholes, sequences - self._first_frames[wholes])
+            return self.members[0].fetch(wholes, sequences - self._first_frames[wholes])
         except MissingFrames:
             cause = "frame mode needs each stream of a sequence to have all its frames, or a single one"
             raise DataError(f"{self.path}: {cause}.") from None
-
-    def keep(self, chunks: np.ndarray) -> None:
-        """Keep these chunks, which are those of the whole sequences."""
-        self._whole.keep(chunks)
-
-    def close(self) -> None:
-        """Close the deserializer of the whole sequences."""
-        self._whole.close()
-
-    def random_state(self) -> dict[str, int]:
-        """The state of the transforms."""
-        return self._whole.random_state()
-
-    def set_random_state(self, state: dict[str, int]) -> None:
-        """Restore the transforms."""
-        self._whole.set_random_state(state)

@@ -118,8 +118,8 @@ class TextDeserializer(ChunkedDeserializer):
     ) -> tuple[list[Column], list[int]]:
         """The columns, or else the sequences that have mistakes. Memory that is not written to costs nothing."""
         streams, room, dtype = len(self.streams), len(lines.starts), self._settings.dtype
-        most_entries = len(lines.text) // 4 + 1
-        value_starts = running_total(np.where(self._is_sparse, most_entries, self._widths * room))
+        max_entries = len(lines.text) // 4 + 1
+        value_starts = running_total(np.where(self._is_sparse, max_entries, self._widths * room))
         firsts = np.stack([value_starts[:-1], np.arange(streams) * room, np.full(streams, -1)], axis=1)
         cursors = firsts.flatten()
         try:

@@ -16,6 +16,8 @@ from cntk._base.text import DataError
 from cntk._readers.background import Background, Item, Job, Result, on_all_cores
 from cntk._readers.columns import Column, join
 
+CHUNK_BYTES = 32 << 20
+
 
 class Settings:
     """The options of a source that concern its deserializers."""
@@ -28,8 +30,8 @@ class Settings:
         self.dtype: Any = np.float32
         """The type into which text is parsed."""
         self._max_errors, self._is_quiet, self._is_threaded = max_errors, is_quiet, is_threaded
-        self._forgiven: set[str] = set()
-        self._said: set[str] = set()
+        self._skipped: set[str] = set()
+        self._warned: set[str] = set()
         self._lock = threading.Lock()
 
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
@@ -38,21 +40,18 @@ class Settings:
 
     def warn(self, message: str) -> None:
         """Give a warning, but not again in later sweeps."""
-        if message not in self._said and not self._is_quiet:
-            self._said.add(message)
+        if message not in self._warned and not self._is_quiet:
+            self._warned.add(message)
             warnings.warn(message, stacklevel=2)
 
     def skip_or_raise(self, mistake: str) -> None:
         """Count a sequence that has to be skipped, or raise its mistake if the allowance is used up."""
         with self._lock:
-            if mistake not in self._forgiven and len(self._forgiven) >= self._max_errors:
+            if mistake not in self._skipped and len(self._skipped) >= self._max_errors:
                 limit = f" That is more mistakes than max_errors={self._max_errors}." if self._max_errors else ""
                 raise DataError(mistake + limit) from None
-            self._forgiven.add(mistake)
+            self._skipped.add(mistake)
         self.warn(f"{mistake} The sequence is skipped.")
-
-
-CHUNK_BYTES = 32 << 20
 
 
 class Stream(NamedTuple):
@@ -100,7 +99,7 @@ def number_keys(places: np.ndarray) -> np.ndarray:
 
 
 class Deserializer(abc.ABC):
-    """Numbered sequences, grouped into chunks: the units that are shuffled, held in memory and dealt to workers."""
+    """Numbered sequences, grouped into chunks: the units that are shuffled, held in memory and given to workers."""
 
     path: str
     """The file, for messages."""
@@ -109,6 +108,8 @@ class Deserializer(abc.ABC):
     """For each sequence, the samples that it counts as."""
     chunk_sizes: np.ndarray
     """For each chunk, its number of sequences, which is never 0."""
+    members: Sequence[Deserializer] = ()
+    """The deserializers that this one is made of."""
     chunks_per_block = 1
     """How many chunks are put in order at once; more than one where a chunk is a single image."""
     decodes = False
@@ -140,18 +141,24 @@ class Deserializer(abc.ABC):
     def fetch(self, sequences: np.ndarray, steps: np.ndarray | None = None) -> list[Column]:
         """A new column for each stream with these sequences, or with `steps` one frame of each."""
 
-    def keep(self, chunks: np.ndarray) -> None:  # noqa: B027
+    def keep(self, chunks: np.ndarray) -> None:
         """Begin to load these chunks, in this order, and free all others."""
+        for member in self.members:
+            member.keep(chunks)
 
-    def close(self) -> None:  # noqa: B027
+    def close(self) -> None:
         """End all work on other threads, which would keep the deserializer alive."""
+        for member in self.members:
+            member.close()
 
     def random_state(self) -> dict[str, int]:
-        """How far the random numbers of transforms have been used."""
-        return {}
+        """How far the random numbers of transforms have been used. The keys differ by the names of the streams."""
+        return {key: value for member in self.members for key, value in member.random_state().items()}
 
-    def set_random_state(self, state: dict[str, int]) -> None:  # noqa: B027
+    def set_random_state(self, state: dict[str, int]) -> None:
         """Return to a `random_state`. Keys that are missing count as 0."""
+        for member in self.members:
+            member.set_random_state(state)
 
 
 class Chunk(Protocol):

@@ -103,7 +103,7 @@ class FeatureDeserializer(ChunkedDeserializer):
         self.path, self.is_broadcast = own["scpFile"], own["expandToUtterance"]
         utterances = [self._parse(*line) for line in text_lines(locate(self.path))]
         if settings.is_joined:
-            utterances = self._without_namesakes(utterances, settings)
+            utterances = self._without_duplicates(utterances, settings)
         if not utterances:
             raise DataError(f"{self.path} lists no utterances.")
         left, right = own["contextWindow"]
@@ -133,7 +133,7 @@ class FeatureDeserializer(ChunkedDeserializer):
         frames = self._open(utterance).frames if match[3] is None else int(match[4]) - utterance.first + 1
         return utterance._replace(frames=frames)
 
-    def _without_namesakes(self, utterances: list[_Utterance], settings: Settings) -> list[_Utterance]:
+    def _without_duplicates(self, utterances: list[_Utterance], settings: Settings) -> list[_Utterance]:
         """A name must tell the frames apart, as other files give their labels by it. A line may be repeated."""
         firsts: dict[bytes, _Utterance] = {}
         unclear = set()

@@ -1,4 +1,4 @@
-"""The transforms of images: crop, scale, mean and colour, on OpenCV's arrays of height, width and channel."""
+"""The transforms of images: crop, scale, mean and color, on OpenCV's arrays of height, width and channel."""
 
 from __future__ import annotations
 
@@ -89,35 +89,35 @@ class Crop:
         if min(self._width, self._height) < 0 or self._aspect[0] <= 0:
             raise DataError(f"A crop cannot have the size {config['cropSize']} and aspect {config['aspectRatio']}.")
 
-    def _ratio(self, bounds: tuple[float, float], dice: TransformRng) -> float:
-        return dice.real(*bounds) if self._jitters and bounds[0] != bounds[1] else bounds[0]
+    def _ratio(self, bounds: tuple[float, float], rng: TransformRng) -> float:
+        return rng.real(*bounds) if self._jitters and bounds[0] != bounds[1] else bounds[0]
 
-    def _size(self, whole_height: int, whole_width: int, dice: TransformRng) -> tuple[int, int]:
+    def _size(self, whole_height: int, whole_width: int, rng: TransformRng) -> tuple[int, int]:
         if self._width and self._height:
             return min(self._height, whole_height), min(self._width, whole_width)
         height, width = whole_height, whole_width
         for _ in range(10):
             if self._side[0]:
-                height = width = _rounded(min(whole_height, whole_width) * self._ratio(self._side, dice))
+                height = width = _rounded(min(whole_height, whole_width) * self._ratio(self._side, rng))
             elif self._area[0]:
-                height = width = _rounded(math.sqrt(whole_height * whole_width * self._ratio(self._area, dice)))
-            if (aspect := self._ratio(self._aspect, dice)) != 1:
+                height = width = _rounded(math.sqrt(whole_height * whole_width * self._ratio(self._area, rng)))
+            if (aspect := self._ratio(self._aspect, rng)) != 1:
                 sides = [max(int(math.sqrt(area)), 1) for area in (height * width / aspect, height * width * aspect)]
-                height, width = sides if dice.coin() else sides[::-1]
+                height, width = sides if rng.coin() else sides[::-1]
             if height <= whole_height and width <= whole_width:
                 return height, width
         return whole_height, whole_width
 
-    def __call__(self, image: np.ndarray, dice: TransformRng) -> np.ndarray:
+    def __call__(self, image: np.ndarray, rng: TransformRng) -> np.ndarray:
         """The box, which shares the image's memory unless it is mirrored."""
-        height, width = self._size(image.shape[0], image.shape[1], dice)
+        height, width = self._size(image.shape[0], image.shape[1], rng)
         top, left = image.shape[0] - height, image.shape[1] - width
         if self._place == "any":
-            left, top = dice.up_to(left), dice.up_to(top)
+            left, top = rng.up_to(left), rng.up_to(top)
         else:
             left, top = (left // 2, top // 2) if self._place == "centre" else (0, 0)
         box = image[top : top + height, left : left + width]
-        return cv2.flip(box, 1) if self._place == "any" and dice.coin() else box
+        return cv2.flip(box, 1) if self._place == "any" and rng.coin() else box
 
 
 class Scale:
@@ -141,7 +141,7 @@ class Scale:
                 f"Images cannot be scaled to {self.shape} with pad_value {self._padding}; channels is 1 or 3."
             )
 
-    def __call__(self, image: np.ndarray, dice: TransformRng) -> np.ndarray:
+    def __call__(self, image: np.ndarray, rng: TransformRng) -> np.ndarray:
         """The resized image."""
         if self._mode == "fill":
             return cv2.resize(image, (self._width, self._height), interpolation=self._method)
@@ -177,7 +177,7 @@ class Mean:
                 f"{self._path} is not an OpenCV file with Channel, Row, Col and a MeanImg of that many values."
             ) from error
 
-    def __call__(self, image: np.ndarray, dice: TransformRng) -> np.ndarray:
+    def __call__(self, image: np.ndarray, rng: TransformRng) -> np.ndarray:
         """The difference. As in 2.7, a mean of another size is not subtracted."""
         if self._mean is None or self._mean.shape == image.shape:
             return image if self._mean is None else image - self._mean
@@ -187,7 +187,7 @@ class Mean:
         return image
 
 
-class Colour:
+class Color:
     """Changes brightness, contrast and saturation at random."""
 
     def __init__(self, config: Mapping[str, Any], settings: Settings) -> None:
@@ -196,17 +196,17 @@ class Colour:
             raise DataError(f"The radii of a color transform must lie from 0 to 1, got {radii}.")
         self._brightness, self._contrast, self._saturation = radii
 
-    def __call__(self, image: np.ndarray, dice: TransformRng) -> np.ndarray:
+    def __call__(self, image: np.ndarray, rng: TransformRng) -> np.ndarray:
         """The changed image, in floats."""
         if self._brightness or self._contrast:
-            shift = self._brightness and dice.real(-self._brightness, self._brightness) * image.mean(dtype=np.float64)
-            gain = 1 + (self._contrast and dice.real(-self._contrast, self._contrast))
+            shift = self._brightness and rng.real(-self._brightness, self._brightness) * image.mean(dtype=np.float64)
+            gain = 1 + (self._contrast and rng.real(-self._contrast, self._contrast))
             image = np.clip(image * np.float32(gain) + np.float32(shift), 0, 255)
         if self._saturation and image.ndim == 3:
             hsv = cv2.cvtColor(image.astype(np.float32, copy=False), cv2.COLOR_BGR2HSV)
-            hsv[..., 1] = np.minimum(hsv[..., 1] * (1 + dice.real(-self._saturation, self._saturation)), 1)
+            hsv[..., 1] = np.minimum(hsv[..., 1] * (1 + rng.real(-self._saturation, self._saturation)), 1)
             image = cv2.cvtColor(hsv, cv2.COLOR_HSV2BGR)
         return image
 
 
-STEPS: dict[str, type[Crop | Scale | Mean | Colour]] = {"Crop": Crop, "Scale": Scale, "Mean": Mean, "Color": Colour}
+TRANSFORMS: dict[str, type[Crop | Scale | Mean | Color]] = {"Crop": Crop, "Scale": Scale, "Mean": Mean, "Color": Color}

@@ -17,13 +17,13 @@ from cntk._readers.columns import Column, singles
 from cntk._readers.ctf_index import chunk_breaks
 from cntk._readers.deserializer import CHUNK_BYTES, Deserializer, Settings, Stream, ones
 from cntk._readers.files import TextFile, locate
-from cntk._readers.image_transforms import STEPS, Crop, Scale, TransformRng, cv2
+from cntk._readers.image_transforms import TRANSFORMS, Crop, Scale, TransformRng, cv2
 from cntk._readers.map_files import ImageFiles, class_number, is_packed, map_entries
 from cntk._values.layout import Layout
 from cntk._values.sparse import Sparse
 
 
-class _Canvas:
+class _ImageBatch:
     """The array for a minibatch. Where no transform fixes its shape, the first image that is ready does."""
 
     def __init__(self, count: int) -> None:
@@ -54,15 +54,15 @@ class _ImageDeserializer(Deserializer):
         ((self._name, listed),) = ((name, own["transforms"]) for name, own in inputs.items() if "transforms" in own)
         ((labels, self._classes),) = ((name, own["labelDim"]) for name, own in inputs.items() if "labelDim" in own)
         for step in listed:
-            if not isinstance(step, Mapping) or step.get("type") not in (*STEPS, "Transpose"):
+            if not isinstance(step, Mapping) or step.get("type") not in (*TRANSFORMS, "Transpose"):
                 raise DataError(f"The transforms of {self._name!r} must come from cntk.io.transforms, got {step!r}.")
-        self._steps = [STEPS[step["type"]](step, settings) for step in listed if step["type"] in STEPS]
+        self._steps = [TRANSFORMS[step["type"]](step, settings) for step in listed if step["type"] in TRANSFORMS]
         sizing = [step for step in self._steps if isinstance(step, Crop | Scale)]
         shape = sizing[-1].shape if sizing and isinstance(sizing[-1], Scale) else None
         is_grey = config.get("grayscale") or any(isinstance(step, Scale) and step.shape[0] == 1 for step in sizing)
         self._mode = cv2.IMREAD_GRAYSCALE if is_grey else cv2.IMREAD_COLOR
         self.streams = [Stream(self._name, shape)] + [Stream(labels, (self._classes,), True)] * bool(self._classes)
-        self._dice: list[list[TransformRng]] = []
+        self._rngs: list[list[TransformRng]] = []
         """For each place in a minibatch, the generator of each step. So 2.7 has them, whatever its threads do."""
 
     def _set_rows(self, rows: list[tuple[int, str, int]]) -> None:
@@ -102,13 +102,13 @@ class _ImageDeserializer(Deserializer):
             raise DataError(f"{name} is not an image that OpenCV can decode.")
         return image
 
-    def _dice_for(self, slots: int) -> list[list[TransformRng]]:
-        self._dice += [[TransformRng(slot) for _ in self._steps] for slot in range(len(self._dice), slots)]
-        return self._dice
+    def _rngs_for(self, slots: int) -> list[list[TransformRng]]:
+        self._rngs += [[TransformRng(slot) for _ in self._steps] for slot in range(len(self._rngs), slots)]
+        return self._rngs
 
     def fetch(self, sequences: np.ndarray, steps: np.ndarray | None = None) -> list[Column]:
         """Decode and transform one minibatch, on all threads."""
-        canvas, dice = _Canvas(len(sequences)), self._dice_for(len(sequences))
+        batch, rngs = _ImageBatch(len(sequences)), self._rngs_for(len(sequences))
 
         def prepare(slot: int) -> bool:
             where = f"{self.path}, line {self._lines[sequences[slot]]}"
@@ -117,13 +117,13 @@ class _ImageDeserializer(Deserializer):
             except DataError as error:
                 self._settings.skip_or_raise(f"{where}: {error}")
                 return False
-            for step, own in zip(self._steps, dice[slot], strict=True):
-                image = step(image, own)
-            canvas.put(slot, image, where)
+            for step, rng in zip(self._steps, rngs[slot], strict=True):
+                image = step(image, rng)
+            batch.put(slot, image, where)
             return True
 
         is_read = np.array(self._settings.map(prepare, range(len(sequences))))
-        images = np.empty((len(sequences), 0), np.float32) if canvas.images is None else canvas.images
+        images = np.empty((len(sequences), 0), np.float32) if batch.images is None else batch.images
         layout = singles(len(sequences))
         columns = [Column(images, layout) if is_read.all() else Column(images[is_read], Layout(is_read))]
         if self._classes:
@@ -134,19 +134,19 @@ class _ImageDeserializer(Deserializer):
     def random_state(self) -> dict[str, int]:
         """The number of words that each generator has given, if any."""
         return {
-            f"draws.{self._name}.{step}.{slot}": dice.used
-            for slot, own in enumerate(self._dice)
-            for step, dice in enumerate(own)
-            if dice.used
+            f"draws.{self._name}.{step}.{slot}": rng.used
+            for slot, own in enumerate(self._rngs)
+            for step, rng in enumerate(own)
+            if rng.used
         }
 
     def set_random_state(self, state: dict[str, int]) -> None:
         """Set each generator to the number of words in `state`."""
         prefix, used = f"draws.{self._name}.", collections.Counter(state)
         slots = [int(key.rpartition(".")[2]) for key in state if key.startswith(prefix)]
-        for slot, own in enumerate(self._dice_for(max(slots, default=-1) + 1)):
-            for step, dice in enumerate(own):
-                dice.used = used[f"{prefix}{step}.{slot}"]
+        for slot, own in enumerate(self._rngs_for(max(slots, default=-1) + 1)):
+            for step, rng in enumerate(own):
+                rng.used = used[f"{prefix}{step}.{slot}"]
 
 
 class MapDeserializer(_ImageDeserializer):

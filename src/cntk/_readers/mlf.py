@@ -19,7 +19,7 @@ from cntk._readers.htk import utterance_key
 from cntk._values.layout import Layout
 from cntk._values.sparse import Sparse
 
-MOST_FRAMES = 1 << 22
+MAX_FRAMES = 1 << 22
 """The longest utterance, over eleven hours. A few bytes of a file could otherwise ask for any amount of memory."""
 _CHUNK_BYTES = 4 << 20
 _TICKS_PER_FRAME = 100_000
@@ -180,8 +180,8 @@ class TextLabelDeserializer(_LabelDeserializer):
             return
         for at in range(len(lines) - 1, head, -1):
             span = _frame_range(words) if (words := lines[at].split()) else (0, 0)
-            if span is None or span[0] < span[1] > MOST_FRAMES:
-                cause = f"expected `begin end state` within {MOST_FRAMES} frames, found {quoted(lines[at])}."
+            if span is None or span[0] < span[1] > MAX_FRAMES:
+                cause = f"expected `begin end state` within {MAX_FRAMES} frames, found {quoted(lines[at])}."
                 self._settings.skip_or_raise(f"{path}, line {line + at}: {cause}")
                 return
             if span[0] < span[1]:
@@ -239,7 +239,7 @@ class BinaryLabelDeserializer(_LabelDeserializer):
                 key, at = file.read(at + 2, size).partition(b"\0")[0], at + 2 + size
             frames, runs = struct.unpack("<IH", file.read(at, 6))
             begin, at = at + 6, at + 6 + 4 * runs
-            if at > file.size or not 0 < frames <= MOST_FRAMES:
+            if at > file.size or not 0 < frames <= MAX_FRAMES:
                 raise DataError(f"{file.path} is damaged or cut off: {quoted(key)} has {frames} frames in {runs} runs.")
             yield _Entry(key, frames, begin, at, 0)
 

@@ -15,7 +15,7 @@ _DRAWS_AT_ONCE = 1 << 16
 _STEPS_PER_SWAP = 4
 
 
-class Shuffling(NamedTuple):
+class Randomization(NamedTuple):
     """How to shuffle. The window is counted in samples or in chunks."""
 
     window: int
@@ -87,10 +87,10 @@ def permutation(count: int, seed: int, only_forwards: bool = False) -> np.ndarra
     return order
 
 
-def _windows(samples: np.ndarray, shuffling: Shuffling) -> tuple[np.ndarray, np.ndarray]:
+def _windows(samples: np.ndarray, randomization: Randomization) -> tuple[np.ndarray, np.ndarray]:
     """For each place in the order of chunks, the first place of its window and the one after the last."""
-    places, window = np.arange(len(samples)), min(shuffling.window, 2**62)
-    if shuffling.is_in_samples:
+    places, window = np.arange(len(samples)), min(randomization.window, 2**62)
+    if randomization.is_in_samples:
         before = running_total(samples)
         firsts = before.searchsorted(before[:-1] - window // 2)
         return firsts, np.maximum(before[1:].searchsorted(before[:-1] + window // 2), places + 1)
@@ -107,12 +107,12 @@ def in_file_order(data: Deserializer, sweep: int) -> Iterator[Block]:
         yield Block(sequences, sequences + sweep * len(data.lengths), np.arange(first, last + 1) % count, None)
 
 
-def shuffled(data: Deserializer, sweep: int, shuffling: Shuffling) -> Iterator[Block]:
+def shuffled(data: Deserializer, sweep: int, randomization: Randomization) -> Iterator[Block]:
     """A shuffled sweep, in which workers take turns chunk by chunk. Only the window's order is held in memory."""
-    seed, count = shuffling.seed + sweep, len(data.chunk_sizes)
+    seed, count = randomization.seed + sweep, len(data.chunk_sizes)
     chunks = permutation(count, seed)
     starts = running_total(data.chunk_sizes[chunks])
-    firsts, lasts = _windows(data.chunk_samples[chunks], shuffling)
+    firsts, lasts = _windows(data.chunk_samples[chunks], randomization)
     lows, highs = starts[firsts], starts[lasts]
     twister, draws = Twister(seed), np.empty(0, np.int64)
     order, base, at = np.empty(0, np.int64), 0, 0

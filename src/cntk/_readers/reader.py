@@ -10,15 +10,15 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from cntk._readers.checkpoints import State
 from cntk._readers.columns import Column
 from cntk._readers.deserializer import Stream
-from cntk._readers.feeds import Minibatch
-from cntk._readers.states import State
-from cntk._readers.timeline import Partition
+from cntk._readers.packer import Minibatch
+from cntk._readers.sampler import Partition
 
 Result = TypeVar("Result")
 Snapshot = Callable[[], State]
-Rereading = Callable[[], list[Column]]
+Reread = Callable[[], list[Column]]
 """Gives a minibatch once more, with text parsed into float64."""
 
 
@@ -44,7 +44,7 @@ class _Locks(dict[int, Any]):
         return self.setdefault(process, threading.RLock())
 
 
-class _InDoubles:
+class _Float64Copy:
     """The same files, opened a second time when a float64 input first asks for the digits that float32 has lost."""
 
     def __init__(self, open_as: Callable[[Any], Batcher]) -> None:
@@ -69,7 +69,7 @@ class Reader:
 
     def __init__(self, open_as: Callable[[Any], Batcher], parses_text: bool) -> None:
         self._batcher, self._locks = open_as(np.float32), _Locks()
-        self._in_doubles = _InDoubles(open_as) if parses_text else None
+        self._float64_copy = _Float64Copy(open_as) if parses_text else None
         self._unfinished: Snapshot | None = None
         """The state before a call that has not ended well. The next call goes back there first."""
         self.streams = self._batcher.streams
@@ -78,21 +78,21 @@ class Reader:
         if self._unfinished is not None:
             self._batcher.restore(self._unfinished())
         self._unfinished = before = self._batcher.snapshot()
-        if self._in_doubles is not None and self._in_doubles.batcher and (wider := self._in_doubles.give_up()):
-            self._batcher, self._in_doubles = wider, None
+        if self._float64_copy is not None and self._float64_copy.batcher and (wider := self._float64_copy.give_up()):
+            self._batcher, self._float64_copy = wider, None
             wider.restore(before())
         return before
 
     def read(
-        self, size: int, partition: Partition, deliver: Callable[[Minibatch | None, Rereading | None], Result]
+        self, size: int, partition: Partition, deliver: Callable[[Minibatch | None, Reread | None], Result]
     ) -> Result:
         """What `deliver` makes of a worker's part of the next `size` samples."""
         before = None
         try:
             with self._locks[os.getpid()]:
                 before = self._begin()
-                in_doubles = self._in_doubles
-                again = functools.partial(in_doubles.reread, before, size, partition) if in_doubles else None
+                copy = self._float64_copy
+                again = functools.partial(copy.reread, before, size, partition) if copy else None
                 result = deliver(self._batcher.read(size, partition), again)
                 self._unfinished = None
         except KeyboardInterrupt:

@@ -75,7 +75,7 @@ def _text_streams(path: str) -> list[Stream]:
     ]
 
 
-class Survey:
+class FileStatistics:
     """One pass over a file. Of text, only the `declared` streams are read if there are any."""
 
     def __init__(self, path: str, declared: Sequence[Stream] = ()) -> None:

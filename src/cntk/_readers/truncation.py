@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from cntk._base.text import DataError
+from cntk._readers.checkpoints import State, nested, partition_in, parts_of, state_value, workers_in
 from cntk._readers.columns import Column, slice_rows
-from cntk._readers.feeds import Minibatch
-from cntk._readers.handover import Handover
-from cntk._readers.states import State, nested, partition_in, parts_of, state_value, workers_in
-from cntk._readers.timeline import ALONE, Partition
+from cntk._readers.packer import Minibatch
+from cntk._readers.repartition import Repartitioner
+from cntk._readers.sampler import ALONE, Partition
 from cntk._values.arrays import Host
 from cntk._values.layout import Layout
 from cntk._values.sparse import Sparse
@@ -23,7 +23,7 @@ _LANE, _DONE = "lane", "framesDone"
 
 
 class _Sequence(NamedTuple):
-    """The frames of each stream, and the state of the feed before it gave them."""
+    """The frames of each stream, and the state of the packer before it gave them."""
 
     rows: list[Host]
     origin: State
@@ -76,18 +76,18 @@ def _lanes_in(state: State) -> list[list[dict[str, int]]]:
 
 
 class Truncator:
-    """Cuts a feed's sequences into pieces of at most `length` frames. As in 2.7, every stream comes out dense."""
+    """Cuts a packer's sequences into pieces of at most `length` frames. As in 2.7, every stream comes out dense."""
 
-    def __init__(self, feed: Handover, length: int) -> None:
-        self.streams = [stream._replace(is_sparse=False) for stream in feed.streams]
-        self._feed, self._length, self._partition = feed, length, ALONE
+    def __init__(self, packer: Repartitioner, length: int) -> None:
+        self.streams = [stream._replace(is_sparse=False) for stream in packer.streams]
+        self._packer, self._length, self._partition = packer, length, ALONE
         self._lanes: list[Lane] = []
         self._waiting: Lane = ()
         """The sequences of lanes that a smaller minibatch has no room for."""
 
     def read(self, size: int, partition: Partition) -> Minibatch | None:
         """The next `length` frames of each of `size // length` lanes. Workers divide them, and get at least one."""
-        self._feed.enter(partition)
+        self._packer.enter(partition)
         lanes, waiting = self._lanes, self._waiting
         if self._partition == ALONE != partition:
             lanes, waiting = lanes[partition.rank :: partition.workers], waiting[partition.rank :: partition.workers]
@@ -120,7 +120,7 @@ class Truncator:
         return Minibatch(columns, any(rest.sequence.is_sweep_end and n == rest.left for rest, n in pieces))
 
     def _next(self, partition: Partition, origin: State | None = None) -> _Sequence | None:
-        origin, minibatch = origin or self._feed.state(), self._feed.read(1, partition)
+        origin, minibatch = origin or self._packer.state(), self._packer.read(1, partition)
         if minibatch is None:
             return None
         rows = [column.rows for column in minibatch.columns]
@@ -143,8 +143,8 @@ class Truncator:
         return ()
 
     def snapshot(self) -> Callable[[], State]:
-        """What gives the feed's present state, which lies after the sequences in the lanes, and where to find these."""
-        return functools.partial(_state, self._feed.state(), [*self._lanes, self._waiting])
+        """What gives the packer's present state, which lies after the sequences in the lanes, and their origins."""
+        return functools.partial(_state, self._packer.state(), [*self._lanes, self._waiting])
 
     def restore(self, state: State) -> None:
         """Go to a `state`. The sequences in the lanes go on, or begin anew in a model that has not seen them."""
@@ -159,12 +159,12 @@ class Truncator:
             done = state_value(origin, _DONE)
             del origin[_DONE]
             if (sequence := known.get(frozenset(origin.items()))) is None:
-                self._feed.restore(origin)
+                self._packer.restore(origin)
                 sequence = self._next(partition_in(origin) or ALONE, origin)
             if sequence is None or done >= len(sequence.rows[0]):
                 return None
             return _Rest(sequence, len(sequence.rows[0]) - done, done, not done, True)
 
         restored = [tuple(filter(None, map(rest_at, lane))) for lane in lanes]
-        self._feed.restore(state)
+        self._packer.restore(state)
         self._lanes, self._waiting, self._partition = restored, (), ALONE if workers else partition_in(state) or ALONE

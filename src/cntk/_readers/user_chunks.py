@@ -6,9 +6,7 @@ of its own, on which a window of chunks is loaded, shuffled and used up before t
 
 from __future__ import annotations
 
-import functools
 import math
-import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -16,13 +14,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cntk._base.text import DataError
-from cntk._readers.background import Background, Job
-from cntk._readers.columns import Column, Slab, join, join_rows, singles
+from cntk._readers.background import Lookahead
+from cntk._readers.checkpoints import SAMPLES, SWEEPS, State, state_value
+from cntk._readers.columns import Column, SequenceBuffer, join, join_rows, singles
 from cntk._readers.deserializer import Stream, running_total, sizing_stream
-from cntk._readers.feeds import Minibatch
-from cntk._readers.randomizer import Shuffling, permutation
-from cntk._readers.states import SAMPLES, SWEEPS, State, state_value
-from cntk._readers.timeline import NEVER, ONE_SWEEP, UNLIMITED, Limits, Partition
+from cntk._readers.packer import Minibatch, Packer
+from cntk._readers.randomizer import Randomization, permutation
+from cntk._readers.sampler import NEVER, ONE_SWEEP, UNLIMITED, Limits, Partition
 from cntk._values.arrays import Host
 from cntk._values.layout import Layout
 from cntk._values.sparse import Sparse, is_scipy_sparse
@@ -61,7 +59,7 @@ def _as_column(stream: Stream, data: Any, where: str) -> Column:
 
 
 class _Start(NamedTuple):
-    """Where a stretch begins: after `place` places of a window, at a `chunk` of a `sweep`, with `room` left."""
+    """Where a segment begins: after `place` places of a window, at a `chunk` of a `sweep`, with `room` left."""
 
     partition: Partition
     window: Window
@@ -71,11 +69,11 @@ class _Start(NamedTuple):
     room: int
 
 
-class _Stretch(NamedTuple):
+class _Segment(NamedTuple):
     """The part of a window that lies within one sweep, in its final order. The end of a sweep takes a place in it."""
 
     start: _Start
-    slab: Slab | None
+    buffer: SequenceBuffer | None
     offsets: np.ndarray
     is_sweep_end: bool
     after: _Start
@@ -87,12 +85,12 @@ class _Stretch(NamedTuple):
 
 @dataclass(frozen=True)
 class Chunks:
-    """A user's chunks, from which any stretch can be made."""
+    """A user's chunks, from which any segment can be made."""
 
     streams: Sequence[Stream]
     count: int
     get_chunk: Callable[[int], Mapping[str, Any]]
-    shuffling: Shuffling | None
+    randomization: Randomization | None
     by_frames: bool
 
     def _load(self, chunk: int) -> list[Column]:
@@ -114,45 +112,50 @@ class Chunks:
 
     def window_start(self, partition: Partition, window: Window, sweep: int) -> _Start:
         """Where a window begins. A shuffled one knows its own sweep."""
-        if self.shuffling is None:
+        if self.randomization is None:
             return _Start(partition, window, sweep, 0, window[0], 1)
-        return _Start(partition, window, window[1], 0, window[0], self.shuffling.window)
+        return _Start(partition, window, window[1], 0, window[0], self.randomization.window)
 
-    def stretch(self, start: _Start) -> _Stretch:
-        """Load the chunks of a stretch, and put its sequences in order."""
-        shuffling = self.shuffling
-        columns, order, chunk, room = self._shuffled(start, shuffling) if shuffling else self._in_order(start)
+    def segment(self, start: _Start) -> _Segment:
+        """Load the chunks of a segment, and put its sequences in order."""
+        randomization = self.randomization
+        columns, order, chunk, room = self._shuffled(start, randomization) if randomization else self._in_order(start)
         is_sweep_end = chunk == self.count
         chunk, sweep = chunk % self.count, start.sweep + is_sweep_end
         if room > 0:
             after = start._replace(sweep=sweep, place=start.place + len(order) + 1, chunk=chunk, room=room)
         else:
-            counts_on = not shuffling and chunk and start.partition.workers > 1
+            counts_on = not randomization and chunk and start.partition.workers > 1
             before = start.window[1] + columns[0].layout.count if counts_on else 0
-            after = self.window_start(start.partition, (chunk, sweep if shuffling else before), sweep)
+            after = self.window_start(start.partition, (chunk, sweep if randomization else before), sweep)
         if not len(order):
-            return _Stretch(start, None, np.zeros(1, np.int64), is_sweep_end, after)
+            return _Segment(start, None, np.zeros(1, np.int64), is_sweep_end, after)
         columns = [column.take(order) for column in columns]
-        return _Stretch(start, Slab(columns), running_total(self._lengths(columns)), is_sweep_end, after)
+        return _Segment(start, SequenceBuffer(columns), running_total(self._lengths(columns)), is_sweep_end, after)
 
     def _in_order(self, start: _Start) -> tuple[list[Column], np.ndarray, int, int]:
         columns, (workers, rank) = self._load(start.chunk), start.partition
         own = np.arange((rank - start.window[1]) % workers, columns[0].layout.count, workers)
         return columns, own, start.chunk + 1, 0
 
-    def _shuffled(self, start: _Start, shuffling: Shuffling) -> tuple[list[Column], np.ndarray, int, int]:
-        chunks, place, room, parts = permutation(self.count, start.sweep + shuffling.seed), start.chunk, start.room, []
+    def _shuffled(self, start: _Start, randomization: Randomization) -> tuple[list[Column], np.ndarray, int, int]:
+        chunks, place, room, parts = (
+            permutation(self.count, start.sweep + randomization.seed),
+            start.chunk,
+            start.room,
+            [],
+        )
         while room > 0 and place < self.count:
             if place % start.partition.workers == start.partition.rank:
                 parts.append(self._load(int(chunks[place])))
-                room -= int(self._lengths(parts[-1]).sum()) if shuffling.is_in_samples else 1
+                room -= int(self._lengths(parts[-1]).sum()) if randomization.is_in_samples else 1
             place += 1
-        columns, seed = join(parts) if parts else [], start.chunk + start.sweep + shuffling.seed
+        columns, seed = join(parts) if parts else [], start.chunk + start.sweep + randomization.seed
         return columns, permutation(columns[0].layout.count if columns else 0, seed, only_forwards=True), place, room
 
 
-class UserFeed:
-    """Minibatches from `get_chunk`, which is called on a thread, one stretch ahead."""
+class UserPacker(Packer):
+    """Minibatches from `get_chunk`, which is called on a thread, one segment ahead."""
 
     path, progress_key = "the UserDeserializer", SWEEPS
 
@@ -161,74 +164,68 @@ class UserFeed:
         self.streams, self._chunks = list(chunks.streams), chunks
         self._limits = Limits(UNLIMITED, 1) if limits.samples == ONE_SWEEP else limits
         self._keys = (
-            ("chunkPosition", "sweepIndex") if chunks.shuffling else ("currentChunkPosition", "currentSequencePosition")
+            ("chunkPosition", "sweepIndex")
+            if chunks.randomization
+            else ("currentChunkPosition", "currentSequencePosition")
         )
         self._sweeps = self._samples = self._place = 0
         self._window: Window = (0, 0)
-        self._stretch: _Stretch | None = None
-        self._next: tuple[_Start, Job[_Stretch]] | None = None
-        self._background = Background(calls_user=True)
-        weakref.finalize(self, self._background.stop)
+        self._segment: _Segment | None = None
+        self._segments = Lookahead(chunks.segment, calls_user=True)
 
-    def _request(self, start: _Start) -> Job[_Stretch]:
-        if self._next is not None and self._next[0] == start:
-            return self._next[1]
-        if self._next is not None:
-            self._next[1].cancel()
-        self._next = start, self._background.submit(functools.partial(self._chunks.stretch, start))
-        return self._next[1]
-
-    def _current(self, partition: Partition, most_sweeps: int) -> _Stretch:
-        """The stretch that the position lies in. After a restore, the window may have to be read again up to there."""
+    def _current(self, partition: Partition, max_sweeps: int) -> _Segment:
+        """The segment that the position lies in. After a restore, the window may have to be read again up to there."""
         start = self._chunks.window_start(partition, self._window, self._sweeps)
-        if (held := self._stretch) is not None and held.start.place <= self._place:
-            is_same_window = held.start[:2] == start[:2] and (self._chunks.shuffling or held.start.sweep == start.sweep)
+        if (held := self._segment) is not None and held.start.place <= self._place:
+            is_same_window = held.start[:2] == start[:2] and (
+                self._chunks.randomization or held.start.sweep == start.sweep
+            )
             if is_same_window and self._place < held.end:
                 return held
             start = self._leave(held) if is_same_window else start
         del held
         while True:
-            self._stretch = None
-            stretch = self._stretch = self._request(start).result()
-            if self._place < stretch.end:
-                if self._sweeps + stretch.is_sweep_end < most_sweeps:
-                    self._request(stretch.after)
-                return stretch
-            start = self._leave(stretch)
+            self._segment = None
+            segment = self._segment = self._segments.request(start).result()
+            if self._place < segment.end:
+                if self._sweeps + segment.is_sweep_end < max_sweeps:
+                    self._segments.request(segment.after)
+                return segment
+            start = self._leave(segment)
 
-    def _leave(self, stretch: _Stretch) -> _Start:
-        if not stretch.after.place:
-            self._window, self._place = stretch.after.window, 0
-        return stretch.after
+    def _leave(self, segment: _Segment) -> _Start:
+        if not segment.after.place:
+            self._window, self._place = segment.after.window, 0
+        return segment.after
 
-    def _move(self, stretch: _Stretch, count: int) -> None:
+    def _move(self, segment: _Segment, count: int) -> None:
         self._place += count
-        if self._place == stretch.end:
-            self._leave(stretch)
+        if self._place == segment.end:
+            self._leave(segment)
 
     def read(self, size: int, partition: Partition, until: int = NEVER) -> Minibatch | None:
         """A worker's part of the next `size` samples, or None at the end."""
-        room, most_samples = max(partition.share_of(size), 1), partition.share_of(self._limits.samples)
+        room, max_samples = max(partition.share_of(size), 1), partition.share_of(self._limits.samples)
         parts: list[list[Column]] = []
-        sweeps_before, most_sweeps = self._sweeps, min(self._limits.sweeps, until)
-        while room > 0 and self._sweeps < most_sweeps and self._samples < most_samples:
-            stretch = self._current(partition, most_sweeps)
-            first, offsets = self._place - stretch.start.place, stretch.offsets
-            if stretch.slab is None or first == stretch.slab.count:
+        sweeps_before, max_sweeps = self._sweeps, min(self._limits.sweeps, until)
+        while room > 0 and self._sweeps < max_sweeps and self._samples < max_samples:
+            segment = self._current(partition, max_sweeps)
+            first, offsets = self._place - segment.start.place, segment.offsets
+            if segment.buffer is None or first == segment.buffer.count:
                 self._sweeps += 1
-                self._move(stretch, 1)
+                self._move(segment, 1)
                 if not parts and self._sweeps > sweeps_before + 1:
                     break  # A whole sweep had nothing for this worker.
                 continue
             before = offsets.item(first)
             last = max(int(offsets.searchsorted(before + room, "right")) - 1, first + (not parts))
-            last = min(last, int(offsets.searchsorted(before + min(most_samples - self._samples, 2**62))))
+            last = min(last, int(offsets.searchsorted(before + min(max_samples - self._samples, 2**62))))
             if last == first:
                 break
-            parts.append(stretch.slab.cut(first, last))
+            parts.append(segment.buffer.cut(first, last))
             room -= offsets.item(last) - before
             self._samples += offsets.item(last) - before
-            self._move(stretch, last - first)
+            self._move(segment, last - first)
         return Minibatch(join(parts), self._sweeps > sweeps_before) if parts else None
 
     def state(self) -> dict[str, int]:
@@ -243,7 +240,7 @@ class UserFeed:
             raise ValueError(f"The checkpoint lies at chunk {chunk}, but the deserializer has {self._chunks.count}.")
         self._sweeps, self._samples, self._place, self._window = sweeps, samples, place, (chunk, other)
 
-    def meeting_point(self, states: Sequence[State]) -> dict[str, int]:
+    def common_position(self, states: Sequence[State]) -> dict[str, int]:
         """The start of the first sweep that no worker has begun, with the samples that all have read."""
         chunk_key, other_key = self._keys
         sweeps = max(
@@ -251,4 +248,4 @@ class UserFeed:
             for state in states
         )
         point = {SWEEPS: sweeps, SAMPLES: sum(state_value(state, SAMPLES) for state in states), _PLACE: 0}
-        return point | {chunk_key: 0, other_key: sweeps if self._chunks.shuffling else 0}
+        return point | {chunk_key: 0, other_key: sweeps if self._chunks.randomization else 0}

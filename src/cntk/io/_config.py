@@ -6,11 +6,13 @@ import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from cntk._readers.sampler import ONE_SWEEP, UNLIMITED
+
 __all__ = ["DEFAULT_RANDOMIZATION_WINDOW_IN_CHUNKS", "FULL_DATA_SWEEP", "INFINITELY_REPEAT"]
 
-INFINITELY_REPEAT = 2**64 - 1
+INFINITELY_REPEAT = UNLIMITED
 """As `max_samples` or `max_sweeps`: no limit."""
-FULL_DATA_SWEEP = 2**64 - 2
+FULL_DATA_SWEEP = ONE_SWEEP
 """As `max_samples`: as many as the data has."""
 DEFAULT_RANDOMIZATION_WINDOW_IN_CHUNKS = 128
 """With chunks of 32 MiB, 4 GiB of a file."""
@@ -36,7 +38,7 @@ def plain(value: Any) -> Any:
     return value
 
 
-class Choice:
+class OptionalFlag:
     """A flag that may be left undecided."""
 
     def __init__(self) -> None:
@@ -62,7 +64,7 @@ class MinibatchSourceConfig:
         self.truncation_length = self.max_errors = 0
         self.trace_level: Any = 1
         self.is_frame_mode_enabled = False
-        self.is_multithreaded = Choice()
+        self.is_multithreaded = OptionalFlag()
 
     def check(self) -> None:
         """Refuse options that exclude each other."""

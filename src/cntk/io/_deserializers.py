@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
+import numbers
 import os
 import secrets
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
+import numpy as np
+
+from cntk._base.deprecation import warn_older
 from cntk._base.options import Record
 from cntk.io._config import GROUP, whole_number
-from cntk.io._keywords import with_older_transforms
+from cntk.io.transforms import crop, mean, scale
 
 __all__ = [
     "Base64ImageDeserializer",
@@ -24,6 +27,7 @@ __all__ = [
     "LatticeDeserializer",
     "StreamDef",
     "StreamDefs",
+    "sequence_to_cntk_text_format",
 ]
 
 Path = str | os.PathLike[str]
@@ -76,9 +80,11 @@ def _width(name: str, stream: Mapping[str, Any]) -> int:
     return width
 
 
-def _without_fields(streams: Streams, most: float = math.inf) -> Streams:
-    if not 1 <= len(streams) <= most:
-        raise ValueError(f"The deserializer takes {'one stream' if most == 1 else 'streams'}, got {list(streams)}.")
+def _without_fields(streams: Streams, max_streams: float = math.inf) -> Streams:
+    if not 1 <= len(streams) <= max_streams:
+        raise ValueError(
+            f"The deserializer takes {'one stream' if max_streams == 1 else 'streams'}, got {list(streams)}."
+        )
     for name, stream in streams.items():
         if stream.get("stream_alias") is not None:
             raise ValueError(
@@ -99,7 +105,7 @@ def _text_input(name: str, stream: Mapping[str, Any]) -> dict[str, Any]:
 class _TextDescription(dict[str, Any]):
     def map_input(self, node: Any, dim: Any, format: str = "dense", alias: str | None = None) -> None:
         """An older way to add a stream, named by a string or after a variable."""
-        warnings.warn("map_input is an older spelling; give CTFDeserializer StreamDefs.", DeprecationWarning, 2)
+        warn_older("map_input", "CTFDeserializer(path, StreamDefs(...))")
         if format not in ("dense", "sparse"):
             raise ValueError(f"The format of a stream must be dense or sparse, got {format!r}.")
         name = node if isinstance(node, str) else node.name
@@ -188,7 +194,6 @@ def _images(kind: str, filename: Path, streams: Streams) -> dict[str, Any]:
     return {"type": kind, "file": os.fspath(filename), "input": inputs}
 
 
-@with_older_transforms
 def ImageDeserializer(filename: Path, streams: Streams) -> dict[str, Any]:
     """Images listed in a map file, whose lines hold an optional key, a path and a class number, parted by tabs.
 
@@ -197,6 +202,50 @@ def ImageDeserializer(filename: Path, streams: Streams) -> dict[str, Any]:
     return _images("ImageDeserializer", filename, streams)
 
 
+def _older_transform(transform: Callable[..., Any]) -> Callable[..., Any]:
+    def older(*args: Any, **kwargs: Any) -> Any:
+        warn_older(f"ImageDeserializer.{transform.__name__}", f"transforms.{transform.__name__}")
+        if kwargs.get("crop_type", "").lower() == "random":
+            kwargs["crop_type"] = "randomside"
+        if "ratio" in kwargs:
+            kwargs["side_ratio"] = kwargs.pop("ratio")
+        for key in kwargs.keys() & {"side_ratio", "area_ratio", "aspect_ratio"}:
+            if isinstance(kwargs[key], str):
+                kwargs[key] = tuple(map(float, (kwargs[key].split(":") * 2)[:2]))
+        return transform(*args, **kwargs)
+
+    return older
+
+
+vars(ImageDeserializer).update(crop=_older_transform(crop), mean=_older_transform(mean), scale=_older_transform(scale))
+
+
 def Base64ImageDeserializer(filename: Path, streams: Streams) -> dict[str, Any]:
     """As `ImageDeserializer`, from lines that hold an optional key, a class number and an image in base64."""
     return _images("Base64ImageDeserializer", filename, streams)
+
+
+def _is_tensor(data: Any) -> bool:
+    """Whether `data` is an array, or lists within lists that end in numbers."""
+    if not isinstance(data, list):
+        return isinstance(data, np.ndarray)
+    while isinstance(data, list) and data:
+        data = data[0]
+    return isinstance(data, numbers.Number | list)
+
+
+def _samples(field: str, sequence: Any) -> list[str]:
+    if _is_tensor(sequence):
+        return [" ".join(np.ravel(sample).astype(str)) for sample in np.asarray(sequence)]
+    if isinstance(sequence, list) and all(isinstance(sample, Mapping) for sample in sequence):
+        return [" ".join(f"{index}:{sample[index]}" for index in sorted(sample)) for sample in sequence]
+    raise ValueError(f"The field {field!r} needs an array of samples, or a list of dictionaries from index to value.")
+
+
+def sequence_to_cntk_text_format(seq_idx: int, alias_tensor_map: Mapping[str, Any]) -> str:
+    """The lines of one sequence. Each field has an array of dense samples or a list of {index: value} dictionaries."""
+    fields = {field: _samples(field, alias_tensor_map[field]) for field in sorted(alias_tensor_map)}
+    return "\n".join(
+        f"{seq_idx:d}\t" + " ".join(f"|{field} {own[step]}" for field, own in fields.items() if step < len(own))
+        for step in range(max(map(len, fields.values()), default=0))
+    )

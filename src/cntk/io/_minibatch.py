@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from cntk._base.deprecation import warn_older
 from cntk._base.dtypes import CODE_OF_DTYPE, as_dtype
 from cntk._base.shapes import Shape, as_shape
+from cntk._readers.columns import Column
+from cntk._values.arrays import Host, NDArrayView
+from cntk._values.batches import Batch, Target
+from cntk._values.devices import DeviceDescriptor
+from cntk._values.layout import Layout
+from cntk._values.sparse import Sparse
 from cntk._values.value import Value
 
 __all__ = ["MinibatchData", "StreamInformation"]
@@ -67,6 +75,18 @@ class StreamInformation:
         return f"{self.m_name}([{' x '.join(map(str, self.sample_shape))}])"
 
 
+def find_stream(infos: Sequence[StreamInformation], wanted: Any) -> StreamInformation:
+    """The one stream that has a name, or a variable's shape, element type and storage."""
+    if isinstance(wanted, str):
+        found = [info for info in infos if info.m_name == wanted]
+    else:
+        kind = (wanted.shape, CODE_OF_DTYPE[wanted.dtype], int(wanted.is_sparse))
+        found = [info for info in infos if (info.sample_shape, info.m_element_type, info.m_storage_format) == kind]
+    if len(found) != 1:
+        raise RuntimeError(f"{len(found) or 'No'} streams match {wanted!r}; the source has {list(infos)}.")
+    return found[0]
+
+
 class MinibatchData:
     """One stream's part of a minibatch: a `Value`, how much it holds, and whether a sweep ended in it."""
 
@@ -76,7 +96,7 @@ class MinibatchData:
 
     @property
     def data(self) -> Value:
-        """The data."""
+        """The `Value`, which `eval` and trainers take."""
         return self._data
 
     @data.setter
@@ -111,14 +131,13 @@ class MinibatchData:
     @property
     def mask(self) -> np.ndarray:
         """An older spelling of `data.mask`."""
-        warnings.warn("MinibatchData.mask is an older spelling; use .data.mask.", DeprecationWarning, stacklevel=2)
+        warn_older("MinibatchData.mask", ".data.mask")
         return self.data.mask
 
     @property
     def value(self) -> Any:
         """An older spelling of `asarray()`, or of `as_sequences()` where the lengths differ."""
-        message = "MinibatchData.value is an older spelling; use .asarray() or .as_sequences()."
-        warnings.warn(message, DeprecationWarning, stacklevel=2)
+        warn_older("MinibatchData.value", ".asarray() or .as_sequences()")
         layout = self.data.layout
         return self.as_sequences() if layout is not None and layout.is_ragged else self.asarray()
 
@@ -136,3 +155,56 @@ class MinibatchData:
     def __repr__(self) -> str:
         counts = f"samples={self.number_of_samples}, seqs={self.number_of_sequences}"
         return f"MinibatchData(data={self.data}, {counts})"
+
+
+def _numbers(rows: Host) -> np.ndarray:
+    return rows.values if isinstance(rows, Sparse) else rows
+
+
+class RoundedValue(Value):
+    """Data that shows as float32, as in CNTK 2.7, while a float64 input gets all the digits that its file has.
+
+    The `exact` rows are at hand, or are the column `at` of what `reread` gives.
+    """
+
+    def __init__(
+        self,
+        rows: Host,
+        layout: Layout | None,
+        device: DeviceDescriptor | None,
+        exact: Host | None,
+        reread: Callable[[], list[Column]] | None = None,
+        at: int = 0,
+    ) -> None:
+        self._view, self._layout = NDArrayView.wrap(rows, device), layout
+        self._exact, self._reread, self._at = exact, reread, at
+
+    @staticmethod
+    def of(exact: Host, layout: Layout | None, device: DeviceDescriptor | None) -> RoundedValue:
+        """A value for rows of a wider type."""
+        with np.errstate(over="ignore"):
+            return RoundedValue(exact.astype(np.float32), layout, device, exact)
+
+    def _read_again(self) -> Host | None:
+        try:
+            rows = self._reread()[self._at].rows if self._reread else None
+        except (OSError, ValueError, IndexError):
+            return None
+        if rows is None or _numbers(rows).shape != (shown := _numbers(self._view.host())).shape:
+            return None
+        with np.errstate(over="ignore"):
+            return rows if np.allclose(_numbers(rows).astype(np.float32), shown, atol=1e-37) else None
+
+    def batch_for(self, target: Target) -> Batch:
+        """The data as rows for one variable, in its element type."""
+        if target.dtype == np.float64:
+            if self._exact is None:
+                self._exact, self._reread = self._read_again(), None
+            if self._exact is not None:
+                return Value.packed(self._exact, self._layout).batch_for(target)
+            cause = "its minibatch was pickled, or its file has been changed or removed"
+            warnings.warn(f"The data for {target} has only the digits of float32, as {cause}.", stacklevel=2)
+        return super().batch_for(target)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RoundedValue, (self._view.host(), self._layout, self.device, self._exact)

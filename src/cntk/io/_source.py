@@ -3,14 +3,22 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ParamSpec
 
+from cntk._base.deprecation import warn_older
 from cntk._base.dictionary import SizeT
 from cntk._base.options import Record
 from cntk._base.shapes import UNKNOWN_SHAPE
 from cntk._base.spans import span
-from cntk._readers.timeline import ALONE, Limits, Partition
+from cntk._readers.deserializer import Settings
+from cntk._readers.factory import open_packer
+from cntk._readers.packer import Minibatch
+from cntk._readers.randomizer import Randomization
+from cntk._readers.reader import Batcher, Reader, Reread
+from cntk._readers.repartition import Repartitioner
+from cntk._readers.sampler import ALONE, Limits, Partition
+from cntk._readers.truncation import Truncator
 from cntk._values.devices import DeviceDescriptor, use_default_device
 from cntk._values.value import Value
 from cntk.io._config import (
@@ -21,48 +29,49 @@ from cntk.io._config import (
     plain,
     whole_number,
 )
-from cntk.io._digits import RoundedValue
-from cntk.io._keywords import formerly
-from cntk.io._minibatch import STORAGE_FORMATS, MinibatchData, StreamInformation
-from cntk.io._user import UserDeserializer, find_stream
+from cntk.io._deserializers import CTFDeserializer, Path, StreamDef
+from cntk.io._minibatch import STORAGE_FORMATS, MinibatchData, RoundedValue, StreamInformation, find_stream
+from cntk.io._user import UserDeserializer
 
-if TYPE_CHECKING:
-    from cntk._readers.feeds import Minibatch
-    from cntk._readers.reader import Batcher, Reader, Rereading
+__all__ = ["MinibatchSource", "StreamConfiguration", "text_format_minibatch_source"]
 
-__all__ = ["MinibatchSource"]
+P = ParamSpec("P")
 
 
 def _open_as(config: MinibatchSourceConfig, dtype: Any) -> Batcher:
-    from cntk._readers.deserializer import Settings
-    from cntk._readers.factory import open_feed
-    from cntk._readers.handover import Handover
-    from cntk._readers.randomizer import Shuffling
-    from cntk._readers.truncation import Truncator
-
     in_samples, deserializers = config.randomization_window_in_samples, config.deserializers
     window = in_samples or config.randomization_window_in_chunks
-    shuffling = Shuffling(window, bool(in_samples), config.randomization_seed) if window else None
+    randomization = Randomization(window, bool(in_samples), config.randomization_seed) if window else None
     limits = Limits(config.max_samples, config.max_sweeps)
     if deserializers and all(isinstance(one, Mapping) for one in deserializers):
         settings = Settings(config.max_errors, not config.trace_level, config.is_multithreaded.chosen is not False)
         settings.dtype = dtype
-        feed = open_feed(deserializers, settings, shuffling, limits, config.is_frame_mode_enabled)
+        packer = open_packer(deserializers, settings, randomization, limits, config.is_frame_mode_enabled)
     elif len(deserializers) == 1 and isinstance(deserializers[0], UserDeserializer):
-        feed = deserializers[0]._open(shuffling, limits, config.is_frame_mode_enabled)
+        packer = deserializers[0]._open(randomization, limits, config.is_frame_mode_enabled)
     else:
         kinds = [type(one).__name__ for one in deserializers]
         raise ValueError(f"A source takes deserializers of files, or one UserDeserializer alone, got {kinds}.")
-    return Truncator(Handover(feed), config.truncation_length) if config.truncation_length else Handover(feed)
+    return (
+        Truncator(Repartitioner(packer), config.truncation_length)
+        if config.truncation_length
+        else Repartitioner(packer)
+    )
 
 
-def _open(config: MinibatchSourceConfig) -> Reader:
-    from cntk._readers.reader import Reader
+def _taking_epoch_size(constructor: Callable[P, None]) -> Callable[P, None]:
+    """Accept the older name of `max_samples`, without showing it in the signature."""
 
-    config.check()
-    config.deserializers = [plain(one) if isinstance(one, Mapping) else one for one in config.deserializers]
-    kinds = [one.get("type") for one in config.deserializers if isinstance(one, Mapping)]
-    return Reader(functools.partial(_open_as, config), "CNTKTextFormatDeserializer" in kinds)
+    @functools.wraps(constructor)
+    def call(*args: P.args, **kwargs: P.kwargs) -> None:
+        if "epoch_size" in kwargs:
+            if "max_samples" in kwargs:
+                raise TypeError("epoch_size is an older spelling of max_samples; give only one of them.")
+            warn_older("epoch_size=", "max_samples=")
+            kwargs["max_samples"] = kwargs.pop("epoch_size")
+        constructor(*args, **kwargs)
+
+    return call
 
 
 class MinibatchSource:
@@ -77,7 +86,7 @@ class MinibatchSource:
     infinitely_repeat, full_data_sweep = INFINITELY_REPEAT, FULL_DATA_SWEEP
     default_randomization_window_in_chunks = DEFAULT_RANDOMIZATION_WINDOW_IN_CHUNKS
 
-    @formerly(epoch_size="max_samples")
+    @_taking_epoch_size
     def __init__(
         self,
         deserializers: Any,
@@ -106,7 +115,10 @@ class MinibatchSource:
         config.trace_level, config.is_frame_mode_enabled = trace_level, bool(frame_mode)
         if multithreaded_deserializer is not None:
             config.is_multithreaded.set(multithreaded_deserializer)
-        self._reader = _open(config)
+        config.check()
+        config.deserializers = [plain(one) if isinstance(one, Mapping) else one for one in config.deserializers]
+        kinds = [one.get("type") for one in config.deserializers if isinstance(one, Mapping)]
+        self._reader = Reader(functools.partial(_open_as, config), "CNTKTextFormatDeserializer" in kinds)
         self._is_infinite = config.max_samples == config.max_sweeps == INFINITELY_REPEAT
         self._infos = [
             StreamInformation(
@@ -114,6 +126,7 @@ class MinibatchSource:
             )
             for number, (name, shape, is_sparse, counts, dtype) in enumerate(self._reader.streams)
         ]
+        self._dtypes = {info: stream.dtype for info, stream in zip(self._infos, self._reader.streams, strict=True)}
         self._streams = Record(**{info.name: info for info in self._infos})
 
     def stream_infos(self) -> list[StreamInformation]:
@@ -157,7 +170,7 @@ class MinibatchSource:
             if not 0 <= partition.rank < partition.workers:
                 raise ValueError(f"There is no partition {partition.rank} among {partition.workers}.")
         for key, info in input_map.items() if input_map else ():
-            if info not in self._infos:
+            if info not in self._dtypes:
                 raise ValueError(f"input_map gives {info!r} for {key}, but the source's streams are {self._infos}.")
         return self._reader.read(size, partition, functools.partial(self._deliver, input_map, device))
 
@@ -166,23 +179,22 @@ class MinibatchSource:
         input_map: Mapping[Any, StreamInformation] | None,
         device: DeviceDescriptor | None,
         minibatch: Minibatch | None,
-        reread: Rereading | None,
+        reread: Reread | None,
     ) -> dict[Any, MinibatchData]:
         if minibatch is None:
             return {}
-        device, data = device or use_default_device(), []
-        for at, (rows, layout) in enumerate(minibatch.columns):
+        device, data = device or use_default_device(), {}
+        for info, dtype in self._dtypes.items():
+            rows, layout = minibatch.columns[info.m_id]
             value: Value
-            if rows.dtype.type is not self._reader.streams[at].dtype:
+            if rows.dtype.type is not dtype:
                 value = RoundedValue.of(rows, layout, device)
             elif reread is not None:
-                value = RoundedValue(rows, layout, device, None, reread, at)
+                value = RoundedValue(rows, layout, device, None, reread, info.m_id)
             else:
                 value = Value.packed(rows, layout, device)
-            data.append(MinibatchData(value, layout.count, layout.rows, minibatch.is_sweep_end))
-        if input_map:
-            return {key: data[info.m_id] for key, info in input_map.items()}
-        return dict(zip(self._infos, data, strict=True))
+            data[info] = MinibatchData(value, layout.count, layout.rows, minibatch.is_sweep_end)
+        return {key: data[info] for key, info in input_map.items()} if input_map else data
 
     def get_next_minibatch(self, size: int, *more: Any) -> dict[Any, MinibatchData]:
         """The native method: a size in samples, or `(0, samples)` or `(0, samples, workers, rank)`, then a device."""
@@ -209,3 +221,31 @@ class MinibatchSource:
     @current_position.setter
     def current_position(self, position: Mapping[str, int]) -> None:
         self.restore_from_checkpoint(position)
+
+
+class StreamConfiguration:
+    """An older spelling of `StreamDef`, which carries the stream's name."""
+
+    def __init__(
+        self, name: str, dim: Any, is_sparse: bool = False, stream_alias: str = "", defines_mb_size: bool = False
+    ) -> None:
+        warn_older("StreamConfiguration", "StreamDef")
+        self.m_stream_name, self.m_dim, self.m_is_sparse = name, dim, is_sparse
+        self.m_stream_alias, self.m_defines_mb_size = stream_alias, defines_mb_size
+
+
+def text_format_minibatch_source(
+    path: Path,
+    stream_configs: Sequence[StreamConfiguration],
+    epoch_size: int = INFINITELY_REPEAT,
+    randomize: bool = True,
+) -> MinibatchSource:
+    """An older spelling of `MinibatchSource(CTFDeserializer(path, streams), max_samples=epoch_size)`."""
+    warn_older("text_format_minibatch_source", "MinibatchSource(CTFDeserializer(...))")
+    streams = {
+        one.m_stream_name: StreamDef(
+            one.m_stream_alias, one.m_dim, one.m_is_sparse, defines_mb_size=one.m_defines_mb_size
+        )
+        for one in stream_configs
+    }
+    return MinibatchSource(CTFDeserializer(path, streams), max_samples=epoch_size, randomize=randomize)

@@ -13,7 +13,7 @@ import typer
 from recntk.cli._pictures import height_and_width
 
 if TYPE_CHECKING:
-    from cntk._readers.statistics import Survey
+    from cntk._readers.statistics import FileStatistics
 
 group = typer.Typer(no_args_is_help=True, help="Check and convert data files.")
 
@@ -28,9 +28,9 @@ Streams = Annotated[
 ]
 
 
-def _survey(path: Path, streams: list[str] | None, target: Path | None = None) -> Survey:
+def _survey(path: Path, streams: list[str] | None, target: Path | None = None) -> FileStatistics:
     from cntk._readers.deserializer import Stream
-    from cntk._readers.statistics import Survey
+    from cntk._readers.statistics import FileStatistics
 
     declared = []
     for text in streams or ():
@@ -41,7 +41,7 @@ def _survey(path: Path, streams: list[str] | None, target: Path | None = None) -
     with warnings.catch_warnings():
         warnings.simplefilter("always", UserWarning)
         warnings.showwarning = lambda message, *_, **__: print(f"recntk: warning: {message}", file=sys.stderr)
-        survey = Survey(str(path), declared)
+        survey = FileStatistics(str(path), declared)
         if target is None:
             survey.check()
         else:
@@ -49,7 +49,7 @@ def _survey(path: Path, streams: list[str] | None, target: Path | None = None) -
     return survey
 
 
-def _report(survey: Survey, were_declared: bool) -> None:
+def _report(survey: FileStatistics, were_declared: bool) -> None:
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text
@@ -65,7 +65,7 @@ def _report(survey: Survey, were_declared: bool) -> None:
         print("The shape of a sparse stream is taken from its highest index; --stream NAME:SHAPE:sparse sets it.")
 
 
-def _contents(survey: Survey) -> str:
+def _contents(survey: FileStatistics) -> str:
     counts = {"sequence": survey.sequences, "chunk": survey.chunks}
     return " in ".join(f"{count} {noun}{'s' * (count != 1)}" for noun, count in counts.items())
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from cntk._readers.deserializer import Deserializer, running_total
-from cntk._readers.randomizer import Block, Shuffling, in_file_order, shuffled
+from cntk._readers.randomizer import Block, Randomization, in_file_order, shuffled
 
 UNLIMITED = 2**64 - 1
 ONE_SWEEP = 2**64 - 2
@@ -36,28 +37,29 @@ class Limits(NamedTuple):
     sweeps: int = UNLIMITED
 
 
-class Share:
+class Shard:
     """The sequences of a block that one worker reads."""
 
     def __init__(self, block: Block, lengths: np.ndarray, partition: Partition) -> None:
         self.partition = partition
-        self.places = np.flatnonzero(block.owners % partition.workers == partition.rank)
-        self.sequences = block.sequences[self.places]
-        self.offsets = running_total(lengths[self.sequences])
+        places = np.flatnonzero(block.owners % partition.workers == partition.rank)
+        self.sequences = block.sequences[places]
+        # Memory views give single numbers several times as quickly as arrays do.
+        self.places, self.offsets = places.data, running_total(lengths[self.sequences]).data
         self.chunks = block.chunks
         if block.chunk_owners is not None:
             self.chunks = block.chunks[block.chunk_owners % partition.workers == partition.rank]
 
 
-Run = tuple[Share, int, int]
-"""The sequences of a share from one index up to another."""
+Run = tuple[Shard, int, int]
+"""The sequences of a shard from one index up to another."""
 
 
-class Timeline:
+class Sampler:
     """The endless series of sweeps over a deserializer, and a position in it."""
 
-    def __init__(self, data: Deserializer, shuffling: Shuffling | None, limits: Limits) -> None:
-        self._data, self._shuffling = data, shuffling
+    def __init__(self, data: Deserializer, randomization: Randomization | None, limits: Limits) -> None:
+        self._data, self._randomization = data, randomization
         self._sweep_size = int(data.chunk_samples.sum())
         sweeps = 1 if limits.samples == ONE_SWEEP else limits.sweeps
         self._end = self._limit = min(limits.samples if sweeps == UNLIMITED else sweeps * self._sweep_size, NEVER)
@@ -65,7 +67,7 @@ class Timeline:
         self._blocks: Iterator[Block] | None = None
         """The rest of the sweep. It is None while it is advanced, as Ctrl-C would leave it spent."""
         self._block: Block | None = None
-        self._share: Share | None = None
+        self._shard: Shard | None = None
         self._positions = np.zeros(1, np.int64)
         """The position of each sequence of the block, then that of its end."""
         self._allowed = 0
@@ -73,7 +75,7 @@ class Timeline:
         self._place: int | None = None
         """The next sequence of the block, or None if that has yet to be found from `position`."""
         self._index = 0
-        """The same among the share's sequences."""
+        """The same among the shard's sequences."""
 
     def seek(self, position: int) -> None:
         """Go to a position, or to the start of the next sequence if it lies within one."""
@@ -84,11 +86,11 @@ class Timeline:
         start = self.position - offset
         blocks, self._blocks = self._blocks, None
         if blocks is None or not start <= self._positions[0] <= self.position:
-            data, shuffling = self._data, self._shuffling
-            blocks = in_file_order(data, sweep) if shuffling is None else shuffled(data, sweep, shuffling)
+            data, randomization = self._data, self._randomization
+            blocks = in_file_order(data, sweep) if randomization is None else shuffled(data, sweep, randomization)
             self._positions = np.array([start])
         while self._positions[-1] <= self.position:
-            self._block, self._share = next(blocks), None
+            self._block, self._shard = next(blocks), None
             self._positions = self._positions[-1] + running_total(self._data.lengths[self._block.sequences])
         self._blocks = blocks
         self._allowed = int(self._positions[:-1].searchsorted(self._end))
@@ -103,28 +105,28 @@ class Timeline:
             self._end, self._place = end, None
         runs: list[Run] = []
         is_sweep_end = False
-        if self._shuffling is not None and partition.rank >= len(self._data.chunk_sizes):
+        if self._randomization is not None and partition.rank >= len(self._data.chunk_sizes):
             return runs, is_sweep_end
         while self.position < self._end:
-            share = self._share
-            if self._place is None or share is None or share.partition != partition:
+            shard = self._shard
+            if self._place is None or shard is None or shard.partition != partition:
                 self._place = self._find_place()
                 assert self._block is not None
-                if self._share is None or self._share.partition != partition:
-                    self._share = Share(self._block, self._data.lengths, partition)
-                share = self._share
-                self._index = int(share.places.searchsorted(self._place))
-            first, offsets, places = self._index, share.offsets, share.places
-            before = offsets.item(first)
-            last = max(int(offsets.searchsorted(before + room, "right")) - 1, first + (not runs))
-            if last > len(places) or (last and places.item(last - 1) >= self._allowed):
-                last = max(int(places.searchsorted(self._allowed)), first)
+                if self._shard is None or self._shard.partition != partition:
+                    self._shard = Shard(self._block, self._data.lengths, partition)
+                shard = self._shard
+                self._index = bisect_left(shard.places, self._place)
+            first, offsets, places = self._index, shard.offsets, shard.places
+            before = offsets[first]
+            last = max(bisect_right(offsets, before + room) - 1, first + (not runs))
+            if last > len(places) or (last and places[last - 1] >= self._allowed):
+                last = max(bisect_left(places, self._allowed), first)
             if last > first:
-                runs.append((share, first, last))
-                room -= offsets.item(last) - before
+                runs.append((shard, first, last))
+                room -= offsets[last] - before
             # With shuffling, the position also moves past what other workers read next.
-            stops_short = room <= 0 and self._shuffling is None
-            place = places.item(last - 1) + 1 if stops_short else places.item(last) if last < len(places) else NEVER
+            stops_short = room <= 0 and self._randomization is None
+            place = places[last - 1] + 1 if stops_short else places[last] if last < len(places) else NEVER
             self._index, self._place = last, min(place, self._allowed)
             self.position = self._positions.item(self._place)
             if self._place < len(self._positions) - 1:

@@ -1,4 +1,4 @@
-"""A source's position is a flat dictionary of numbers. Keys with dots, which CNTK 2.7 passes over, hold its parts."""
+"""A source's position is a flat dictionary of numbers. Keys with dots, which CNTK 2.7 skips, hold its parts."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from cntk._readers.timeline import Partition
+from cntk._readers.sampler import Partition
 
 State = Mapping[str, int]
 
