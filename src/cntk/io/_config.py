@@ -6,6 +6,7 @@ import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from cntk._base.options import get_global_option
 from cntk._readers.sampler import ONE_SWEEP, UNLIMITED
 
 __all__ = ["DEFAULT_RANDOMIZATION_WINDOW_IN_CHUNKS", "FULL_DATA_SWEEP", "INFINITELY_REPEAT"]
@@ -62,7 +63,7 @@ class MinibatchSourceConfig:
         self.randomization_window_in_chunks = DEFAULT_RANDOMIZATION_WINDOW_IN_CHUNKS if randomize else 0
         self.randomization_window_in_samples = self.randomization_seed = 0
         self.truncation_length = self.max_errors = 0
-        self.trace_level: Any = 1
+        self.trace_level: Any = get_global_option("trace_level", 1)
         self.is_frame_mode_enabled = False
         self.is_multithreaded = OptionalFlag()
 

@@ -51,10 +51,34 @@ def StreamDef(
     defines_mb_size: bool = False,
     max_sequence_length: int = _ANY_LENGTH,
 ) -> Record:
-    """One stream of a deserializer: its `field` in the file, and the `shape` of a sample as a number of values.
+    """One stream of a deserializer, such as its features or its labels.
 
-    `transforms` are for images; `context`, `scp`, `broadcast` and `max_sequence_length` for HTK features; `mlf` for
-    their labels. With `defines_mb_size`, this stream's samples are what a minibatch's size counts.
+    `StreamDefs(name=StreamDef(...), ...)` gives the streams the names by which a source knows them. Each deserializer
+    reads only the arguments that concern its format, and the others have no effect.
+
+    Args:
+        field: What the file calls the stream: the word after `|` in text, the stored name in CBF, and `"image"` or
+            `"label"` for images. HTK files have no fields.
+        shape: How many values one sample has, which for one-hot labels is the number of classes. A tuple counts as
+            its product. An image takes its shape from its transforms instead.
+        is_sparse: Whether a text file lists the samples as `index:value`. Other formats decide this themselves.
+        transforms: For images, the steps from `cntk.io.transforms`, in the order in which they are applied.
+        context: For HTK features, `(left, right)`: how many frames before and after each frame are joined to it. The
+            first and last frame repeat where there are too few. `shape` stays the width of one frame.
+        scp: For HTK features, the file that lists the utterances.
+        mlf: For HTK labels, the label file or a list of them.
+        broadcast: For HTK features, whether each utterance is one frame, such as an i-vector, that is repeated for
+            every frame of the source's first deserializer.
+        defines_mb_size: Whether the size of a minibatch counts the samples of this stream. One stream of a source can
+            have it. Otherwise a sequence counts as its number of lines or frames. It has no effect on CBF or images.
+        max_sequence_length: For HTK features, utterances with more frames are skipped, with a warning. The default
+            sets no limit.
+
+    Example:
+        >>> from cntk.io import StreamDef, StreamDefs
+        >>> streams = StreamDefs(pixels=StreamDef("x", 784), digit=StreamDef("y", 10, is_sparse=True))
+        >>> streams.digit.dim
+        10
     """
     given = {"dim": shape, "transforms": transforms, "context": context, "scp": scp, "mlf": mlf, "broadcast": broadcast}
     return Record(
@@ -113,13 +137,41 @@ class _TextDescription(dict[str, Any]):
 
 
 def CTFDeserializer(filename: Path, streams: Streams = {}) -> dict[str, Any]:
-    """A file in CNTK's text format. Each stream needs a `field` and a `shape`; other fields are passed over."""
+    r"""A file in CNTK's text format (CTF).
+
+    A line holds one sample of each of its fields: `|name` and then all values of a dense sample, or the `index:value`
+    pairs of a sparse one, with indices from 0. Consecutive lines that begin with the same number are one sequence; if
+    the first line has no number, every line is a sequence. `|#` begins a comment. The file is read in chunks of 32 MiB,
+    or of `deserializer["chunkSizeInBytes"]`.
+
+    Args:
+        filename: The file. It is opened by the `MinibatchSource`.
+        streams: The `StreamDefs` to read, each with a `field` and a `shape`. Other fields of the file are skipped.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from cntk.io import CTFDeserializer, MinibatchSource, StreamDef, StreamDefs
+        >>> _ = Path("text.ctf").write_text("0 |word 7:1 |mood 1\n0 |word 2:1\n1 |word 4:1 |mood 0\n")
+        >>> streams = StreamDefs(words=StreamDef("word", 10, is_sparse=True), mood=StreamDef("mood", 1))
+        >>> source = MinibatchSource(CTFDeserializer("text.ctf", streams), randomize=False)
+        >>> words = source.next_minibatch(3)[source.streams.words]
+        >>> [sequence.indices.tolist() for sequence in words.as_sequences()]
+        [[7, 2], [4]]
+    """
     inputs = {name: _text_input(name, stream) for name, stream in streams.items()}
     return _TextDescription(type="CNTKTextFormatDeserializer", file=os.fspath(filename), input=inputs)
 
 
 def CBFDeserializer(filename: Path, streams: Streams = {}) -> dict[str, Any]:
-    """A file in CNTK's binary format. All its streams are read; `streams` gives new names to those in its fields."""
+    """A file in CNTK's binary format (CBF), which `recntk data convert` makes from text.
+
+    The file states the names, shapes and storage of its streams, and its chunks. All its streams are read.
+
+    Args:
+        filename: The file.
+        streams: `StreamDefs` that give new names to the streams in their `field`. A `shape` is only compared with
+            the file's, with a warning if it differs. By default the streams keep their stored names.
+    """
     inputs: dict[str, dict[str, Any]] = {}
     for name, stream in streams.items():
         inputs[name] = {
@@ -132,7 +184,16 @@ def CBFDeserializer(filename: Path, streams: Streams = {}) -> dict[str, Any]:
 
 
 def HTKFeatureDeserializer(streams: Streams) -> dict[str, Any]:
-    """HTK feature files, listed in each stream's `scp`. A `context` of (left, right) adds neighbours to each frame."""
+    """Speech features in HTK's format. An utterance is a sequence, and a frame is a sample.
+
+    A line of an scp file is `name.mfc=archive.htk[first,last]`, with both frames included, or `name.mfc=file.htk`, or
+    just `file.htk`. A path that begins with `...` starts at the folder of the scp file. The name without its extension
+    is the key by which labels find the utterance. A chunk is about 90,000 frames.
+
+    Args:
+        streams: `StreamDefs`, each with an `scp` and as its `shape` the number of values in a frame. They may have a
+            `context`, `broadcast` and `max_sequence_length`.
+    """
     members = []
     for name, stream in _without_fields(streams).items():
         left, right = stream.get("context", (0, 0))
@@ -160,21 +221,37 @@ def _labels(kind: str, streams: Streams, **options: Any) -> dict[str, Any]:
 
 
 def HTKMLFDeserializer(label_mapping_file: Path, streams: Streams, phoneBoundaries: bool = False) -> dict[str, Any]:
-    """One-hot labels for each frame, from the stream's `mlf` files and a list of the states' names.
+    """A sparse one-hot label for each frame, from HTK's master label files (MLF).
 
-    With `phoneBoundaries`, the first frame of each label has a 2 for its 1, as the CTC loss needs.
+    Such a file begins with `#!MLF!#`. Each utterance is its name in quotes, lines of `begin end state`, and a line with
+    a full stop. Times count units of 100 ns, at 10 ms a frame, or else frames.
+
+    Args:
+        label_mapping_file: A file with the name of one state on each line; a state's number is its place, from 0.
+            With an empty name, each label needs that number in a fourth column.
+        streams: One stream, with its `mlf` files and as its `shape` the number of states.
+        phoneBoundaries: Whether the first frame of each label has a 2 in place of its 1, as the CTC loss needs.
     """
     states = os.fspath(label_mapping_file or "")
     return _labels("HTKMLFDeserializer", streams, labelMappingFile=states, phoneBoundaries=bool(phoneBoundaries))
 
 
 def HTKMLFBinaryDeserializer(streams: Streams) -> dict[str, Any]:
-    """One-hot labels for each frame, from the stream's binary `mlf` files."""
+    """A sparse one-hot label for each frame, from CNTK's binary label files, which store states by number.
+
+    Args:
+        streams: One stream, with its `mlf` files and as its `shape` the number of states.
+    """
     return _labels("HTKMLFBinaryDeserializer", streams)
 
 
 def LatticeDeserializer(lattice_index_file: Path, streams: Streams) -> NoReturn:
-    """Not supported: ReCNTK has no training on lattices."""
+    """Not supported: ReCNTK has no training on lattices, so this raises `NotImplementedError`.
+
+    Args:
+        lattice_index_file: The index of the lattices, which the error names.
+        streams: Has no effect.
+    """
     raise NotImplementedError(
         f"ReCNTK does not read lattices such as {os.fspath(lattice_index_file)}, nor train on them. Train on frame "
         "labels (HTKMLFDeserializer) with cross entropy or CTC, or do that step in CNTK 2.7 and load its model here."
@@ -195,9 +272,28 @@ def _images(kind: str, filename: Path, streams: Streams) -> dict[str, Any]:
 
 
 def ImageDeserializer(filename: Path, streams: Streams) -> dict[str, Any]:
-    """Images listed in a map file, whose lines hold an optional key, a path and a class number, parted by tabs.
+    r"""Image files and their classes, listed in a map file. It needs the `images` extra.
 
-    The fields are "image", which is (channels, height, width) in BGR order, and "label", which is one-hot.
+    An image comes as `(channels, height, width)`, in the order blue, green, red, with values from 0 to 255. Its class
+    comes as a sparse one-hot vector. Each image is a sequence of one sample, and a chunk of its own.
+
+    Args:
+        filename: The map file. A line holds a path and a class number from 0, separated by a tab, and before them
+            perhaps a key for joining with other deserializers. A path that begins with `...` starts at the folder of
+            the map file, and `archive.zip@/cat.jpg` lies in an archive.
+        streams: A stream with the field `"image"` and its `transforms`, and if the classes are wanted one with the
+            field `"label"` and their number as its `shape`.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from cntk.io import ImageDeserializer, MinibatchSource, StreamDef, StreamDefs, transforms
+        >>> _ = Path("red.ppm").write_text("P3 1 1 255  200 0 0 ")
+        >>> _ = Path("map.txt").write_text("red.ppm\t1\n")
+        >>> image = StreamDef("image", transforms=[transforms.scale(4, 2, 3)])
+        >>> source = MinibatchSource(ImageDeserializer("map.txt", StreamDefs(x=image, y=StreamDef("label", 2))))
+        >>> (sample,) = source.next_minibatch(1)[source.streams.x].asarray()[0]
+        >>> sample.shape, sample[:, 0, 0].tolist()
+        ((3, 2, 4), [0.0, 0.0, 200.0])
     """
     return _images("ImageDeserializer", filename, streams)
 
@@ -221,7 +317,14 @@ vars(ImageDeserializer).update(crop=_older_transform(crop), mean=_older_transfor
 
 
 def Base64ImageDeserializer(filename: Path, streams: Streams) -> dict[str, Any]:
-    """As `ImageDeserializer`, from lines that hold an optional key, a class number and an image in base64."""
+    """Images and their classes in one text file, read in chunks of 32 MiB. They come as from `ImageDeserializer`.
+
+    Args:
+        filename: The file. A line holds a class number from 0 and the bytes of an image file in base64, separated by
+            a tab, and before them perhaps a key for joining with other deserializers.
+        streams: A stream with the field `"image"` and its `transforms`, and if the classes are wanted one with the
+            field `"label"` and their number as its `shape`.
+    """
     return _images("Base64ImageDeserializer", filename, streams)
 
 
@@ -243,7 +346,18 @@ def _samples(field: str, sequence: Any) -> list[str]:
 
 
 def sequence_to_cntk_text_format(seq_idx: int, alias_tensor_map: Mapping[str, Any]) -> str:
-    """The lines of one sequence. Each field has an array of dense samples or a list of {index: value} dictionaries."""
+    r"""The lines of one sequence for `CTFDeserializer`, without a line break after the last.
+
+    Args:
+        seq_idx: The number with which each line begins.
+        alias_tensor_map: The samples of each field: an array with one dense sample in each row, or a list with a
+            dictionary from index to value for each sparse one. Fields may differ in length.
+
+    Example:
+        >>> text = C.io.sequence_to_cntk_text_format(5, {"word": [{7: 1}, {2: 1}], "mood": [[1, 0]]})
+        >>> text.split("\n")
+        ['5\t|mood 1 0 |word 7:1', '5\t|word 2:1']
+    """
     fields = {field: _samples(field, alias_tensor_map[field]) for field in sorted(alias_tensor_map)}
     return "\n".join(
         f"{seq_idx:d}\t" + " ".join(f"|{field} {own[step]}" for field, own in fields.items() if step < len(own))

@@ -73,9 +73,20 @@ def _array_stream(name: str, number: int, given: Any) -> _ArrayStream:
 
 
 class MinibatchSourceFromData(UserMinibatchSource):
-    """Minibatches from memory, in order and never across the end of a sweep.
+    """Minibatches from memory, in order and never across the end of a sweep, which is one pass over the data.
 
-    `data_streams` has for each name an array, a CSR matrix or a Value, or a pair of a list of sequences and their type.
+    Args:
+        data_streams: The data of each stream, by name: an array, CSR matrix or `Value` with a sample in each row, or
+            a list with one of these for each sequence. A pair of the data and its type, such as
+            `Sequence[Tensor[3]]`, also states the shape and element type, and whether a list holds sequences or
+            samples. All streams need the same number of samples or sequences.
+        max_samples: The source ends after this many samples. `FULL_DATA_SWEEP` means one sweep. By default it never
+            ends.
+
+    Example:
+        >>> source = C.io.MinibatchSourceFromData({"x": np.zeros((5, 2), np.float32)})
+        >>> [source.next_minibatch(3)[source.streams.x].num_samples for _ in range(3)]
+        [3, 2, 3]
     """
 
     def __init__(self, data_streams: Mapping[str, Any], max_samples: int = INFINITELY_REPEAT) -> None:
@@ -111,7 +122,19 @@ class MinibatchSourceFromData(UserMinibatchSource):
     def next_minibatch(
         self, num_samples: int, number_of_workers: int = 1, worker_rank: int = 0, device: DeviceDescriptor | None = None
     ) -> dict[StreamInformation, MinibatchData]:
-        """The next samples by stream, of which each worker gets every nth, or an empty dictionary at the end."""
+        """One worker's part of the next minibatch.
+
+        Args:
+            num_samples: The most samples of any stream, for all workers together. Whole sequences are taken while they
+                fit, but at least one.
+            number_of_workers: How many workers share the minibatch. They take its samples, or its sequences, in turn.
+            worker_rank: Which of them this is, from 0.
+            device: Where the data goes. By default it stays on the CPU.
+
+        Returns:
+            A `MinibatchData` for each `StreamInformation`. It is empty once the source has ended, or if the minibatch
+            has nothing for this worker.
+        """
         if self._total_num_samples >= self._max_samples:
             return {}
         first = self._cursor
@@ -154,7 +177,11 @@ class MinibatchSourceFromData(UserMinibatchSource):
         return {"cursor": self._cursor, "total_num_samples": self._total_num_samples}
 
     def restore_from_checkpoint(self, checkpoint: Mapping[str, Any]) -> None:
-        """Go to a position that `get_checkpoint_state` gave."""
+        """Go back, or forward, to a position in the data.
+
+        Args:
+            checkpoint: What `get_checkpoint_state` gave for the same data.
+        """
         cursor, samples = checkpoint.get("cursor"), checkpoint.get("total_num_samples")
         if cursor is None or samples is None or not 0 <= cursor < self._num_samples:
             raise ValueError(

@@ -44,7 +44,18 @@ class SampleLayout(tuple[int, ...]):
 
 
 class StreamInformation:
-    """The name and type of a stream, whose `storage_format` is "dense" or "sparse". It is the key to its data."""
+    """The name and type of a stream. It is the key to that stream's data in a minibatch.
+
+    Sources make these. You make them for the `stream_infos` of a source or deserializer of your own.
+
+    Args:
+        name: The name by which `source.streams` has it.
+        stream_id: A number that tells it from the other streams of its source, usually its place among them.
+        storage_format: `"dense"` or `"sparse"`.
+        dtype: The element type, such as `np.float32`.
+        shape: The shape of one sample.
+        defines_mb_size: Whether the size of a minibatch counts the samples of this stream.
+    """
 
     def __init__(
         self, name: str, stream_id: int, storage_format: str, dtype: Any, shape: Any, defines_mb_size: bool = False
@@ -88,7 +99,14 @@ def find_stream(infos: Sequence[StreamInformation], wanted: Any) -> StreamInform
 
 
 class MinibatchData:
-    """One stream's part of a minibatch: a `Value`, how much it holds, and whether a sweep ended in it."""
+    """One stream's part of a minibatch. Trainers and `eval` take it as it is, and `len` counts its sequences.
+
+    Args:
+        value: The data.
+        num_sequences: How many sequences it holds.
+        num_samples: How many samples these have together.
+        sweep_end: Whether a sweep, which is one pass over all the data, ends in this minibatch.
+    """
 
     def __init__(self, value: Value, num_sequences: int, num_samples: int, sweep_end: bool) -> None:
         self._data, self.sweep_end = value, sweep_end
@@ -146,7 +164,11 @@ class MinibatchData:
         return self.data.asarray()
 
     def as_sequences(self, variable: Any = None) -> list[Any]:
-        """A list with one array, or CSR matrix, for each sequence."""
+        """A list with one array, or CSR matrix, for each sequence, without padding.
+
+        Args:
+            variable: The input that the data is for. Only sparse data that was made without sequences needs it.
+        """
         return self.data.as_sequences(variable)
 
     def __len__(self) -> int:

@@ -75,12 +75,42 @@ def _taking_epoch_size(constructor: Callable[P, None]) -> Callable[P, None]:
 
 
 class MinibatchSource:
-    """Minibatches from one deserializer, or from a list of them whose sequences are joined by key.
+    r"""Minibatches from files, or from a `UserDeserializer`: shuffled, loaded ahead of time, and resumable.
 
-    It ends after `max_samples` or `max_sweeps`. Unless `randomize` is false, each sweep is shuffled within a window of
-    chunks or of samples. `frame_mode` makes each frame a sequence, and `truncation_length` cuts sequences into pieces
-    that go on in the next minibatch. Up to `max_errors` faulty sequences are skipped, each with a warning, which a
-    `trace_level` of Error silences. `multithreaded_deserializer=False` parses and decodes on one thread.
+    A *sample* is one row, image or frame, and a *sequence* is one or more samples that belong together. A *chunk* is
+    the run of sequences that a deserializer loads at once, and a *sweep* is one pass over all the data. Each sweep
+    shuffles the chunks, and then the sequences within a *window* of chunks, which is what stays in memory.
+
+    Args:
+        deserializers: One deserializer, or a list of them for files whose sequences are joined by key. The first sets
+            the order and the chunks. A sequence that another one lacks is skipped, with a warning.
+        max_samples: The source ends after this many samples, counted over all workers, though it finishes a sequence
+            that it has begun. `FULL_DATA_SWEEP` means one sweep. By default it never ends.
+        max_sweeps: The source ends after this many sweeps. It excludes `max_samples`.
+        randomization_window_in_chunks: The size of the window in chunks. With 0 for both windows, nothing is shuffled.
+        randomization_window_in_samples: The size of the window in samples. It needs 0 for the one in chunks.
+        randomization_seed: The seed of the first sweep's order. Each later sweep adds 1 to it.
+        trace_level: `TraceLevel.Error` silences the warnings about the data. The other levels all show them.
+        multithreaded_deserializer: With False, text is parsed and images are decoded on one thread instead of on all
+            cores. The minibatches are the same.
+        frame_mode: Whether each frame of a sequence is a sequence of its own, so that frames are shuffled.
+        truncation_length: Cuts sequences into pieces of at most this many frames, for truncated backpropagation
+            through time. A minibatch of `size` samples has `size // truncation_length` lanes, each of which goes on
+            in the next minibatch, and all streams come out dense. 0 keeps sequences whole. It excludes `frame_mode`.
+        randomize: With False, sequences come in the order of the file, and the windows and the seed have no effect.
+        max_errors: How many faulty sequences of the files are skipped, each with a warning, before one raises an error.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from cntk.io import CTFDeserializer, MinibatchSource, StreamDef, StreamDefs
+        >>> _ = Path("train.ctf").write_text("|x 1 2\n|x 3 4\n|x 5 6\n")
+        >>> deserializer = CTFDeserializer("train.ctf", StreamDefs(features=StreamDef("x", 2)))
+        >>> source = MinibatchSource(deserializer, max_sweeps=1, randomize=False)
+        >>> x = C.input_variable(2)
+        >>> while minibatch := source.next_minibatch(2, {x: source.streams.features}):
+        ...     print(C.reduce_sum(x).eval(minibatch).tolist(), minibatch[x].end_of_sweep)
+        [3.0, 7.0] False
+        [11.0] True
     """
 
     infinitely_repeat, full_data_sweep = INFINITELY_REPEAT, FULL_DATA_SWEEP
@@ -139,7 +169,11 @@ class MinibatchSource:
         return self._streams
 
     def stream_info(self, name: Any) -> StreamInformation:
-        """The stream of this name, or the only one that fits a variable."""
+        """One stream's description. `source[name]` gives the same.
+
+        Args:
+            name: The stream's name, or a variable whose shape, element type and sparseness only that stream has.
+        """
         return find_stream(self._infos, name)
 
     def __getitem__(self, name: Any) -> StreamInformation:
@@ -158,9 +192,20 @@ class MinibatchSource:
         num_data_partitions: int | None = None,
         partition_index: int | None = None,
     ) -> dict[Any, MinibatchData]:
-        """The data of as many sequences as fit, but at least one, by stream or by the keys of `input_map`.
+        """The next minibatch, which may run on into the next sweep.
 
-        The result is empty at the end. With `num_data_partitions`, it is one worker's part of the minibatch.
+        Args:
+            minibatch_size_in_samples: The most samples for all workers together. Whole sequences are taken while they
+                fit, but at least one.
+            input_map: The stream for each input variable, such as `{x: source.streams.features}`. By default the result
+                has all streams, each under its `StreamInformation`.
+            device: Where the data goes. By default, the default device.
+            num_data_partitions: How many workers share the data, by default 1. They take turns by chunk if it is
+                shuffled, so it needs at least as many chunks, and otherwise by sequence.
+            partition_index: Which of these workers this is, from 0.
+
+        Returns:
+            A `MinibatchData` for each key of `input_map`, or an empty dictionary once the source has ended.
         """
         size, partition = minibatch_size_in_samples, ALONE
         if type(size) is not int or not 0 < size < 2**62:
@@ -197,7 +242,13 @@ class MinibatchSource:
         return {key: data[info] for key, info in input_map.items()} if input_map else data
 
     def get_next_minibatch(self, size: int, *more: Any) -> dict[Any, MinibatchData]:
-        """The native method: a size in samples, or `(0, samples)` or `(0, samples, workers, rank)`, then a device."""
+        """`next_minibatch` for all streams, with the arguments of CNTK's native method.
+
+        Args:
+            size: The size in samples, or 0 if that comes next.
+            *more: After a 0, the size in samples and perhaps the number of workers and this one's rank. A device may
+                come last.
+        """
         sizes: tuple[Any, ...] = (size, *more)
         numbers, device = (sizes[:-1], sizes[-1]) if isinstance(sizes[-1], DeviceDescriptor) else (sizes, None)
         if len(numbers) not in (1, 2, 4) or (len(numbers) > 1 and numbers[0]):
@@ -210,7 +261,11 @@ class MinibatchSource:
         return {key: SizeT(value) for key, value in self._reader.state().items()}
 
     def restore_from_checkpoint(self, checkpoint: Mapping[str, int]) -> None:
-        """Go to a position that `get_checkpoint_state` gave, here or in CNTK 2.7."""
+        """Go back, or forward, to a position in the data.
+
+        Args:
+            checkpoint: What `get_checkpoint_state` gave, here or in CNTK 2.7, for the same data and options.
+        """
         self._reader.restore({key: whole_number(key, value) for key, value in plain(checkpoint).items()})
 
     @property
@@ -224,7 +279,15 @@ class MinibatchSource:
 
 
 class StreamConfiguration:
-    """An older spelling of `StreamDef`, which carries the stream's name."""
+    """An older spelling of `StreamDef`, for `text_format_minibatch_source`.
+
+    Args:
+        name: The name by which the source knows the stream.
+        dim: How many values one sample has.
+        is_sparse: Whether the file lists the samples as `index:value`.
+        stream_alias: The word after `|` in the file. By default, the name.
+        defines_mb_size: Whether the size of a minibatch counts the samples of this stream.
+    """
 
     def __init__(
         self, name: str, dim: Any, is_sparse: bool = False, stream_alias: str = "", defines_mb_size: bool = False
@@ -240,7 +303,14 @@ def text_format_minibatch_source(
     epoch_size: int = INFINITELY_REPEAT,
     randomize: bool = True,
 ) -> MinibatchSource:
-    """An older spelling of `MinibatchSource(CTFDeserializer(path, streams), max_samples=epoch_size)`."""
+    """An older spelling of `MinibatchSource(CTFDeserializer(path, streams), max_samples=epoch_size)`.
+
+    Args:
+        path: A file in CNTK's text format.
+        stream_configs: A `StreamConfiguration` for each stream to read.
+        epoch_size: The source ends after this many samples. By default it never ends.
+        randomize: Whether each sweep is shuffled.
+    """
     warn_older("text_format_minibatch_source", "MinibatchSource(CTFDeserializer(...))")
     streams = {
         one.m_stream_name: StreamDef(

@@ -22,7 +22,22 @@ __all__ = ["UserDeserializer", "UserMinibatchSource"]
 
 
 class UserDeserializer:
-    """The base of deserializers in Python. A source shuffles their chunks, cuts minibatches and keeps the position."""
+    """The base of deserializers in Python. You make chunks; a `MinibatchSource` shuffles, cuts and checkpoints.
+
+    Override `stream_infos`, `num_chunks` and `get_chunk`. It cannot be joined with other deserializers.
+
+    Example:
+        >>> class Counter(C.io.UserDeserializer):
+        ...     def stream_infos(self):
+        ...         return [C.io.StreamInformation("n", 0, "dense", np.float32, (1,))]
+        ...     def num_chunks(self):
+        ...         return 3
+        ...     def get_chunk(self, chunk_id):
+        ...         return {"n": np.array([[2 * chunk_id], [2 * chunk_id + 1]])}
+        >>> source = C.io.MinibatchSource(Counter(), randomize=False)
+        >>> source.next_minibatch(3)[source.streams.n].asarray().ravel().tolist()
+        [0.0, 1.0, 2.0]
+    """
 
     def __init__(self) -> None:
         self.streams = Record()
@@ -36,7 +51,15 @@ class UserDeserializer:
         raise NotImplementedError(f"{type(self).__name__} must define num_chunks().")
 
     def get_chunk(self, chunk_id: int) -> Mapping[str, Any]:
-        """Override this to give, by stream name, an array or CSR matrix of samples, or a list with one per sequence."""
+        """Override this to load a chunk. It is called on another thread, ahead of time, and again in each sweep.
+
+        Args:
+            chunk_id: The number of the chunk, from 0 and below `num_chunks()`.
+
+        Returns:
+            For each stream's name, an array or CSR matrix with a sample in each row, or a list with one of these for
+            each sequence. All streams need the same number of sequences.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define get_chunk(chunk_id).")
 
     def _open(self, randomization: Randomization | None, limits: Limits, by_frames: bool) -> Packer:
@@ -54,7 +77,11 @@ class UserDeserializer:
 
 
 class UserMinibatchSource:
-    """The base of sources in Python. Call its constructor once `stream_infos` can answer."""
+    """The base of sources in Python, which make their own minibatches and keep their own position.
+
+    Override `stream_infos` and `next_minibatch`, and for checkpoints `get_checkpoint_state` and
+    `restore_from_checkpoint`. Call this constructor once `stream_infos` can answer: it fills in `streams`.
+    """
 
     infinitely_repeat, full_data_sweep = INFINITELY_REPEAT, FULL_DATA_SWEEP
 
@@ -66,7 +93,11 @@ class UserMinibatchSource:
         raise NotImplementedError(f"{type(self).__name__} must define stream_infos().")
 
     def stream_info(self, name: Any) -> StreamInformation:
-        """The stream of this name, or the only one that fits a variable."""
+        """One stream's description. `source[name]` gives the same.
+
+        Args:
+            name: The stream's name, or a variable whose shape, element type and sparseness only that stream has.
+        """
         return find_stream(self.stream_infos(), name)
 
     def __getitem__(self, name: Any) -> StreamInformation:
@@ -75,7 +106,17 @@ class UserMinibatchSource:
     def next_minibatch(
         self, num_samples: int, number_of_workers: int, worker_rank: int, device: DeviceDescriptor | None = None
     ) -> dict[StreamInformation, MinibatchData]:
-        """Override this to give a worker's part of the next minibatch by stream, or an empty dictionary at the end."""
+        """Override this to give one worker's part of the next minibatch.
+
+        Args:
+            num_samples: The most samples for all workers together.
+            number_of_workers: How many workers share the data.
+            worker_rank: Which of them asks, from 0.
+            device: Where the data should go.
+
+        Returns:
+            A `MinibatchData` for each `StreamInformation`, or an empty dictionary once the source has ended.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define next_minibatch().")
 
     def get_checkpoint_state(self) -> dict[str, Any]:
@@ -83,7 +124,11 @@ class UserMinibatchSource:
         return {}
 
     def restore_from_checkpoint(self, state: Mapping[str, Any]) -> None:
-        """Override this to go to a position that `get_checkpoint_state` gave."""
+        """Override this to go to a position in the data.
+
+        Args:
+            state: What `get_checkpoint_state` gave.
+        """
         if state:
             raise NotImplementedError(f"{type(self).__name__} has a checkpoint state but no restore_from_checkpoint().")
 

@@ -26,10 +26,28 @@ def crop(
     aspect_ratio: Any = 1.0,
     jitter_type: str = "none",
 ) -> dict[str, Any]:
-    """Cut out a box: at the "center", or with "randomside" or "randomarea" anywhere, and mirrored half of the time.
+    """Cut a box out of each image.
 
-    Its size is `crop_size` (width, height), or else a `side_ratio` of the shorter side or an `area_ratio` of the area,
-    stretched by `aspect_ratio`. Of a ratio given as a range, "uniratio" draws a value and "none" takes the lower end.
+    The box has the size `crop_size`, or else the one that `side_ratio` or `area_ratio` and then `aspect_ratio` give.
+    With none of them it is the whole image. A ratio is a number or a range `(low, high)`.
+
+    Args:
+        crop_type: Where the box lies. `"center"` is the middle. `"randomside"` and `"randomarea"` both put it
+            anywhere, and mirror it left to right half of the time. `"multiview10"` gives only the first of ten views,
+            the top left corner.
+        crop_size: The side of the box in pixels, or `(width, height)`, at most that of the image. With a size, the
+            ratios have no effect.
+        side_ratio: The side of a square box as a part of the image's shorter side, up to 1. 0 leaves it unset.
+        area_ratio: The area of a square box as a part of the image's area, up to 1. It excludes `side_ratio`.
+        aspect_ratio: Stretches the box to this ratio of sides, keeping its area. Whether it gets wider or taller is
+            drawn at random. If ten tries give no box that fits, the whole image is taken.
+        jitter_type: What a range means: `"uniratio"` draws uniformly from it for each image, and `"none"` takes its
+            lower end.
+
+    Example:
+        >>> from cntk.io import StreamDef, transforms
+        >>> random_box = transforms.crop("randomside", side_ratio=(0.8, 1), jitter_type="uniratio")
+        >>> image = StreamDef("image", transforms=[random_box, transforms.scale(224, 224, 3)])
     """
     return {
         "type": "Crop",
@@ -50,23 +68,45 @@ def scale(
     scale_mode: str = "fill",
     pad_value: int = -1,
 ) -> dict[str, Any]:
-    """Resize by "nearest", "linear", "cubic" or "lanczos" interpolation. One channel makes the image grey.
+    """Resize each image. Images of several sizes need this, after any crop, to fit into one minibatch.
 
-    "fill" stretches the image, "crop" cuts off what does not fit, and "pad" adds `pad_value`, or with -1 the edge.
+    Args:
+        width: The new width in pixels.
+        height: The new height in pixels.
+        channels: 3 for blue, green and red, or 1 to read the image as gray.
+        interpolations: `"nearest"`, `"linear"`, `"cubic"` or `"lanczos"`.
+        scale_mode: What to do with an image of other proportions: `"fill"` stretches it, `"crop"` keeps its middle,
+            and `"pad"` adds a border on two sides.
+        pad_value: The value of that border, from 0 to 255. With -1, the pixels at the edge are repeated.
     """
     sizes = {"width": width, "height": height, "channels": channels}
     return {"type": "Scale", **sizes, "interpolations": interpolations, "scaleMode": scale_mode, "padValue": pad_value}
 
 
 def mean(filename: str | os.PathLike[str]) -> dict[str, Any]:
-    """Subtract the mean image that an OpenCV XML file holds."""
+    """Subtract a mean image from each image.
+
+    The mean must have the size that the image has at this step, so it usually follows `scale`. One of another size is
+    not subtracted, with a warning.
+
+    Args:
+        filename: An OpenCV XML file with the numbers `Channel`, `Row` and `Col`, and a matrix `MeanImg` of that many
+            values, row by row with the channels of a pixel together. An empty name subtracts nothing.
+    """
     return {"type": "Mean", "meanFile": os.fspath(filename)}
 
 
 def color(
     brightness_radius: float = 0.0, contrast_radius: float = 0.0, saturation_radius: float = 0.0
 ) -> dict[str, Any]:
-    """Change brightness, contrast and saturation at random, each by up to its radius, which lies from 0 to 1."""
+    """Change the colors of each image at random. A radius lies from 0, which changes nothing, to 1.
+
+    Args:
+        brightness_radius: Up to this part of the image's mean value is added to all pixels, or taken from them.
+        contrast_radius: All pixels are multiplied by a factor within this distance of 1. After this and the change of
+            brightness, they are clipped to the range from 0 to 255.
+        saturation_radius: The saturation is multiplied by a factor within this distance of 1. Gray images have none.
+    """
     return {
         "type": "Color",
         "brightnessRadius": brightness_radius,
