@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import cntk as C
 from cntk._base import checksum
 from cntk._formats.v2.dictionary import read_dictionary, write_dictionary
-from cntk._formats.v2.schema import DictionaryMessage
+from cntk._formats.v2.schema import dictionary_class
 from recntk.models import to_onnx
 from recntk.onnx_files import open_onnx
 from tests.helpers import noise
@@ -80,7 +80,7 @@ def test_damaged_state_of_a_checkpoint_is_refused():
         trainer.restore_from_checkpoint("run")
 
 
-@pytest.mark.parametrize(("kind", "message"), [("v2", DictionaryMessage), ("onnx", onnx.ModelProto)])
+@pytest.mark.parametrize(("kind", "message"), [("v2", dictionary_class()), ("onnx", onnx.ModelProto)])
 def test_file_that_another_program_changed_opens_though_it_kept_the_entry(kind, message):
     SAVERS[kind](linear(), "net")
     changed = Path("net").read_bytes().replace(WEIGHTS.tobytes(), (-WEIGHTS).tobytes())

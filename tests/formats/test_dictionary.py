@@ -60,6 +60,12 @@ def test_foreign_values_are_refused(content):
         written(content)
 
 
+def test_names_that_are_not_utf8_stay_distinct():
+    data = written({"a1": "b1", "a2": "\ufeff"}).replace(b"recntk.checksum", b"recntk.whatever")
+    content = read_dictionary(data.replace(b"a1", b"a\xe9").replace(b"a2", b"a\xe8").replace(b"b1", b"\xff1"))
+    assert (content[r"a\xe9"], content[r"a\xe8"]) == (r"\xff1", "\ufeff")
+
+
 def test_native_dictionary(tmp_path):
     C.cntk_py.Dictionary(rate=C.cntk_py.DictionaryValue(0.5)).save(tmp_path / "state")
     assert C.cntk_py.Dictionary.load(tmp_path / "state") == {"rate": 0.5}

@@ -10,9 +10,9 @@ from tests.readers.reading import put, read_all, text
 
 cv2 = pytest.importorskip("cv2")
 
-PICTURES = np.random.default_rng(0).integers(256, size=(3, 6, 8, 3), dtype=np.uint8)
-PLANES = PICTURES.transpose(0, 3, 1, 2)
-FILES = [cv2.imencode(".png", picture)[1].tobytes() for picture in PICTURES]
+IMAGES = np.random.default_rng(0).integers(256, size=(3, 6, 8, 3), dtype=np.uint8)
+PLANES = IMAGES.transpose(0, 3, 1, 2)
+FILES = [cv2.imencode(".png", image)[1].tobytes() for image in IMAGES]
 MAP = ".../in/0.png\t0\n.../in/1.png\t1\n.../in/2@x.png\t2\n"
 WANTED = {"x": PLANES[:, None].tolist(), "y": np.eye(3)[:, None].tolist()}
 
@@ -79,7 +79,7 @@ def test_a_mistake_gives_file_line_and_cause(tmp_path, line, cause):
 
 
 def test_images_of_different_sizes_need_a_scale(tmp_path):
-    put(tmp_path / "small.png", cv2.imencode(".png", PICTURES[0, :2])[1].tobytes())
+    put(tmp_path / "small.png", cv2.imencode(".png", IMAGES[0, :2])[1].tobytes())
     with pytest.raises(ValueError, match=r"\(3, 2, 8\).*\(3, 6, 8\)"):
         read_all(images(tmp_path, content=MAP + ".../small.png\t0"), multithreaded_deserializer=False)
 
@@ -93,11 +93,11 @@ def test_crop_and_scale(tmp_path):
     for value, padding in ((9, {"constant_values": 9}), (-1, {"mode": "edge"})):
         wanted = np.pad(PLANES, [(0, 0), (0, 0), (1, 1), (0, 0)], **padding)
         np.testing.assert_array_equal(prepared(tmp_path, scale(8, 8, 3, scale_mode="pad", pad_value=value)), wanted)
-    np.testing.assert_allclose(prepared(tmp_path, scale(8, 6, 1))[:, 0], PICTURES @ [0.114, 0.587, 0.299], atol=1.5)
+    np.testing.assert_allclose(prepared(tmp_path, scale(8, 6, 1))[:, 0], IMAGES @ [0.114, 0.587, 0.299], atol=1.5)
 
 
 def test_mean_is_stored_by_rows_columns_and_channels(tmp_path):
-    matrix = f"<rows>1</rows><cols>144</cols><dt>f</dt><data>{' '.join(map(str, PICTURES[0].ravel()))}</data>"
+    matrix = f"<rows>1</rows><cols>144</cols><dt>f</dt><data>{' '.join(map(str, IMAGES[0].ravel()))}</data>"
     sizes = "<Channel>3</Channel><Row>6</Row><Col>8</Col>"
     body = f'<opencv_storage>{sizes}<MeanImg type_id="opencv-matrix">{matrix}</MeanImg></opencv_storage>'
     path = put(tmp_path / "mean.xml", f'\ufeff<?xml version="1.0" ?>\n{body}\n')

@@ -23,7 +23,6 @@ from pathlib import Path
 from typing import BinaryIO
 
 if sys.platform == "win32":
-    import time
 
     @contextlib.contextmanager
     def locked(path: Path, wait: bool = True) -> Iterator[None]:

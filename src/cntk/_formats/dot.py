@@ -1,4 +1,4 @@
-"""A graph in Graphviz's DOT language, and as a picture. Names only ever appear inside escaped labels."""
+"""A graph in Graphviz's DOT language, and as an image. Names only ever appear inside escaped labels."""
 
 from __future__ import annotations
 
@@ -66,7 +66,7 @@ def dot_text(root: Node) -> str:
     return "digraph model {\n" + "".join(f"  {line};\n" for line in lines) + "}\n"
 
 
-def write_picture(root: Node, path: str | os.PathLike[str]) -> None:
+def write_image(root: Node, path: str | os.PathLike[str]) -> None:
     """Draw the graph in the format that the suffix names. All but `.dot` need Graphviz."""
     suffix = Path(path).suffix.lower()
     if suffix not in SUFFIXES:

@@ -11,20 +11,10 @@ from cntk import _onnx
 from cntk._base.atomic import atomic_write
 from cntk._base.source import Source, reading
 from cntk._formats.assembly import LoadOptions, Model
-from cntk._formats.v1.reader import read_legacy
+from cntk._formats.v1.reader import read_v1
+from cntk._formats.v2.reader import read_v2
+from cntk._formats.v2.writer import write_v2
 from cntk._graph.hooks import hooks
-
-
-def _read_v2(file: BinaryIO, options: LoadOptions) -> Model:
-    from cntk._formats.v2.reader import read_v2  # It loads protobuf.
-
-    return read_v2(file, options)
-
-
-def _write_v2(file: BinaryIO, model: Model) -> None:
-    from cntk._formats.v2.writer import write_v2
-
-    write_v2(file, model)
 
 
 class Format(NamedTuple):
@@ -36,9 +26,9 @@ class Format(NamedTuple):
 
 FORMATS = {
     "v2": Format(
-        rb"ktnc|\x08[\x01\x02]\x12[\x80-\xff]{0,4}[\x00-\x7f]\r?\n|\x08[\x01\x02](\x12[\x80-\xff]*.?)?\Z", _read_v2
+        rb"ktnc|\x08[\x01\x02]\x12[\x80-\xff]{0,4}[\x00-\x7f]\r?\n|\x08[\x01\x02](\x12[\x80-\xff]*.?)?\Z", read_v2
     ),
-    "v1": Format("BCN".encode("utf-16-le"), read_legacy),
+    "v1": Format("BCN".encode("utf-16-le"), read_v1),
     "onnx": Format(_onnx.SIGNATURE, lambda *given: hooks.read_onnx(*given)),
 }
 """Tried in this order."""
@@ -79,7 +69,7 @@ def read_model(source: Source, options: LoadOptions | None = None) -> Model:
         return entry.read(file, options or LoadOptions())
 
 
-def write_model(target: Any, model: Model, write: Callable[[BinaryIO, Model], None] = _write_v2) -> None:
+def write_model(target: Any, model: Model, write: Callable[[BinaryIO, Model], None] = write_v2) -> None:
     """Write a model to an open binary file, or atomically to a path; by default in the v2 format."""
     if isinstance(target, str | os.PathLike):
         with atomic_write(target) as file:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from cntk._formats.uids import Uids
+from cntk._formats.v2.structure import read_structure, write_structure
 from cntk._graph.hooks import hooks
 from cntk._graph.nodes import Node
 from cntk._graph.search import all_nodes
@@ -40,8 +41,6 @@ def own_attributes(function: Function) -> dict[str, Any]:
 
 def reduce(function: Function) -> tuple[Any, ...]:
     """What `__reduce__` returns."""
-    from cntk._formats.v2.structure import write_structure
-
     root, uids, state = function._node, Uids(), own_attributes(function) or None
     if function.is_composite:
         marked = [output for output in root.outputs if output._own_attributes()]
@@ -66,8 +65,6 @@ def _primitive(
     identities: Mapping[str, int],
     rebuilt: dict[int, Node],
 ) -> Function:
-    from cntk._formats.v2.structure import read_structure
-
     nodes = {uid: rebuilt[identity] for uid, identity in identities.items() if identity in rebuilt}
     root = read_structure(data, leaves, users, nodes)
     rebuilt.update({identity: nodes[uid] for uid, identity in identities.items() if uid in nodes})

@@ -12,7 +12,7 @@ from cntk._base.seeds import set_fixed_random_seed
 from cntk._base.shapes import is_concrete
 from cntk._formats.assembly import Model
 from cntk._formats.models import write_model
-from cntk._formats.v1.writer import write_legacy
+from cntk._formats.v1.writer import write_v1
 from cntk._function.function import Function
 from cntk._function.user import UserFunction
 from cntk._graph.nodes import Node
@@ -79,7 +79,7 @@ def debug_model(
 
 def save_as_legacy_model(root_op: Function, filename: Any) -> None:
     """Save a model in the format of CNTK 1, which BrainScript reads."""
-    write_model(filename, Model(root_op._node), write_legacy)
+    write_model(filename, Model(root_op._node), write_v1)
 
 
 def set_checked_mode(enable: bool) -> None:

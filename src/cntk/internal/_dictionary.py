@@ -8,7 +8,8 @@ import numpy as np
 
 from cntk._base.atomic import atomic_write
 from cntk._base.dictionary import Boxed
-from cntk._formats.saved_dictionary import Dictionary as Dictionary
+from cntk._formats.v2.dictionary import Dictionary as Dictionary
+from cntk._formats.v2.dictionary import read_value, write_value
 
 
 def _is_same(first: Any, second: Any) -> bool:
@@ -27,14 +28,10 @@ class DictionaryValue(Boxed):
 
     def save(self, filename: Any) -> None:
         """Write the value to a file of its own."""
-        from cntk._formats.v2.dictionary import write_value
-
         with atomic_write(filename) as file:
             write_value(file, self.content)
 
     @staticmethod
     def load(filename: Any) -> DictionaryValue:
         """The value that `save` wrote."""
-        from cntk._formats.v2.dictionary import read_value
-
         return DictionaryValue(read_value(filename))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from cntk._base.borrowed import borrowed
-from cntk._formats.dot import shown_operands, write_picture
+from cntk._formats.dot import shown_operands, write_image
 from cntk._function.function import Function, combined
 from cntk._graph.nodes import Node
 from cntk._graph.search import search_order
@@ -61,7 +61,7 @@ def get_node_outputs(node: Function, depth: int = 0) -> list[Variable]:
 def plot(root: Function, filename: Any = None) -> str:
     """The graph as text, a line for each op. With `filename` it is also drawn, as .svg, .pdf, .png or .dot."""
     if filename:
-        write_picture(_as_function(root)._node, filename)
+        write_image(_as_function(root)._node, filename)
     lines = [
         f"{node.op_name}({', '.join(operand.uid for operand in shown_operands(node))}) -> {output.uid};\n"
         for node in _nodes(root)

@@ -12,7 +12,7 @@ import numpy as np
 
 from cntk._base.dictionary import SizeT
 from cntk._base.source import ModelFileError
-from cntk._formats.saved_dictionary import Dictionary
+from cntk._formats.v2.dictionary import Dictionary, read_dictionary, write_dictionary
 from cntk._function.function import Function
 from cntk._graph.nodes import Node
 from cntk._graph.primitives.sampling import LIKE_CNTK
@@ -45,8 +45,6 @@ def save(
     workers: Group,
 ) -> None:
     """Write a checkpoint. With several workers, the first writes, and adds each one's random and external state."""
-    from cntk._formats.v2.dictionary import read_dictionary, write_dictionary
-
     if not isinstance(external, Mapping | None):
         raise TypeError(f"The external state must be a dictionary, got {type(external).__name__}.")
     external = dict(external or {})

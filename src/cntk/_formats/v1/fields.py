@@ -4,8 +4,8 @@ A kind is a `struct` code, such a code after `*` for a list, or one of: `text` (
 of the node's type), `shape` (in Python's order), `image` (a shape, or in early files three 64-bit sizes) and `matrix`
 (read as a flat array).
 
-A layout is text of the form `key:kind key:kind@since`, with kinds as in `stream` and the first version that has the
-field. An irregular one is a generator of such texts, which may look at the fields that came before.
+A layout is text of the form `key:kind key:kind@since`, with a kind and the first version that has the field. An
+irregular one is a generator of such texts, which may look at the fields that came before.
 """
 
 from __future__ import annotations

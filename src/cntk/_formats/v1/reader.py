@@ -22,7 +22,7 @@ from cntk._graph.walk import infer_types
 _PRECOMPUTED = ("Mean", "InvStdDev")
 
 
-def read_legacy(file: BinaryIO, options: LoadOptions) -> Model:
+def read_v1(file: BinaryIO, options: LoadOptions) -> Model:
     """The model in a v1 file."""
     verify(file)
     network = read_network(file.read())

@@ -31,7 +31,7 @@ from cntk._values.sparse import Sparse
 _PLAIN_OPS = {primitive: (op, first) for op, (primitive, first) in PLAIN.items()}
 
 
-def write_legacy(file: BinaryIO, model: Model) -> None:
+def write_v1(file: BinaryIO, model: Model) -> None:
     """Write a model to an open binary file."""
     write_network(file, network_of(model.root))
 

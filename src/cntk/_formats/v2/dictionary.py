@@ -13,16 +13,16 @@ from collections.abc import Callable, Mapping
 from typing import Any, BinaryIO
 
 import numpy as np
-from google.protobuf.message import DecodeError
 
 from cntk._base import checksum
+from cntk._base.atomic import atomic_write
 from cntk._base.axes import ALL, DYNAMIC_INDEX, Axis
-from cntk._base.dictionary import Float32, NDShape, SizeT
+from cntk._base.dictionary import Boxed, Float32, NDShape, SizeT
 from cntk._base.dtypes import DTYPE_OF_CODE
 from cntk._base.protobuf import write_pieces
 from cntk._base.source import MAX_RANK, Source, bytes_left, read_array, reading
 from cntk._formats.v2.encoder import Encoder, checksum_heading
-from cntk._formats.v2.schema import RAW, DictionaryMessage, Kind
+from cntk._formats.v2.schema import RAW, Kind, dictionary_class
 
 MAGIC = b"ktnc"
 MAX_MESSAGE = 2**31 - 1
@@ -50,10 +50,7 @@ def parse_dictionary(file: BinaryIO) -> dict[str, Any]:
         raise ValueError("it is empty")
     if length > min(bytes_left(file), 2**31):
         raise ValueError(f"it is cut short or damaged: its dictionary cannot be {length} bytes long")
-    try:
-        message = DictionaryMessage.FromString(file.read(length))
-    except DecodeError:
-        raise ValueError("it is cut short or damaged: it does not hold a whole CNTK dictionary") from None
+    _parse_into(message := dictionary_class()(), file.read(length), "CNTK dictionary")
     if not message.HasField("version"):
         raise ValueError("it does not hold a CNTK dictionary")
     content = _Decoder(file if has_tail else None).dictionary(message)
@@ -61,7 +58,17 @@ def parse_dictionary(file: BinaryIO) -> dict[str, Any]:
     return content
 
 
+def _parse_into(message: Any, data: bytes, what: str) -> None:
+    from google.protobuf.message import DecodeError
+
+    try:
+        message.ParseFromString(data)
+    except DecodeError:
+        raise ValueError(f"it is cut short or damaged: it does not hold a whole {what}") from None
+
+
 def _text(data: bytes) -> str:
+    """Bytes that are not UTF-8, as old files have in names, become escapes, so that uids stay distinct."""
     return data.decode(errors="backslashreplace")
 
 
@@ -153,9 +160,23 @@ def write_value(file: BinaryIO, value: Any) -> None:
 def read_value(source: Source) -> Any:
     """The value that `write_value` wrote."""
     with reading(source) as file:
-        holder = DictionaryMessage(version=1)
-        try:
-            holder.entries.add(key=b"").value.ParseFromString(file.read())
-        except DecodeError:
-            raise ValueError("it is cut short or damaged: it does not hold a whole value") from None
+        holder = dictionary_class()(version=1)
+        _parse_into(holder.entries.add(key=b"").value, file.read(), "value")
         return _Decoder(None).dictionary(holder)[""]
+
+
+class Dictionary(dict[str, Any]):
+    """A dictionary that can be kept in CNTK's file format, as checkpoints are."""
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        super().__setitem__(key, Boxed(value).content)
+
+    def save(self, filename: Any) -> None:
+        """Write the dictionary to a file."""
+        with atomic_write(filename) as file:
+            write_dictionary(file, self)
+
+    @staticmethod
+    def load(filename: Any) -> Dictionary:
+        """The dictionary in a checkpoint, a model or any other such file."""
+        return Dictionary(read_dictionary(filename))

@@ -56,7 +56,7 @@ def model_from_dictionary(content: Record, options: LoadOptions) -> Model:
     version = _field(content, "version", int)
     if version > GRAPH_VERSION:
         raise ValueError(f"its graph has version {version}, and CNTK's last was {GRAPH_VERSION}")
-    root = _Builder(content, options).graph(_field(content, "root", str))
+    root = GraphBuilder(content, options).graph(_field(content, "root", str))
     return Model(root, _field(content, "name", str, ""), _field(content, "uid", str), "CNTK v2", int(version))
 
 
@@ -93,7 +93,7 @@ def _leaf(record: Record, options: LoadOptions) -> Variable:
     return stored._holding(NDArrayView.wrap(value, options.device), name, uid)
 
 
-class _Builder:
+class GraphBuilder:
     """Builds the functions that a root needs, each after its operands."""
 
     def __init__(self, content: Record, options: LoadOptions) -> None:
@@ -110,6 +110,7 @@ class _Builder:
         self._depth = 0
 
     def graph(self, uid: str) -> Node:
+        """The function `uid` with all below it, and their types."""
         root: Node = assemble(uid, self._function, {})
         infer_types(root)
         untold = [output for output in self._cut if output.dynamic_axes == UNKNOWN_AXES and output.uid in self._leaves]

@@ -7,6 +7,7 @@ whole. Text is `bytes`, since old files hold names that are not UTF-8. The map i
 from __future__ import annotations
 
 import enum
+import functools
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ BLOCK_OP_NAME = "block_function_op_name"
 BLOCK_FORMALS = "block_function_composite_arguments_map_keys"
 BLOCK_ACTUALS = "block_function_composite_arguments_map_values"
 
-MESSAGES = message_classes({
+_MESSAGES = {
     "Shape": "1 sizes *int64",
     "Axis": "1 index int32, 2 name bytes, 3 ordered bool",
     "Raw": "1 data bytes",
@@ -38,9 +39,11 @@ MESSAGES = message_classes({
     "Value": "1 version uint64, 2 kind int32, 3 flag bool, 4 integer int32, 5 size uint64, 6 single float,"
     "7 double double, 8 text bytes, 9 shape Shape, 10 axis Axis, 11 vector Vector, 12 dictionary Dictionary,"
     "13 array Array",
-})  # fmt: skip
-DictionaryMessage = MESSAGES["Dictionary"]
-FIELDS = {name: {field.name: field.number for field in kind.DESCRIPTOR.fields} for name, kind in MESSAGES.items()}
+}
+FIELDS = {
+    name: {key: int(number) for number, key, _ in map(str.split, fields.split(","))}
+    for name, fields in _MESSAGES.items()
+}
 
 RAW: dict[Any, tuple[str, np.dtype]] = {
     np.float32: ("floats", np.dtype("<f4")),
@@ -55,3 +58,9 @@ class Kind(enum.IntEnum):
     """What a value holds."""
 
     NONE, BOOL, INT, SIZE, SINGLE, DOUBLE, TEXT, SHAPE, AXIS, VECTOR, DICTIONARY, ARRAY = range(12)
+
+
+@functools.cache
+def dictionary_class() -> Any:
+    """The class of the outermost message. Only reading needs it, and with it protobuf."""
+    return message_classes(_MESSAGES)["Dictionary"]

@@ -10,8 +10,8 @@ from cntk._formats.assembly import LoadOptions, Recipe
 from cntk._formats.uids import Uids
 from cntk._formats.v2 import schema
 from cntk._formats.v2.dictionary import read_dictionary, write_dictionary
-from cntk._formats.v2.reader import _Builder
-from cntk._formats.v2.writer import _composite, _function, _variable
+from cntk._formats.v2.reader import GraphBuilder
+from cntk._formats.v2.writer import composite_record, function_record, variable_record
 from cntk._graph.nodes import Node
 from cntk._graph.search import all_nodes
 from cntk._graph.user import UserNode
@@ -26,11 +26,11 @@ def write_structure(root: Node, uids: Uids) -> bytes:
     variables, functions = [], []
     for node in all_nodes(root):
         variables += [
-            _variable(operand, uids[operand]) for operand in dict.fromkeys(node.inputs) if operand not in known
+            variable_record(operand, uids[operand]) for operand in dict.fromkeys(node.inputs) if operand not in known
         ]
         known.update(node.inputs, node.outputs)
-        functions.append(_user_record(node, uids) if isinstance(node, UserNode) else _function(node, uids))
-    file, header = io.BytesIO(), _composite(uids[root], "", "CompositeFunction", uids)
+        functions.append(_user_record(node, uids) if isinstance(node, UserNode) else function_record(node, uids))
+    file, header = io.BytesIO(), composite_record(uids[root], "", "CompositeFunction", uids)
     write_dictionary(file, {**header, "inputs": variables, "primitive_functions": functions})
     return file.getvalue()
 
@@ -45,7 +45,7 @@ def _user_record(node: Node, uids: Uids) -> dict[str, Any]:
     }
 
 
-class _Completer(_Builder):
+class _Completer(GraphBuilder):
     def __init__(
         self, content: dict[str, Any], options: LoadOptions, leaves: Mapping[str, Variable], nodes: dict[str, Node]
     ) -> None:

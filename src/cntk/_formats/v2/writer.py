@@ -34,10 +34,10 @@ def model_dictionary(model: Model) -> dict[str, Any]:
     for node in nodes:
         for operand in node.inputs:
             if operand not in variables and operand._node not in done:
-                variables[operand] = _variable(operand, uids[operand])
-        functions.append(_function(node, uids))
+                variables[operand] = variable_record(operand, uids[operand])
+        functions.append(function_record(node, uids))
         done.add(node)
-    composite = _composite(uids[model.root], model.name, model.uid or "CompositeFunction", uids)
+    composite = composite_record(uids[model.root], model.name, model.uid or "CompositeFunction", uids)
     return {**composite, "inputs": list(variables.values()), "primitive_functions": functions}
 
 
@@ -45,11 +45,12 @@ def _header(kind: str, version: int, uid: str, name: str) -> dict[str, Any]:
     return {"version": SizeT(version), "type": kind, "uid": uid, **({"name": name} if name else {})}
 
 
-def _composite(root: str, name: str, uid: str, uids: Uids) -> dict[str, Any]:
+def composite_record(root: str, name: str, uid: str, uids: Uids) -> dict[str, Any]:
+    """The record of a graph or a block's body, whose last function has the uid `root`."""
     return {**_header("CompositeFunction", schema.GRAPH_VERSION, uids.fresh(uid), name), "root": root}
 
 
-def _variable(variable: Variable, uid: str) -> dict[str, Any]:
+def variable_record(variable: Variable, uid: str) -> dict[str, Any]:
     """A leaf's record, or for an output that of the placeholder which cuts a cycle there."""
     kind, spec, value = variable._kind, variable._spec, {}
     if isinstance(variable, Stored):
@@ -69,7 +70,8 @@ def _variable(variable: Variable, uid: str) -> dict[str, Any]:
     }
 
 
-def _function(node: Node, uids: Uids) -> dict[str, Any]:
+def function_record(node: Node, uids: Uids) -> dict[str, Any]:
+    """The record of an op, a block or a user function."""
     operands = [uids[operand] for operand in node.inputs]
     if isinstance(node, UserNode):
         return {
@@ -88,7 +90,7 @@ def _function(node: Node, uids: Uids) -> dict[str, Any]:
         # CNTK looks each placeholder up in the body, and crashes on one that the body does not read.
         read = set(leaves_of(node.body))
         bindings = [(formal, actual) for formal, actual in node.bindings if formal in read]
-        record[schema.BLOCK_BODY] = _composite(uids[node.body], node.body.name, "CompositeFunction", uids)
+        record[schema.BLOCK_BODY] = composite_record(uids[node.body], node.body.name, "CompositeFunction", uids)
         record[schema.BLOCK_OP_NAME] = node.op_name
         record[schema.BLOCK_FORMALS] = [uids[formal] for formal, _ in bindings]
         record[schema.BLOCK_ACTUALS] = [uids[actual] for _, actual in bindings]
