@@ -160,13 +160,13 @@ def test_names_stay_text_in_c_and_python(tmp_path):
     assert json.loads(printed) == [labels, [-7, -2, -0.25], False]
 
 
-def test_pictures_are_prepared_as_opencv_does(tmp_path):
+def test_images_are_prepared_as_opencv_does(tmp_path):
     cv2 = pytest.importorskip("cv2")
     compile_model(relu_model((1, 72), preprocessing=json.dumps(PREPROCESSING)), tmp_path)
-    picture = np.random.default_rng(0).uniform(0, 255, (10, 31, 3)).astype(np.float32)
-    expected = (cv2.resize(picture[:, 8:23], (6, 4)) * 0.5 - [1, 2, 3]) / [2, 4, 8]
+    image = np.random.default_rng(0).uniform(0, 255, (10, 31, 3)).astype(np.float32)
+    expected = (cv2.resize(image[:, 8:23], (6, 4)) * 0.5 - [1, 2, 3]) / [2, 4, 8]
     model = load(tmp_path)
-    np.testing.assert_allclose(prepared := model.prepare(picture, "BGR"), expected.transpose(2, 0, 1), atol=1e-3)
+    np.testing.assert_allclose(prepared := model.prepare(image, "BGR"), expected.transpose(2, 0, 1), atol=1e-3)
     np.testing.assert_array_equal(model.predict(prepared)[0], prepared.clip(0).ravel())
 
 

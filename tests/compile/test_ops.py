@@ -133,6 +133,7 @@ CASES |= {
         z, None, None, ints(1, 6, 4, 20), mode="linear", coordinate_transformation_mode="align_corners"
     ),
     "integers": lambda g, x, z: g.Mod(g.Div(g.Cast(g.Mul(x, 9.0), to=TensorProto.INT64), np.int64(2)), np.int64(3)),
+    "CastLike": lambda g, x, z: g.Add(g.CastLike(ints(3), z), g.CastLike(g.CastLike(g.Mul(x, 9.0), ints(0)), z)),
     "Where": lambda g, x, z: g.Where(g.Cast(g.Relu(x), to=TensorProto.BOOL), z, g.random(9)),
     "Pow": lambda g, x, z: g.Pow(g.Add(g.Pow(z, 2.0), 0.1), g.random(6, 1, 1)),
     "not finite": lambda g, x, z: g.Or(g.IsNaN(g.Sqrt(z)), g.IsInf(g.Div(1.0, g.Relu(x)))),

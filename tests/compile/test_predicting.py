@@ -18,7 +18,7 @@ def predict(*arguments):
     return stop.value.code
 
 
-def test_pictures_get_the_compiled_labels_and_preprocessing(tmp_path, capsys):
+def test_images_get_the_compiled_labels_and_preprocessing(tmp_path, capsys):
     cv2 = pytest.importorskip("cv2")
     g = Graph()
     g.output("scores", g.Flatten(g.GlobalAveragePool(g.input("image", ["batch", 3, 4, 4]))))

@@ -52,7 +52,7 @@ def test_resnet(options, tmp_path):
     fine_tune(z.clone("clone"), data)
 
 
-def test_a_classifier_for_pictures_of_any_size():
+def test_a_classifier_for_images_of_any_size():
     z = imported(Mobile(), noise(2, 3, 20, 12), free={0: "n", 2: "h", 3: "w"}, opset=11)
     assert z.arguments[0].shape == (3, C.FreeDimension, C.FreeDimension)
     assert z.eval(noise(1, 3, 9, 31)).shape == (1, 3)

@@ -1,7 +1,8 @@
 """Turning an ONNX model into a graph of CNTK's own primitives, which trains, clones and saves like any other.
 
-`tensors` shows a CNTK variable with the axes that ONNX gives it. `arranging`, `algebra` and `lifting` are the few
-operations that know where the batch and sequence axes lie. The `rules`, one for each ONNX op, are written in those.
+`tensors` shows a CNTK variable with the axes that ONNX gives it. `shape_ops`, `math_ops` and `dynamic_axes` are the
+few operations that know where the batch and sequence axes lie. The `rules`, one for each ONNX op, use those.
+`importer` applies them to a graph, and `loader` does so for each of the plans in `input_axes` until one works.
 """
 
 from __future__ import annotations

@@ -55,7 +55,7 @@ def per_sample(x: Tensor, op: Callable[[Variable], Any], sizes: Sequence[Dim | N
     return x.holding(restore(result), [x.dims[0], *dims])
 
 
-class Steps:
+class LoopAxes:
     """The sequences in which a loop runs along the first axis of tensors.
 
     With `batched`, the second axis tells the sequences apart, and frames lack it. Otherwise frames keep all other axes.

@@ -16,9 +16,8 @@ from cntk import ops
 from cntk._graph.variables import Variable
 from cntk._onnx.files import array_of, attribute_value, dense_array_of
 from cntk._onnx.graphs import all_nodes, metadata_of, needed_nodes, op_of, opset_of
-from cntk._onnx_import import rules  # noqa: F401
+from cntk._onnx_import.rules import RULES, OnnxNode
 from cntk._onnx_import.sizes import DynamicAxisError
-from cntk._onnx_import.table import RULES, Call
 from cntk._onnx_import.tensors import Tensor, each, known
 
 MAX_DEPTH = 32
@@ -55,7 +54,7 @@ def unsupported_ops(model: onnx.ModelProto) -> collections.Counter[str]:
     )
 
 
-class Build:
+class Attempt:
     """What all scopes share during one attempt to import a model."""
 
     def __init__(self, model: onnx.ModelProto, folder: Path | None, folds: bool) -> None:
@@ -99,10 +98,10 @@ class Build:
 class Scope:
     """The tensors of one graph or function body, by name."""
 
-    def __init__(self, build: Build, opset: int, outer: Scope | None = None, depth: int = 0) -> None:
+    def __init__(self, attempt: Attempt, opset: int, outer: Scope | None = None, depth: int = 0) -> None:
         if depth > MAX_DEPTH:
             raise ValueError(f"its subgraphs and functions nest more than {MAX_DEPTH} deep")
-        self.build, self._opset, self._depth = build, opset, depth
+        self.attempt, self._opset, self._depth = attempt, opset, depth
         self._values: collections.ChainMap[str, Tensor] = outer._values.new_child() if outer else collections.ChainMap()
         self._arguments: Mapping[str, onnx.AttributeProto] = outer._arguments if outer else {}
         self._absent: frozenset[str] = outer._absent if outer else frozenset([""])
@@ -112,7 +111,7 @@ class Scope:
     def run(self, graph: onnx.GraphProto, inputs: Mapping[str, Tensor]) -> list[Tensor]:
         """The outputs of a graph."""
         nodes, read = needed_nodes(graph.node, [output.name for output in graph.output])
-        folder = self.build.folder
+        folder = self.attempt.folder
         arrays = {held.name: array_of(held, folder) for held in graph.initializer if held.name in read}
         arrays |= {held.values.name: dense_array_of(held, folder) for held in graph.sparse_initializer}
         for name, array in arrays.items():
@@ -124,28 +123,28 @@ class Scope:
         """A tensor that the file holds, put into the graph at once if it must not be folded."""
         if not x.is_float or 0 in x.dims:
             return x
-        x.is_fixed = x.name in self.build.fixed
-        if not self.build.folds:
+        x.is_fixed = x.name in self.attempt.fixed
+        if not self.attempt.folds:
             return Tensor(x.dims, x.dtype, x.variable, x.value, x.name)
-        is_tied = x.name in self.build.tied and x.is_stored and x.rank and not self.build.is_merged(x)
+        is_tied = x.name in self.attempt.tied and x.is_stored and x.rank and not self.attempt.is_merged(x)
         return x.learned() if is_tied else x
 
-    def call(self, graph: onnx.GraphProto, inputs: Sequence[Tensor]) -> list[Tensor]:
+    def run_subgraph(self, graph: onnx.GraphProto, inputs: Sequence[Tensor]) -> list[Tensor]:
         """The outputs of a subgraph, which sees this scope's tensors."""
         if len(inputs) != len(graph.input):
             raise ValueError(f"its subgraph takes {len(graph.input)} inputs and is given {len(inputs)}")
-        self.build.spend(1)
-        inner = Scope(self.build, self._opset, self, self._depth + 1)
+        self.attempt.spend(1)
+        inner = Scope(self.attempt, self._opset, self, self._depth + 1)
         return inner.run(graph, {formal.name: x for formal, x in zip(graph.input, inputs, strict=True)})
 
     def _get(self, name: str) -> Tensor:
         if name not in self._values:
             raise ValueError(f"nothing computes the tensor {name!r} before it is read")
         x = self._values[name]
-        return x.knowing(x.array) if self.build.is_merged(x) else x
+        return x.knowing(x.array) if self.attempt.is_merged(x) else x
 
     def _run(self, nodes: Sequence[onnx.NodeProto], read: set[str], results: Sequence[str]) -> list[Tensor]:
-        self.build.spend(len(nodes))
+        self.attempt.spend(len(nodes))
         for node in nodes:
             try:
                 self._step(node, read)
@@ -165,13 +164,13 @@ class Scope:
             inputs.pop()
         wanted, op = [name in read for name in node.output], op_of(node)
         if op in RULES:
-            attrs = {name: attribute_value(held, self.build.folder) for name, held in self._attributes(node).items()}
-            call = Call(op, attrs, inputs, wanted, self._opset, self)
+            attrs = {name: attribute_value(held, self.attempt.folder) for name, held in self._attributes(node).items()}
+            seen = OnnxNode(op, attrs, inputs, wanted, self._opset, self)
             try:
-                inspect.signature(RULES[op]).bind(call, *inputs)
+                inspect.signature(RULES[op]).bind(seen, *inputs)
             except TypeError:
                 raise ValueError(f"it cannot have {len(inputs)} inputs") from None
-            made = RULES[op](call, *inputs)
+            made = RULES[op](seen, *inputs)
         else:
             made = self._expand(node, inputs, wanted)
         results = [made] if isinstance(made, Tensor) else list(made)
@@ -184,13 +183,13 @@ class Scope:
                 raise ValueError(f"its output {index} is not supported")
             if not x.is_known and op != "Constant":
                 x = each("recntk.Bfloat16", x) if x.dtype.name == "bfloat16" and x.value is None else x
-                x, label = self.build.label(x, label), ""
+                x, label = self.attempt.label(x, label), ""
             x.name = x.name or name
             self._values[name] = x
 
     def _definition(self, node: onnx.NodeProto, inputs: list[Any]) -> tuple[onnx.FunctionProto, dict[str, Any]]:
         """The body of an op that has no rule, and the defaults of its attributes."""
-        function = self.build.functions.get((node.domain, node.op_type, node.overload))
+        function = self.attempt.functions.get((node.domain, node.op_type, node.overload))
         if function is not None:
             return function, {attribute.name: attribute for attribute in function.attribute_proto}
         schema = _schema(node, self._opset)
@@ -207,7 +206,7 @@ class Scope:
             else onnx.TypeProto()
             for x in inputs
         ]
-        plain = helper.make_node(node.op_type, node.input, node.output)
+        plain = onnx.NodeProto(op_type=node.op_type, input=node.input, output=node.output)
         for name, attribute in self._attributes(node).items():
             plain.attribute.append(attribute)
             plain.attribute[-1].name = name
@@ -216,7 +215,7 @@ class Scope:
 
     def _expand(self, node: onnx.NodeProto, inputs: list[Any], wanted: list[bool]) -> list[Tensor | None]:
         function, defaults = self._definition(node, inputs)
-        inner = Scope(self.build, opset_of(function, self._opset), None, self._depth + 1)
+        inner = Scope(self.attempt, opset_of(function, self._opset), None, self._depth + 1)
         given = {name: x for name, x in zip(function.input, inputs, strict=False) if x is not None}
         inner._values.update(given)
         inner._arguments, inner._is_definition = defaults | self._attributes(node), True

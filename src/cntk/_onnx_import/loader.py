@@ -12,9 +12,9 @@ from cntk._formats.assembly import LoadOptions, Model
 from cntk._function.function import Function
 from cntk._graph.variables import Variable
 from cntk._onnx.files import folder_of, parse
-from cntk._onnx.graphs import opset_of
-from cntk._onnx_import.importer import Build, Scope, unsupported_ops
-from cntk._onnx_import.inputs import OneByOne, Plan, Port, make_inputs, plans, ports_of
+from cntk._onnx.graphs import metadata_of, opset_of
+from cntk._onnx_import.importer import Attempt, Scope, unsupported_ops
+from cntk._onnx_import.input_axes import Input, OneByOne, Plan, importable_ports, make_inputs, plans
 from cntk._onnx_import.shape_ops import squeeze
 from cntk._onnx_import.sizes import DynamicAxisError, dynamic_symbols, is_batch, is_time
 from cntk._onnx_import.tensors import Tensor
@@ -24,7 +24,7 @@ _CARRIED = ("recntk.labels", "recntk.preprocessing")
 _OWN_PRODUCERS = ("cntk", "recntk")
 
 
-def _output(build: Build, x: Tensor, name: str, plan: Plan) -> Variable:
+def _output(attempt: Attempt, x: Tensor, name: str, plan: Plan) -> Variable:
     for axis, dim in enumerate(x.dims):
         symbols = dynamic_symbols(dim)
         is_moved = any(symbol.declared_one for symbol in symbols) and any(size != 1 for size in x.dims[:axis])
@@ -35,13 +35,15 @@ def _output(build: Build, x: Tensor, name: str, plan: Plan) -> Variable:
         variable = squeeze(x, 0).variable
     elif variable.dynamic_axes and not any(map(is_batch, x.dims)):
         raise DynamicAxisError(f"the output {name!r} differs between samples, but has no batch axis")
-    return variable if variable.name == name and variable.is_output else build.label(x.holding(variable), name).variable
+    return (
+        variable if variable.name == name and variable.is_output else attempt.label(x.holding(variable), name).variable
+    )
 
 
-def _attempt(model: onnx.ModelProto, folder: Path | None, ports: list[Port], plan: Plan) -> Function:
-    build = Build(model, folder, folds=bool(ports))
-    results = Scope(build, opset_of(model)).run(model.graph, make_inputs(ports, plan))
-    outputs = [_output(build, x, info.name, plan) for x, info in zip(results, model.graph.output, strict=True)]
+def _import_with(model: onnx.ModelProto, folder: Path | None, ports: list[Input], plan: Plan) -> Function:
+    attempt = Attempt(model, folder, folds=bool(ports))
+    results = Scope(attempt, opset_of(model)).run(model.graph, make_inputs(model.graph, ports, plan))
+    outputs = [_output(attempt, x, info.name, plan) for x, info in zip(results, model.graph.output, strict=True)]
     node = outputs[0]._node
     return Function._composite(node) if node is not None and node.outputs == outputs else ops.combine(outputs)
 
@@ -55,18 +57,18 @@ def import_model(model: onnx.ModelProto, folder: Path | None = None, widen: bool
     if missing := unsupported_ops(model):
         listed = ", ".join(f"{op} ({count})" for op, count in sorted(missing.items()))
         raise ValueError(f"it has ONNX ops that cannot be imported: {listed}")
-    ports = ports_of(model.graph)
+    ports = importable_ports(model.graph)
     widen = model.producer_name.lower() not in _OWN_PRODUCERS if widen is None else widen
     errors = []
     for plan in plans(model, ports, widen):
         try:
-            function = _attempt(model, folder, ports, plan)
+            function = _import_with(model, folder, ports, plan)
         except ValueError as error:
             errors.append(error)
             continue
-        for entry in model.metadata_props:
-            if entry.key in _CARRIED:
-                function.root_function.custom_attributes[entry.key] = entry.value
+        for key, value in metadata_of(model).items():
+            if key in _CARRIED:
+                function.root_function.custom_attributes[key] = value
         return function
     # A fault that no choice of axes would mend says more than one that is due to the choice.
     raise next((error for error in reversed(errors) if not isinstance(error, DynamicAxisError)), errors[0])

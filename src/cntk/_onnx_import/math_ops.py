@@ -11,9 +11,9 @@ from cntk import ops
 from cntk._base.axes import BATCH, stored_axis
 from cntk._graph.variables import as_variable
 from cntk._onnx.files import check_count
-from cntk._onnx_import.dynamic_axes import Steps
+from cntk._onnx_import.dynamic_axes import LoopAxes
 from cntk._onnx_import.exact import exact_op
-from cntk._onnx_import.numbers import in_single, single
+from cntk._onnx_import.precision import in_single, single
 from cntk._onnx_import.shape_ops import FAR, concat, cut, expand, move, pick, replaced, reshape, squeeze, unsqueeze
 from cntk._onnx_import.sizes import (
     Dim,
@@ -70,7 +70,7 @@ def running_sum(x: Tensor, axis: int, backwards: bool = False, exclusive: bool =
     """For each entry along an axis, the sum of those before it and, unless `exclusive`, of itself."""
     size = x.dims[axis]
     if not x.is_known and not (isinstance(size, int) and size <= _LONGEST_TRIANGLE):
-        steps = Steps(move(x, axis, 0))
+        steps = LoopAxes(move(x, axis, 0))
         start = expand(known(0, x.dtype), steps.first.dims)
         sums = steps.recur([start], lambda before: [before + steps.first, before], backwards)
         return move(steps.stacked(sums[exclusive]), 0, axis)

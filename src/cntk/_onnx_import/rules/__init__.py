@@ -1,7 +1,32 @@
 """A rule for each ONNX op, a file for each family. Importing this package fills the table."""
 
-import importlib
-import pkgutil
+from cntk._onnx_import.rules import (
+    control,
+    elementwise,
+    indexing,
+    linear,
+    normalization,
+    recurrence,
+    reductions,
+    resize,
+    sampling,
+    shaping,
+    spatial,
+)
+from cntk._onnx_import.rules.table import RULES, OnnxNode
 
-for _module in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_module.name}")
+__all__ = [
+    "RULES",
+    "OnnxNode",
+    "control",
+    "elementwise",
+    "indexing",
+    "linear",
+    "normalization",
+    "recurrence",
+    "reductions",
+    "resize",
+    "sampling",
+    "shaping",
+    "spatial",
+]

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from cntk._onnx_import.dynamic_axes import Steps
+from cntk._onnx.graphs import axis_of
+from cntk._onnx_import.dynamic_axes import LoopAxes
 from cntk._onnx_import.math_ops import positions
+from cntk._onnx_import.rules.table import OnnxNode, rule
 from cntk._onnx_import.shape_ops import FAR, concat, cut, expand, move, reshape, unsqueeze
 from cntk._onnx_import.sizes import Size, is_dynamic
-from cntk._onnx_import.table import Call, rule, settled
 from cntk._onnx_import.tensors import BOOL, INT64, Tensor, known, storage_type, where
 
 MAX_UNROLLED = 1000
@@ -14,11 +15,11 @@ MAX_UNROLLED = 1000
 
 
 @rule("If")
-def _if(call: Call, condition: Tensor) -> list[Tensor]:
+def _if(node: OnnxNode, condition: Tensor) -> list[Tensor]:
     """Where data decides, both branches are computed."""
     if condition.value is not None:
-        return call.scope.call(call.attrs["then_branch" if condition.array.all() else "else_branch"], [])
-    branches = [call.scope.call(call.attrs[key], []) for key in ("then_branch", "else_branch")]
+        return node.scope.run_subgraph(node.attrs["then_branch" if condition.array.all() else "else_branch"], [])
+    branches = [node.scope.run_subgraph(node.attrs[key], []) for key in ("then_branch", "else_branch")]
     if any(yes.dims != no.dims for yes, no in zip(*branches, strict=True)):
         raise ValueError("its branches give different shapes, and data decides between them")
     return [where(reshape(condition, []), yes, no) for yes, no in zip(*branches, strict=True)]
@@ -29,24 +30,24 @@ def _mirrored(x: Tensor, is_wanted: bool) -> Tensor:
 
 
 @rule("Scan")
-def _scan(call: Call, *inputs: Tensor) -> list[Tensor]:
-    if call.opset < 9:
+def _scan(node: OnnxNode, *inputs: Tensor) -> list[Tensor]:
+    if node.opset < 9:
         raise ValueError("the form that it has in opset 8 is not supported")
-    count, body = call.attrs["num_scan_inputs"], call.attrs["body"]
+    count, body = node.attrs["num_scan_inputs"], node.attrs["body"]
     initial, scanned = inputs[: len(inputs) - count], inputs[len(inputs) - count :]
     made = len(body.output) - len(initial)
-    in_axes, in_ways = (call.attrs.get(f"scan_input_{key}", [0] * count) for key in ("axes", "directions"))
-    out_axes, out_ways = (call.attrs.get(f"scan_output_{key}", [0] * made) for key in ("axes", "directions"))
+    in_axes, in_ways = (node.attrs.get(f"scan_input_{key}", [0] * count) for key in ("axes", "directions"))
+    out_axes, out_ways = (node.attrs.get(f"scan_output_{key}", [0] * made) for key in ("axes", "directions"))
     backwards = bool(in_ways[0])
     sequences = [
-        _mirrored(move(x, settled(axis, x.rank), 0), bool(way) != backwards)
+        _mirrored(move(x, axis_of(axis, x.rank), 0), bool(way) != backwards)
         for x, axis, way in zip(scanned, in_axes, in_ways, strict=True)
     ]
-    steps = Steps(sequences[0])
+    steps = LoopAxes(sequences[0])
     frames = [steps.first, *map(steps.frames, sequences[1:])]
     results = steps.recur(
         [_with_batch(_roomy(x), steps.first) for x in initial],
-        lambda *old: call.scope.call(body, [*old, *frames]),
+        lambda *old: node.scope.run_subgraph(body, [*old, *frames]),
         backwards,
     )
     stacks = [
@@ -68,32 +69,32 @@ def _with_batch(state: Tensor, frame: Tensor) -> Tensor:
     return expand(state, [first, *state.dims[1:]]) if is_widened and state.dims[:1] == (1,) else state
 
 
-def _unrolled(call: Call, turns: int, going: Tensor, states: list[Tensor]) -> list[Tensor]:
+def _unrolled(node: OnnxNode, turns: int, going: Tensor, states: list[Tensor]) -> list[Tensor]:
     stacks: list[list[Tensor]] = []
     for turn in range(turns):
         if not going.array.all():
             break
         if turn == MAX_UNROLLED:
             raise ValueError(f"it runs more than {MAX_UNROLLED} times")
-        flag, *results = call.scope.call(call.attrs["body"], [known(turn, INT64), going, *states])
-        if call.given(1) is not None and flag.value is None:
+        flag, *results = node.scope.run_subgraph(node.attrs["body"], [known(turn, INT64), going, *states])
+        if node.given(1) is not None and flag.value is None:
             raise ValueError("data decides when it ends, which CNTK cannot express")
-        going, states = going if call.given(1) is None else flag, results[: len(states)]
+        going, states = going if node.given(1) is None else flag, results[: len(states)]
         stacks.append([unsqueeze(x, 0) for x in results[len(states) :]])
     return [*states, *(concat(parts, 0) for parts in zip(*stacks, strict=True))]
 
 
 @rule("Loop")
-def _loop(call: Call, count: Tensor | None = None, going: Tensor | None = None, *initial: Tensor) -> list[Tensor]:
+def _loop(node: OnnxNode, count: Tensor | None = None, going: Tensor | None = None, *initial: Tensor) -> list[Tensor]:
     """A fixed count is written out, and a count that is the size of an axis gives a recurrence."""
-    turns, going = (call.sizes(0) or [FAR])[0], going or known(True, BOOL)
+    turns, going = (node.sizes(0) or [FAR])[0], going or known(True, BOOL)
     if isinstance(turns, int):
-        return _unrolled(call, turns, going, list(initial))
-    steps = Steps(positions(turns))
+        return _unrolled(node, turns, going, list(initial))
+    steps = LoopAxes(positions(turns))
 
     def step(*before: Tensor) -> list[Tensor]:
-        flag, *results = call.scope.call(call.attrs["body"], [steps.first, going, *before])
-        if call.given(1) is not None and (flag.value is None or not (flag.array.all() and going.array.all())):
+        flag, *results = node.scope.run_subgraph(node.attrs["body"], [steps.first, going, *before])
+        if node.given(1) is not None and (flag.value is None or not (flag.array.all() and going.array.all())):
             raise ValueError("data decides when it ends, which CNTK cannot express")
         return results
 

@@ -12,10 +12,10 @@ import onnx
 
 from cntk import ops
 from cntk._onnx.files import check_count, dtype_of
-from cntk._onnx_import.numbers import arithmetic, double, in_single, single, within_reach
+from cntk._onnx_import.precision import arithmetic, double, in_single, single, within_reach
+from cntk._onnx_import.rules.table import RULES, OnnxNode, rule
 from cntk._onnx_import.shape_ops import expand, reshape
 from cntk._onnx_import.sizes import Size, divided
-from cntk._onnx_import.table import RULES, Call, rule
 from cntk._onnx_import.tensors import (
     BOOL,
     FLOAT32,
@@ -39,8 +39,8 @@ _LAYERS = ("Times", "Convolution")
 
 
 @rule(*_UNARY)
-def _unary(call: Call, x: Tensor) -> Tensor:
-    return each(_UNARY[call.op], x)
+def _unary(node: OnnxNode, x: Tensor) -> Tensor:
+    return each(_UNARY[node.op], x)
 
 
 def _is_never(x: Tensor, test: Callable[[np.ndarray], np.ndarray]) -> bool:
@@ -142,10 +142,10 @@ _BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 
 
 @rule(*_BINARY)
-def _binary(call: Call, a: Tensor, b: Tensor) -> Tensor:
-    if call.attrs.get("broadcast") and "axis" in call.attrs:
-        b = reshape(b, b.dims + (1,) * (a.rank - call.axis() - b.rank))
-    return _BINARY[call.op](a, b)
+def _binary(node: OnnxNode, a: Tensor, b: Tensor) -> Tensor:
+    if node.attrs.get("broadcast") and "axis" in node.attrs:
+        b = reshape(b, b.dims + (1,) * (a.rank - node.axis() - b.rank))
+    return _BINARY[node.op](a, b)
 
 
 def _log_of_one_plus(x: Tensor) -> Tensor:
@@ -181,12 +181,12 @@ _FORMULAS: dict[str, Callable[..., Tensor]] = {
     "Min": lambda *terms: functools.reduce(minimum, terms),
     "CastLike": lambda x, like: _cast(x, like.dtype),
 }
-RULES.update(dict.fromkeys(_FORMULAS, lambda call, *inputs: _FORMULAS[call.op](*inputs)))
+RULES.update(dict.fromkeys(_FORMULAS, lambda node, *inputs: _FORMULAS[node.op](*inputs)))
 
 
 @rule("IsInf")
-def _is_infinite(call: Call, x: Tensor) -> Tensor:
-    ends = [end for end, key in ((np.inf, "detect_positive"), (-np.inf, "detect_negative")) if call.attrs.get(key, 1)]
+def _is_infinite(node: OnnxNode, x: Tensor) -> Tensor:
+    ends = [end for end, key in ((np.inf, "detect_positive"), (-np.inf, "detect_negative")) if node.attrs.get(key, 1)]
     return functools.reduce(_BINARY["Or"], [each("Equal", x, end) for end in ends or [np.nan]])
 
 
@@ -198,18 +198,18 @@ def _modulo(a: Tensor, b: Tensor) -> Tensor:
 
 
 @rule("Mod")
-def _remainder(call: Call, a: Tensor, b: Tensor) -> Tensor:
+def _remainder(node: OnnxNode, a: Tensor, b: Tensor) -> Tensor:
     if not a.is_float and b.is_known and (b.array == 0).any():
         raise ValueError("it divides an integer by 0")
-    return arithmetic("Mod", functools.partial(each, "recntk.Fmod") if call.attrs.get("fmod") else _modulo, a, b)
+    return arithmetic("Mod", functools.partial(each, "recntk.Fmod") if node.attrs.get("fmod") else _modulo, a, b)
 
 
 @rule("Clip")
-def _clip(call: Call, x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
+def _clip(node: OnnxNode, x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
     """A bound that is left out is the type's own, so infinities become finite."""
     limits: Any = np.finfo(x.storage) if x.is_float else np.iinfo(x.dtype)
-    low = low or known(call.attrs.get("min", limits.min), x.dtype)
-    high = high or known(call.attrs.get("max", limits.max), x.dtype)
+    low = low or known(node.attrs.get("min", limits.min), x.dtype)
+    high = high or known(node.attrs.get("max", limits.max), x.dtype)
     if x.is_known and not x.is_symbolic:
         return each("Clip", x, minimum(low, high), high)
     low = low if _is_never(low, lambda bound: bound <= 0) else within_reach(low)
@@ -226,33 +226,33 @@ def _cast(x: Tensor, dtype: np.dtype) -> Tensor:
 
 
 @rule("Cast")
-def _cast_to(call: Call, x: Tensor) -> Tensor:
-    code = call.attrs["to"]
+def _cast_to(node: OnnxNode, x: Tensor) -> Tensor:
+    code = node.attrs["to"]
     return _cast(x, dtype_of(onnx.TensorProto.DataType.Value(code) if isinstance(code, str) else code))
 
 
-def _per_axis(call: Call, x: Tensor, factor: Tensor) -> Tensor:
-    call.choice("block_size", 0)
+def _per_axis(node: OnnxNode, x: Tensor, factor: Tensor) -> Tensor:
+    node.choice("block_size", 0)
     if factor.rank != 1 or factor.dims == (1,):
         return factor
-    return reshape(factor, factor.dims + (1,) * (x.rank - call.axis(1) - 1))
+    return reshape(factor, factor.dims + (1,) * (x.rank - node.axis(1) - 1))
 
 
 @rule("DequantizeLinear")
-def _dequantize(call: Call, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
-    dtype = dtype_of(call.attrs["output_dtype"]) if call.attrs.get("output_dtype") else scale.dtype
-    steps = cast(x, FLOAT32) if zero is None else cast(x, FLOAT32) - _per_axis(call, x, cast(zero, FLOAT32))
-    return _cast(steps * _per_axis(call, x, cast(scale, FLOAT32)), dtype)
+def _dequantize(node: OnnxNode, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
+    dtype = dtype_of(node.attrs["output_dtype"]) if node.attrs.get("output_dtype") else scale.dtype
+    steps = cast(x, FLOAT32) if zero is None else cast(x, FLOAT32) - _per_axis(node, x, cast(zero, FLOAT32))
+    return _cast(steps * _per_axis(node, x, cast(scale, FLOAT32)), dtype)
 
 
 @rule("QuantizeLinear")
-def _quantize(call: Call, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
-    dtype = dtype_of(call.attrs.get("output_dtype") or onnx.TensorProto.UINT8) if zero is None else zero.dtype
-    precision = dtype_of(call.attrs["precision"]) if call.attrs.get("precision") else scale.dtype
+def _quantize(node: OnnxNode, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
+    dtype = dtype_of(node.attrs.get("output_dtype") or onnx.TensorProto.UINT8) if zero is None else zero.dtype
+    precision = dtype_of(node.attrs["precision"]) if node.attrs.get("precision") else scale.dtype
     if dtype.kind not in "iu" or precision.type not in (np.float16, np.float32, np.float64):
         raise ValueError(f"CNTK cannot divide in {precision} and round to {dtype}")
-    steps = each("recntk.Round", cast(cast(x, precision) / _per_axis(call, x, cast(scale, precision)), FLOAT32))
-    steps = steps if zero is None else steps + _per_axis(call, x, cast(zero, FLOAT32))
+    steps = each("recntk.Round", cast(cast(x, precision) / _per_axis(node, x, cast(scale, precision)), FLOAT32))
+    steps = steps if zero is None else steps + _per_axis(node, x, cast(zero, FLOAT32))
     steps = each("Clip", steps, np.iinfo(dtype).min, np.iinfo(dtype).max)
     return cast(steps, dtype) if steps.is_known else steps.holding(steps.variable, dtype=dtype)
 
@@ -287,32 +287,32 @@ ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], dict[str, float]]] = {
 
 
 @rule(*ACTIVATIONS)
-def _activation(call: Call, x: Tensor) -> Tensor:
-    function, defaults = ACTIVATIONS[call.op]
-    settings = [call.attrs.get(key, float(np.float32(default))) for key, default in defaults.items()]
-    return function(x, *settings) if call.op in _IN_ONE_STEP else in_single(lambda y: function(y, *settings), x)
+def _activation(node: OnnxNode, x: Tensor) -> Tensor:
+    function, defaults = ACTIVATIONS[node.op]
+    settings = [node.attrs.get(key, float(np.float32(default))) for key, default in defaults.items()]
+    return function(x, *settings) if node.op in _IN_ONE_STEP else in_single(lambda y: function(y, *settings), x)
 
 
 @rule("Gelu")
-def _gelu(call: Call, x: Tensor) -> Tensor:
-    if call.choice("approximate", "none", "tanh") == "none":
+def _gelu(node: OnnxNode, x: Tensor) -> Tensor:
+    if node.choice("approximate", "none", "tanh") == "none":
         return in_single(lambda y: y * 0.5 * (each("recntk.Erf", y * math.sqrt(0.5)) + 1), x)
     return in_single(lambda y: y * 0.5 * (each("Tanh", (y + y * y * y * 0.044715) * math.sqrt(2 / math.pi)) + 1), x)
 
 
 @rule("PRelu")
-def _parametric_relu(call: Call, x: Tensor, slope: Tensor) -> Tensor:
-    if call.opset < 7 and slope.rank == 1 and x.rank > 2:
+def _parametric_relu(node: OnnxNode, x: Tensor, slope: Tensor) -> Tensor:
+    if node.opset < 7 and slope.rank == 1 and x.rank > 2:
         slope = reshape(slope, slope.dims + (1,) * (x.rank - 2))
-    return arithmetic(call.op, lambda y, factor: where(y < 0, factor.learned() * y, y), x, slope)
+    return arithmetic(node.op, lambda y, factor: where(y < 0, factor.learned() * y, y), x, slope)
 
 
 @rule("Dropout")
-def _dropout(call: Call, x: Tensor, *_: Tensor) -> list[Tensor | None]:
+def _dropout(node: OnnxNode, x: Tensor, *_: Tensor) -> list[Tensor | None]:
     """As everywhere in CNTK, elements are dropped during training and at no other time."""
-    rate, mode = call.number(1, "ratio", 0.5), call.given(2)
+    rate, mode = node.number(1, "ratio", 0.5), node.given(2)
     if rate and mode is not None and mode.array.any():
         raise ValueError("it drops elements even outside training, which CNTK's dropout does not")
-    seed = [call.attrs["seed"] % 2**31] if "seed" in call.attrs else []
-    mask = expand(known(True, BOOL), x.dims) if call.wants(1) else None
+    seed = [node.attrs["seed"] % 2**31] if "seed" in node.attrs else []
+    mask = expand(known(True, BOOL), x.dims) if node.wants(1) else None
     return [through(ops.dropout, x, rate, *seed) if rate else x, mask]

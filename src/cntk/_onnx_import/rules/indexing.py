@@ -8,11 +8,11 @@ import numpy as np
 
 from cntk import ops
 from cntk._onnx_import.math_ops import as_index, positions, reduce
-from cntk._onnx_import.numbers import countable, double, single
+from cntk._onnx_import.precision import countable, double, single
 from cntk._onnx_import.rules.elementwise import maximum, minimum
+from cntk._onnx_import.rules.table import OnnxNode, rule
 from cntk._onnx_import.shape_ops import cut, expand, move, pick, replaced, reshape, squeeze, take, unsqueeze
 from cntk._onnx_import.sizes import Dim, product
-from cntk._onnx_import.table import Call, rule
 from cntk._onnx_import.tensors import INT64, SINGLE_LIMIT, Tensor, cast, each, known, where
 
 
@@ -31,14 +31,14 @@ def _hits(places: Tensor, axis: int, size: Dim) -> Tensor:
 
 
 @rule("Gather")
-def _gather(call: Call, x: Tensor, indices: Tensor) -> Tensor:
+def _gather(node: OnnxNode, x: Tensor, indices: Tensor) -> Tensor:
     is_embedding = x.rank > 1 and not indices.is_known
-    return take(x.learned() if is_embedding else x, indices, call.axis())
+    return take(x.learned() if is_embedding else x, indices, node.axis())
 
 
 @rule("GatherElements")
-def _gather_elements(call: Call, x: Tensor, indices: Tensor) -> Tensor:
-    axis = call.axis()
+def _gather_elements(node: OnnxNode, x: Tensor, indices: Tensor) -> Tensor:
+    axis = node.axis()
     for other, size in enumerate(indices.dims):
         x = cut(x, other, 0, size) if other != axis and isinstance(size, int) else x
     chosen = where(_hits(_from_front(indices, x.dims[axis]), axis, x.dims[axis]), unsqueeze(x, axis + 1), 0)
@@ -62,8 +62,8 @@ def _depth(indices: Tensor) -> int:
 
 
 @rule("GatherND")
-def _gather_nd(call: Call, x: Tensor, indices: Tensor) -> Tensor:
-    shared = call.attrs.get("batch_dims", 0)
+def _gather_nd(node: OnnxNode, x: Tensor, indices: Tensor) -> Tensor:
+    shared = node.attrs.get("batch_dims", 0)
     end = shared + _depth(indices)
     flat = _flat_indices(indices, x.dims[shared:end])
     for axis in reversed(range(shared)):
@@ -75,9 +75,9 @@ _NEUTRAL = {"add": ("Sum", 0), "mul": ("Prod", 1), "max": ("Max", -np.inf), "min
 _MERGES = {"add": Tensor.__add__, "mul": Tensor.__mul__, "max": maximum, "min": minimum}
 
 
-def _scattered(call: Call, x: Tensor, hits: Tensor, updates: Tensor, axis: int) -> Tensor:
+def _scattered(node: OnnxNode, x: Tensor, hits: Tensor, updates: Tensor, axis: int) -> Tensor:
     """`x` with the updates, which lie along `axis` of the other two, put in where they hit. Of several, the last."""
-    mode = call.choice("reduction", "none", *_NEUTRAL)
+    mode = node.choice("reduction", "none", *_NEUTRAL)
     if mode == "none":
         turns = positions(hits.dims[axis], axis, hits.rank)
         last = reduce("Max", where(hits, turns, -1), [axis])
@@ -92,32 +92,32 @@ def _scattered(call: Call, x: Tensor, hits: Tensor, updates: Tensor, axis: int) 
 
 
 @rule("ScatterElements", "Scatter")
-def _scatter_elements(call: Call, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-    axis = call.axis()
+def _scatter_elements(node: OnnxNode, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    axis = node.axis()
     if replaced(indices.dims, axis) != replaced(x.dims, axis):
         raise ValueError(f"the shapes {list(x.dims)} and {list(indices.dims)} may differ on axis {axis} alone")
     hits = _hits(_from_front(indices, x.dims[axis]), axis + 1, x.dims[axis])
-    return _scattered(call, x, hits, unsqueeze(updates, axis + 1), axis)
+    return _scattered(node, x, hits, unsqueeze(updates, axis + 1), axis)
 
 
 @rule("ScatterND")
-def _scatter_nd(call: Call, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+def _scatter_nd(node: OnnxNode, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     depth, count = _depth(indices), product(indices.dims[:-1])
     rows, rest = product(x.dims[:depth]), x.dims[depth:]
     hits = _hits(reshape(_flat_indices(indices, x.dims[:depth]), [count, *[1] * len(rest)]), 1, rows)
-    return reshape(_scattered(call, reshape(x, [rows, *rest]), hits, reshape(updates, [count, 1, *rest]), 0), x.dims)
+    return reshape(_scattered(node, reshape(x, [rows, *rest]), hits, reshape(updates, [count, 1, *rest]), 0), x.dims)
 
 
 @rule("OneHot")
-def _one_hot(call: Call, indices: Tensor, depth: Tensor, values: Tensor) -> Tensor:
-    places, (count,) = cast(indices, INT64), call.ints(1)
-    hits = _hits(where(places < 0, places + count, places), call.axis(-1, indices.rank + 1), count)
+def _one_hot(node: OnnxNode, indices: Tensor, depth: Tensor, values: Tensor) -> Tensor:
+    places, (count,) = cast(indices, INT64), node.ints(1)
+    hits = _hits(where(places < 0, places + count, places), node.axis(-1, indices.rank + 1), count)
     return where(hits, pick(values, 0, 1), pick(values, 0, 0))
 
 
 @rule("TopK")
-def _top_k(call: Call, x: Tensor, count: Tensor | None = None) -> list[Tensor]:
-    axis, (k,), largest = call.axis(-1), call.ints(1, "k"), call.attrs.get("largest", 1)
+def _top_k(node: OnnxNode, x: Tensor, count: Tensor | None = None) -> list[Tensor]:
+    axis, (k,), largest = node.axis(-1), node.ints(1, "k"), node.attrs.get("largest", 1)
     wide = countable(x, axis)
     rows = move(wide if largest else -wide, axis, -1)
     rows.place(x.rank - 1)
@@ -128,8 +128,8 @@ def _top_k(call: Call, x: Tensor, count: Tensor | None = None) -> list[Tensor]:
 
 
 @rule("ReverseSequence")
-def _reverse_sequences(call: Call, x: Tensor, lengths: Tensor) -> Tensor:
-    time, batch = call.attrs.get("time_axis", 0), call.attrs.get("batch_axis", 1)
+def _reverse_sequences(node: OnnxNode, x: Tensor, lengths: Tensor) -> Tensor:
+    time, batch = node.attrs.get("time_axis", 0), node.attrs.get("batch_axis", 1)
     x.place(time)
     steps, ends = positions(x.dims[time], time, x.rank), reshape(lengths, replaced((1,) * x.rank, batch, x.dims[batch]))
     sources = expand(where(steps < ends, ends - steps - 1, steps), replaced(ends.dims, time, x.dims[time]))

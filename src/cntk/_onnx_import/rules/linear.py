@@ -7,10 +7,10 @@ import functools
 import string
 
 from cntk._onnx_import.math_ops import matmul, positions, reduce
-from cntk._onnx_import.numbers import arithmetic, double
+from cntk._onnx_import.precision import arithmetic, double
+from cntk._onnx_import.rules.table import OnnxNode, rule
 from cntk._onnx_import.shape_ops import expand, move, reshape, squeeze, transpose
 from cntk._onnx_import.sizes import product
-from cntk._onnx_import.table import Call, rule
 from cntk._onnx_import.tensors import Tensor, as_integer, cast, each, joint_dims, where
 
 
@@ -19,27 +19,27 @@ def _weight(x: Tensor, other: Tensor) -> Tensor:
 
 
 @rule("MatMul")
-def _matmul(call: Call, a: Tensor, b: Tensor) -> Tensor:
-    return arithmetic(call.op, matmul, _weight(a, b), _weight(b, a))
+def _matmul(node: OnnxNode, a: Tensor, b: Tensor) -> Tensor:
+    return arithmetic(node.op, matmul, _weight(a, b), _weight(b, a))
 
 
 @rule("MatMulInteger")
-def _matmul_integer(call: Call, a: Tensor, b: Tensor, *zeros: Tensor | None) -> Tensor:
+def _matmul_integer(node: OnnxNode, a: Tensor, b: Tensor, *zeros: Tensor | None) -> Tensor:
     a, b = cast(a, "i4"), cast(b, "i4")
-    if zero := call.given(2):
+    if zero := node.given(2):
         a = a - cast(reshape(zero, [*zero.dims, 1]) if zero.rank == 1 else zero, "i4")
-    return arithmetic(call.op, matmul, a, b - cast(zero, "i4") if (zero := call.given(3)) else b)
+    return arithmetic(node.op, matmul, a, b - cast(zero, "i4") if (zero := node.given(3)) else b)
 
 
 @rule("Gemm")
-def _gemm(call: Call, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
+def _gemm(node: OnnxNode, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
     if not a.is_float:
-        return as_integer(_gemm(call, double(a), double(b), c and double(c)), a.dtype, call.op)
-    if call.opset < 9:
+        return as_integer(_gemm(node, double(a), double(b), c and double(c)), a.dtype, node.op)
+    if node.opset < 9:
         # Early files leave out the Flatten before this op.
         a, b = (reshape(x, [x.dims[0], product(x.dims[1:])]) if x.rank > 2 else x for x in (a, b))
-    a, b = (move(x, -1, -2) if call.attrs.get(key) else x for x, key in ((a, "transA"), (b, "transB")))
-    alpha, beta = call.attrs.get("alpha", 1), call.attrs.get("beta", 1)
+    a, b = (move(x, -1, -2) if node.attrs.get(key) else x for x, key in ((a, "transA"), (b, "transB")))
+    alpha, beta = node.attrs.get("alpha", 1), node.attrs.get("beta", 1)
     result = matmul(_weight(a, b), _weight(b, a))
     result = result if alpha == 1 else result * alpha
     if c is None or not beta:
@@ -98,5 +98,5 @@ def _by_equation(equation: str, *operands: Tensor) -> Tensor:
 
 
 @rule("Einsum")
-def _einsum(call: Call, *operands: Tensor) -> Tensor:
-    return arithmetic(call.op, functools.partial(_by_equation, call.attrs["equation"].replace(" ", "")), *operands)
+def _einsum(node: OnnxNode, *operands: Tensor) -> Tensor:
+    return arithmetic(node.op, functools.partial(_by_equation, node.attrs["equation"].replace(" ", "")), *operands)

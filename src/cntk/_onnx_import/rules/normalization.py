@@ -10,12 +10,13 @@ import numpy as np
 from cntk import ops
 from cntk._graph.variables import Constant, Variable
 from cntk._onnx.files import check_count
+from cntk._onnx.graphs import axis_of
 from cntk._onnx_import.dynamic_axes import per_sample
 from cntk._onnx_import.math_ops import normalized, reduce, weighted_sums
-from cntk._onnx_import.numbers import in_single, single
+from cntk._onnx_import.precision import in_single, single
+from cntk._onnx_import.rules.table import OnnxNode, rule
 from cntk._onnx_import.shape_ops import reshape
 from cntk._onnx_import.sizes import divided
-from cntk._onnx_import.table import Call, rule, settled
 from cntk._onnx_import.tensors import Tensor, cast, each, known, where
 
 _MINIBATCH = 48
@@ -27,9 +28,9 @@ def _by_channel(factor: Tensor, rank: int) -> Tensor:
 
 
 @rule("BatchNormalization")
-def _batch_normalization(call: Call, x: Tensor, scale: Tensor, bias: Tensor, *moments: Tensor) -> Any:
-    epsilon, momentum = call.attrs.get("epsilon", 1e-5), call.attrs.get("momentum", 0.9)
-    if call.attrs.get("training_mode"):
+def _batch_normalization(node: OnnxNode, x: Tensor, scale: Tensor, bias: Tensor, *moments: Tensor) -> Any:
+    epsilon, momentum = node.attrs.get("epsilon", 1e-5), node.attrs.get("momentum", 0.9)
+    if node.attrs.get("training_mode"):
         axes = [0, *range(2, x.rank)]
         result, mean, _ = normalized(x, axes, epsilon)
         centred = single(x) - mean
@@ -44,7 +45,7 @@ def _batch_normalization(call: Call, x: Tensor, scale: Tensor, bias: Tensor, *mo
     # Training writes to the statistics, so each node gets its own.
     statistics = [each.knowing(each.array) if each.value is not None else each for each in moments]
     gain, shift, centre, variance = [each.typed(dtype) for each in (scale.learned(), bias.learned(), *statistics)]
-    spatial = bool(call.attrs.get("spatial", 1)) and x.rank > 2
+    spatial = bool(node.attrs.get("spatial", 1)) and x.rank > 2
 
     def op(sample: Variable) -> Any:
         # With a count of zero, the first minibatch of training would replace the statistics.
@@ -58,47 +59,47 @@ def _batch_normalization(call: Call, x: Tensor, scale: Tensor, bias: Tensor, *mo
 
 
 @rule("InstanceNormalization")
-def _instance_normalization(call: Call, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
-    result = normalized(x, list(range(2, x.rank)), call.attrs.get("epsilon", 1e-5))[0]
+def _instance_normalization(node: OnnxNode, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
+    result = normalized(x, list(range(2, x.rank)), node.attrs.get("epsilon", 1e-5))[0]
     gain, shift = (_by_channel(each, x.rank) for each in (scale, bias))
     return result * (gain.learned() if gain.is_stored else gain) + (shift.learned() if shift.is_stored else shift)
 
 
 @rule("GroupNormalization")
-def _group_normalization(call: Call, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
-    groups = call.attrs["num_groups"]
+def _group_normalization(node: OnnxNode, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
+    groups = node.attrs["num_groups"]
     grouped = reshape(x, [x.dims[0], groups, divided(x.dims[1], groups), *x.dims[2:]])
-    result = normalized(grouped, list(range(2, x.rank + 1)), call.attrs.get("epsilon", 1e-5))[0]
-    result = result if call.opset < 21 and scale.dims == (groups,) else reshape(result, x.dims)
+    result = normalized(grouped, list(range(2, x.rank + 1)), node.attrs.get("epsilon", 1e-5))[0]
+    result = result if node.opset < 21 and scale.dims == (groups,) else reshape(result, x.dims)
     return reshape(
         result * _by_channel(scale, result.rank).learned() + _by_channel(bias, result.rank).learned(), x.dims
     )
 
 
 @rule("LayerNormalization")
-def _layer_normalization(call: Call, x: Tensor, scale: Tensor, bias: Tensor | None = None) -> list[Tensor]:
-    result, mean, gain = normalized(x, list(range(call.axis(-1), x.rank)), call.attrs.get("epsilon", 1e-5))
+def _layer_normalization(node: OnnxNode, x: Tensor, scale: Tensor, bias: Tensor | None = None) -> list[Tensor]:
+    result, mean, gain = normalized(x, list(range(node.axis(-1), x.rank)), node.attrs.get("epsilon", 1e-5))
     result = result * scale.learned()
     return [result if bias is None else result + bias.learned(), mean, gain]
 
 
 @rule("RMSNormalization")
-def _rms_normalization(call: Call, x: Tensor, scale: Tensor) -> Tensor:
+def _rms_normalization(node: OnnxNode, x: Tensor, scale: Tensor) -> Tensor:
     wide = single(x)
-    square = reduce("Mean", wide * wide, range(call.axis(-1), x.rank)) + call.attrs.get("epsilon", 1e-5)
+    square = reduce("Mean", wide * wide, range(node.axis(-1), x.rank)) + node.attrs.get("epsilon", 1e-5)
     return cast(wide / each("Sqrt", square), scale.dtype) * scale.learned()
 
 
 @rule("MeanVarianceNormalization")
-def _mean_variance_normalization(call: Call, x: Tensor) -> Tensor:
-    default = range(x.rank) if call.attrs.get("across_channels") else [0, *range(2, x.rank)]
-    axes = [settled(axis, x.rank) for axis in call.attrs.get("axes", default)]
+def _mean_variance_normalization(node: OnnxNode, x: Tensor) -> Tensor:
+    default = range(x.rank) if node.attrs.get("across_channels") else [0, *range(2, x.rank)]
+    axes = [axis_of(axis, x.rank) for axis in node.attrs.get("axes", default)]
     # CNTK 2.7 drops its own epsilon when it writes this op, and puts the default back when it reads it.
-    epsilon = call.attrs.get("epsilon", 1e-5 if call.scope.build.producer == "CNTK" else 1e-9)
+    epsilon = node.attrs.get("epsilon", 1e-5 if node.scope.attempt.producer == "CNTK" else 1e-9)
 
     def standardized(y: Tensor, over: list[int]) -> Tensor:
         centred = y - reduce("Mean", y, over)
-        if not call.attrs.get("normalize_variance", 1):
+        if not node.attrs.get("normalize_variance", 1):
             return centred
         return centred / (each("Sqrt", reduce("Mean", centred * centred, over)) + epsilon)
 
@@ -113,21 +114,21 @@ def _mean_variance_normalization(call: Call, x: Tensor) -> Tensor:
 
 
 @rule("LpNormalization")
-def _lp_normalization(call: Call, x: Tensor) -> Tensor:
-    axes, wide = [call.axis(-1)], single(x)
-    is_sum = call.choice("p", 2, 1) == 1
+def _lp_normalization(node: OnnxNode, x: Tensor) -> Tensor:
+    axes, wide = [node.axis(-1)], single(x)
+    is_sum = node.choice("p", 2, 1) == 1
     norm = reduce("Sum", abs(wide), axes) if is_sum else each("Sqrt", reduce("Sum", wide * wide, axes))
     return cast(where(each("Equal", norm, 0), 0, wide / norm), x.dtype)
 
 
 @rule("LRN")
-def _local_response_normalization(call: Call, x: Tensor) -> Tensor:
-    size, channels = call.attrs["size"], x.dims[1]
-    alpha, beta, bias = (call.attrs.get(*pair) for pair in (("alpha", 1e-4), ("beta", 0.75), ("bias", 1.0)))
+def _local_response_normalization(node: OnnxNode, x: Tensor) -> Tensor:
+    size, channels = node.attrs["size"], x.dims[1]
+    alpha, beta, bias = (node.attrs.get(*pair) for pair in (("alpha", 1e-4), ("beta", 0.75), ("bias", 1.0)))
     if not isinstance(channels, int):
         raise ValueError(f"the number of channels must be fixed, got shape {list(x.dims)}")
     if x.dtype.itemsize == 2:
-        return in_single(lambda y: _local_response_normalization(call, y), x)
+        return in_single(lambda y: _local_response_normalization(node, y), x)
     # CNTK's own op takes a logarithm, which has a floor.
     is_usual = bias > 1e-30 and alpha >= 0 and beta > 0
     if is_usual and size % 2 and x.rank == 4 and size <= channels:
@@ -144,6 +145,6 @@ def _local_response_normalization(call: Call, x: Tensor) -> Tensor:
 
 
 @rule("ImageScaler")
-def _image_scaler(call: Call, x: Tensor) -> Tensor:
-    scale, shift = known(call.attrs.get("scale", 1), x.dtype), known(call.attrs.get("bias", [0]), x.dtype)
+def _image_scaler(node: OnnxNode, x: Tensor) -> Tensor:
+    scale, shift = known(node.attrs.get("scale", 1), x.dtype), known(node.attrs.get("bias", [0]), x.dtype)
     return per_sample(x, lambda image: image * scale.variable + _by_channel(shift, x.rank).variable, x.dims[1:])

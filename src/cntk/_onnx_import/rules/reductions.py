@@ -6,11 +6,12 @@ import functools
 from collections.abc import Callable
 
 from cntk import ops
+from cntk._onnx.graphs import axis_of
 from cntk._onnx_import.math_ops import as_index, positions, reduce, running_sum, softmax
-from cntk._onnx_import.numbers import arithmetic, countable, double, in_single
+from cntk._onnx_import.precision import arithmetic, countable, double, in_single
+from cntk._onnx_import.rules.table import OnnxNode, rule
 from cntk._onnx_import.shape_ops import FAR, cut, reshape, squeeze
 from cntk._onnx_import.sizes import product
-from cntk._onnx_import.table import Call, rule, settled
 from cntk._onnx_import.tensors import INT64, Tensor, as_integer, cast, each, known
 
 _REDUCTIONS: dict[str, Callable[..., Tensor]] = {
@@ -29,19 +30,19 @@ _FRACTIONAL = ("ReduceMean", "ReduceLogSumExp", "ReduceLogSum", "ReduceL2")
 
 
 @rule(*_REDUCTIONS)
-def _reduction(call: Call, x: Tensor, given: Tensor | None = None) -> Tensor:
-    axes = [settled(axis, x.rank) for axis in call.ints(1, "axes")]
-    axes = axes or ([] if call.attrs.get("noop_with_empty_axes") else list(range(x.rank)))
-    function = functools.partial(_REDUCTIONS[call.op], axes=axes)
-    if call.op in ("ReduceMax", "ReduceMin"):
+def _reduction(node: OnnxNode, x: Tensor, given: Tensor | None = None) -> Tensor:
+    axes = [axis_of(axis, x.rank) for axis in node.ints(1, "axes")]
+    axes = axes or ([] if node.attrs.get("noop_with_empty_axes") else list(range(x.rank)))
+    function = functools.partial(_REDUCTIONS[node.op], axes=axes)
+    if node.op in ("ReduceMax", "ReduceMin"):
         result = function(x)
     elif x.is_float:
         result = in_single(function, x)
-    elif call.op in _FRACTIONAL:
-        result = as_integer(function(double(x)), x.dtype, call.op)
+    elif node.op in _FRACTIONAL:
+        result = as_integer(function(double(x)), x.dtype, node.op)
     else:
-        result = arithmetic(call.op, function, x)
-    return result if call.attrs.get("keepdims", 1) else squeeze(result, *axes)
+        result = arithmetic(node.op, function, x)
+    return result if node.attrs.get("keepdims", 1) else squeeze(result, *axes)
 
 
 def _place_of(kind: str, x: Tensor, axis: int) -> Tensor:
@@ -49,13 +50,13 @@ def _place_of(kind: str, x: Tensor, axis: int) -> Tensor:
 
 
 @rule("ArgMax", "ArgMin")
-def _extreme(call: Call, x: Tensor) -> Tensor:
-    axis, kind = call.axis(), call.op.capitalize()
-    if call.attrs.get("select_last_index"):
+def _extreme(node: OnnxNode, x: Tensor) -> Tensor:
+    axis, kind = node.axis(), node.op.capitalize()
+    if node.attrs.get("select_last_index"):
         place = known(x.dims[axis] - 1, INT64) - _place_of(kind, cut(x, axis, -1, -FAR, -1), axis)
     else:
         place = _place_of(kind, x, axis)
-    return place if call.attrs.get("keepdims", 1) else squeeze(place, axis)
+    return place if node.attrs.get("keepdims", 1) else squeeze(place, axis)
 
 
 _ALONG_AXIS: dict[str, Callable[[Tensor, int], Tensor]] = {
@@ -68,16 +69,16 @@ _ALONG_AXIS: dict[str, Callable[[Tensor, int], Tensor]] = {
 
 
 @rule(*_ALONG_AXIS)
-def _along_axis(call: Call, x: Tensor) -> Tensor:
+def _along_axis(node: OnnxNode, x: Tensor) -> Tensor:
     """Before opset 13 these work on all axes from the given one on."""
-    if call.opset >= 13:
-        return in_single(lambda y: _ALONG_AXIS[call.op](y, call.axis(-1)), x)
-    axis = call.axis(min(1, x.rank - 1))
+    if node.opset >= 13:
+        return in_single(lambda y: _ALONG_AXIS[node.op](y, node.axis(-1)), x)
+    axis = node.axis(min(1, x.rank - 1))
     rows = reshape(x, [*x.dims[:axis], product(x.dims[axis:])])
-    return reshape(in_single(lambda y: _ALONG_AXIS[call.op](y, axis), rows), x.dims)
+    return reshape(in_single(lambda y: _ALONG_AXIS[node.op](y, axis), rows), x.dims)
 
 
 @rule("CumSum")
-def _running_sum(call: Call, x: Tensor, axis: Tensor) -> Tensor:
-    along, flags = settled(call.ints(1)[0], x.rank), [bool(call.attrs.get(key)) for key in ("reverse", "exclusive")]
-    return arithmetic(call.op, functools.partial(in_single, lambda y: running_sum(y, along, *flags)), x)
+def _running_sum(node: OnnxNode, x: Tensor, axis: Tensor) -> Tensor:
+    along, flags = axis_of(node.ints(1)[0], x.rank), [bool(node.attrs.get(key)) for key in ("reverse", "exclusive")]
+    return arithmetic(node.op, functools.partial(in_single, lambda y: running_sum(y, along, *flags)), x)

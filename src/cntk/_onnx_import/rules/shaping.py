@@ -11,9 +11,11 @@ import numpy as np
 from cntk import ops
 from cntk._base.source import MAX_RANK
 from cntk._onnx.files import MAX_ELEMENTS, check_count, dtype_of
+from cntk._onnx.graphs import axis_of
 from cntk._onnx_import.dynamic_axes import per_sample
 from cntk._onnx_import.math_ops import positions
-from cntk._onnx_import.numbers import arithmetic, in_single
+from cntk._onnx_import.precision import arithmetic, in_single
+from cntk._onnx_import.rules.table import OnnxNode, rule
 from cntk._onnx_import.shape_ops import (
     FAR,
     concat,
@@ -39,61 +41,60 @@ from cntk._onnx_import.sizes import (
     size_of,
     static_part,
 )
-from cntk._onnx_import.table import Call, rule, settled
 from cntk._onnx_import.tensors import FLOAT32, INT64, Tensor, cast, check_exact, each, known, where, widest
 
 
 @rule("Constant")
-def _constant(call: Call) -> Tensor:
-    ((key, value),) = call.attrs.items()
+def _constant(node: OnnxNode) -> Tensor:
+    ((key, value),) = node.attrs.items()
     if "string" in key:
         raise ValueError("CNTK has no strings")
-    return call.scope.stored(known(value, FLOAT32 if "float" in key else INT64 if "int" in key else None))
+    return node.scope.stored(known(value, FLOAT32 if "float" in key else INT64 if "int" in key else None))
 
 
 @rule("Identity")
-def _identity(call: Call, x: Tensor) -> Tensor:
+def _identity(node: OnnxNode, x: Tensor) -> Tensor:
     """PyTorch stores equal weights once and copies them with this op, so each copy becomes a parameter of its own."""
     is_stored = x.value is not None and x.held is not None and x.held.is_parameter
     return known(x.array, x.dtype, "", x.is_stored or is_stored) if x.is_known or is_stored else x
 
 
 @rule("Shape")
-def _shape(call: Call, x: Tensor) -> Tensor:
-    return known(np.array(x.dims[call.attrs.get("start") : call.attrs.get("end")], object), INT64)
+def _shape(node: OnnxNode, x: Tensor) -> Tensor:
+    return known(np.array(x.dims[node.attrs.get("start") : node.attrs.get("end")], object), INT64)
 
 
 @rule("Size")
-def _size(call: Call, x: Tensor) -> Tensor:
+def _size(node: OnnxNode, x: Tensor) -> Tensor:
     return known(product(x.dims), INT64)
 
 
-def _shape_given(call: Call, index: int, key: str = "") -> list[Dim]:
-    sizes = call.sizes(index, key)
+def _shape_given(node: OnnxNode, index: int, key: str = "") -> list[Dim]:
+    sizes = node.sizes(index, key)
     if sizes is None or len(sizes) > MAX_RANK:
         raise ValueError(f"it needs a shape of at most {MAX_RANK} axes")
     return sizes
 
 
 @rule("ConstantOfShape")
-def _filled(call: Call, shape: Tensor) -> Tensor:
-    return expand(known(call.attrs.get("value", np.float32(0)).reshape(())), _shape_given(call, 0))
+def _filled(node: OnnxNode, shape: Tensor) -> Tensor:
+    return expand(known(node.attrs.get("value", np.float32(0)).reshape(())), _shape_given(node, 0))
 
 
 @rule("ConstantLike")
-def _filled_like(call: Call, x: Tensor | None = None) -> Tensor:
-    dtype = dtype_of(call.attrs["dtype"]) if "dtype" in call.attrs else FLOAT32 if x is None else x.dtype
-    return expand(known(call.attrs.get("value", 0), dtype), call.attrs["shape"] if x is None else x.dims)
+def _filled_like(node: OnnxNode, x: Tensor | None = None) -> Tensor:
+    dtype = dtype_of(node.attrs["dtype"]) if "dtype" in node.attrs else FLOAT32 if x is None else x.dtype
+    return expand(known(node.attrs.get("value", 0), dtype), node.attrs["shape"] if x is None else x.dims)
 
 
 @rule("Expand")
-def _expand(call: Call, x: Tensor, shape: Tensor) -> Tensor:
+def _expand(node: OnnxNode, x: Tensor, shape: Tensor) -> Tensor:
     is_token = x.is_known and x.is_stored and x.array.size > 1 and np.ptp(x.array.astype(float)) > 0
-    return expand(x.learned() if is_token else x, _shape_given(call, 1))
+    return expand(x.learned() if is_token else x, _shape_given(node, 1))
 
 
 @rule("Range")
-def _range(call: Call, start: Tensor, limit: Tensor, step: Tensor) -> Tensor:
+def _range(node: OnnxNode, start: Tensor, limit: Tensor, step: Tensor) -> Tensor:
     first, end, stride = (x.array.item() for x in (start, limit, step))
     if any(isinstance(each, Size) for each in (first, end, stride)):
         count = quotient(end - first, stride)
@@ -105,27 +106,27 @@ def _range(call: Call, start: Tensor, limit: Tensor, step: Tensor) -> Tensor:
     def counted(origin: Tensor, distance: Tensor) -> Tensor:
         return cast(positions(count), origin.dtype) * distance + origin
 
-    return arithmetic(call.op, functools.partial(in_single, counted), start, step)
+    return arithmetic(node.op, functools.partial(in_single, counted), start, step)
 
 
 @rule("EyeLike")
-def _eye(call: Call, x: Tensor) -> Tensor:
-    diagonal = each("Equal", positions(x.dims[0], 0, 2) + call.attrs.get("k", 0), positions(x.dims[1], 1, 2))
-    result = cast(diagonal, dtype_of(call.attrs["dtype"]) if "dtype" in call.attrs else x.dtype)
+def _eye(node: OnnxNode, x: Tensor) -> Tensor:
+    diagonal = each("Equal", positions(x.dims[0], 0, 2) + node.attrs.get("k", 0), positions(x.dims[1], 1, 2))
+    result = cast(diagonal, dtype_of(node.attrs["dtype"]) if "dtype" in node.attrs else x.dtype)
     # The input stays an argument of the model, although only its shape matters.
     return result if x.is_known else result + x.holding(ops.zeros_like(x.variable), dtype=result.dtype)
 
 
 @rule("Trilu")
-def _triangle(call: Call, x: Tensor, shift: Tensor | None = None) -> Tensor:
+def _triangle(node: OnnxNode, x: Tensor, shift: Tensor | None = None) -> Tensor:
     above = positions(x.dims[-1], 1, 2) - positions(x.dims[-2], 0, 2)
-    return where(each("GreaterEqual" if call.attrs.get("upper", 1) else "LessEqual", above, shift or 0), x, 0)
+    return where(each("GreaterEqual" if node.attrs.get("upper", 1) else "LessEqual", above, shift or 0), x, 0)
 
 
 @rule("Reshape")
-def _reshape(call: Call, x: Tensor, shape: Tensor | None = None) -> Tensor:
-    sizes = _shape_given(call, 1, "shape")
-    if not call.attrs.get("allowzero"):
+def _reshape(node: OnnxNode, x: Tensor, shape: Tensor | None = None) -> Tensor:
+    sizes = _shape_given(node, 1, "shape")
+    if not node.attrs.get("allowzero"):
         sizes = [x.dims[axis] if size == 0 else size for axis, size in enumerate(sizes)]
     if sizes.count(-1) > 1 or any(isinstance(size, int) and size < -1 for size in sizes):
         raise ValueError(f"{sizes} is not a shape")
@@ -150,40 +151,40 @@ def _rest_of(total: Dim, rest: Dim, before: list[Dim]) -> Dim:
 
 
 @rule("Flatten")
-def _flatten(call: Call, x: Tensor) -> Tensor:
-    axis = x.rank if call.attrs.get("axis", 1) == x.rank else call.axis(1)
+def _flatten(node: OnnxNode, x: Tensor) -> Tensor:
+    axis = x.rank if node.attrs.get("axis", 1) == x.rank else node.axis(1)
     return reshape(x, [product(x.dims[:axis]), product(x.dims[axis:])])
 
 
 @rule("Squeeze")
-def _squeeze(call: Call, x: Tensor, axes: Tensor | None = None) -> Tensor:
-    chosen = call.ints(1, "axes")
+def _squeeze(node: OnnxNode, x: Tensor, axes: Tensor | None = None) -> Tensor:
+    chosen = node.ints(1, "axes")
     if not chosen and any(symbol.declared_one for symbol in dynamic_symbols(*x.dims)):
         raise DynamicAxisError("it removes the batch axis")
     chosen = chosen or [axis for axis, dim in enumerate(x.dims) if dim == 1]
-    return squeeze(x, *(settled(axis, x.rank) for axis in chosen))
+    return squeeze(x, *(axis_of(axis, x.rank) for axis in chosen))
 
 
 @rule("Unsqueeze")
-def _unsqueeze(call: Call, x: Tensor, axes: Tensor | None = None) -> Tensor:
-    chosen = call.ints(1, "axes")
-    return unsqueeze(x, *(settled(axis, x.rank + len(chosen)) for axis in chosen))
+def _unsqueeze(node: OnnxNode, x: Tensor, axes: Tensor | None = None) -> Tensor:
+    chosen = node.ints(1, "axes")
+    return unsqueeze(x, *(axis_of(axis, x.rank + len(chosen)) for axis in chosen))
 
 
 @rule("Transpose")
-def _transpose(call: Call, x: Tensor) -> Tensor:
-    return transpose(x, call.attrs.get("perm", range(x.rank)[::-1]))
+def _transpose(node: OnnxNode, x: Tensor) -> Tensor:
+    return transpose(x, node.attrs.get("perm", range(x.rank)[::-1]))
 
 
 @rule("Concat")
-def _concat(call: Call, *parts: Tensor) -> Tensor:
-    return concat(parts, call.axis(1, max(x.rank for x in parts)))
+def _concat(node: OnnxNode, *parts: Tensor) -> Tensor:
+    return concat(parts, node.axis(1, max(x.rank for x in parts)))
 
 
 @rule("Split")
-def _split(call: Call, x: Tensor, sizes: Tensor | None = None) -> list[Tensor]:
-    axis, count = call.axis(), len(call.wanted)
-    total, parts = x.dims[axis], call.ints(1, "split")
+def _split(node: OnnxNode, x: Tensor, sizes: Tensor | None = None) -> list[Tensor]:
+    axis, count = node.axis(), len(node.wanted)
+    total, parts = x.dims[axis], node.ints(1, "split")
     if not parts and isinstance(total, int):
         parts = [-(-total // count)] * count
     elif not parts or (isinstance(total, int) and sum(parts) != total):
@@ -192,10 +193,10 @@ def _split(call: Call, x: Tensor, sizes: Tensor | None = None) -> list[Tensor]:
 
 
 @rule("Slice", "DynamicSlice")
-def _slice(call: Call, x: Tensor, *_: Tensor) -> Tensor:
-    begins, ends = call.ints(1, "starts"), call.sizes(2, "ends") or []
-    axes, steps = call.ints(3, "axes", range(len(begins))), call.ints(4, "", [1] * len(begins))
-    for axis, begin, end, step in zip([settled(axis, x.rank) for axis in axes], begins, ends, steps, strict=True):
+def _slice(node: OnnxNode, x: Tensor, *_: Tensor) -> Tensor:
+    begins, ends = node.ints(1, "starts"), node.sizes(2, "ends") or []
+    axes, steps = node.ints(3, "axes", range(len(begins))), node.ints(4, "", [1] * len(begins))
+    for axis, begin, end, step in zip([axis_of(axis, x.rank) for axis in axes], begins, ends, steps, strict=True):
         if isinstance(end, int):
             # Exporters write the end of an axis as any huge number, and CNTK does not clamp one to a free size.
             is_far = abs(end) >= MAX_ELEMENTS and not isinstance(x.dims[axis], int)
@@ -210,8 +211,8 @@ def _slice(call: Call, x: Tensor, *_: Tensor) -> Tensor:
 
 
 @rule("Tile")
-def _tile(call: Call, x: Tensor, repeats: Tensor) -> Tensor:
-    pairs = list(zip(_shape_given(call, 1), x.dims, strict=True))
+def _tile(node: OnnxNode, x: Tensor, repeats: Tensor) -> Tensor:
+    pairs = list(zip(_shape_given(node, 1), x.dims, strict=True))
     for axis, (count, size) in enumerate(pairs):
         if count != 1:
             copies = expand(unsqueeze(x, axis), replaced(x.dims, axis, count, size))
@@ -253,21 +254,21 @@ def _trimmed(x: Tensor, widths: list[tuple[int, int]]) -> Tensor:
 
 
 @rule("Pad")
-def _pad(call: Call, x: Tensor, *_: Tensor) -> Tensor:
-    pads = call.ints(1, "pads") or call.attrs["paddings"]
-    axes = [settled(axis, x.rank) for axis in call.ints(3, "", range(x.rank))]
+def _pad(node: OnnxNode, x: Tensor, *_: Tensor) -> Tensor:
+    pads = node.ints(1, "pads") or node.attrs["paddings"]
+    axes = [axis_of(axis, x.rank) for axis in node.ints(3, "", range(x.rank))]
     given = dict(zip(axes, zip(pads[: len(axes)], pads[len(axes) :], strict=True), strict=True))
     pairs = [given.get(axis, (0, 0)) for axis in range(x.rank)]
     widths = [(max(before, 0), max(after, 0)) for before, after in pairs]
-    mode = call.choice("mode", "constant", "reflect", "edge", "wrap")
-    filler = call.given(2) or known(call.attrs.get("value", 0), x.dtype)
+    mode = node.choice("mode", "constant", "reflect", "edge", "wrap")
+    filler = node.given(2) or known(node.attrs.get("value", 0), x.dtype)
     if mode == "constant" and x.is_known:
         check_count(size + sum(pair) for size, pair in zip(x.array.shape, widths, strict=True))
         return _trimmed(x.knowing(np.pad(x.array, widths, constant_values=filler.array.ravel()[0])), pairs)
     if mode == "constant":
         check_exact(filler.array, filler.name)
         wide = x.holding(x.typed(widest([x, filler])))
-        return _trimmed(padded(wide, widths, ops.CONSTANT_PAD, call.number(2, "value", 0)), pairs)
+        return _trimmed(padded(wide, widths, ops.CONSTANT_PAD, node.number(2, "value", 0)), pairs)
     x = _trimmed(x, pairs)
     for axis, pair in enumerate(widths):
         x = _repeat_edges(x, axis, pair, mode) if any(pair) else x
@@ -275,13 +276,13 @@ def _pad(call: Call, x: Tensor, *_: Tensor) -> Tensor:
 
 
 @rule("DepthToSpace", "SpaceToDepth")
-def _blocks(call: Call, x: Tensor) -> Tensor:
-    size = call.attrs["blocksize"]
-    if call.choice("mode", "DCR", "CRD") == "DCR":
-        op = ops.depth_to_space if call.op == "DepthToSpace" else ops.space_to_depth
+def _blocks(node: OnnxNode, x: Tensor) -> Tensor:
+    size = node.attrs["blocksize"]
+    if node.choice("mode", "DCR", "CRD") == "DCR":
+        op = ops.depth_to_space if node.op == "DepthToSpace" else ops.space_to_depth
         return per_sample(x, lambda image: op(image, size))
     batch, depth, height, width = x.dims
-    if call.op == "SpaceToDepth":
+    if node.op == "SpaceToDepth":
         rows, columns = divided(height, size), divided(width, size)
         cells = transpose(reshape(x, [batch, depth, rows, size, columns, size]), [0, 1, 3, 5, 2, 4])
         return reshape(cells, [batch, depth * size * size, rows, columns])
@@ -291,8 +292,8 @@ def _blocks(call: Call, x: Tensor) -> Tensor:
 
 
 @rule("Crop")
-def _crop(call: Call, x: Tensor) -> Tensor:
-    left, top, right, bottom = call.attrs["border"]
-    height, width = call.attrs.get("scale", (0, 0))
+def _crop(node: OnnxNode, x: Tensor) -> Tensor:
+    left, top, right, bottom = node.attrs["border"]
+    height, width = node.attrs.get("scale", (0, 0))
     ends = [top + height, left + width] if height else [-bottom, -right]
     return per_sample(x, lambda image: ops.slice(image, [1, 2], [top, left], ends))

@@ -15,21 +15,21 @@ from cntk._graph.variables import Variable
 from cntk._onnx.files import check_count
 from cntk._onnx_import.dynamic_axes import per_sample
 from cntk._onnx_import.math_ops import reduce
-from cntk._onnx_import.numbers import in_single
+from cntk._onnx_import.precision import in_single
 from cntk._onnx_import.rules.shaping import padded
+from cntk._onnx_import.rules.table import OnnxNode, rule
 from cntk._onnx_import.shape_ops import FAR, concat, cut, reshape, split, take
 from cntk._onnx_import.sizes import Dim, as_shape
-from cntk._onnx_import.table import Call, rule
 from cntk._onnx_import.tensors import INT64, Tensor, each, known
 from cntk.ops._build import apply
 
 
-def _plain_slides(call: Call, x: Tensor, window: Sequence[int]) -> list[WindowAxis]:
+def _plain_slides(node: OnnxNode, x: Tensor, window: Sequence[int]) -> list[WindowAxis]:
     rank = x.rank - 2
-    pads = call.attrs.get("pads") or [0] * 2 * rank
-    if call.attrs.get("auto_pad") == "VALID":
+    pads = node.attrs.get("pads") or [0] * 2 * rank
+    if node.attrs.get("auto_pad") == "VALID":
         pads = [0] * 2 * rank
-    strides, dilations = (call.attrs.get(key) or [1] * rank for key in ("strides", "dilations"))
+    strides, dilations = (node.attrs.get(key) or [1] * rank for key in ("strides", "dilations"))
     if rank < 1 or {len(window), len(strides), len(dilations), len(pads) / 2} != {rank}:
         raise ValueError(f"the window {list(window)} or its strides or pads do not suit shape {list(x.dims)}")
     if min(*window, *strides, *dilations) < 1:
@@ -40,21 +40,21 @@ def _plain_slides(call: Call, x: Tensor, window: Sequence[int]) -> list[WindowAx
     ]
 
 
-def _shared_out(call: Call, slide: WindowAxis, total: int) -> WindowAxis:
-    lower = total // 2 if call.attrs.get("auto_pad") == "SAME_UPPER" else total - total // 2
+def _shared_out(node: OnnxNode, slide: WindowAxis, total: int) -> WindowAxis:
+    lower = total // 2 if node.attrs.get("auto_pad") == "SAME_UPPER" else total - total // 2
     return slide._replace(lower=lower, upper=total - lower)
 
 
-def _slides(call: Call, x: Tensor, window: Sequence[int]) -> list[WindowAxis]:
+def _slides(node: OnnxNode, x: Tensor, window: Sequence[int]) -> list[WindowAxis]:
     """How the window moves along each spatial axis, with explicit padding."""
-    slides = _plain_slides(call, x, window)
-    if not call.choice("auto_pad", "NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER").startswith("SAME"):
+    slides = _plain_slides(node, x, window)
+    if not node.choice("auto_pad", "NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER").startswith("SAME"):
         return slides
     for axis, (slide, size) in enumerate(zip(slides, x.dims[2:], strict=True)):
         if not isinstance(size, int) and slide.stride > 1:
             raise ValueError("auto_pad with a stride needs an image of a fixed size")
         last = (size - 1) % slide.stride if isinstance(size, int) else 0
-        slides[axis] = _shared_out(call, slide, max(slide.span - 1 - last, 0))
+        slides[axis] = _shared_out(node, slide, max(slide.span - 1 - last, 0))
     return slides
 
 
@@ -137,8 +137,8 @@ def _convolve(
 
 
 @rule("Conv")
-def _convolution(call: Call, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    return _convolve(x, weight.learned(), _slides(call, x, _window_of(weight)), call.attrs.get("group", 1), bias)
+def _convolution(node: OnnxNode, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return _convolve(x, weight.learned(), _slides(node, x, _window_of(weight)), node.attrs.get("group", 1), bias)
 
 
 def _spread_out(x: Tensor, weight: Tensor, slides: Sequence[WindowAxis]) -> Tensor:
@@ -150,18 +150,18 @@ def _spread_out(x: Tensor, weight: Tensor, slides: Sequence[WindowAxis]) -> Tens
 
 
 @rule("ConvTranspose")
-def _transposed_convolution(call: Call, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    slides, groups = _plain_slides(call, x, _window_of(weight)), call.attrs.get("group", 1)
-    extra = call.attrs.get("output_padding") or [0] * len(slides)
-    wanted = call.attrs.get("output_shape", [])[-len(slides) :]
+def _transposed_convolution(node: OnnxNode, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    slides, groups = _plain_slides(node, x, _window_of(weight)), node.attrs.get("group", 1)
+    extra = node.attrs.get("output_padding") or [0] * len(slides)
+    wanted = node.attrs.get("output_shape", [])[-len(slides) :]
     for axis, (slide, size) in enumerate(zip(slides, x.dims[2:], strict=True)):
         if wanted and isinstance(size, int):
             total = (size - 1) * slide.stride + slide.span + extra[axis] - wanted[axis]
-            slides[axis] = _shared_out(call, slide, total) if total > 0 else slide._replace(lower=0, upper=total)
+            slides[axis] = _shared_out(node, slide, total) if total > 0 else slide._replace(lower=0, upper=total)
         elif wanted:
             raise ValueError("output_shape needs an image of a fixed size")
-        elif call.attrs.get("auto_pad", "").startswith("SAME"):
-            slides[axis] = _shared_out(call, slide, slide.span + extra[axis] - slide.stride)
+        elif node.attrs.get("auto_pad", "").startswith("SAME"):
+            slides[axis] = _shared_out(node, slide, slide.span + extra[axis] - slide.stride)
     if groups < 1 or weight.dims[0] != x.dims[1] or as_shape(weight.dims)[0] % groups:
         raise ValueError(f"weights of shape {list(weight.dims)} in {groups} group(s) do not suit {list(x.dims)}")
     shares = [as_shape(weight.dims)[0] // groups] * groups
@@ -219,18 +219,18 @@ def _sums(x: Tensor, slides: Sequence[WindowAxis]) -> Tensor:
 
 
 @rule("MaxPool", "AveragePool", "LpPool")
-def _pooling(call: Call, x: Tensor) -> Tensor:
-    given = slides = _slides(call, x, call.attrs["kernel_shape"])
-    if call.attrs.get("ceil_mode"):
+def _pooling(node: OnnxNode, x: Tensor) -> Tensor:
+    given = slides = _slides(node, x, node.attrs["kernel_shape"])
+    if node.attrs.get("ceil_mode"):
         # CNTK's own rounding needs no padded copy, but would keep a window that starts outside the image.
         pairs = list(zip(given, x.dims[2:], strict=True))
         suits = all(not isinstance(size, int) and slide.upper + slide.stride <= slide.span for slide, size in pairs)
         slides = [slide._replace(ceil=True) if suits else _rounded_up(slide, size) for slide, size in pairs]
-    is_dilated, with_pad = any(slide.dilation > 1 for slide in slides), bool(call.attrs.get("count_include_pad"))
-    if call.op == "MaxPool":
+    is_dilated, with_pad = any(slide.dilation > 1 for slide in slides), bool(node.attrs.get("count_include_pad"))
+    if node.op == "MaxPool":
         return _pool_by_index(x, "Max", slides) if is_dilated else _pool(x, MAX_POOLING, slides)
-    if call.op == "LpPool":
-        power = call.attrs.get("p", 2)
+    if node.op == "LpPool":
+        power = node.attrs.get("p", 2)
         return in_single(lambda y: each("Pow", _sums(each("Pow", abs(y), power), slides), 1 / power), x)
     if not is_dilated and (slides == given or not with_pad):
         return _pool(x, AVG_POOLING, slides, with_pad)
@@ -247,14 +247,14 @@ def _pooling(call: Call, x: Tensor) -> Tensor:
 
 
 @rule("GlobalAveragePool", "GlobalMaxPool")
-def _global_pooling(call: Call, x: Tensor) -> Tensor:
-    kind = AVG_POOLING if call.op == "GlobalAveragePool" else MAX_POOLING
+def _global_pooling(node: OnnxNode, x: Tensor) -> Tensor:
+    kind = AVG_POOLING if node.op == "GlobalAveragePool" else MAX_POOLING
     if x.rank < 3 or not all(isinstance(size, int) for size in x.dims[2:]):
         return reduce("Mean" if kind == AVG_POOLING else "Max", x, range(2, x.rank))
     return per_sample(x, lambda image: ops.pooling(image, kind, UNKNOWN_SHAPE))
 
 
 @rule("GlobalLpPool")
-def _global_norm(call: Call, x: Tensor) -> Tensor:
-    power = call.attrs.get("p", 2)
+def _global_norm(node: OnnxNode, x: Tensor) -> Tensor:
+    power = node.attrs.get("p", 2)
     return in_single(lambda y: each("Pow", reduce("Sum", each("Pow", abs(y), power), range(2, x.rank)), 1 / power), x)

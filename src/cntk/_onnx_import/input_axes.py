@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import collections
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import onnx
@@ -14,8 +12,8 @@ import onnx
 from cntk._base.axes import BATCH, SEQUENCE, Axis
 from cntk._base.source import MAX_RANK
 from cntk._graph.variables import Variable
-from cntk._onnx.files import dtype_of
 from cntk._onnx.graphs import all_nodes
+from cntk._onnx.ports import Port, Sizes, input_ports
 from cntk._onnx_import.shape_ops import unsqueeze
 from cntk._onnx_import.sizes import Dim, Size, Symbol, as_shape, static_dims
 from cntk._onnx_import.tensors import Tensor, as_integer, storage_type
@@ -24,19 +22,13 @@ _LOOPS = ("LSTM", "GRU", "RNN", "Scan", "Loop")
 _MOVES = ("Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Tile", "Transpose", "Unsqueeze")
 _INDEX_PLACES = {("Gather", 1), ("LSTM", 4), ("GRU", 4), ("RNN", 4), ("ReverseSequence", 1), ("Shape", 0), ("Size", 0)}
 _SHORT_TYPES = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.BOOL)
-_TIME_NAME, _BATCH_NAME = re.compile("(?i)seq|time"), re.compile("(?i)batch")
 
 
 @dataclass(frozen=True)
-class Port:
-    """An input as the file declares it. An unknown size is a name, which may be empty."""
+class Input(Port):
+    """An input whose number of axes is known."""
 
-    name: str
-    dtype: np.dtype
-    sizes: tuple[int | str, ...]
-    meanings: tuple[str, ...]
-    """For each axis its denotation, or else the name of its size."""
-    storage: Any
+    sizes: Sizes
 
     def is_open(self, *axes: int) -> bool:
         """Whether all these axes exist and have an unknown size."""
@@ -63,23 +55,17 @@ def _needing_all_digits(graph: onnx.GraphProto) -> set[str]:
     return needing
 
 
-def ports_of(graph: onnx.GraphProto) -> list[Port]:
-    """The inputs that need data. Older files also list their weights as inputs."""
-    stored, ports = {tensor.name for tensor in graph.initializer}, []
-    needing = _needing_all_digits(graph)
-    for info in graph.input:
-        if info.name in stored:
-            continue
-        if not info.type.HasField("tensor_type") or not info.type.tensor_type.HasField("shape"):
-            raise ValueError(f"the input {info.name!r} is not a tensor with a known number of axes")
-        dims = info.type.tensor_type.shape.dim
+def importable_ports(graph: onnx.GraphProto) -> list[Input]:
+    """The inputs that need data, which must be able to become variables. A size called "?" has no name."""
+    ports, shapes = [], {info.name: info.type.tensor_type.shape.dim for info in graph.input}
+    for port in input_ports(graph):
+        if port.sizes is None:
+            raise ValueError(f"the input {port.name!r} is not a tensor with a known number of axes")
+        dims = shapes[port.name]
         if len(dims) > MAX_RANK or any(dim.HasField("dim_value") and not dim.dim_value for dim in dims):
-            raise ValueError(f"the input {info.name!r} is empty, or has more than {MAX_RANK} axes")
-        sizes = tuple(dim.dim_value if dim.dim_value > 0 else dim.dim_param.strip("?") for dim in dims)
-        meanings = tuple(dim.denotation or dim.dim_param for dim in dims)
-        dtype = dtype_of(info.type.tensor_type.elem_type)
-        storage = np.float32 if dtype.kind in "iu" and info.name not in needing else storage_type(dtype)
-        ports.append(Port(info.name, dtype, sizes, meanings, storage))
+            raise ValueError(f"the input {port.name!r} is empty, or has more than {MAX_RANK} axes")
+        sizes = tuple(size.strip("?") if isinstance(size, str) else size for size in port.sizes)
+        ports.append(Input(port.name, port.element_type, sizes, port.roles, port.dynamic_axes))
     return ports
 
 
@@ -92,30 +78,30 @@ class OneByOne(Plan):
     """A plan in which the graph does not see the batch axis: it takes each sample as a batch of one."""
 
 
-def _batch_place(port: Port, names: set[int | str]) -> int | None:
+def _batch_place(port: Input, names: set[int | str]) -> int | None:
     return next((axis for axis, size in enumerate(port.sizes) if size in names), None)
 
 
-def _sequence_plans(ports: Sequence[Port], batch: int) -> Iterator[Plan]:
+def _sequence_plans(ports: Sequence[Input], batch: int) -> Iterator[Plan]:
     """For inputs whose first two axes are unknown: as sequences, and then with a free static axis for time."""
     names = {port.sizes[batch] for port in ports if port.is_open(0, 1)} - {""}
     for time in (1 - batch, None):
         yield tuple((batch, time) if port.is_open(0, 1) else (_batch_place(port, names), None) for port in ports)
 
 
-def plans(model: onnx.ModelProto, ports: Sequence[Port], widen: bool) -> list[Plan]:
+def plans(model: onnx.ModelProto, ports: Sequence[Input], widen: bool) -> list[Plan]:
     """The ways to give the inputs dynamic axes, the most useful first. The last gives them none.
 
     With `widen`, a first axis of size 1 may become the batch axis too.
     """
     found: list[Plan] = []
-    pairs = [port.meanings[:2] for port in ports if port.is_open(0, 1)]
+    pairs = [port.roles[:2] for port in ports if port.is_open(0, 1)]
     has_loop = any(node.op_type in _LOOPS for node in all_nodes(model.graph.node))
-    if any(_BATCH_NAME.search(second) and not _BATCH_NAME.search(first) for first, second in pairs):
+    if any(second == "batch" and first != "batch" for first, second in pairs):
         found += _sequence_plans(ports, 1)
     elif pairs and has_loop:
         found += [*_sequence_plans(ports, 0), *_sequence_plans(ports, 1)]
-    is_time = [port.is_open(0) and bool(_TIME_NAME.search(port.meanings[0])) for port in ports]
+    is_time = [port.is_open(0) and port.roles[0] == "sequence" for port in ports]
     if any(port.is_open(0) for port in ports) and not any(is_time):
         found.append(tuple((0 if port.is_open(0) else None, None) for port in ports))
     elif widen and not any(is_time):
@@ -124,10 +110,11 @@ def plans(model: onnx.ModelProto, ports: Sequence[Port], widen: bool) -> list[Pl
     return [*found, ((None, None),) * len(ports)]
 
 
-def make_inputs(ports: Sequence[Port], plan: Plan) -> dict[str, Tensor]:
+def make_inputs(graph: onnx.GraphProto, ports: Sequence[Input], plan: Plan) -> dict[str, Tensor]:
     """The input variables, as tensors by name."""
     is_one = any(place is not None and not port.is_open(place) for port, (place, _) in zip(ports, plan, strict=True))
     batch, inputs = Symbol("batch", BATCH, is_one), {}
+    needing = _needing_all_digits(graph)
     times: dict[int | str, Symbol] = {}
     free: dict[str, Symbol] = {}
     for port, (batch_place, time_place) in zip(ports, plan, strict=True):
@@ -144,14 +131,16 @@ def make_inputs(ports: Sequence[Port], plan: Plan) -> dict[str, Tensor]:
                 dims.append(Size([free.setdefault(size, Symbol(size)) if size else Symbol("?")]))
             else:
                 dims.append(size)
-        variable = Variable(as_shape(static_dims(dims)), port.storage, dynamic_axes=axes, name=port.name)
+        is_index = port.dtype.kind in "iu" and port.name not in needing
+        storage = np.float32 if is_index else storage_type(port.dtype)
+        variable = Variable(as_shape(static_dims(dims)), storage, dynamic_axes=axes, name=port.name)
         for place, dim in enumerate(dims):
             if isinstance(dim, Size) and dim.symbols[0].source is None:
                 dim.symbols[0].source = (variable, len(static_dims(dims[:place])))
         x = Tensor(tuple(dims), port.dtype, variable, name=port.name)
         if isinstance(plan, OneByOne) and batch_place is not None:
             x = unsqueeze(x.holding(variable, dims[1:]), 0)
-        if port.dtype.kind in "iu" and port.dtype.itemsize == 8 and port.storage is np.float64:
+        if port.dtype.kind in "iu" and port.dtype.itemsize == 8 and storage is np.float64:
             x = as_integer(x, port.dtype, f"input {port.name!r}")
         x.name, inputs[port.name] = port.name, x
     return inputs

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from cntk._onnx.graphs import axis_of
 from cntk._onnx_import.sizes import Dim, DynamicAxisError, Size
 from cntk._onnx_import.tensors import Tensor
 
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class Call:
+class OnnxNode:
     """One node: its attributes as Python values, its inputs with None for those left out, and its surroundings."""
 
     op: str
@@ -54,7 +55,7 @@ class Call:
 
     def axis(self, default: int = 0, rank: int | None = None) -> int:
         """The attribute `axis`, counted from the front of the first input."""
-        return settled(self.attrs.get("axis", default), self.inputs[0].rank if rank is None else rank)
+        return axis_of(self.attrs.get("axis", default), self.inputs[0].rank if rank is None else rank)
 
     def choice(self, key: str, *allowed: Any) -> Any:
         """An attribute that must have one of these values, of which the first is its default."""
@@ -68,15 +69,8 @@ def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def settled(axis: int, rank: int) -> int:
-    """An axis counted from the front."""
-    if not -rank <= axis < rank:
-        raise ValueError(f"there is no axis {axis} in a tensor of rank {rank}")
-    return axis % rank
-
-
 Rule = Callable[..., Tensor | Sequence[Tensor | None]]
-"""Takes the `Call` and then its inputs, and gives the outputs."""
+"""Takes the `OnnxNode` and then its inputs, and gives the outputs."""
 R = TypeVar("R", bound=Rule)
 RULES: dict[str, Rule] = {}
 
