@@ -44,7 +44,24 @@ _MARGIN = np.float32(1e-6)
 def cross_entropy_with_softmax(
     output_vector: Operand, target_vector: Operand, axis: Any = -1, name: str = ""
 ) -> Function:
-    """The cross entropy between the targets and the softmax of the scores, along an axis that is kept with size 1."""
+    """The loss for classification: `log(sum(exp(scores))) - sum(targets * scores)` for each sample.
+
+    For targets that sum to 1, this is the cross entropy between them and the softmax of the scores.
+
+    Args:
+        output_vector: The scores, before any softmax.
+        target_vector: One-hot labels, dense or sparse, or probabilities, in the shape of the scores. Not class indices.
+        axis: The axis of the classes, which stays with size 1. If a sample has several axes, count it from the front:
+            as in CNTK 2.7, -1 then pairs every row of scores with every row of targets.
+        name: A name for the node.
+
+    Example:
+        >>> C.cross_entropy_with_softmax([0, 0, 0, 0], [0, 1, 0, 0]).eval().round(2)
+        array([1.39], dtype=float32)
+        >>> pixels = C.input_variable((5, 32, 32))
+        >>> C.cross_entropy_with_softmax(pixels, C.input_variable((5, 32, 32)), axis=0).shape
+        (1, 32, 32)
+    """
     stored = stored_axis(axis)
 
     def body(scores: Variable, labels: Variable) -> Function:
@@ -56,7 +73,17 @@ def cross_entropy_with_softmax(
 
 
 def squared_error(output: Operand, target: Operand, name: str = "") -> Function:
-    """The sum of the squared differences within each sample."""
+    """`sum((output - target) ** 2)` over each sample: a sum, where PyTorch's `mse_loss` takes the mean.
+
+    Args:
+        output: The prediction.
+        target: What it should be.
+        name: A name for the node.
+
+    Example:
+        >>> C.squared_error([1, 5], [2, 2]).eval()
+        array(10., dtype=float32)
+    """
     operands = [output, target]
     return block(
         "SquaredError", lambda a, b: reduce_elements(ops.square(a - b), "Sum", ALL_STATIC), operands, name=name
@@ -64,7 +91,17 @@ def squared_error(output: Operand, target: Operand, name: str = "") -> Function:
 
 
 def binary_cross_entropy(output: Operand, target: Operand, name: str = "") -> Function:
-    """`-target * log(output) - (1 - target) * log(1 - output)` for each element, with 1e-6 added in the logarithms."""
+    """`-target * log(output) - (1 - target) * log(1 - output)` for each element, with 1e-6 added in the logarithms.
+
+    Args:
+        output: Probabilities, as from `sigmoid`.
+        target: What they should be, from 0 to 1.
+        name: A name for the node.
+
+    Example:
+        >>> C.binary_cross_entropy([0.5, 0.9], [1, 0]).eval().round(2)
+        array([0.69, 2.3 ], dtype=float32)
+    """
     low, one, high = (scalar(float(number)) for number in (_MARGIN, 1, 1 + _MARGIN))
 
     def body(chance: Variable, label: Variable) -> Function:
@@ -77,27 +114,72 @@ def weighted_binary_cross_entropy(output: Operand, target: Operand, weight: Oper
     """One number for the minibatch: the weighted mean of the binary cross entropies, times the number of samples.
 
     As in CNTK, the gradient is that of the plain weighted sum, and only `output` gets one.
+
+    Args:
+        output: Probabilities, as from `sigmoid`.
+        target: What they should be, 0 or 1.
+        weight: How much each element counts. It broadcasts with the others.
+        name: A name for the node.
     """
     return apply("Logistic", [output, target, weight], name=name)
 
 
 def cosine_distance(x: Operand, y: Operand, name: str = "") -> Function:
-    """The cosine of the angle between two samples: 1 if they point the same way, and 0 if either is all zeros."""
+    """The cosine of the angle between two samples: despite its name, 1 if they point the same way.
+
+    It is 0 if either is all zeros. As a loss, use `1 - cosine_distance(x, y)`.
+
+    Args:
+        x: The first sample, read as one vector.
+        y: The second, of the same shape.
+        name: A name for the node.
+
+    Example:
+        >>> round(float(C.cosine_distance([3, 4], [1, 0]).eval()), 2)
+        0.6
+    """
     return broadcast_op("CosDistance", [x, y], name=name)
 
 
 def cosine_distance_with_negative_samples(
     x: Operand, y: Operand, shift: int, num_negative_samples: int, name: str = ""
 ) -> Function:
-    """The cosine of each `x` with its own `y`, then with those from `shift` places on in the minibatch, wrapping."""
+    """The cosine of each `x` with its own `y`, and then with the `y` of other samples of the minibatch.
+
+    The result is a vector of `1 + num_negative_samples` for each sample.
+
+    Args:
+        x: The queries.
+        y: What matches them, of the same shape.
+        shift: How many places on the first of the other samples is. Counting wraps around the minibatch.
+        num_negative_samples: How many others are taken, one after another.
+        name: A name for the node.
+
+    Example:
+        >>> x, y = C.input_variable(2), C.input_variable(2)
+        >>> pairs = np.eye(2, dtype=np.float32)
+        >>> C.cosine_distance_with_negative_samples(x, y, 1, 1).eval({x: pairs, y: pairs})
+        array([[1., 0.],
+               [1., 0.]], dtype=float32)
+    """
     operands = [*as_operands(x, y), scalar(shift), scalar(num_negative_samples)]
     return apply("CosDistanceWithNegativeSamples", operands, name=name)
 
 
 def fmeasure(output: Operand, target: Operand, beta: float = 1) -> Function:
-    """1 minus the F-measure of soft predictions: for each channel if samples have three axes, else for each sample.
+    """1 minus the F-measure of soft predictions, which for `beta=1` is the Dice loss.
 
-    Recall counts `beta` times as much as precision.
+    There is one for each channel if a sample has three axes, and else one for each sample.
+
+    Args:
+        output: Probabilities.
+        target: What they should be, 0 or 1, with as many axes.
+        beta: How many times as much recall counts as precision.
+
+    Example:
+        >>> x, y = C.input_variable(4), C.input_variable(4)
+        >>> C.fmeasure(x, y).eval({x: np.float32([[1, 1, 0, 0]]), y: np.float32([[1, 0, 1, 0]])})
+        array([0.5], dtype=float32)
     """
     output, target = as_operands(output, target)
     if len(output.shape) != len(target.shape):
@@ -110,10 +192,16 @@ def fmeasure(output: Operand, target: Operand, beta: float = 1) -> Function:
 
 
 def lambda_rank(output: Operand, gain: Operand, group: Operand, name: str = "") -> Function:
-    """LambdaRank: what the groups' mean NDCG lacks of 100 percent, times the number of samples.
+    """The LambdaRank loss: what the groups' mean NDCG lacks of 100 percent, times the number of samples.
 
-    The samples of a group must follow each other, the largest gain first. The gradient of `output` is that of the
-    pairs in a group, each weighted by what swapping it does to NDCG, and is not scaled by ops that come after.
+    It is one number for the minibatch. The gradient is that of the pairs in a group, each weighted by what swapping it
+    does to NDCG, and is not scaled by ops that come after.
+
+    Args:
+        output: The score of each sample, a single number.
+        gain: How relevant each sample is. Within a group the largest must come first.
+        group: The number of each sample's query. The samples of a group must follow each other.
+        name: A name for the node.
     """
     return apply("LambdaRank", [output, gain, group], name=name)
 
@@ -136,10 +224,21 @@ def nce_loss(
     seed: int = AUTO_SEED,
     name: str = "",
 ) -> Function:
-    """Noise-contrastive estimation: tell each one-hot label from classes drawn from `noise_distribution`.
+    """Noise-contrastive estimation: a cheap stand-in for a softmax over very many classes, for training.
 
-    `weights` is `(classes, inputs)` and `biases` is `(classes, 1)`. With sparse labels, only the rows of the labels
-    and of the drawn classes are read and get a gradient. The distribution is constant and need not sum to 1.
+    Each sample's label is told from classes drawn at random. To predict, score all classes with
+    `times_transpose(inputs, weights) + reshape(biases, -1)`.
+
+    Args:
+        weights: The output layer's weights, of shape `(classes, size of inputs)`.
+        biases: Its biases, of shape `(classes, 1)`.
+        inputs: The vectors that it reads.
+        labels: One-hot labels. If they are sparse, only the rows of the labels and of the drawn classes get a gradient.
+        noise_distribution: A constant vector of how often each class is drawn. It need not sum to 1.
+        num_samples: How many classes are drawn for a minibatch.
+        allow_duplicates: Whether a class may be drawn twice.
+        seed: The seed of the draws. By default the next automatic one.
+        name: A name for the node.
     """
     operands = as_operands(weights, biases, inputs, labels, noise_distribution)
     weights, biases, inputs, labels, given = operands
@@ -189,10 +288,20 @@ def nce_loss(
 def hierarchical_softmax_layer(
     input_var: Any, label_index: Any, label_dim: int, label_classes: int | None = None
 ) -> tuple[Function, Function, list[Function]]:
-    """A softmax in two steps, with parameters of its own: first a group of consecutive labels, then a label in it.
+    """A softmax in two steps: first over groups of consecutive labels, then over the labels of a group.
 
-    There are `label_classes` groups, by default the root of `label_dim`. Returns the probability of `label_index`,
-    which is cheap to train on, the probabilities of the groups, and for each group those of its labels.
+    It makes its own parameters: `hsoftmax_w1` and `hsoftmax_b1` for the groups, `hsoftmax_w2s` and `hsoftmax_b2s` for
+    the labels.
+
+    Args:
+        input_var: The vectors to classify.
+        label_index: The label of each sample, as an index from 0.
+        label_dim: How many labels there are.
+        label_classes: How many groups there are. By default the root of `label_dim`, rounded up.
+
+    Returns:
+        The probability of `label_index`, which is cheap to train on; the probabilities of the groups; and a list that
+        has, for each group, the probabilities of its labels times that of the group.
     """
     if len(input_var.shape) != 1 or label_dim < 1:
         raise ValueError(f"hierarchical_softmax_layer needs vectors and labels, got {input_var} and {label_dim}.")
@@ -239,7 +348,30 @@ def lattice_sequence_with_softmax(
     seqGammarWordPen: float = 0.0,
     name: str = "",
 ) -> NoReturn:
-    """Sequence training on lattices is left out of ReCNTK, so this raises NotImplementedError."""
+    """Sequence training on lattices, which ReCNTK leaves out: this raises NotImplementedError.
+
+    A model that was saved with this loss opens, and its other outputs run. The parameters are CNTK 2.7's.
+
+    Args:
+        label: Not used.
+        prediction: Not used.
+        loglikelihood: Not used.
+        lattice: Not used.
+        symListPath: Not used.
+        phonePath: Not used.
+        stateListPath: Not used.
+        transProbPath: Not used.
+        latticeConfigPath: Not used.
+        hSmoothingWeight: Not used.
+        frameDropThresh: Not used.
+        doReferenceAlign: Not used.
+        seqGammarUsesMBR: Not used.
+        seqGammarAMF: Not used.
+        seqGammarLMF: Not used.
+        seqGammarBMMIFactor: Not used.
+        seqGammarWordPen: Not used.
+        name: Not used.
+    """
     raise NotImplementedError(
         "lattice_sequence_with_softmax is left out of ReCNTK. Train with forward_backward (CTC) or "
         "cross_entropy_with_softmax, or do the lattice training in CNTK 2.7 and load the model that it saves."

@@ -21,9 +21,23 @@ __getattr__ = borrowed(globals(), "division get_data_type print_function sanitiz
 def classification_error(
     output_vector: Operand, target_vector: Operand, axis: Any = -1, topN: int = 1, name: str = ""
 ) -> Function:
-    """1 for a sample whose best score is not at its label, else 0; along any axis but the last, the share of misses.
+    """1 for a sample whose best score is not at its label, else 0. A trainer reports the mean, the error rate.
 
-    With `topN` above 1 it is one number for the minibatch: how many samples have their label outside the best `topN`.
+    Args:
+        output_vector: The scores, before or after a softmax.
+        target_vector: One-hot labels, dense or sparse, in the shape of the scores. Not class indices.
+        axis: The axis of the classes. If a sample has several axes, count it from the front, and the result is the
+            share of its positions that are wrong.
+        topN: If above 1, the result is one number for the minibatch: how many samples have their label outside their
+            `topN` best scores. `axis` must then be -1.
+        name: A name for the node.
+
+    Example:
+        >>> scores, labels = C.input_variable(3), C.input_variable(3)
+        >>> data = {scores: np.float32([[1, 9, 2], [1, 9, 2]]), labels: np.float32([[0, 1, 0], [0, 0, 1]])}
+        >>> C.classification_error(scores, labels).eval(data)
+        array([[0.],
+               [1.]], dtype=float32)
     """
     operands, stored = as_operands(output_vector, target_vector), stored_axis(axis)
     if topN < 1:
@@ -44,9 +58,15 @@ def classification_error(
 
 
 def ndcg_at_1(output: Operand, gain: Operand, group: Operand, name: str = "") -> Function:
-    """The gain of each group's best-scored sample in percent of its largest, averaged, times the number of samples.
+    """How good each group's best-scored sample is: its gain in percent of the group's largest.
 
-    The samples of a group must follow each other, the largest gain first.
+    The result is one number: the mean over the groups, times the number of samples, by which a trainer divides.
+
+    Args:
+        output: The score of each sample, a single number.
+        gain: How relevant each sample is. Within a group the largest must come first.
+        group: The number of each sample's query. The samples of a group must follow each other.
+        name: A name for the node.
     """
     return apply("NDCG", [output, gain, group], name=name)
 
@@ -61,10 +81,26 @@ def edit_distance_error(
     tokensToIgnore: Sequence[int] = [],
     name: str = "",
 ) -> Function:
-    """The edits from the best classes of `input_a` to those of `input_b`, per token of `input_b`, times the frames.
+    """How many edits turn one sequence of classes into another, as for a word error rate.
 
-    The penalties choose among the ways to edit, and then each edit counts as 1. Before that, `squashInputs` merges
-    runs of one class, and the classes in `tokensToIgnore` are dropped.
+    The result is one number: the minibatch's edits for each token of `input_b`, times the steps of `input_a`, by which
+    a trainer divides. The penalties only choose among the ways to edit; each edit then counts as 1.
+
+    Args:
+        input_a: A sequence of scores or one-hot vectors. The largest element is the class of a step.
+        input_b: The sequence to compare it with, likewise.
+        subPen: The penalty for replacing a token.
+        delPen: The penalty for deleting one.
+        insPen: The penalty for inserting one.
+        squashInputs: Whether a run of one class counts as one token, as after CTC.
+        tokensToIgnore: Classes that are dropped after that, such as CTC's blank.
+        name: A name for the node.
+
+    Example:
+        >>> a, b = C.sequence.input_variable(3), C.sequence.input_variable(3)
+        >>> tokens = np.eye(3, dtype=np.float32)
+        >>> C.edit_distance_error(a, b).eval({a: [tokens[[0, 1, 2]]], b: [tokens[[0, 2, 2]]]})
+        array(1., dtype=float32)
     """
     attrs = dict(zip(PENALTIES, (subPen, delPen, insPen), strict=True))
     options = {"SquashInputs": squashInputs, "TokensToIgnore": tokensToIgnore}

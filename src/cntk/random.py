@@ -45,12 +45,34 @@ def uniform(
     seed: int = AUTO_SEED,
     name: str = "",
 ) -> Function:
-    """Uniform numbers from `low` up to `high`."""
+    """Numbers drawn evenly from `low` up to `high`, anew on each call. Unlike `cntk.uniform`, it is an op.
+
+    Args:
+        shape: The shape of the result. It has no dynamic axes, so all samples of a minibatch see the same numbers.
+        dtype: The element type. Follows `default_options`.
+        low: The lower bound.
+        high: The upper bound, which must be above `low`.
+        seed: The seed of this node's stream, which goes on from call to call. By default the next automatic one.
+        name: A name for the node.
+
+    Example:
+        >>> drawn = C.random.uniform(100, low=2, high=3).eval()
+        >>> drawn.shape, bool(2 <= drawn.min() < drawn.max() <= 3)
+        ((100,), True)
+    """
     return _shaped(shape, dtype, _distribution("uniform", [low, high], seed), name)
 
 
 def uniform_like(x: Operand, low: float = 0.0, high: float = 1.0, seed: int = AUTO_SEED, name: str = "") -> Function:
-    """Uniform numbers from `low` up to `high`, one for each element of `x`."""
+    """Numbers drawn evenly from `low` up to `high`, one for each element of each sample of `x`.
+
+    Args:
+        x: The operand whose shape, element type and dynamic axes the result has. Its values are not used.
+        low: The lower bound.
+        high: The upper bound, which must be above `low`.
+        seed: The seed of this node's stream, which goes on from call to call. By default the next automatic one.
+        name: A name for the node.
+    """
     return apply("RandomDistribution", [x], _distribution("uniform", [low, high], seed), name)
 
 
@@ -62,12 +84,39 @@ def normal(
     seed: int = AUTO_SEED,
     name: str = "",
 ) -> Function:
-    """Normal numbers with standard deviation `scale`."""
+    """Normally distributed numbers, drawn anew on each call. Unlike `cntk.normal`, it is an op.
+
+    Args:
+        shape: The shape of the result. It has no dynamic axes, so all samples of a minibatch see the same numbers.
+        dtype: The element type. Follows `default_options`.
+        mean: Their mean.
+        scale: Their standard deviation.
+        seed: The seed of this node's stream, which goes on from call to call. By default the next automatic one.
+        name: A name for the node.
+
+    Example:
+        >>> round(float(C.random.normal(1000, mean=5, scale=0.1).eval().mean()), 1)
+        5.0
+    """
     return _shaped(shape, dtype, _distribution("normal", [mean, scale], seed), name)
 
 
 def normal_like(x: Operand, mean: float = 0.0, scale: float = 1.0, seed: int = AUTO_SEED, name: str = "") -> Function:
-    """Normal numbers with standard deviation `scale`, one for each element of `x`."""
+    """Normally distributed numbers, one for each element of each sample of `x`.
+
+    Args:
+        x: The operand whose shape, element type and dynamic axes the result has. Its values are not used.
+        mean: Their mean.
+        scale: Their standard deviation.
+        seed: The seed of this node's stream, which goes on from call to call. By default the next automatic one.
+        name: A name for the node.
+
+    Example:
+        >>> x = C.input_variable(3)
+        >>> noisy = x + C.random.normal_like(x, scale=0.1)
+        >>> noisy.eval(np.zeros((8, 3), np.float32)).shape
+        (8, 3)
+    """
     return apply("RandomDistribution", [x], _distribution("normal", [mean, scale], seed), name)
 
 
@@ -79,22 +128,60 @@ def gumbel(
     seed: int = AUTO_SEED,
     name: str = "",
 ) -> Function:
-    """Gumbel numbers with mode `loc`."""
+    """Numbers `loc - scale * log(-log(u))` for uniform `u`, drawn anew on each call.
+
+    Args:
+        shape: The shape of the result. It has no dynamic axes, so all samples of a minibatch see the same numbers.
+        dtype: The element type. Follows `default_options`.
+        loc: The most likely value.
+        scale: How widely they spread.
+        seed: The seed of this node's stream, which goes on from call to call. By default the next automatic one.
+        name: A name for the node.
+    """
     return _shaped(shape, dtype, _distribution("gumbel", [loc, scale], seed), name)
 
 
 def gumbel_like(x: Operand, loc: float = 0.0, scale: float = 1.0, seed: int = AUTO_SEED, name: str = "") -> Function:
-    """Gumbel numbers with mode `loc`, one for each element of `x`."""
+    """Numbers as from `gumbel`, one for each element of each sample of `x`.
+
+    `argmax(x + gumbel_like(x))` draws a class with the probabilities `softmax(x)`.
+
+    Args:
+        x: The operand whose shape, element type and dynamic axes the result has. Its values are not used.
+        loc: The most likely value.
+        scale: How widely they spread.
+        seed: The seed of this node's stream, which goes on from call to call. By default the next automatic one.
+        name: A name for the node.
+    """
     return apply("RandomDistribution", [x], _distribution("gumbel", [loc, scale], seed), name)
 
 
 def bernoulli(
     shape: Any, dtype: Any = default_override_or(np.float32), mean: float = 0.5, seed: int = AUTO_SEED, name: str = ""
 ) -> Function:
-    """Ones with probability `mean` and otherwise zeros."""
+    """Ones and zeros, drawn anew on each call.
+
+    Args:
+        shape: The shape of the result. It has no dynamic axes, so all samples of a minibatch see the same numbers.
+        dtype: The element type. Follows `default_options`.
+        mean: The probability of a 1.
+        seed: The seed of this node's stream, which goes on from call to call. By default the next automatic one.
+        name: A name for the node.
+
+    Example:
+        >>> np.unique(C.random.bernoulli(100).eval())
+        array([0., 1.], dtype=float32)
+    """
     return _shaped(shape, dtype, _distribution("bernoulli", [mean], seed), name)
 
 
 def bernoulli_like(x: Operand, mean: float = 0.5, seed: int = AUTO_SEED, name: str = "") -> Function:
-    """Ones with probability `mean` and otherwise zeros, one for each element of `x`."""
+    """Ones and zeros, one for each element of each sample of `x`.
+
+    Args:
+        x: The operand whose shape, element type and dynamic axes the result has. Its values are not used.
+        mean: The probability of a 1, a number.
+        seed: The seed of this node's stream, which goes on from call to call. By default the next automatic one.
+        name: A name for the node.
+    """
     return apply("RandomDistribution", [x], _distribution("bernoulli", [mean], seed), name)

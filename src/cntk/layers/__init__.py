@@ -1,4 +1,16 @@
-"""Layers: functions that make parameters and return a Function to apply to inputs."""
+"""Layers: functions that make parameters and return a Function to apply to inputs.
+
+A layer is never told the size of its input: its parameters get their shapes when it is first applied. Applied again,
+it shares them. Within `with default_options(...)`, an argument whose default is `default_override_or(...)` takes the
+value of the same name.
+
+Example:
+    >>> with C.default_options(activation=C.relu):
+    ...     network = C.layers.Dense(8, name="hidden") >> C.layers.Dense(2, activation=None)
+    >>> model = network(C.input_variable(3))
+    >>> model.shape, model.hidden.W.shape
+    ((2,), (3, 8))
+"""
 
 from cntk._base.borrowed import borrowed
 from cntk._base.options import default_options as default_options

@@ -104,11 +104,44 @@ def Convolution(
     op_name: str = "Convolution",
     name: str = "",
 ) -> Function:
-    """A convolution from `(channels, *size)` to `(num_filters, *size)`, with a kernel `W` and a bias `b`.
+    """A layer that slides learned filters over its input: from `(channels, *size)` to `(num_filters, *size)`.
 
-    `pad` keeps the size; strides, padding and dilation are one value or one for each axis of the filter. With
-    `reduction_rank=0` the input has no channel axis, and without `num_filters` the output has none. With `sequential`
-    the filter's first axis is time.
+    It computes `activation(correlate(x, W) + b)`. The kernel `W` has the shape `(num_filters, channels / groups,
+    *filter_shape)`, where `channels` is found when the layer is first applied. `b` has one number for each filter, in
+    the shape `(num_filters, 1, ...)`. Channels come first, and the batch axis is no part of any shape.
+
+    `activation`, `init`, `pad`, `bias` and `init_bias` follow `default_options`.
+
+    Args:
+        filter_shape: The window, with a size for each spatial axis: `(3, 3)` for an image. One number means one axis.
+        num_filters: The number of channels of the output. By default there is one filter, and no channel axis.
+        sequential: Whether the window's first axis runs along the sequence, whose steps then have one spatial axis
+            fewer. To stride along it, use `SequentialConvolution`.
+        activation: A function to apply to the result, such as `relu`. By default none.
+        init: What `W` starts from: an initializer, a number or an array. By default `glorot_uniform()`.
+        pad: Whether to pad with zeros, so that a size `n` gives `ceil(n / stride)`: one flag, or one for each axis of
+            the window. By default not, and it gives `(n - window) // stride + 1`. With a stride, the padded windows are
+            centred on the input, which may differ from TensorFlow's "SAME".
+        strides: The steps of the window: one number, or one for each of its axes.
+        sharing: Must be True: all positions share the kernel.
+        bias: Whether there is a bias `b`. By default there is.
+        init_bias: What `b` starts from. By default 0.
+        reduction_rank: 1 if the input's first axis holds its channels, and 0 if it has none, like a grey image
+            `(height, width)`.
+        transpose_weight: Must be False. Use `ConvolutionTranspose`.
+        dilation: The distance between the cells of the window: one number, or one for each of its axes.
+        groups: Into how many groups channels and filters are split. A filter sees only the channels of its group.
+        max_temp_mem_size_in_samples: Has no effect here. It is only stored with the model.
+        op_name: The kind of op that the layer shows as in the graph.
+        name: A name by which to find the layer in a model.
+
+    Example:
+        >>> image = C.input_variable((3, 32, 32))
+        >>> model = C.layers.Convolution((5, 5), 16, activation=C.relu)(image)
+        >>> model.shape, model.W.shape, model.b.shape
+        ((16, 28, 28), (16, 3, 5, 5), (16, 1, 1))
+        >>> C.layers.Convolution((5, 5), 16, pad=True, strides=2)(image).shape
+        (16, 16, 16)
     """
     filters = _Filters(resolved(Convolution, locals()))
     rank, time_axes, settings = filters.rank, int(bool(sequential)), filters.settings
@@ -150,7 +183,35 @@ def SequentialConvolution(
     op_name: str = "Convolution",
     name: str = "",
 ) -> Function:
-    """Like `Convolution`, with time as the filter's first axis. It may stride in time, and makes a new axis."""
+    """A `Convolution` whose window runs along the sequence with its first axis, and may stride there.
+
+    A step `(channels, *size)` gives a step `(num_filters, *size)`, on a new sequence axis. The parameters are `W` and
+    `b`. `activation`, `init`, `pad`, `bias` and `init_bias` follow `default_options`.
+
+    Args:
+        filter_shape: The window: a number of steps, then a size for each spatial axis of a step.
+        num_filters: The number of channels of the output. By default there is one filter, and no channel axis.
+        activation: A function to apply to the result, such as `relu`. By default none.
+        init: What `W` starts from: an initializer, a number or an array. By default `glorot_uniform()`.
+        pad: Whether to pad with zeros, so that a size `n` gives `ceil(n / stride)`: one flag, or one for each axis of
+            the window. By default not, and it gives `(n - window) // stride + 1`.
+        strides: The steps of the window: one number, or one for each of its axes.
+        sharing: Must be True: all positions share the kernel.
+        bias: Whether there is a bias `b`. By default there is.
+        init_bias: What `b` starts from. By default 0.
+        reduction_rank: 1 if the first axis of a step holds its channels, and 0 if it has none.
+        transpose_weight: Must be False. Use `ConvolutionTranspose`.
+        dilation: The distance between the cells of the window: one number, or one for each of its axes.
+        groups: Into how many groups channels and filters are split. A filter sees only the channels of its group.
+        max_temp_mem_size_in_samples: Has no effect here. It is only stored with the model.
+        op_name: The kind of op that the layer shows as in the graph.
+        name: A name by which to find the layer in a model.
+
+    Example:
+        >>> model = C.layers.SequentialConvolution((3,), 8, strides=2, pad=True)(C.sequence.input_variable(5))
+        >>> model.eval([np.ones((10, 5), np.float32)])[0].shape
+        (5, 8)
+    """
     filters = _Filters(resolved(SequentialConvolution, locals()), time_axes=1)
 
     @BlockFunction(op_name, name)
@@ -175,7 +236,28 @@ def Convolution1D(
     dilation: Any = 1,
     name: str = "",
 ) -> Function:
-    """`Convolution` on one spatial axis."""
+    """A `Convolution` from `(channels, length)` to `(num_filters, length)`, with a kernel `W` and a bias `b`.
+
+    It slides along a static axis; for a sequence, use `SequentialConvolution`. `activation`, `init`, `pad`, `bias` and
+    `init_bias` follow `default_options`.
+
+    Args:
+        filter_shape: The length of the window.
+        num_filters: The number of channels of the output. By default there is one filter, and no channel axis.
+        activation: A function to apply to the result, such as `relu`. By default none.
+        init: What `W` starts from: an initializer, a number or an array. By default `glorot_uniform()`.
+        pad: Whether to pad with zeros, which keeps the size if the stride is 1. By default not.
+        strides: The step of the window.
+        bias: Whether there is a bias `b`. By default there is.
+        init_bias: What `b` starts from. By default 0.
+        reduction_rank: 1 if the input has a channel axis, and 0 if it has none.
+        dilation: The distance between the cells of the window.
+        name: A name by which to find the layer in a model.
+
+    Example:
+        >>> C.layers.Convolution1D(3, 8)(C.input_variable((2, 10))).shape
+        (8, 8)
+    """
     return _with_rank(Convolution, 1, resolved(Convolution1D, locals()))
 
 
@@ -193,7 +275,28 @@ def Convolution2D(
     groups: int = 1,
     name: str = "",
 ) -> Function:
-    """`Convolution` on two spatial axes."""
+    """A `Convolution` from `(channels, height, width)` to `(num_filters, ...)`, with a kernel `W` and a bias `b`.
+
+    `activation`, `init`, `pad`, `bias` and `init_bias` follow `default_options`.
+
+    Args:
+        filter_shape: The height and width of the window, or one number for both.
+        num_filters: The number of channels of the output. By default there is one filter, and no channel axis.
+        activation: A function to apply to the result, such as `relu`. By default none.
+        init: What `W` starts from: an initializer, a number or an array. By default `glorot_uniform()`.
+        pad: Whether to pad with zeros, which keeps the size if the stride is 1. By default not.
+        strides: The steps of the window: one number, or one for each of its axes.
+        bias: Whether there is a bias `b`. By default there is.
+        init_bias: What `b` starts from. By default 0.
+        reduction_rank: 1 if the input has a channel axis, and 0 if it has none.
+        dilation: The distance between the cells of the window: one number, or one for each of its axes.
+        groups: Into how many groups channels and filters are split. A filter sees only the channels of its group.
+        name: A name by which to find the layer in a model.
+
+    Example:
+        >>> C.layers.Convolution2D(3, 8, pad=True)(C.input_variable((3, 28, 28))).shape
+        (8, 28, 28)
+    """
     return _with_rank(Convolution, 2, resolved(Convolution2D, locals()))
 
 
@@ -211,7 +314,28 @@ def Convolution3D(
     groups: int = 1,
     name: str = "",
 ) -> Function:
-    """`Convolution` on three spatial axes."""
+    """A `Convolution` from `(channels, depth, height, width)` to `(num_filters, ...)`, with `W` and `b`.
+
+    `activation`, `init`, `pad`, `bias` and `init_bias` follow `default_options`.
+
+    Args:
+        filter_shape: The depth, height and width of the window, or one number for all.
+        num_filters: The number of channels of the output. By default there is one filter, and no channel axis.
+        activation: A function to apply to the result, such as `relu`. By default none.
+        init: What `W` starts from: an initializer, a number or an array. By default `glorot_uniform()`.
+        pad: Whether to pad with zeros, which keeps the size if the stride is 1. By default not.
+        strides: The steps of the window: one number, or one for each of its axes.
+        bias: Whether there is a bias `b`. By default there is.
+        init_bias: What `b` starts from. By default 0.
+        reduction_rank: 1 if the input has a channel axis, and 0 if it has none.
+        dilation: The distance between the cells of the window: one number, or one for each of its axes.
+        groups: Into how many groups channels and filters are split. A filter sees only the channels of its group.
+        name: A name by which to find the layer in a model.
+
+    Example:
+        >>> C.layers.Convolution3D(3, 8, strides=(1, 2, 2))(C.input_variable((3, 5, 9, 9))).shape
+        (8, 3, 4, 4)
+    """
     return _with_rank(Convolution, 3, resolved(Convolution3D, locals()))
 
 
@@ -231,9 +355,37 @@ def ConvolutionTranspose(
     max_temp_mem_size_in_samples: int = 0,
     name: str = "",
 ) -> Function:
-    """The adjoint of a `Convolution`, which enlarges by its strides, with a kernel `W` and a bias `b`.
+    """The adjoint of a `Convolution`, which enlarges its input: from `(channels, *size)` to `(num_filters, *size)`.
 
-    `output_shape` is the spatial size of the result, where the smallest that fits is not the one wanted.
+    Each element of the input adds a scaled copy of the kernel to the output. The kernel `W` has the shape
+    `(channels, num_filters, *filter_shape)`, and `b` has one number for each filter.
+
+    `activation`, `init`, `pad`, `bias` and `init_bias` follow `default_options`.
+
+    Args:
+        filter_shape: The window, with a size for each spatial axis: `(3, 3)` for an image. One number means one axis.
+        num_filters: The number of channels of the output.
+        activation: A function to apply to the result, such as `relu`. By default none.
+        init: What `W` starts from: an initializer, a number or an array. By default `glorot_uniform()`.
+        pad: Whether the convolution that is reversed pads: one flag, or one for each axis of the window. If so, a size
+            `n` gives `(n - 1) * stride + 1`. By default not, and it gives `(n - 1) * stride + window`.
+        strides: By how much the input is enlarged: one number, or one for each axis of the window.
+        sharing: Must be True: all positions share the kernel.
+        bias: Whether there is a bias `b`. By default there is.
+        init_bias: What `b` starts from. By default 0.
+        output_shape: The spatial size of the output, without its channels, where the smallest is not the one wanted. It
+            may be up to `stride - 1` larger.
+        reduction_rank: 1 if the input has a channel axis, and 0 if it has none.
+        dilation: The distance between the cells of the window: one number, or one for each of its axes.
+        max_temp_mem_size_in_samples: Has no effect here. It is only stored with the model.
+        name: A name by which to find the layer in a model.
+
+    Example:
+        >>> x = C.input_variable((16, 7, 7))
+        >>> C.layers.ConvolutionTranspose((3, 3), 8, strides=2, pad=True)(x).shape
+        (8, 13, 13)
+        >>> C.layers.ConvolutionTranspose((3, 3), 8, strides=2, pad=True, output_shape=(14, 14))(x).shape
+        (8, 14, 14)
     """
     filters = _Filters(resolved(ConvolutionTranspose, locals()), transposed=True)
     wanted = None if output_shape is None else as_shape(num_filters) + as_shape(output_shape)
@@ -260,7 +412,28 @@ def ConvolutionTranspose1D(
     dilation: Any = 1,
     name: str = "",
 ) -> Function:
-    """`ConvolutionTranspose` on one spatial axis."""
+    """A `ConvolutionTranspose` of `(channels, length)`, with a kernel `W` and a bias `b`.
+
+    `activation`, `init`, `pad`, `bias` and `init_bias` follow `default_options`.
+
+    Args:
+        filter_shape: The length of the window.
+        num_filters: The number of channels of the output.
+        activation: A function to apply to the result, such as `relu`. By default none.
+        init: What `W` starts from: an initializer, a number or an array. By default `glorot_uniform()`.
+        pad: Whether the convolution that is reversed pads. By default not.
+        strides: By how much the input is enlarged.
+        bias: Whether there is a bias `b`. By default there is.
+        init_bias: What `b` starts from. By default 0.
+        output_shape: The spatial size of the output, without its channels. By default the smallest that fits.
+        reduction_rank: 1 if the input has a channel axis, and 0 if it has none.
+        dilation: The distance between the cells of the window.
+        name: A name by which to find the layer in a model.
+
+    Example:
+        >>> C.layers.ConvolutionTranspose1D(2, 4, strides=2)(C.input_variable((8, 5))).shape
+        (4, 10)
+    """
     return _with_rank(ConvolutionTranspose, 1, resolved(ConvolutionTranspose1D, locals()))
 
 
@@ -278,7 +451,28 @@ def ConvolutionTranspose2D(
     dilation: Any = 1,
     name: str = "",
 ) -> Function:
-    """`ConvolutionTranspose` on two spatial axes."""
+    """A `ConvolutionTranspose` of `(channels, height, width)`, with a kernel `W` and a bias `b`.
+
+    `activation`, `init`, `pad`, `bias` and `init_bias` follow `default_options`.
+
+    Args:
+        filter_shape: The height and width of the window, or one number for both.
+        num_filters: The number of channels of the output.
+        activation: A function to apply to the result, such as `relu`. By default none.
+        init: What `W` starts from: an initializer, a number or an array. By default `glorot_uniform()`.
+        pad: Whether the convolution that is reversed pads. By default not.
+        strides: By how much the input is enlarged: one number, or one for each axis of the window.
+        bias: Whether there is a bias `b`. By default there is.
+        init_bias: What `b` starts from. By default 0.
+        output_shape: The spatial size of the output, without its channels. By default the smallest that fits.
+        reduction_rank: 1 if the input has a channel axis, and 0 if it has none.
+        dilation: The distance between the cells of the window: one number, or one for each of its axes.
+        name: A name by which to find the layer in a model.
+
+    Example:
+        >>> C.layers.ConvolutionTranspose2D(2, 4, strides=2)(C.input_variable((8, 5, 6))).shape
+        (4, 10, 12)
+    """
     return _with_rank(ConvolutionTranspose, 2, resolved(ConvolutionTranspose2D, locals()))
 
 
@@ -296,5 +490,26 @@ def ConvolutionTranspose3D(
     dilation: Any = 1,
     name: str = "",
 ) -> Function:
-    """`ConvolutionTranspose` on three spatial axes."""
+    """A `ConvolutionTranspose` of `(channels, depth, height, width)`, with a kernel `W` and a bias `b`.
+
+    `activation`, `init`, `pad`, `bias` and `init_bias` follow `default_options`.
+
+    Args:
+        filter_shape: The depth, height and width of the window, or one number for all.
+        num_filters: The number of channels of the output.
+        activation: A function to apply to the result, such as `relu`. By default none.
+        init: What `W` starts from: an initializer, a number or an array. By default `glorot_uniform()`.
+        pad: Whether the convolution that is reversed pads. By default not.
+        strides: By how much the input is enlarged: one number, or one for each axis of the window.
+        bias: Whether there is a bias `b`. By default there is.
+        init_bias: What `b` starts from. By default 0.
+        output_shape: The spatial size of the output, without its channels. By default the smallest that fits.
+        reduction_rank: 1 if the input has a channel axis, and 0 if it has none.
+        dilation: The distance between the cells of the window: one number, or one for each of its axes.
+        name: A name by which to find the layer in a model.
+
+    Example:
+        >>> C.layers.ConvolutionTranspose3D(2, 4, strides=2)(C.input_variable((8, 3, 5, 6))).shape
+        (4, 6, 10, 12)
+    """
     return _with_rank(ConvolutionTranspose, 3, resolved(ConvolutionTranspose3D, locals()))

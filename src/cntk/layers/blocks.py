@@ -44,7 +44,19 @@ def identity(keep: Any) -> Any:
 
 
 def Stabilizer(steepness: float = 4, enable_self_stabilization: Any = default_override_or(True), name: str = "") -> Any:
-    """A layer that scales its input by one learnt positive factor, which starts at 1. If not enabled, `identity`."""
+    """A layer that multiplies its input by one learned positive factor, which starts at 1.
+
+    The factor is `softplus(alpha, steepness)`, for a scalar parameter `alpha`.
+
+    Args:
+        steepness: The larger it is, the closer the factor follows `alpha` while that is positive.
+        enable_self_stabilization: If False, the layer is `identity`. By default True. Follows `default_options`.
+        name: A name by which to find the layer in a model.
+
+    Example:
+        >>> C.layers.Stabilizer()(C.input_variable(2)).eval(np.float32([[3, 4]])).round(2)
+        array([[3., 4.]], dtype=float32)
+    """
     if not option(Stabilizer, "enable_self_stabilization", enable_self_stabilization):
         return identity
     alpha = Parameter((), math.log(math.expm1(steepness)) / steepness, name="alpha")
@@ -98,10 +110,32 @@ def LSTM(
     enable_self_stabilization: Any = default_override_or(False),
     name: str = "",
 ) -> Function:
-    """One step of a long short-term memory, `(dh, dc, x) -> (h, c)`, for use in `Recurrence` or `Fold`.
+    """One step of a long short-term memory, `(dh, dc, x) -> (h, c)`, for `Recurrence` or `Fold` to run.
 
-    With `cell_shape` the cell has that size and its output is projected to `shape`. The weights hold the input gate,
-    the candidate, the forget gate and the output gate, in that order.
+        i, g, f, o = split(x @ W + dh @ H + b)
+        c = sigmoid(f) * dc + sigmoid(i) * activation(g)
+        h = sigmoid(o) * activation(c)
+
+    `dh` and `dc` are the states of the step before. The parameters `W`, `H` and `b` hold the four parts side by side
+    along their last axis, in this order; PyTorch has `f` before `g`.
+
+    All arguments but the shapes and `name` follow `default_options`.
+
+    Args:
+        shape: The size of the state `h`, which is the output.
+        cell_shape: The size of the cell `c`. If given, a matrix `P` projects `h` from it to `shape`. By default it is
+            `shape`.
+        activation: The function for the candidate and the cell. By default `tanh`.
+        use_peepholes: Whether the gates also see the cell, through the vectors `Ci`, `Cf` and `Co`. By default not.
+        init: What the weights start from: an initializer or a number. By default `glorot_uniform()`.
+        init_bias: What `b` starts from, for all four parts. By default 0.
+        enable_self_stabilization: Whether a `Stabilizer` scales the state where it meets weights. By default not.
+        name: A name by which to find the layer in a model.
+
+    Example:
+        >>> model = C.layers.Recurrence(C.layers.LSTM(8))(C.sequence.input_variable(3))
+        >>> model.shape, sorted((each.name, each.shape) for each in model.parameters)
+        ((8,), [('H', (8, 32)), ('W', (3, 32)), ('b', (32,))])
     """
     cell = _Cell(LSTM, locals())
     b, W, H = cell.gate_weights(4, 4)
@@ -131,7 +165,31 @@ def GRU(
     enable_self_stabilization: Any = default_override_or(False),
     name: str = "",
 ) -> Function:
-    """One step of a gated recurrent unit, `(dh, x) -> h`. The reset gate acts before the product with `H1`."""
+    """One step of a gated recurrent unit, `(dh, x) -> h`, for `Recurrence` or `Fold` to run.
+
+        z, r, g = split(x @ W + b)
+        z, r = sigmoid((z, r) + split(dh @ H))
+        h = (1 - z) * activation(g + (r * dh) @ H1) + z * dh
+
+    `dh` is the state of the step before, and `W`, `H`, `H1` and `b` are the parameters. The reset gate `r` acts before
+    the product with `H1`; in PyTorch it acts after.
+
+    All arguments but the shapes and `name` follow `default_options`.
+
+    Args:
+        shape: The size of the state `h`, which is the output.
+        cell_shape: If given, it must equal `shape`, and `h` is multiplied by a further matrix `P`.
+        activation: The function for the candidate. By default `tanh`.
+        init: What the weights start from: an initializer or a number. By default `glorot_uniform()`.
+        init_bias: What `b` starts from. By default 0.
+        enable_self_stabilization: Whether a `Stabilizer` scales the state where it meets weights. By default not.
+        name: A name by which to find the layer in a model.
+
+    Example:
+        >>> model = C.layers.Fold(C.layers.GRU(8))(C.sequence.input_variable(3))
+        >>> model.shape, sorted((each.name, each.shape) for each in model.parameters)
+        ((8,), [('H', (8, 16)), ('H1', (8, 8)), ('W', (3, 24)), ('b', (24,))])
+    """
     cell = _Cell(GRU, locals())
     if cell.width != cell.size:
         raise ValueError(f"GRU: the gates act on the state, so cell_shape must equal shape {shape}, got {cell_shape}.")
@@ -159,7 +217,26 @@ def RNNStep(
     enable_self_stabilization: Any = default_override_or(False),
     name: str = "",
 ) -> Function:
-    """One step of a plain recurrent network, `(dh, x) -> activation(x @ W + dh @ H + b)`."""
+    """One step of a plain recurrent network, `(dh, x) -> activation(x @ W + dh @ H + b)`, for `Recurrence` or `Fold`.
+
+    `dh` is the state of the step before, and `W`, `H` and `b` are the parameters. All arguments but the shapes and
+    `name` follow `default_options`.
+
+    Args:
+        shape: The size of the state `h`, which is the output.
+        cell_shape: If given, the step computes this many units, and a matrix `P` projects them to `shape`.
+        activation: The function for the new state. By default `sigmoid`.
+        init: What the weights start from: an initializer or a number. By default `glorot_uniform()`.
+        init_bias: What `b` starts from. By default 0.
+        enable_self_stabilization: Whether a `Stabilizer` scales the state where it meets weights. By default not.
+        name: A name by which to find the layer in a model.
+
+    Example:
+        >>> step = C.layers.RNNStep(1, activation=C.relu, init=2)
+        >>> C.layers.Recurrence(step)(C.sequence.input_variable(1)).eval([np.float32([[1], [1]])])
+        [array([[2.],
+               [6.]], dtype=float32)]
+    """
     cell = _Cell(RNNStep, locals())
     b, W, H = cell.gate_weights(1, 1)
     project, scale_dh = cell.projection(), cell.stabilizer("dh")
@@ -179,13 +256,38 @@ def RNNUnit(
     enable_self_stabilization: Any = default_override_or(False),
     name: str = "",
 ) -> Function:
-    """The older name of `RNNStep`."""
+    """The older name of `RNNStep`. It gives a DeprecationWarning.
+
+    Args:
+        shape: The size of the state `h`, which is the output.
+        cell_shape: If given, the step computes this many units, and a matrix `P` projects them to `shape`.
+        activation: The function for the new state. By default `sigmoid`.
+        init: What the weights start from: an initializer or a number. By default `glorot_uniform()`.
+        init_bias: What `b` starts from. By default 0.
+        enable_self_stabilization: Whether a `Stabilizer` scales the state where it meets weights. By default not.
+        name: A name by which to find the layer in a model.
+    """
     warn_older("RNNUnit", "cntk.layers.RNNStep")
     return RNNStep(**_common.resolved(RNNUnit, locals()))
 
 
 def ForwardDeclaration(name: str = "forward_declaration") -> Any:
-    """A placeholder for a value that is defined later. Its `resolve_to(value)` closes the loop."""
+    """A placeholder for a value that is defined later, for a loop that `Recurrence` cannot express.
+
+    Use it through `sequence.past_value` or `future_value`, and then close the loop with its `resolve_to(value)`.
+
+    Args:
+        name: A name for the placeholder.
+
+    Example:
+        >>> x, later = C.sequence.input_variable(1), C.layers.ForwardDeclaration()
+        >>> total = x + C.sequence.past_value(later)
+        >>> later.resolve_to(total)
+        >>> total.eval([np.float32([[1], [2], [3]])])
+        [array([[1.],
+               [3.],
+               [6.]], dtype=float32)]
+    """
     declared: Any = ops.placeholder(name=name)
     declared.resolve_to = functools.partial(_resolve, declared)
     return declared
@@ -197,7 +299,11 @@ def _resolve(declared: Variable, var: Any) -> None:
 
 
 def UntestedBranchError(name: str) -> NoReturn:
-    """Raise NotImplementedError for the case that `name` describes."""
+    """Raise NotImplementedError for a case that a layer does not support.
+
+    Args:
+        name: A description of the case, for the message.
+    """
     raise NotImplementedError(f"This case is not supported: {name}")
 
 

@@ -56,9 +56,31 @@ def Dense(
     init_bias: Any = default_override_or(0),
     name: str = "",
 ) -> Function:
-    """A fully connected layer, `activation(x @ W + b)`, with an output of this shape.
+    """A fully connected layer, `activation(x @ W + b)`.
 
-    It reads all axes of its input, or the last `input_rank` of them, or all but the first `map_rank`.
+    `W` has the shape `(*inputs, *shape)`, where `inputs` is found when the layer is first applied, and `b` has `shape`.
+    It reads all axes of a sample, so an image needs no flattening, and it works on each step of a sequence.
+
+    `activation`, `init`, `bias` and `init_bias` follow `default_options`.
+
+    Args:
+        shape: The shape of the output, or its size if it is a vector.
+        activation: A function to apply to the result, such as `relu`. By default none.
+        init: What `W` starts from: an initializer, a number or an array. By default `glorot_uniform()`.
+        input_rank: If given, the layer reads only this many last axes, and is repeated over the others. With 1 it is
+            like PyTorch's `Linear`.
+        map_rank: If given, the layer is repeated over this many first axes, and reads the others. It excludes
+            `input_rank`.
+        bias: Whether there is a bias `b`. By default there is.
+        init_bias: What `b` starts from. By default 0.
+        name: A name by which to find the layer in a model.
+
+    Example:
+        >>> model = C.layers.Dense(5, activation=C.relu)(C.input_variable((2, 3)))
+        >>> model.shape, model.W.shape, model.b.shape
+        ((5,), (2, 3, 5), (5,))
+        >>> C.layers.Dense(5, input_rank=1)(C.input_variable((2, 3))).shape
+        (2, 5)
     """
     if input_rank is not None and map_rank is not None:
         raise ValueError(f"Dense takes input_rank or map_rank, not both; got {input_rank} and {map_rank}.")
@@ -78,7 +100,25 @@ def Dense(
 def Embedding(
     shape: Any = None, init: Any = default_override_or(glorot_uniform()), weights: Any = None, name: str = ""
 ) -> Function:
-    """A layer that looks up a row of `E` for each one-hot input. `E` is learnt, or fixed to `weights`."""
+    """A layer that looks up a row of a table `E` for each one-hot vector: `x @ E`.
+
+    It takes one-hot vectors, best sparse, and not indices, which `one_hot` converts. `E` has the shape
+    `(size of the vocabulary, *shape)`; the first size is found when the layer is first applied.
+
+    Args:
+        shape: The shape of one embedding, or its size if it is a vector.
+        init: What `E` starts from: an initializer, a number or an array. By default `glorot_uniform()`. Follows
+            `default_options`.
+        weights: A matrix to use as a constant `E`, which is not learned. It excludes `shape` and `init`.
+        name: A name by which to find the layer in a model.
+
+    Example:
+        >>> words = C.sequence.input_variable(1000, is_sparse=True)
+        >>> C.layers.Embedding(50)(words).E.shape
+        (1000, 50)
+        >>> C.layers.Embedding(weights=[[1, 2], [3, 4]])(C.input_variable(2)).eval(np.float32([[0, 1]]))
+        array([[3., 4.]], dtype=float32)
+    """
     table: Parameter | Constant
     if weights is not None:
         if shape is not None or not is_default_override(init):
@@ -95,7 +135,20 @@ def Embedding(
 def Dropout(
     dropout_rate: float | None = None, keep_prob: float | None = None, seed: int = AUTO_SEED, name: str = ""
 ) -> Function:
-    """A layer that, in training, zeroes elements at random and scales up the rest. Give one of the two rates."""
+    """A layer that, in training, sets elements to 0 at random and scales up the rest to keep the mean.
+
+    A trainer and `grad` drop elements; `eval` and `test_minibatch` do not. Give exactly one of the two probabilities.
+
+    Args:
+        dropout_rate: The probability that an element is dropped: at least 0, and below 1.
+        keep_prob: The probability that it is kept.
+        seed: With a seed, the masks on a CPU are those of CNTK 2.7. Without one, they come from a faster generator.
+        name: A name by which to find the layer in a model.
+
+    Example:
+        >>> C.layers.Dropout(0.5)(C.input_variable(3)).eval(np.float32([[1, 2, 3]]))
+        array([[1., 2., 3.]], dtype=float32)
+    """
     if dropout_rate is not None and keep_prob is None:
         rate = dropout_rate
     elif keep_prob is not None and dropout_rate is None:
@@ -108,20 +161,53 @@ def Dropout(
 
 
 def Activation(activation: Any = default_override_or(identity), name: str = "") -> Function:
-    """A function such as `relu` as a layer."""
+    """A layer that applies a function, such as `relu` after a `BatchNormalization`.
+
+    Args:
+        activation: The function. By default none. Follows `default_options`.
+        name: A name by which to find the layer in a model.
+
+    Example:
+        >>> C.layers.Activation(C.relu)(C.input_variable(2)).eval(np.float32([[-1, 4]]))
+        array([[0., 4.]], dtype=float32)
+    """
     activate = option(Activation, "activation", activation) or identity
     return BlockFunction("Activation", name)(lambda x: activate(x))
 
 
 def Label(name: str) -> Function:
-    """A layer that only names its input, so that it can be found later."""
+    """A layer that hands on its input under a name, so that it can be found in the model.
+
+    Args:
+        name: The name.
+
+    Example:
+        >>> model = C.layers.Sequential([C.layers.Dense(8), C.layers.Label("hidden"), C.layers.Dense(2)])
+        >>> model(C.input_variable(3)).hidden.shape
+        (8,)
+    """
     return Function(lambda x: ops.alias(x, name))
 
 
 def LayerNormalization(
     initial_scale: Any = 1, initial_bias: Any = 0, epsilon: Any = default_override_or(0.00001), name: str = ""
 ) -> Function:
-    """A layer that computes `(x - mean) / (deviation + epsilon) * scale + bias` over each sample's own elements."""
+    """A layer that normalizes each sample by its own statistics: `(x - mean) / (deviation + epsilon) * scale + bias`.
+
+    The mean and the standard deviation are over all static axes. The parameters `scale` and `bias` have the size of the
+    last one. Training and evaluation compute the same.
+
+    Args:
+        initial_scale: What `scale` starts from.
+        initial_bias: What `bias` starts from.
+        epsilon: What is added to the deviation, where PyTorch adds it to the variance. By default 1e-5. Follows
+            `default_options`.
+        name: A name by which to find the layer in a model.
+
+    Example:
+        >>> C.layers.LayerNormalization()(C.input_variable(2)).eval(np.float32([[10, 30]])).round(2)
+        array([[-1.,  1.]], dtype=float32)
+    """
     floor = option(LayerNormalization, "epsilon", epsilon)
     scale = Parameter(INFERRED_SHAPE, initial_scale, name="scale")
     bias = Parameter(INFERRED_SHAPE, initial_bias, name="bias")
@@ -144,9 +230,32 @@ def BatchNormalization(
     disable_regularization: Any = default_override_or(False),
     name: str = "",
 ) -> Function:
-    """`batch_normalization` with its own `scale`, `bias` and running statistics, which are at least float32.
+    """A layer that computes `(x - mean) / sqrt(variance + epsilon) * scale + bias`.
 
-    With `map_rank=1` there is one of each for a channel, as suits a convolution; by default, one for each element.
+    Training uses the statistics of the minibatch, and keeps running ones for evaluation in the constants
+    `aggregate_mean`, `aggregate_variance` and `aggregate_count`. These start at 0, so results are huge until the first
+    minibatch has replaced them. They and the parameters `scale` and `bias` are at least float32.
+
+    All arguments but `init_scale`, `blend_time_constant` and `name` follow `default_options`.
+
+    Args:
+        map_rank: With 1, all positions of a channel, the first axis, share their statistics and parameters, as suits a
+            convolution. By default each element of a sample has its own.
+        init_scale: What `scale` starts from. `bias` starts from 0.
+        normalization_time_constant: The memory of the running statistics in samples, by default 5000. A minibatch of
+            `n` has the weight `1 - exp(-n / constant)`, which PyTorch calls momentum. With a negative one all samples
+            count alike.
+        blend_time_constant: How many samples the running statistics weigh against the minibatch's when training
+            normalizes. With 0 they are not used there, and with infinity only they are.
+        epsilon: What is added to the variance. By default 1e-5.
+        use_cntk_engine: Has no effect here. It is only stored with the model.
+        disable_regularization: Has no effect, since learners do not read it. It is only stored with the model.
+        name: A name by which to find the layer in a model.
+
+    Example:
+        >>> model = C.layers.BatchNormalization(map_rank=1)(C.input_variable((16, 8, 8)))
+        >>> model.shape, model.scale.shape
+        ((16, 8, 8), (16,))
     """
     options = resolved(BatchNormalization, locals())
     if options["map_rank"] not in (None, 1):
@@ -176,28 +285,83 @@ def _pooling(op_name: str, kind: int, filter_shape: Any, strides: Any, pad: Any,
 
 
 def MaxPooling(filter_shape: Any, strides: Any = 1, pad: Any = default_override_or(False), name: str = "") -> Function:
-    """The maximum of each window on the last axes. With `pad`, windows may reach beyond the edge."""
+    """A layer that takes the maximum of each window, in each channel. Padding never wins.
+
+    Args:
+        filter_shape: The window on the last axes, such as `(2, 2)` for an image. One number pools the last axis alone.
+        strides: The steps of the window: one number, or one for each of its axes. By default 1, not the window's size.
+        pad: Whether windows may reach beyond the edges, so that a size `n` gives `ceil(n / stride)`: one flag, or one
+            for each axis. By default not, and it gives `(n - window) // stride + 1`. Follows `default_options`.
+        name: A name by which to find the layer in a model.
+
+    Example:
+        >>> C.layers.MaxPooling((2, 2), strides=2)(C.input_variable((16, 8, 8))).shape
+        (16, 4, 4)
+    """
     return _pooling("MaxPooling", MAX_POOLING, filter_shape, strides, option(MaxPooling, "pad", pad), name)
 
 
 def AveragePooling(
     filter_shape: Any, strides: Any = 1, pad: Any = default_override_or(False), name: str = ""
 ) -> Function:
-    """The mean of each window on the last axes. Padding is left out of the mean."""
+    """A layer that takes the mean of each window, in each channel. Padding is left out of the mean.
+
+    Args:
+        filter_shape: The window on the last axes, such as `(2, 2)` for an image. One number pools the last axis alone.
+        strides: The steps of the window: one number, or one for each of its axes. By default 1, not the window's size.
+        pad: Whether windows may reach beyond the edges, so that a size `n` gives `ceil(n / stride)`: one flag, or one
+            for each axis. By default not, and it gives `(n - window) // stride + 1`. Follows `default_options`.
+        name: A name by which to find the layer in a model.
+
+    Example:
+        >>> C.layers.AveragePooling((3,), pad=True)(C.input_variable((1, 3))).eval(np.float32([[[2, 4, 12]]])).round(2)
+        array([[[3., 6., 8.]]], dtype=float32)
+    """
     return _pooling("AveragePooling", AVG_POOLING, filter_shape, strides, option(AveragePooling, "pad", pad), name)
 
 
 def GlobalMaxPooling(name: str = "") -> Function:
-    """The maximum of each channel. The other axes remain, with size 1."""
+    """A layer that takes the maximum of each channel, the first axis. The other axes stay, with size 1.
+
+    Args:
+        name: A name by which to find the layer in a model.
+
+    Example:
+        >>> C.layers.GlobalMaxPooling()(C.input_variable((16, 7, 7))).shape
+        (16, 1, 1)
+    """
     return _pooling("GlobalMaxPooling", MAX_POOLING, UNKNOWN_SHAPE, 1, False, name)
 
 
 def GlobalAveragePooling(name: str = "") -> Function:
-    """The mean of each channel. The other axes remain, with size 1."""
+    """A layer that takes the mean of each channel, the first axis. The other axes stay, with size 1.
+
+    Args:
+        name: A name by which to find the layer in a model.
+
+    Example:
+        >>> C.layers.GlobalAveragePooling()(C.input_variable((16, 7, 7))).shape
+        (16, 1, 1)
+    """
     return _pooling("GlobalAveragePooling", AVG_POOLING, UNKNOWN_SHAPE, 1, False, name)
 
 
 def MaxUnpooling(filter_shape: Any, strides: Any = 1, pad: Any = False, name: str = "") -> Function:
-    """A layer of `(x, y)` that puts each element of `x` where max pooling found its maximum in `y`."""
+    """A layer of `(x, y)` that puts each element of `x` where max pooling found its maximum in `y`, and 0 elsewhere.
+
+    `x` has the shape of that pooling's result, and the output has the shape of `y`.
+
+    Args:
+        filter_shape: The window of the pooling.
+        strides: The strides of the pooling.
+        pad: The padding of the pooling. It does not follow `default_options`.
+        name: A name by which to find the layer in a model.
+
+    Example:
+        >>> y = C.input_variable((1, 4))
+        >>> pooled = C.layers.MaxPooling((2,), strides=2)(y)
+        >>> C.layers.MaxUnpooling((2,), strides=2)(pooled, y).eval(np.float32([[[1, 5, 4, 2]]]))
+        array([[[0., 5., 4., 0.]]], dtype=float32)
+    """
     window, strides, pad = _windows(filter_shape, strides, pad)
     return BlockFunction("MaxUnpooling", name)(lambda x, y: ops.unpooling(x, y, MAX_POOLING, window, strides, pad))

@@ -29,7 +29,19 @@ _sanitize_function = _santize_step_function = Function
 
 
 def Delay(T: int = 1, initial_state: Any = default_override_or(0), name: str = "") -> Function:
-    """A layer that shifts a sequence `T` steps later, or earlier if negative, and fills up with `initial_state`."""
+    """A layer that shifts a sequence: step `t` of the output is step `t - T` of the input.
+
+    Args:
+        T: How many steps to shift by. A negative number looks ahead.
+        initial_state: What stands in beyond the ends. By default 0. Follows `default_options`.
+        name: A name by which to find the layer in a model.
+
+    Example:
+        >>> C.layers.Delay(1)(C.sequence.input_variable(1)).eval([np.float32([[1], [2], [3]])])
+        [array([[0.],
+               [1.],
+               [2.]], dtype=float32)]
+    """
     state = as_state(option(Delay, "initial_state", initial_state))
     return BlockFunction("Delay", name)(lambda x: ops.sequence.delay(x, state, T))
 
@@ -37,9 +49,23 @@ def Delay(T: int = 1, initial_state: Any = default_override_or(0), name: str = "
 def PastValueWindow(
     window_size: int, axis: Any, go_backwards: Any = default_override_or(False), name: str = ""
 ) -> Function:
-    """A layer that stacks a sequence's last steps, the latest first, along a static axis; or its first steps.
+    """A layer that stacks the last steps of each sequence along a static axis, the latest first.
 
-    Its outputs are `value`, padded with zeros, and `valid`, which is 1 where the sequence had a step.
+    It has two outputs without a sequence axis: `value`, which is padded with zeros, and `valid`, which is 1 where the
+    sequence had a step.
+
+    Args:
+        window_size: How many steps to take.
+        axis: The axis to stack them along. For vectors, -2 makes a new first one.
+        go_backwards: Whether to take the first steps instead, the earliest first. By default not. Follows
+            `default_options`.
+        name: A name by which to find the layer in a model.
+
+    Example:
+        >>> window = C.layers.PastValueWindow(3, axis=-2)(C.sequence.input_variable(1))
+        >>> value, valid = window([np.float32([[7], [8]])])
+        >>> value.ravel(), valid.ravel()
+        (array([8., 7., 0.], dtype=float32), array([1., 1., 0.], dtype=float32))
     """
     backwards = option(PastValueWindow, "go_backwards", go_backwards)
     end = ops.sequence.first if backwards else ops.sequence.last
@@ -69,7 +95,24 @@ def _as_step(step_function: Any) -> Function:
 def RecurrenceFrom(
     step_function: Any, go_backwards: Any = default_override_or(False), return_full_state: bool = False, name: str = ""
 ) -> Function:
-    """Like `Recurrence`, but the layer takes the initial states as arguments, before the sequence."""
+    """A `Recurrence` whose initial states are arguments: a layer of `(*states, x)`, as a decoder needs it.
+
+    Args:
+        step_function: A cell such as `LSTM(100)`, or any function that takes the states and then one step of the input,
+            and returns the new states.
+        go_backwards: Whether to run from the last step to the first. The output keeps the input's order. By default
+            not. Follows `default_options`.
+        return_full_state: Whether there is an output for each state, such as an LSTM's `h` and `c`, and not only the
+            first.
+        name: A name by which to find the layer in a model.
+
+    Example:
+        >>> start, x = C.input_variable(1), C.sequence.input_variable(1)
+        >>> totals = C.layers.RecurrenceFrom(C.plus)(start, x)
+        >>> totals.eval({start: np.float32([[100]]), x: [np.float32([[1], [2]])]})
+        [array([[101.],
+               [103.]], dtype=float32)]
+    """
     step = _as_step(step_function)
     time_step = -1 if option(RecurrenceFrom, "go_backwards", go_backwards) else 1
 
@@ -95,9 +138,29 @@ def Recurrence(
     return_full_state: bool = False,
     name: str = "",
 ) -> Function:
-    """A layer that runs `step_function(*states, x) -> states` along a sequence, and gives the first state at each step.
+    """A layer that runs a step function along a sequence, and gives its state after every step.
 
-    `initial_state` is one value for all states, or a tuple with one for each. `return_full_state` gives all states.
+    For only the final state, use `Fold`. For initial states that come from data, use `RecurrenceFrom`.
+
+    Args:
+        step_function: A cell such as `LSTM(100)`, or any function that takes the states and then one step of the input,
+            and returns the new states.
+        go_backwards: Whether to run from the last step to the first. The output keeps the input's order. By default
+            not. Follows `default_options`.
+        initial_state: The states before the first step: a number, array or parameter for all, or a tuple with one for
+            each. By default 0. Follows `default_options`.
+        return_full_state: Whether there is an output for each state, such as an LSTM's `h` and `c`, and not only the
+            first.
+        name: A name by which to find the layer in a model.
+
+    Example:
+        >>> x = C.sequence.input_variable(1)
+        >>> C.layers.Recurrence(C.plus)(x).eval([np.float32([[1], [2], [3]])])
+        [array([[1.],
+               [3.],
+               [6.]], dtype=float32)]
+        >>> C.layers.Recurrence(C.layers.LSTM(8))(x).shape
+        (8,)
     """
     step, given = _as_step(step_function), as_state(option(Recurrence, "initial_state", initial_state))
     states = given if isinstance(given, tuple) else (given,)
@@ -115,7 +178,24 @@ def Fold(
     return_full_state: bool = False,
     name: str = "",
 ) -> Function:
-    """Like `Recurrence`, but the layer gives only the final state, so its output is no sequence."""
+    """A layer that runs a step function along a sequence, and gives only its final state, which is no sequence.
+
+    Args:
+        folder_function: A cell such as `LSTM(100)`, or any function that takes the states and then one step of the
+            input, and returns the new states.
+        go_backwards: Whether to run from the last step to the first. By default not. Follows `default_options`.
+        initial_state: The states before the first step: a number, array or parameter for all, or a tuple with one for
+            each. By default 0. Follows `default_options`.
+        return_full_state: Whether there is an output for each state, such as an LSTM's `h` and `c`, and not only the
+            first.
+        name: A name by which to find the layer in a model.
+
+    Example:
+        >>> x = C.sequence.input_variable(1)
+        >>> C.layers.Fold(C.plus)(x).eval([np.float32([[1], [2], [3]]), np.float32([[10]])])
+        array([[ 6.],
+               [10.]], dtype=float32)
+    """
     backwards = option(Fold, "go_backwards", go_backwards)
     states = Recurrence(folder_function, backwards, option(Fold, "initial_state", initial_state), return_full_state)
     end = ops.sequence.first if backwards else ops.sequence.last
@@ -125,10 +205,24 @@ def Fold(
 def UnfoldFrom(
     generator_function: Any, until_predicate: Any = None, length_increase: float = 1, name: str = ""
 ) -> Function:
-    """A layer `(initial_state, dynamic_axes_like) -> sequence` that applies a generator to its own result.
+    """A layer of `(initial_state, dynamic_axes_like)` that makes a sequence by applying a function to its own result.
 
-    The generator maps a state to the next one, or to an output and the next state. It runs for `length_increase` times
-    as many steps as `dynamic_axes_like` has; the result ends with the first output that `until_predicate` is 1 for.
+    The sequence `dynamic_axes_like` only says how many steps there are at most.
+
+    Args:
+        generator_function: A function from a state to the next state, or to a pair of an output and the next state.
+        until_predicate: A function of an output that is 1 for the last one wanted, and else 0. By default all steps are
+            kept.
+        length_increase: How many steps to run for each step of `dynamic_axes_like`. It may be a fraction.
+        name: A name by which to find the layer in a model.
+
+    Example:
+        >>> steps = C.sequence.input_variable(1)
+        >>> doubling = C.layers.UnfoldFrom(lambda state: state * 2)(C.constant([1]), steps)
+        >>> doubling.eval([np.zeros((3, 1), np.float32)])
+        [array([[2.],
+               [4.],
+               [8.]], dtype=float32)]
     """
     generate = Function(generator_function)
     is_last = None if until_predicate is None else Function(until_predicate)

@@ -1,6 +1,15 @@
 """Types for the arguments of a `@Function`, as in `def loss(x: Sequence[Tensor[3]], y: SparseTensor[10])`.
 
 A type is a dictionary of arguments for `input_variable`, so `input_variable(**Tensor[3])` makes an input of it.
+
+Example:
+    >>> from cntk.layers.typing import Sequence, Signature, Tensor
+    >>> @C.Function
+    ... @Signature(Sequence[Tensor[3]])
+    ... def total(steps):
+    ...     return C.sequence.reduce_sum(steps)
+    >>> total.shape
+    (3,)
 """
 
 from __future__ import annotations

@@ -1,4 +1,18 @@
-"""The ops from which graphs are built, a file per family."""
+"""The ops from which graphs are built.
+
+An op computes nothing yet: it returns a `Function`, which `eval` or a trainer runs. Its operands are variables, other
+functions, or numbers, lists and arrays, which become constants. All data is floating point, indices and truth values
+too.
+
+Shapes and `axis` arguments are those of one sample: axis 0 is its first static axis. The batch axis and any sequence
+axis are dynamic, and an op works on each sample and step alike unless it says otherwise.
+
+Example:
+    >>> x = C.input_variable(2)
+    >>> y = C.reduce_sum(C.relu(x - 1))
+    >>> y.eval(np.float32([[0, 3], [4, 5]]))
+    array([2., 7.], dtype=float32)
+"""
 
 # ruff: noqa: F401
 
@@ -11,6 +25,7 @@ from cntk.ops._convolution import *
 from cntk.ops._elementwise import *
 from cntk.ops._indexing import *
 from cntk.ops._linear import *
+from cntk.ops._logic import *
 from cntk.ops._older import *
 from cntk.ops._reductions import *
 from cntk.ops._sampling import *

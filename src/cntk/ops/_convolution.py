@@ -104,11 +104,35 @@ def convolution(
     max_temp_mem_size_in_samples: int = 0,
     name: str = "",
 ) -> Function:
-    """Correlate an operand of shape `(channels, *size)` with a kernel `(filters, channels / groups, *window)`.
+    """A kernel slid over the operand, unflipped: from `(channels, *size)` to `(filters, *size)`.
 
-    Strides and padding apply to the channel axis too, so pass `auto_padding=[False, True, True]` to pad an image.
-    With `reduction_rank=0` neither has a channel axis, and with `sequential` the window's first axis is time.
-    `max_temp_mem_size_in_samples` is only stored.
+    The window slides along the channel axis too. With the default strides and padding, a kernel whose channels are
+    given therefore yields `filters * channels` maps: pass `auto_padding=[False, True, True]` for an image.
+    `layers.Convolution` takes care of that, and makes the kernel and a bias.
+
+    Args:
+        convolution_map: The kernel, of shape `(filters, channels / groups, *window)`. Its channels may be
+            `InferredDimension`.
+        operand: The data, with its channels first.
+        strides: The steps of the window: one number, or one for each axis.
+        sharing: For each axis, whether all positions share the kernel. False is an error on an axis along which it
+            moves.
+        auto_padding: For each axis, channels first, whether to pad with zeros so that a size `n` gives
+            `ceil(n / stride)`. Without, it gives `(n - window) // stride + 1`.
+        sequential: Whether the window's first axis runs along the sequence. The result then has a new sequence axis.
+        dilation: The distance between the cells of the window: one number, or one for each spatial axis.
+        reduction_rank: 1 if the operand and the kernel have a channel axis, 0 if neither has.
+        groups: Into how many groups channels and filters are split. A filter sees only the channels of its group.
+        max_temp_mem_size_in_samples: Has no effect here. It is only stored with the model.
+        name: A name for the node.
+
+    Example:
+        >>> kernel = C.constant([[[1, -1]]])
+        >>> C.convolution(kernel, C.constant([[1, 4, 9, 16]]), auto_padding=[False]).eval()
+        array([[-3., -5., -7.]], dtype=float32)
+        >>> image = C.input_variable((3, 8, 8))
+        >>> C.convolution(C.parameter((5, 3, 3, 3)), image, strides=(2, 2), auto_padding=[False, True, True]).shape
+        (5, 4, 4)
     """
     attrs = _attributes(strides, sharing, auto_padding, dilation, max_temp_mem_size_in_samples, reduction_rank)
     if groups < 1 or (groups > 1 and not reduction_rank):
@@ -130,9 +154,29 @@ def convolution_transpose(
     max_temp_mem_size_in_samples: int = 0,
     name: str = "",
 ) -> Function:
-    """The adjoint of `convolution`, with a kernel `(operand's channels, result's channels, *window)`.
+    """The adjoint of `convolution`: each element adds a scaled copy of the kernel to the result, which strides enlarge.
 
-    The result has the smallest shape that convolves to the operand's, unless `output_shape` names another that does.
+    `layers.ConvolutionTranspose` also makes the kernel and a bias.
+
+    Args:
+        convolution_map: The kernel, of shape `(operand's channels, result's channels, *window)`.
+        operand: The data, of shape `(channels, *size)`.
+        strides: The steps of the convolution that is reversed: one number, or one for each axis.
+        sharing: For each axis, whether all positions share the kernel. False is an error on an axis along which it
+            moves.
+        auto_padding: For each axis, channels first, whether that convolution pads. If so, a size `n` gives
+            `(n - 1) * stride + 1`, and if not, `(n - 1) * stride + window`.
+        output_shape: The shape of the result, with its channels. It must convolve to the operand's. By default it is
+            the smallest that does.
+        dilation: The distance between the cells of the window: one number, or one for each spatial axis.
+        reduction_rank: 1 if the operand and the kernel have a channel axis, 0 if neither has.
+        max_temp_mem_size_in_samples: Has no effect here. It is only stored with the model.
+        name: A name for the node.
+
+    Example:
+        >>> kernel = C.constant([[[1, 10]]])
+        >>> C.convolution_transpose(kernel, C.constant([[1, 2]]), strides=(2,), auto_padding=[False]).eval()
+        array([[ 1., 10.,  2., 20.]], dtype=float32)
     """
     attrs = _attributes(strides, sharing, auto_padding, dilation, max_temp_mem_size_in_samples, reduction_rank)
     attrs.update(transpose=True, outputShape=(0,) if output_shape is None else as_shape(output_shape))

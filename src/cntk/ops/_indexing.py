@@ -50,13 +50,41 @@ def _taking_lists(op: Callable[..., Function]) -> Callable[..., Any]:
 
 @_taking_lists
 def one_hot(x: Operand, num_classes: int, sparse_output: bool = False, axis: Any = -1, name: str = "") -> Function:
-    """Each index as a vector along a new axis, with a 1 at that index. An index out of range gives all zeros."""
+    """Each index as a vector with a 1 at that index, along a new axis. To make data to feed, use `Value.one_hot`.
+
+    Args:
+        x: The indices, from 0. One that is out of range gives all zeros.
+        num_classes: The size of the new axis.
+        sparse_output: Whether the result is sparse, which makes a following `times` a lookup. It is only if the new
+            axis is the last.
+        axis: Where the new axis is in the result. By default last.
+        name: A name for the node.
+
+    Example:
+        >>> C.one_hot([2, 0], 3).eval()
+        array([[0., 0., 1.],
+               [1., 0., 0.]], dtype=float32)
+    """
     attrs = {"numClass": num_classes, "oneHotOutputSparse": sparse_output, "onehotAxis": static_axis("one_hot", axis)}
     return apply("OneHotOp", [x], attrs, name)
 
 
 def gather(reference: Operand, indices: Operand, axis: Any = None, name: str = "") -> Function:
-    """The slices of `reference` at `indices` along an axis, by default the first. Indices count from 0."""
+    """The slices of `reference` at some indices, like NumPy's `take`.
+
+    The result has the shape `indices.shape + reference.shape[1:]`, if the axis is the first.
+
+    Args:
+        reference: The table. It gets the gradient.
+        indices: Whole numbers from 0, held as floats. One that is negative or too large is an error.
+        axis: The static axis of `reference` that is indexed. By default the first.
+        name: A name for the node.
+
+    Example:
+        >>> C.gather(C.constant([[1, 2], [3, 4], [5, 6]]), C.constant([2, 0])).eval()
+        array([[5., 6.],
+               [1., 2.]], dtype=float32)
+    """
     typed_by = indices if isinstance(indices, Variable | Function) else reference
     operands = [as_operand(each, dtype_of(reference, typed_by)) for each in (indices, reference)]
     if axis is None:
@@ -72,7 +100,22 @@ def gather(reference: Operand, indices: Operand, axis: Any = None, name: str = "
 
 
 def top_k(x: Operand, k: int, axis: Any = -1, name: str = "") -> Function:
-    """Two outputs: the `k` largest elements along an axis, largest first, and their indices."""
+    """The `k` largest elements along a static axis, largest first. Of equal ones the earlier comes first.
+
+    Args:
+        x: The operand.
+        k: How many to take.
+        axis: The axis, by default the last.
+        name: A name for the node.
+
+    Returns:
+        A function with two outputs: the elements, and their indices as floats.
+
+    Example:
+        >>> values, indices = C.top_k([4, 9, 1, 7], 2).outputs
+        >>> C.combine(indices).eval()
+        array([1., 3.], dtype=float32)
+    """
     attrs = {"axis": static_axis("top_k", axis), "numItems": k}
     if attrs["axis"] == Axis(0):
         return apply("TopK", [x], attrs, name)
@@ -85,15 +128,39 @@ def top_k(x: Operand, k: int, axis: Any = -1, name: str = "") -> Function:
 
 
 def zeros_like(x: Operand, name: str = "") -> Function:
-    """Zeros with the shape and dynamic axes of `x`."""
+    """Zeros with the shape, element type and dynamic axes of `x`.
+
+    Args:
+        x: The operand. Its values are not used.
+        name: A name for the node.
+
+    Example:
+        >>> C.zeros_like([4, 5]).eval()
+        array([0., 0.], dtype=float32)
+    """
     return apply("ConstantOp", [x], {"fillValue": 0}, name)
 
 
 def ones_like(x: Operand, name: str = "") -> Function:
-    """Ones with the shape and dynamic axes of `x`."""
+    """Ones with the shape, element type and dynamic axes of `x`.
+
+    Args:
+        x: The operand. Its values are not used.
+        name: A name for the node.
+
+    Example:
+        >>> C.ones_like([4, 5]).eval()
+        array([1., 1.], dtype=float32)
+    """
     return apply("ConstantOp", [x], {"fillValue": 1}, name)
 
 
 def eye_like(x: Operand, sparse_output: bool = True, name: str = "") -> Function:
-    """Ones on the diagonal of a matrix like `x`, which has two static axes, or one and the batch axis."""
+    """A matrix with ones on its diagonal and zeros elsewhere, in the shape of `x`.
+
+    Args:
+        x: An operand with two static axes and no dynamic one, or with one and the batch axis. Its values are not used.
+        sparse_output: Whether the result is sparse.
+        name: A name for the node.
+    """
     return apply("EyeLikeOp", [x], {"OutputSparse": sparse_output}, name)

@@ -87,32 +87,106 @@ def _choice(axis: Any, keepdims: bool, over_time: bool = False) -> tuple[list[Ax
 
 
 def reduce_sum(x: Operand, axis: Any = None, keepdims: bool = True, name: str = "") -> Function:
-    """The sum over one or more static or batch axes; by default over the whole sample, which gives a scalar."""
+    """The sum over some axes. For the sequence axis, use `sequence.reduce_sum`.
+
+    Args:
+        x: The operand.
+        axis: A static axis, `Axis.default_batch_axis()`, or a list of these. By default all static axes, which gives a
+            scalar for each sample. `Axis.all_axes()` gives one scalar for the whole minibatch.
+        keepdims: Whether the static axes that `axis` names stay, with size 1. Unlike in NumPy, they do by default.
+        name: A name for the node.
+
+    Example:
+        >>> x = [[1, 2, 3], [10, 20, 30]]
+        >>> C.reduce_sum(x).eval()
+        array(66., dtype=float32)
+        >>> C.reduce_sum(x, axis=0).eval()
+        array([[11., 22., 33.]], dtype=float32)
+        >>> C.reduce_sum(x, axis=1, keepdims=False).eval()
+        array([ 6., 60.], dtype=float32)
+    """
     return _reduce("Sum", x, *_choice(axis, keepdims), name)
 
 
 def reduce_mean(x: Operand, axis: Any = None, keepdims: bool = True, name: str = "") -> Function:
-    """The mean, over axes as in `reduce_sum`."""
+    """The mean over some axes.
+
+    Args:
+        x: The operand.
+        axis: An axis or a list of axes, as in `reduce_sum`. By default all static axes, which gives a scalar.
+        keepdims: Whether the static axes that `axis` names stay, with size 1.
+        name: A name for the node.
+
+    Example:
+        >>> C.reduce_mean([[1, 3], [5, 11]], axis=0).eval()
+        array([[3., 7.]], dtype=float32)
+    """
     return _reduce("Mean", x, *_choice(axis, keepdims), name)
 
 
 def reduce_max(x: Operand, axis: Any = None, keepdims: bool = True, name: str = "") -> Function:
-    """The largest element, over axes as in `reduce_sum`. Each element that ties for it gets the whole gradient."""
+    """The largest element over some axes. Each element that ties for it gets the whole gradient.
+
+    Args:
+        x: The operand.
+        axis: An axis or a list of axes, as in `reduce_sum`. By default all static axes, which gives a scalar.
+        keepdims: Whether the static axes that `axis` names stay, with size 1.
+        name: A name for the node.
+
+    Example:
+        >>> C.reduce_max([[1, 8], [5, 2]], axis=0).eval()
+        array([[5., 8.]], dtype=float32)
+    """
     return _reduce("Max", x, *_choice(axis, keepdims), name)
 
 
 def reduce_min(x: Operand, axis: Any = None, keepdims: bool = True, name: str = "") -> Function:
-    """The smallest element, as in `reduce_max`. This reduction alone also takes the sequence axis."""
+    """The smallest element over some axes. Each element that ties for it gets the whole gradient.
+
+    Of the reductions here, this alone also takes the sequence axis.
+
+    Args:
+        x: The operand.
+        axis: An axis or a list of axes, as in `reduce_sum`. By default all static axes, which gives a scalar.
+        keepdims: Whether the static axes that `axis` names stay, with size 1.
+        name: A name for the node.
+
+    Example:
+        >>> C.reduce_min([[1, 8], [5, 2]], axis=0).eval()
+        array([[1., 2.]], dtype=float32)
+    """
     return _reduce("Min", x, *_choice(axis, keepdims, over_time=True), name)
 
 
 def reduce_prod(x: Operand, axis: Any = None, keepdims: bool = True, name: str = "") -> Function:
-    """The product, over axes as in `reduce_sum`. Where a factor is 0, no factor gets a gradient."""
+    """The product over some axes. Where a factor is 0, no factor gets a gradient.
+
+    Args:
+        x: The operand.
+        axis: An axis or a list of axes, as in `reduce_sum`. By default all static axes, which gives a scalar.
+        keepdims: Whether the static axes that `axis` names stay, with size 1.
+        name: A name for the node.
+
+    Example:
+        >>> C.reduce_prod([2, 3, 4]).eval()
+        array(24., dtype=float32)
+    """
     return _reduce("Prod", x, *_choice(axis, keepdims), name)
 
 
 def reduce_log_sum_exp(x: Operand, axis: Any = None, keepdims: bool = True, name: str = "") -> Function:
-    """`log(sum(exp(x)))` without overflow, over axes as in `reduce_sum`."""
+    """`log(sum(exp(x)))` over some axes, without overflow.
+
+    Args:
+        x: The operand.
+        axis: An axis or a list of axes, as in `reduce_sum`. By default all static axes, which gives a scalar.
+        keepdims: Whether the static axes that `axis` names stay, with size 1.
+        name: A name for the node.
+
+    Example:
+        >>> round(float(C.reduce_log_sum_exp([100, 100]).eval()), 2)
+        100.69
+    """
     return _reduce("LogSum", x, *_choice(axis, keepdims), name)
 
 
@@ -121,17 +195,50 @@ def _sum_of_squares(x: Operand, axes: list[Axis], keep: bool = True, name: str =
 
 
 def reduce_sum_square(x: Operand, axis: Any = None, keepdims: bool = True, name: str = "") -> Function:
-    """The sum of squares, over axes as in `reduce_sum`."""
+    """The sum of squares over some axes.
+
+    Args:
+        x: The operand.
+        axis: An axis or a list of axes, as in `reduce_sum`. By default all static axes, which gives a scalar.
+        keepdims: Whether the static axes that `axis` names stay, with size 1.
+        name: A name for the node.
+
+    Example:
+        >>> C.reduce_sum_square([3, -4]).eval()
+        array(25., dtype=float32)
+    """
     return _sum_of_squares(x, *_choice(axis, keepdims), name)
 
 
 def reduce_l1(x: Operand, axis: Any = None, keepdims: bool = True, name: str = "") -> Function:
-    """The sum of absolute values, over axes as in `reduce_sum`."""
+    """The sum of absolute values over some axes.
+
+    Args:
+        x: The operand.
+        axis: An axis or a list of axes, as in `reduce_sum`. By default all static axes, which gives a scalar.
+        keepdims: Whether the static axes that `axis` names stay, with size 1.
+        name: A name for the node.
+
+    Example:
+        >>> C.reduce_l1([3, -4]).eval()
+        array(7., dtype=float32)
+    """
     return _wrapped("ReduceL1", lambda a, over: _reduce("Sum", abs(a), over), x, *_choice(axis, keepdims), name)
 
 
 def reduce_l2(x: Operand, axis: Any = None, keepdims: bool = True, name: str = "") -> Function:
-    """The Euclidean norm, over axes as in `reduce_sum`."""
+    """The Euclidean norm, `sqrt(sum(x * x))`, over some axes.
+
+    Args:
+        x: The operand.
+        axis: An axis or a list of axes, as in `reduce_sum`. By default all static axes, which gives a scalar.
+        keepdims: Whether the static axes that `axis` names stay, with size 1.
+        name: A name for the node.
+
+    Example:
+        >>> C.reduce_l2([3, -4]).eval()
+        array(5., dtype=float32)
+    """
     return _wrapped("ReduceL2", lambda *each: sqrt(_sum_of_squares(*each)), x, *_choice(axis, keepdims), name)
 
 
@@ -143,22 +250,69 @@ def _place_of(kind: str, x: Operand, axis: Any, name: str) -> Function:
 
 
 def argmax(x: Operand, axis: Any = None, name: str = "") -> Function:
-    """The index of the first largest element along an axis, which is kept; by default in the flattened sample."""
+    """The index of the largest element, as a float. Of equal ones the first wins.
+
+    Args:
+        x: The operand.
+        axis: The static axis to search, which stays with size 1. By default the flattened sample, which gives a scalar.
+        name: A name for the node.
+
+    Example:
+        >>> C.argmax([[1, 8, 3], [9, 2, 9]], axis=1).eval()
+        array([[1.],
+               [0.]], dtype=float32)
+    """
     return _place_of("Argmax", x, axis, name)
 
 
 def argmin(x: Operand, axis: Any = None, name: str = "") -> Function:
-    """The index of the first smallest element, as in `argmax`."""
+    """The index of the smallest element, as a float. Of equal ones the first wins.
+
+    Args:
+        x: The operand.
+        axis: The static axis to search, which stays with size 1. By default the flattened sample, which gives a scalar.
+        name: A name for the node.
+
+    Example:
+        >>> C.argmin([[4, 8], [1, 2]]).eval()
+        array(2., dtype=float32)
+    """
     return _place_of("Argmin", x, axis, name)
 
 
 def hardmax(x: Operand, name: str = "") -> Function:
-    """1 at the first largest element of each sample, and 0 elsewhere."""
+    """1 at the largest element of each sample, over all its static axes, and 0 elsewhere. Of equal ones the first wins.
+
+    Args:
+        x: The operand.
+        name: A name for the node.
+
+    Example:
+        >>> C.hardmax([2, 7, 7]).eval()
+        array([0., 1., 0.], dtype=float32)
+    """
     return apply("Hardmax", [x], name=name)
 
 
 def softmax(x: Operand, axis: Any = None, name: str = "") -> Function:
-    """`exp(x)`, scaled to sum to 1 along a static axis; by default over the whole sample."""
+    """`exp(x) / sum(exp(x))`: scores as probabilities, without overflow.
+
+    To train, give the scores themselves to `cross_entropy_with_softmax`.
+
+    Args:
+        x: The scores.
+        axis: The static axis along which the result sums to 1. By default the whole sample does, not its last axis.
+        name: A name for the node.
+
+    Example:
+        >>> x, ones = C.input_variable((2, 2)), np.ones((1, 2, 2), np.float32)
+        >>> C.softmax(x).eval(ones)
+        array([[[0.25, 0.25],
+                [0.25, 0.25]]], dtype=float32)
+        >>> C.softmax(x, axis=-1).eval(ones)
+        array([[[0.5, 0.5],
+                [0.5, 0.5]]], dtype=float32)
+    """
     x, stored = as_operand(x), stored_axis(axis)
     if stored == ALL_STATIC or (stored == Axis(0) and len(x.shape) == 1 and x.shape != UNKNOWN_SHAPE):
         return apply("Softmax", [x], None if axis is None else {"axis": stored}, name)
@@ -173,7 +327,18 @@ def softmax(x: Operand, axis: Any = None, name: str = "") -> Function:
 
 
 def log_softmax(x: Operand, axis: Any = None, name: str = "") -> Function:
-    """The logarithm of the softmax along a static axis or the batch axis; by default along the last axis."""
+    """`x - log(sum(exp(x)))`: the logarithm of the softmax, without overflow.
+
+    Args:
+        x: The scores.
+        axis: A static axis or the batch axis. By default the last static one, unlike in `softmax`.
+        name: A name for the node.
+
+    Example:
+        >>> C.log_softmax([[0, 0], [0, -50]]).eval().round(2)
+        array([[ -0.69,  -0.69],
+               [  0.  , -50.  ]], dtype=float32)
+    """
     stored = stored_axis(-1 if axis is None else axis)
     if stored.is_sequence_axis or stored == ALL:
         raise RuntimeError(f"log_softmax takes a static axis or the batch axis, got {axis}.")

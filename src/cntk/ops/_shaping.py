@@ -44,7 +44,21 @@ def _boundary(axis: int | Axis) -> Axis:
 
 
 def reshape(x: Operand, shape: Any, begin_axis: Any = None, end_axis: Any = None, name: str = "") -> Function:
-    """Replace the axes from `begin_axis` up to `end_axis`, by default all, with `shape`. One size may be -1."""
+    """The same elements in C order under another shape. Dynamic axes stay as they are.
+
+    Args:
+        x: The operand.
+        shape: The sizes that replace the chosen axes. One may be -1, to be worked out.
+        begin_axis: The first axis to replace. By default the first of all.
+        end_axis: The axis after the last one to replace. By default all up to the end are. If it is `begin_axis`,
+            `shape` is inserted there.
+        name: A name for the node.
+
+    Example:
+        >>> x = C.input_variable((2, 3, 4))
+        >>> C.reshape(x, (4, 6)).shape, C.reshape(x, -1, begin_axis=1).shape
+        ((4, 6), (2, 12))
+    """
     begin, end = (
         _boundary(0 if begin_axis is None else begin_axis),
         _boundary(NEW_LEADING if end_axis is None else end_axis),
@@ -53,7 +67,19 @@ def reshape(x: Operand, shape: Any, begin_axis: Any = None, end_axis: Any = None
 
 
 def flatten(x: Operand, axis: Any = None, name: str = "") -> Function:
-    """A matrix whose lines are the axes before `axis`, by default none. A negative axis counts with the lines."""
+    """Each sample as a matrix. For a vector, use `reshape(x, -1)`.
+
+    Args:
+        x: The operand.
+        axis: The axes before this one are joined into the rows, and the rest into the columns. By default there is one
+            row. A negative axis is itself the last of those that go into the rows.
+        name: A name for the node.
+
+    Example:
+        >>> x = C.input_variable((2, 3, 4))
+        >>> C.flatten(x).shape, C.flatten(x, 1).shape, C.flatten(x, -1).shape
+        ((1, 24), (2, 12), (24, 1))
+    """
     x = as_operand(x)
     stored = Axis(0) if axis == BATCH else static_axis("flatten", 0 if axis is None else axis)
     rank, index = len(x.shape), stored.static_axis_index()
@@ -72,13 +98,35 @@ def flatten(x: Operand, axis: Any = None, name: str = "") -> Function:
 
 
 def squeeze(x: Operand, axes: Any = None, name: str = "") -> Function:
-    """Remove the given axes, which must have size 1; by default all that have."""
+    """`x` without static axes of size 1.
+
+    Args:
+        x: The operand.
+        axes: The axis or the list of axes to remove. By default all that have size 1.
+        name: A name for the node.
+
+    Example:
+        >>> x = C.input_variable((1, 3, 1))
+        >>> C.squeeze(x).shape, C.squeeze(x, 0).shape
+        ((3,), (3, 1))
+    """
     attrs = None if axes is None else {"axisVec": [static_axis("squeeze", axis) for axis in listed(axes)]}
     return apply("Squeeze", [x], attrs, name)
 
 
 def expand_dims(x: Operand, axis: Any, name: str = "") -> Function:
-    """Add an axis of size 1 after `axis`, not before it as NumPy does. `Axis.new_leading_axis()` puts it first."""
+    """`x` with a new axis of size 1.
+
+    Args:
+        x: The operand.
+        axis: The new axis comes after this one, not before it as in NumPy. `Axis.new_leading_axis()` puts it first.
+        name: A name for the node.
+
+    Example:
+        >>> x = C.input_variable((2, 3))
+        >>> C.expand_dims(x, 0).shape, C.expand_dims(x, C.Axis.new_leading_axis()).shape
+        ((2, 1, 3), (1, 2, 3))
+    """
     x, stored = as_operand(x), static_axis("expand_dims", axis)
     if x.shape != UNKNOWN_SHAPE and stored == stored_axis(len(x.shape)):
         stored = Axis(0)
@@ -87,7 +135,17 @@ def expand_dims(x: Operand, axis: Any, name: str = "") -> Function:
 
 
 def transpose(x: Operand, perm: Any, name: str = "") -> Function:
-    """Reorder the static axes: axis `k` of the result is axis `perm[k]` of `x`."""
+    """`x` with its static axes in another order.
+
+    Args:
+        x: The operand.
+        perm: For each axis of the result, the axis of `x` that it is. All must be named; `swapaxes` exchanges two.
+        name: A name for the node.
+
+    Example:
+        >>> C.transpose(C.input_variable((32, 48, 3)), (2, 0, 1)).shape
+        (3, 32, 48)
+    """
     if isinstance(perm, numbers.Integral | Axis):
         raise TypeError(f"transpose takes a permutation of all axes, got {perm}; swapaxes exchanges two.")
     order = as_shape(perm)
@@ -98,14 +156,39 @@ def transpose(x: Operand, perm: Any, name: str = "") -> Function:
 
 
 def swapaxes(x: Operand, axis1: Any = 0, axis2: Any = 1, name: str = "") -> Function:
-    """Exchange two static axes."""
+    """`x` with two static axes exchanged.
+
+    Args:
+        x: The operand.
+        axis1: One of the axes.
+        axis2: The other.
+        name: A name for the node.
+
+    Example:
+        >>> C.swapaxes([[1, 2, 3]]).eval()
+        array([[1.],
+               [2.],
+               [3.]], dtype=float32)
+    """
     return apply("TransposeAxes", [x], {"axis1": stored_axis(axis1), "axis2": stored_axis(axis2)}, name)
 
 
 def pad(x: Operand, pattern: Any, mode: int = CONSTANT_PAD, constant_value: float = 0, name: str = "") -> Function:
-    """Lengthen each axis by its pair of `(before, after)` in `pattern`.
+    """`x` with elements added at the ends of its static axes.
 
-    The new elements are a constant, or a mirror image without the edge (`REFLECT_PAD`) or with it (`SYMMETRIC_PAD`).
+    Args:
+        x: The operand.
+        pattern: For each axis, first to last, a pair of how many to add before and after.
+        mode: What is added: `constant_value` (`CONSTANT_PAD`), or a mirror image that leaves out the edge
+            (`REFLECT_PAD`) or repeats it (`SYMMETRIC_PAD`). An axis must be long enough to be mirrored.
+        constant_value: The number that `CONSTANT_PAD` adds.
+        name: A name for the node.
+
+    Example:
+        >>> C.pad([1, 2, 3], [(2, 1)]).eval()
+        array([0., 0., 1., 2., 3., 0.], dtype=float32)
+        >>> C.pad([1, 2, 3], [(2, 1)], C.REFLECT_PAD).eval()
+        array([3., 2., 1., 2., 3., 2.], dtype=float32)
     """
     pairs = [as_shape(pair) for pair in pattern][::-1]
     if any(len(pair) != 2 for pair in pairs):
@@ -115,7 +198,24 @@ def pad(x: Operand, pattern: Any, mode: int = CONSTANT_PAD, constant_value: floa
 
 
 def slice(x: Operand, axis: Any, begin_index: Any, end_index: Any, strides: Any = None, name: str = "") -> Function:
-    """Cut a range out of one static axis, or of several if lists are given. An end of 0 is the end of the axis."""
+    """A range of one or more static axes. The rank stays, also in `x[2]` and `x[:, 1:3]`, which come here.
+
+    A range that is empty or reaches outside the axis is an error. For the sequence axis, use `sequence.slice`.
+
+    Args:
+        x: The operand.
+        axis: The axis, or a list of axes. The next three arguments are then lists too.
+        begin_index: The first index. A negative one counts from the end.
+        end_index: The index after the last. A negative one counts from the end, and 0 is the end itself.
+        strides: The step, by default 1. A negative one walks the same range from its last element backwards.
+        name: A name for the node.
+
+    Example:
+        >>> C.slice([10, 11, 12, 13, 14], 0, 1, 0).eval()
+        array([11., 12., 13., 14.], dtype=float32)
+        >>> C.slice([10, 11, 12, 13, 14], 0, 1, 4, -1).eval()
+        array([13., 12., 11.], dtype=float32)
+    """
     axes = [stored_axis(each) for each in listed(axis)]
     columns = [
         axes,
@@ -134,7 +234,20 @@ def slice(x: Operand, axis: Any, begin_index: Any, end_index: Any, strides: Any 
 
 
 def splice(*inputs: Operand, axis: Any = -1, name: str = "") -> Function:
-    """Join the operands along a static axis. Their other axes broadcast."""
+    """The operands joined along a static axis, like NumPy's `concatenate`, but their other axes broadcast.
+
+    Args:
+        *inputs: The operands, one by one.
+        axis: The axis, by default the last. `Axis.new_leading_axis()` stacks them along a new first one.
+        name: A name for the node.
+
+    Example:
+        >>> C.splice([1, 2], [3]).eval()
+        array([1., 2., 3.], dtype=float32)
+        >>> C.splice([1, 2], [3, 4], axis=C.Axis.new_leading_axis()).eval()
+        array([[1., 2.],
+               [3., 4.]], dtype=float32)
+    """
     if len(inputs) == 1:
         return combine(single_precision(*inputs), name=name)
     return broadcast_op("Splice", single_precision(*inputs), {"axis": stored_axis(axis)}, name)

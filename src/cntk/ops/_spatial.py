@@ -55,12 +55,27 @@ def batch_normalization(
     name: str = "",
     running_count: Operand = None,
 ) -> Function:
-    """Give each element, or each channel if `spatial`, mean 0 and variance 1, then apply `scale` and `bias`.
+    """`(operand - mean) / sqrt(variance + epsilon) * scale + bias`. `layers.BatchNormalization` makes the operands.
 
-    Training uses the minibatch's statistics and updates the running ones; `running_inv_std` holds the variance,
-    whatever its name says. Both time constants are in samples: the first is the memory of the running statistics, the
-    second their weight against the minibatch's in training. `use_cudnn_engine` and `disable_regularization` are only
-    stored, as learners never read the latter.
+    Training uses the mean and variance of the minibatch, and updates the running ones, which the first minibatch
+    replaces. Evaluation uses the running ones.
+
+    Args:
+        operand: The data.
+        scale: The learned factors: a vector with one for each channel if `spatial`, else for each element of a sample.
+        bias: The learned offsets, in the shape of `scale`.
+        running_mean: A constant in the shape of `scale`, which training overwrites.
+        running_inv_std: Likewise for the variance, which is what it holds despite its name.
+        spatial: Whether all positions of a channel, the first axis, share their statistics.
+        normalization_time_constant: The memory of the running statistics, in samples: a minibatch of `n` has the weight
+            `1 - exp(-n / constant)`. With 0 only the last one counts, and with a negative one all samples count alike.
+        blend_time_constant: How many samples the running statistics weigh against the minibatch's when training
+            normalizes. With 0 they are not used there, and with infinity only they are.
+        epsilon: What is added to the variance.
+        use_cudnn_engine: Has no effect here. It is only stored with the model.
+        disable_regularization: Has no effect, since learners do not read it. It is only stored with the model.
+        name: A name for the node.
+        running_count: A scalar constant in which training counts the samples. Leaving it out gives a warning.
     """
     if running_count is None:
         warnings.warn("batch_normalization needs a running_count; pass constant(0).", Warning, stacklevel=2)
@@ -80,7 +95,17 @@ def batch_normalization(
 def local_response_normalization(
     operand: Operand, depth_radius: int, bias: float, alpha: float, beta: float, name: str = ""
 ) -> Function:
-    """`x / (bias + alpha * mean) ** beta`, with the mean of squares over `2 * depth_radius + 1` channels around x."""
+    """`x / (bias + alpha * mean) ** beta`, where `mean` is that of the squares of `x` over neighbouring channels.
+
+    Args:
+        operand: An image, of shape `(channels, height, width)`.
+        depth_radius: How many channels on each side are neighbours, so that the mean is over `2 * depth_radius + 1`.
+            Beyond the ends there are zeros.
+        bias: What is added to keep the divisor above 0.
+        alpha: The factor on the mean.
+        beta: The power of the divisor.
+        name: A name for the node.
+    """
     x, width = as_operand(operand), 2 * SizeT(depth_radius) + 1
     channels = x.shape[0] if len(x.shape) == 3 and x.shape[0] > 0 else width
 
@@ -103,7 +128,20 @@ def mean_variance_normalization(
     do_variance_scaling: bool = True,
     name: str = "",
 ) -> Function:
-    """Subtract the mean of each channel, or of the whole sample, and divide by its deviation plus `epsilon`."""
+    """`(x - mean) / (deviation + epsilon)`, with the statistics of each channel of each sample. Nothing is learned.
+
+    Args:
+        operand: The data, with its channels first.
+        epsilon: What is added to the standard deviation.
+        use_stats_across_channels: Whether the statistics are those of the whole sample instead.
+        do_variance_scaling: Whether to divide. If not, only the mean is subtracted.
+        name: A name for the node.
+
+    Example:
+        >>> C.mean_variance_normalization([[1, 3], [10, 50]]).eval().round(2)
+        array([[-1.,  1.],
+               [-1.,  1.]], dtype=float32)
+    """
     x = as_operand(operand)
     if epsilon < 0:
         raise ValueError(f"epsilon cannot be negative, got {epsilon}.")
@@ -128,7 +166,14 @@ def mean_variance_normalization(
 
 
 def image_scaler(x: Operand, scalar: float, biases: Sequence[float], name: str = "") -> Function:
-    """An image times `scalar`, plus one of `biases` for each channel."""
+    """`x * scalar + biases`, with one bias for each channel.
+
+    Args:
+        x: An image, of shape `(channels, height, width)`.
+        scalar: The number to multiply by.
+        biases: A list with a number for each channel.
+        name: A name for the node.
+    """
     x, factor, offsets = as_operand(x), Float32(scalar), [Float32(bias) for bias in biases]
     if x.shape != UNKNOWN_SHAPE and (len(x.shape) != 3 or x.shape[0] != len(offsets)):
         raise RuntimeError(f"image_scaler with {len(offsets)} biases needs an image with as many channels, got {x}.")
@@ -151,9 +196,22 @@ def pooling(
     include_pad: bool = False,
     name: str = "",
 ) -> Function:
-    """The maximum or the mean of each window on the last axes.
+    """The maximum or the mean of each window on the last axes. Of equal maxima, the first gets the gradient.
 
-    `ceil_out_dim` keeps a last window that sticks out, and `include_pad` counts padding as zeros in a mean.
+    Args:
+        operand: The data, such as an image `(channels, height, width)`.
+        pooling_type: `MAX_POOLING` or `AVG_POOLING`.
+        pooling_window_shape: The window, with a size for each axis that is pooled.
+        strides: The steps of the window: one number, or one for each of its axes. By default 1, so windows overlap.
+        auto_padding: One flag, or one for each axis of the window: whether to pad so that a size `n` gives
+            `ceil(n / stride)`. Without, it gives `(n - window) // stride + 1`.
+        ceil_out_dim: Whether that division rounds up, which keeps a last window that sticks out.
+        include_pad: Whether a mean counts the padding as zeros. By default it is left out.
+        name: A name for the node.
+
+    Example:
+        >>> C.pooling(C.constant([[1, 5, 2, 4]]), C.AVG_POOLING, (2,), strides=(2,)).eval()
+        array([[3., 3.]], dtype=float32)
     """
     attrs = {
         "poolingType": pooling_type,
@@ -174,7 +232,21 @@ def unpooling(
     auto_padding: Sequence[bool] = [False],
     name: str = "",
 ) -> Function:
-    """Put each element where its window of `pooling_input` has its maximum, and zeros elsewhere."""
+    """The reverse of max pooling: each element goes where its window had its maximum, and the rest are 0.
+
+    Args:
+        operand: The values to place, in the shape of the pooling's result.
+        pooling_input: What was pooled. The result has its shape.
+        unpooling_type: `MAX_UNPOOLING`, the only kind.
+        unpooling_window_shape: The window of the pooling.
+        strides: The strides of the pooling.
+        auto_padding: The padding of the pooling.
+        name: A name for the node.
+
+    Example:
+        >>> C.unpooling(C.constant([[7, 8]]), C.constant([[1, 5, 4, 2]]), C.MAX_UNPOOLING, (2,), (2,)).eval()
+        array([[0., 7., 8., 0.]], dtype=float32)
+    """
     attrs = {"poolingType": unpooling_type, "unpoolingWindowShape": as_shape(unpooling_window_shape)}
     return apply("Unpooling", [operand, pooling_input], {**attrs, **sliding(strides, auto_padding)}, name)
 
@@ -182,7 +254,22 @@ def unpooling(
 def roipooling(
     operand: Operand, rois: Operand, pooling_type: int, roi_output_shape: Any, spatial_scale: float, name: str = ""
 ) -> Function:
-    """Max-pool each region to one shape. A region's corners are `(x1, y1, x2, y2)` times `spatial_scale`."""
+    """Regions of an image, each max-pooled to one size, as in Fast R-CNN. The result is `(regions, channels, *size)`.
+
+    Args:
+        operand: The feature map, of shape `(channels, height, width)`.
+        rois: The regions, of shape `(regions, 4)`: `x1, y1, x2, y2` of the first and last pixels.
+        pooling_type: `MAX_POOLING`, the only kind.
+        roi_output_shape: The height and width to which each region is pooled.
+        spatial_scale: The factor from the regions' coordinates to the feature map's, such as 1/16. Products are
+            rounded.
+        name: A name for the node.
+
+    Example:
+        >>> features, regions = C.input_variable((8, 20, 20)), C.input_variable((5, 4))
+        >>> C.roipooling(features, regions, C.MAX_POOLING, (3, 3), 1 / 16).shape
+        (5, 8, 3, 3)
+    """
     if pooling_type != MAX_POOLING:
         raise ValueError(f"Regions can only be pooled with MAX_POOLING, got the type {pooling_type}.")
     attrs = {"poolingType": pooling_type, "roiOutputShape": as_shape(roi_output_shape), "spatialScale": spatial_scale}
@@ -190,19 +277,47 @@ def roipooling(
 
 
 def crop_manual(node_input: Operand, node_referent: Operand, offset_x: int, offset_y: int, name: str = "") -> Function:
-    """Cut the last two axes to the size of the referent's, from column `offset_x` and row `offset_y`."""
+    """A part of an image, as large in its last two axes as another image.
+
+    Args:
+        node_input: The image to cut.
+        node_referent: The image whose height and width the result has. Its values are not used.
+        offset_x: The first column of the part.
+        offset_y: The first row of the part.
+        name: A name for the node.
+
+    Example:
+        >>> C.crop_manual(C.input_variable((3, 9, 9)), C.input_variable((1, 4, 5)), 2, 2).shape
+        (3, 4, 5)
+    """
     return apply("Crop", [node_input, node_referent], {"offset": [offset_x, offset_y]}, name)
 
 
 def crop_automatic(node_input: Operand, node_referent: Operand, name: str = "") -> Function:
-    """Cut out the part that lies over the referent, going by the convolutions and poolings from a common ancestor."""
+    """The part of an image that lies over another, as for the skip connections of a fully convolutional network.
+
+    Both must come from one node. The convolutions and poolings on the way from it tell the offsets.
+
+    Args:
+        node_input: The image to cut.
+        node_referent: The image whose height and width the result has. Its values are not used.
+        name: A name for the node.
+    """
     return apply("Crop", [node_input, node_referent], name=name)
 
 
 def crop_automatic_with_ancestors(
     node_input: Operand, node_referent: Operand, ancestor_input: Operand, ancestor_referent: Operand, name: str = ""
 ) -> Function:
-    """Like `crop_automatic`, for operands with separate ancestors that lie over one another."""
+    """Like `crop_automatic`, for images that come from two nodes which lie exactly over one another.
+
+    Args:
+        node_input: The image to cut.
+        node_referent: The image whose height and width the result has. Its values are not used.
+        ancestor_input: The node that `node_input` comes from.
+        ancestor_referent: The node that `node_referent` comes from.
+        name: A name for the node.
+    """
     return apply("Crop", [node_input, node_referent, ancestor_input, ancestor_referent], name=name)
 
 
@@ -217,7 +332,20 @@ def _checked(op: str, x: Variable, block_size: int, powers: tuple[int, int, int]
 
 
 def depth_to_space(operand: Operand, block_size: int, name: str = "") -> Function:
-    """From `(b * b * c, h, w)` to `(c, h * b, w * b)`: the channels of a pixel become a block of pixels."""
+    """From `(b * b * c, h, w)` to `(c, h * b, w * b)`: the channels of each pixel become a block of pixels.
+
+    The channels are read as `(b, b, c)`, as in ONNX's mode DCR. PyTorch's `pixel_shuffle` reads them as `(c, b, b)`.
+
+    Args:
+        operand: The image.
+        block_size: The side `b` of a block.
+        name: A name for the node.
+
+    Example:
+        >>> C.depth_to_space(C.constant([[[1]], [[2]], [[3]], [[4]]]), 2).eval()
+        array([[[1., 2.],
+                [3., 4.]]], dtype=float32)
+    """
     x = as_operand(operand)
     size = _checked("depth_to_space", x, block_size, (2, 0, 0))
 
@@ -229,7 +357,17 @@ def depth_to_space(operand: Operand, block_size: int, name: str = "") -> Functio
 
 
 def space_to_depth(operand: Operand, block_size: int, name: str = "") -> Function:
-    """From `(c, h * b, w * b)` to `(b * b * c, h, w)`, the reverse of `depth_to_space`."""
+    """From `(c, h * b, w * b)` to `(b * b * c, h, w)`: the reverse of `depth_to_space`.
+
+    Args:
+        operand: The image.
+        block_size: The side `b` of a block.
+        name: A name for the node.
+
+    Example:
+        >>> C.space_to_depth(C.input_variable((3, 8, 6)), 2).shape
+        (12, 4, 3)
+    """
     x = as_operand(operand)
     size = _checked("space_to_depth", x, block_size, (0, 1, 1))
 

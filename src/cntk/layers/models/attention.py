@@ -39,8 +39,29 @@ def AttentionModel(
 ) -> Function:
     """A layer that gives, for each state of a decoder, a weighted mean of all states of an encoder.
 
-    It takes the encoder's states and then the decoder's. The weights are the node named `attention_weights`.
-    `attention_span` and `attention_axis` select the older form, which sees a `PastValueWindow` of the encoder.
+    It takes the encoder's states, then the decoder's. The weights are the softmax, over the encoder's steps, of
+    `tanh(encoder @ W1 + decoder @ W2) @ v`: three `Dense` layers without bias. They can be read from the node named
+    `attention_weights`. The two sequences may have different axes and lengths.
+
+    `init`, `go_backwards` and `enable_self_stabilization` follow `default_options`.
+
+    Args:
+        attention_dim: The size to which both kinds of state are projected.
+        attention_span: For the older form, which warns: it sees only this many steps of the encoder, by a
+            `PastValueWindow`. By default all are seen.
+        attention_axis: For the older form: the static axis along which the window is stacked, such as -3.
+        init: What the three matrices start from. By default `glorot_uniform()`.
+        go_backwards: For the older form: whether the window holds the first steps and not the last. Otherwise no
+            effect.
+        enable_self_stabilization: Whether a `Stabilizer` scales the input of each product, and the result. By default
+            so.
+        name: A name by which to find the layer in a model.
+
+    Example:
+        >>> encoder = C.sequence.input_variable(6, sequence_axis=C.Axis("source"))
+        >>> decoder = C.sequence.input_variable(4)
+        >>> C.layers.AttentionModel(8)(encoder, decoder).shape
+        (6,)
     """
     if (attention_span is None) != (attention_axis is None):
         raise ValueError("AttentionModel takes attention_span and attention_axis together, or neither.")
