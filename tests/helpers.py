@@ -1,8 +1,14 @@
 """What tests of every area share."""
 
+import itertools
+import signal
+import sys
+
 import numpy as np
 
+import cntk as C
 from cntk._runtime.paths import on_path
+from cntk.ops.functions import UserFunction
 
 
 def noise(*shape, dtype=np.float32):
@@ -32,3 +38,49 @@ def on_both_paths(compute, tolerance=1e-4):
             results[path] = compute()
         assert_close(results[path], results["interpreter"], tolerance)
     return results["tuned"]
+
+
+def interrupted(action, moment, events=("call", "return", "c_return", "c_exception")):
+    """Press Ctrl-C at the nth of these events in our code. Returns whether `action` lasted that long."""
+    moments = itertools.count()
+
+    def watch(frame, event, _):
+        if frame.f_globals.get("__name__", "").startswith("cntk") and event in events and next(moments) == moment:
+            signal.raise_signal(signal.SIGINT)
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    sys.setprofile(watch)
+    try:
+        action()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.setprofile(None)
+        assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
+    assert next(moments) <= moment, "the Ctrl-C was lost"
+    return False
+
+
+class Scaled(UserFunction):
+    def __init__(self, x, factor, name=""):
+        super().__init__([x], name=name)
+        self.factor = factor
+
+    def infer_outputs(self):
+        return [C.output_variable(self.inputs[0].shape, self.inputs[0].dtype, self.inputs[0].dynamic_axes)]
+
+    def forward(self, argument, device=None, outputs_to_retain=None):
+        return None, [self.factor * item for item in argument]
+
+
+class Serialized(Scaled):
+    def __init__(self, x, factor, name=""):
+        super().__init__(x, factor, name)
+        self.not_for_pickles = (each for each in ())
+
+    def serialize(self):
+        return {"factor": self.factor}
+
+    @staticmethod
+    def deserialize(inputs, name, state):
+        return Serialized(inputs[0], state["factor"], name)

@@ -47,8 +47,8 @@ VariableKind_Input, VariableKind_Output, VariableKind_Parameter, VariableKind_Co
 )
 
 _ELSEWHERE = {
-    "Dictionary": "cntk.internal._dictionary:Dictionary",
-    "DictionaryValue": "cntk.internal._dictionary:DictionaryValue",
+    "Dictionary": "cntk.internal.utils:Dictionary",
+    "DictionaryValue": "cntk.internal.utils:DictionaryValue",
     "AdditionalLearningOptions": "cntk.learners._factories:AdditionalLearningOptions",
     "DistributedCommunicator": "cntk.train.distributed:Communicator",
     "DistributedLearner": "cntk.train.distributed:DistributedLearner",

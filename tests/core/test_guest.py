@@ -21,7 +21,7 @@ from cntk._base.interrupts import uninterrupted
 from cntk._base.seeds import reset_random_seed
 from cntk._runtime.paths import on_path
 from cntk.layers import GRU, LSTM, BatchNormalization, Convolution2D, Dense, Dropout, Recurrence, Sequential
-from tests.helpers import assert_close, noise
+from tests.helpers import assert_close, interrupted, noise
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="This needs fork, signals or /proc.")
 FRAMES = [noise(4, 3), noise(2, 3)]
@@ -166,25 +166,6 @@ def test_what_is_dropped_is_freed_without_the_collector(path, name, request):
     assert all(reference() is None for reference in references)
 
 
-def interrupted(action, moment):
-    """Press Ctrl-C at the nth call or return in our code. Returns whether `action` lasted that long."""
-    moments = itertools.count()
-
-    def watch(frame, event, _):
-        if frame.f_globals.get("__name__", "").startswith("cntk") and event != "c_call" and next(moments) == moment:
-            signal.raise_signal(signal.SIGINT)
-
-    sys.setprofile(watch)
-    try:
-        action()
-    except KeyboardInterrupt:
-        return True
-    finally:
-        sys.setprofile(None)
-    assert next(moments) <= moment, "the Ctrl-C was lost"
-    return False
-
-
 @each_model
 def test_after_ctrl_c_a_step_has_happened_wholly_or_not_at_all(name):
     (trainer, first, later), (twin, twins_first, twins_later) = training(name), training(name)
@@ -198,7 +179,6 @@ def test_after_ctrl_c_a_step_has_happened_wholly_or_not_at_all(name):
         if not was_stopped:
             break
     assert moment > 50
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
 @pytest.mark.parametrize("path", ["tuned", "native"])

@@ -96,3 +96,12 @@ def test_padding_is_counted():
 def test_a_single_item_that_is_reversed_can_be_fed():
     data = np.float32([[1, 2]])
     np.testing.assert_array_equal((C.input_variable(2) * 2).eval(data[::-1]), data * 2)
+
+
+@pytest.mark.parametrize("data", [np.ones((1, 2)), [np.ones(2)]])
+def test_the_warning_for_another_element_type_points_at_the_users_line(data):
+    x = C.input_variable(2)
+    with pytest.warns(UserWarning, match="float64 and is converted to float32") as caught:
+        (-x).eval(data)
+        C.Value.create(x, data)
+    assert [warning.filename for warning in caught] == [__file__] * 2

@@ -7,10 +7,9 @@ import pytest
 import cntk as C
 from cntk._formats.v2 import dictionary
 from cntk._function import function as function_module
-from cntk.ops.functions import UserFunction
 from tests.formats.graphs import GRAPHS, sample_outputs, weights
 from tests.formats.stored import FILES
-from tests.helpers import assert_close, noise
+from tests.helpers import Serialized, assert_close, noise
 
 
 def saved(model):
@@ -119,27 +118,8 @@ def test_restore_from_v1(name):
     assert_close(sample_outputs(model), before)
 
 
-class Scaled(UserFunction):
-    def __init__(self, x, factor, name=""):
-        super().__init__([x], name=name)
-        self.factor = factor
-
-    def infer_outputs(self):
-        return [C.output_variable(self.inputs[0].shape, self.inputs[0].dtype, self.inputs[0].dynamic_axes)]
-
-    def forward(self, argument, device=None, outputs_to_retain=None):
-        return None, argument * self.factor
-
-    def serialize(self):
-        return {"factor": self.factor}
-
-    @staticmethod
-    def deserialize(inputs, name, state):
-        return Scaled(inputs[0], state["factor"], name)
-
-
 def with_user_function(**changes):
-    content = dictionary.read_dictionary(saved(-C.user_function(Scaled(C.input_variable(1), 3))))
+    content = dictionary.read_dictionary(saved(-C.user_function(Serialized(C.input_variable(1), 3))))
     content["primitive_functions"][0]["user_defined_state"].update(changes)
     file = io.BytesIO()
     dictionary.write_dictionary(file, content)
@@ -149,14 +129,14 @@ def with_user_function(**changes):
 def test_user_function_loads_through_its_class_or_a_callback(monkeypatch):
     assert_close(C.load_model(with_user_function()).eval([[2]]), [[-6]])
     monkeypatch.setattr(function_module, "_factories", {})
-    C.Function.register_udf_deserialize_callback("other", lambda inputs, name, state: Scaled(inputs[0], 5))
+    C.Function.register_udf_deserialize_callback("other", lambda inputs, name, state: Serialized(inputs[0], 5))
     assert_close(C.load_model(with_user_function(op_name="other", module="absent")).eval([[2]]), [[-10]])
 
 
 def test_loading_imports_nothing_and_calls_only_user_functions(tmp_path, monkeypatch):
-    (tmp_path / "uninvited.py").write_text("class Scaled: pass")
+    (tmp_path / "uninvited.py").write_text("class Serialized: pass")
     monkeypatch.syspath_prepend(tmp_path)
-    with pytest.raises(ValueError, match=r"uninvited\.Scaled"):
+    with pytest.raises(ValueError, match=r"uninvited\.Serialized"):
         C.load_model(with_user_function(module="uninvited"))
     assert "uninvited" not in sys.modules
     with pytest.raises(ValueError, match=r"io\.BytesIO"):

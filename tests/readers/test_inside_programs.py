@@ -4,7 +4,6 @@ import gc
 import itertools
 import multiprocessing
 import os
-import signal
 import subprocess
 import sys
 import threading
@@ -19,6 +18,7 @@ import cntk as C
 from cntk._readers import jit, randomizer
 from cntk._readers.deserializer import Deserializer
 from cntk.io import ImageDeserializer, MinibatchSource, MinibatchSourceFromData, StreamDef, transforms
+from tests.helpers import interrupted
 from tests.readers import record_orders
 from tests.readers.reading import drain, numbered, numbers, put, text
 
@@ -103,34 +103,13 @@ def test_a_source_that_has_met_a_mistake_is_freed_too(tmp_path):
         gc.enable()
 
 
-def interrupts(action, moment):
-    """Send SIGINT at the nth call in our code or return from C, where Python delivers signals. False if none came."""
-    moments = itertools.count()
-
-    def watch(frame, event, _):
-        is_ours = frame.f_globals.get("__name__", "").startswith("cntk")
-        if is_ours and event in ("call", "c_return") and next(moments) == moment:
-            signal.raise_signal(signal.SIGINT)
-
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    sys.setprofile(watch)
-    try:
-        action()
-    except KeyboardInterrupt:
-        return True
-    finally:
-        sys.setprofile(None)
-        signal.signal(signal.SIGINT, before)
-    return False
-
-
 def check_every_moment(make_source, steps, stride):
     wanted = drain(make_source(), 4)[steps:]
     for moment in itertools.count(0, stride):
         source = make_source()
         for _ in range(steps):
             numbers(source, 4)
-        if not interrupts(lambda source=source: source.next_minibatch(4), moment):
+        if not interrupted(lambda source=source: source.next_minibatch(4), moment, ("call", "c_return")):
             assert moment > 10
             return
         assert drain(source, 4) == wanted, moment
@@ -199,7 +178,7 @@ def test_a_session_goes_on_after_ctrl_c_with_each_sample_trained_on_once(tmp_pat
 
     for moment in itertools.count(0, 397):
         session, tally, tested = make_session()
-        if not interrupts(session.train, moment):
+        if not interrupted(session.train, moment, ("call", "c_return")):
             assert moment > 1000
             return
         session.train()

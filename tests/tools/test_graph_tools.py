@@ -38,7 +38,7 @@ def test_plot_lists_ops_and_writes_dot(tmp_path):
 
 
 @pytest.mark.skipif(not shutil.which("dot"), reason="needs Graphviz")
-def test_names_stay_text_in_a_picture(tmp_path):
+def test_names_stay_text_in_an_image(tmp_path):
     pytest.importorskip("graphviz")
     C.logging.plot(small_model(AWKWARD), tmp_path / "model.svg")
     assert AWKWARD in ElementTree.parse(tmp_path / "model.svg").getroot().itertext()

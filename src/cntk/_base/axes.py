@@ -21,7 +21,19 @@ _names_in_use: set[str] = set()
 
 
 class Axis:
-    """A static axis, given by its index, or a dynamic axis, given by its name."""
+    """An axis of the data: a static one, which is part of a sample's shape, or a dynamic one, for batch or time.
+
+    Where an op takes a static axis, a plain number will do. Inputs on the same sequence axis must get sequences of
+    equal lengths, so an input whose lengths differ, such as the target of a translation, needs an axis of its own.
+
+    Args:
+        key: The index of a static axis, counted as in NumPy, or the name of a dynamic one.
+        ordered: Whether a dynamic axis is a sequence axis.
+
+    Example:
+        >>> C.sequence.input_variable(3, sequence_axis=C.Axis("words")).dynamic_axes
+        (Axis('defaultBatchAxis'), Axis('words'))
+    """
 
     def __init__(self, key: int | str, ordered: bool = True) -> None:
         if isinstance(key, str):
@@ -79,7 +91,11 @@ class Axis:
         return self._index == DYNAMIC_INDEX
 
     def static_axis_index(self, checked: bool = True) -> int:
-        """The index of a static axis. With `checked` off, other axes give their marker."""
+        """The index of a static axis.
+
+        Args:
+            checked: Whether any other axis raises ValueError, rather than giving the large number that marks its kind.
+        """
         if checked and not self.is_static_axis:
             raise ValueError(f"{self} is not a static axis, so it has no index.")
         return self._index
@@ -116,7 +132,11 @@ class Axis:
 
     @staticmethod
     def new_unique_dynamic_axis(name: str) -> Axis:
-        """A sequence axis that differs from all others; a number is added to `name` where it is taken."""
+        """A sequence axis that differs from all that have been made so far.
+
+        Args:
+            name: Its name. If that is taken, a number is added.
+        """
         candidates = itertools.chain([name], (f"{name}{number}" for number in itertools.count(1)))
         return Axis(next(candidate for candidate in candidates if candidate not in _names_in_use))
 
@@ -156,7 +176,7 @@ def stored_axis(axis: int | Axis | None) -> Axis:
     return Axis(-1 - axis._index) if axis.is_static_axis and axis != NEW_LEADING else axis
 
 
-def settled_axis(axis: Axis, rank: int) -> Axis:
+def normalized_axis(axis: Axis, rank: int) -> Axis:
     """A stored static axis as a count from the right that is never negative."""
     index = rank if axis == NEW_LEADING else axis.static_axis_index()
     if index < -rank:
@@ -166,7 +186,7 @@ def settled_axis(axis: Axis, rank: int) -> Axis:
 
 def position(axis: Axis, rank: int) -> int:
     """Where a stored static axis lies in a Python shape. Negative where it lies before the first axis."""
-    return rank - 1 - settled_axis(axis, rank)._index
+    return rank - 1 - normalized_axis(axis, rank)._index
 
 
 def as_dynamic_axes(axes: Axis | list[Axis] | Axes) -> Axes:

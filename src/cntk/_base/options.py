@@ -10,7 +10,11 @@ from typing import Any
 
 
 class Record(dict[str, Any]):
-    """Named values, read as `record.name` or `record["name"]`."""
+    """A dictionary whose entries can also be read as attributes: `record.name` is `record["name"]`.
+
+    Args:
+        **args_dict: The entries.
+    """
 
     def __init__(self, **args_dict: Any) -> None:
         super().__init__(args_dict)
@@ -26,7 +30,11 @@ class Record(dict[str, Any]):
         raise AttributeError(f"A record cannot be changed; use updated_with({key}=...) to get a changed copy.")
 
     def updated_with(self, **kwargs: Any) -> Record:
-        """A copy with these entries added or replaced."""
+        """A changed copy of the record.
+
+        Args:
+            **kwargs: The entries to add or replace.
+        """
         return Record(**{**self, **kwargs})
 
 
@@ -47,17 +55,39 @@ class _Scope(contextlib.AbstractContextManager["_Scope"]):
 
 
 def default_options(**kwargs: Any) -> contextlib.AbstractContextManager[Any]:
-    """Within the `with` block, use these values wherever a parameter of the same name is left at its default."""
+    """A `with` block in which layers, and ops such as `input_variable`, have other defaults.
+
+    It applies to the parameters whose default is a `default_override_or`, and only where no argument is given. Blocks
+    nest, and the innermost wins. Each thread has its own.
+
+    Args:
+        **kwargs: The new defaults, by the names of the parameters, such as `activation`, `init`, `pad` or `dtype`.
+
+    Example:
+        >>> with C.default_options(init=2, bias=False):
+        ...     layer = C.layers.Dense(1)
+        >>> layer(C.input_variable(2)).eval(np.float32([[1, 2]]))
+        array([[6.]], dtype=float32)
+    """
     return _Scope(None, kwargs)
 
 
 def default_options_for(functions: Any, **kwargs: Any) -> contextlib.AbstractContextManager[Any]:
-    """Like `default_options`, but only for the given layer function or list of them."""
+    """Like `default_options`, for chosen layers only.
+
+    Args:
+        functions: A layer function such as `cntk.layers.Dense`, or a list of them.
+        **kwargs: The new defaults, by the names of the parameters.
+    """
     return _Scope(list(functions) if isinstance(functions, list | tuple) else [functions], kwargs)
 
 
 class default_override_or:
-    """Marks a parameter's default as one that `default_options` may replace."""
+    """Marks a parameter's default as one that `default_options` may replace. `get_default_override` resolves it.
+
+    Args:
+        value: The default outside any such block.
+    """
 
     def __init__(self, value: Any) -> None:
         self.value = value
@@ -67,7 +97,11 @@ class default_override_or:
 
 
 def is_default_override(value: Any) -> bool:
-    """Whether an argument was left at a default that `default_options` may replace."""
+    """Whether an argument was left at a default that `default_options` may replace.
+
+    Args:
+        value: The argument, as the layer function got it.
+    """
     return isinstance(value, default_override_or)
 
 
@@ -82,7 +116,19 @@ def option(owner: Callable[..., Any] | None, name: str, given: Any) -> Any:
 
 
 def get_default_override(function_or_class: Any, **kwargs: Any) -> Any:
-    """Resolve one keyword argument of a layer function against the enclosing `default_options`."""
+    """The value that a layer of your own should use: its argument, else that of `default_options`, else its default.
+
+    Args:
+        function_or_class: The layer function, for `default_options_for`. With None, every block applies.
+        **kwargs: Exactly one of its parameters, with the argument that it got.
+
+    Example:
+        >>> def Scale(factor=C.default_override_or(1)):
+        ...     return C.get_default_override(Scale, factor=factor)
+        >>> with C.default_options(factor=2):
+        ...     Scale(), Scale(3)
+        (2, 3)
+    """
     if len(kwargs) != 1:
         raise TypeError(f"get_default_override takes exactly one keyword argument, got {sorted(kwargs)}.")
     ((name, given),) = kwargs.items()
@@ -95,10 +141,20 @@ def get_default_override(function_or_class: Any, **kwargs: Any) -> Any:
 
 
 def set_global_option(key: str, value: Any) -> None:
-    """Set a switch for the whole process."""
+    """Set a switch for the whole process.
+
+    Args:
+        key: The switch's name. Any name can be set, and read back with `get_global_option`.
+        value: Its new value.
+    """
     _global_options[key] = value
 
 
 def get_global_option(key: str, default_value: Any) -> Any:
-    """Read a switch set by `set_global_option`."""
+    """Read a switch of `set_global_option`.
+
+    Args:
+        key: The switch's name.
+        default_value: What to return if it has not been set.
+    """
     return _global_options.get(key, default_value)

@@ -69,8 +69,30 @@ class UserFunction(Function):
         backward(state, root_gradients) -> gradient
         backward(state, root_gradients, variables)                           # several inputs: fill in `variables`
 
-    Data comes as `eval` would return it, or as Values if `as_numpy` is off. With several outputs `root_gradients` is
-    a dictionary. In a recurrence there is one call for each step, with the sequences that have not ended yet.
+    `state` is whatever `forward` wants `backward` to know. With several outputs `root_gradients` is a dictionary. In a
+    recurrence there is one call for each step, with the sequences that have not ended yet. An exception in these
+    methods arrives as RuntimeError. To be loaded from a file, the class needs `deserialize` too.
+
+    Args:
+        inputs: A list of the variables or functions that the op reads.
+        as_numpy: Whether data comes as `eval` would return it, rather than as a `Value`.
+        attributes: A dictionary that the op keeps as its `attributes`.
+        name: A name by which the op can be found.
+
+    Example:
+        >>> class Cube(C.ops.functions.UserFunction):
+        ...     def infer_outputs(self):
+        ...         x = self.inputs[0]
+        ...         return [C.output_variable(x.shape, x.dtype, x.dynamic_axes)]
+        ...
+        ...     def forward(self, argument, device=None, outputs_to_retain=None):
+        ...         return argument, argument**3
+        ...
+        ...     def backward(self, state, root_gradients):
+        ...         return 3 * state**2 * root_gradients
+        >>> cube = C.user_function(Cube([C.input_variable(2, needs_gradient=True)]))
+        >>> cube.grad(np.float32([[1, 2]]))
+        array([[ 3., 12.]], dtype=float32)
     """
 
     def __init__(
@@ -88,11 +110,15 @@ class UserFunction(Function):
         return self._node_state.ref() or self._node_state.revive("user", self)
 
     def infer_outputs(self) -> list[Variable]:
-        """An `output_variable` for each output, with a type that follows from `self.inputs`."""
+        """Define this to return a list with an `output_variable` for each output, typed according to `self.inputs`."""
         raise NotImplementedError("a user function has to define infer_outputs.")
 
     def clone(self, cloned_inputs: Sequence[Variable]) -> Any:  # type: ignore[override]
-        """The same op on other inputs. Override it if the constructor takes more than those and `name`."""
+        """The same op on other inputs. Override it if the constructor takes more than those, one by one, and `name`.
+
+        Args:
+            cloned_inputs: The variables that take the place of `self.inputs`.
+        """
         subclass: Any = type(self)
         return subclass(*cloned_inputs, name=self.name)
 
@@ -102,7 +128,13 @@ class UserFunction(Function):
 
     @staticmethod
     def deserialize(inputs: list[Variable], name: str, state: dict[str, Any]) -> UserFunction:
-        """Make the op again when a model is loaded."""
+        """Define this to make the op again when a model is loaded.
+
+        Args:
+            inputs: The variables that it is to read.
+            name: The name that it had.
+            state: What `serialize` returned.
+        """
         raise NotImplementedError(
             "To be loaded, a user function needs a static method deserialize(inputs, name, state), "
             "or a callback given to Function.register_udf_deserialize_callback."

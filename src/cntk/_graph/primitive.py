@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from cntk._base.axes import UNKNOWN_AXES, Axes, position, settled_axis
+from cntk._base.axes import UNKNOWN_AXES, Axes, normalized_axis, position
 from cntk._base.dictionary import Converter
 from cntk._base.dtypes import DType
 from cntk._base.shapes import UNKNOWN_SHAPE, Shape
@@ -38,14 +38,14 @@ class InferenceContext:
 
     def axis(self, key: str, rank: int) -> int:
         """The Python position of the static axis in attribute `key`, which from now on counts from the right."""
-        self.attrs[key] = settled_axis(self.attrs[key], rank)
+        self.attrs[key] = normalized_axis(self.attrs[key], rank)
         return position(self.attrs[key], rank)
 
 
-def common_axes(site: InferenceContext) -> Axes:
+def common_axes(context: InferenceContext) -> Axes:
     """The usual rule: all operands that have dynamic axes have the same, and so has the output."""
     found: Axes = ()
-    for spec in site.specs:
+    for spec in context.specs:
         if spec.axes and spec.axes != found:
             if found in ((), UNKNOWN_AXES):
                 found = spec.axes
@@ -54,35 +54,35 @@ def common_axes(site: InferenceContext) -> Axes:
     return found
 
 
-def no_axes(site: InferenceContext) -> Axes:
+def no_axes(context: InferenceContext) -> Axes:
     """The rule for an output that stands for the whole minibatch."""
     return ()
 
 
 def axes_of(index: int) -> Callable[[InferenceContext], Axes]:
     """The rule for an output with the dynamic axes of one operand."""
-    return lambda site: site.specs[index].axes
+    return lambda context: context.specs[index].axes
 
 
-def common_dtype(site: InferenceContext) -> DType | None:
+def common_dtype(context: InferenceContext) -> DType | None:
     """The usual rule: constants give way to the other operands, which must agree."""
-    if len(given := {spec.dtype for spec in site.specs}) == 1:
+    if len(given := {spec.dtype for spec in context.specs}) == 1:
         return given.pop()
-    leading = [spec for index, spec in enumerate(site.specs) if not _is_constant(site, index)]
-    leading = leading or [spec for spec in site.specs if spec.dtype is not None][:1]
+    leading = [spec for index, spec in enumerate(context.specs) if not _is_constant(context, index)]
+    leading = leading or [spec for spec in context.specs if spec.dtype is not None][:1]
     known = [spec.dtype for spec in leading if spec.dtype is not None]
     if len(set(known)) > 1:
         raise ValueError(f"the operands have different data types, {' and '.join(kind.__name__ for kind in known)}")
     return known[0] if known else None
 
 
-def _is_constant(site: InferenceContext, index: int) -> bool:
-    return bool(site.operands) and isinstance(source_of(site.operands[index]), Constant)
+def _is_constant(context: InferenceContext, index: int) -> bool:
+    return bool(context.operands) and isinstance(source_of(context.operands[index]), Constant)
 
 
-def same_shape(site: InferenceContext) -> Shape:
+def same_shape(context: InferenceContext) -> Shape:
     """The rule for an output shaped like the first operand."""
-    return site.shapes[0]
+    return context.shapes[0]
 
 
 ShapeRule = Callable[[InferenceContext], Any]
@@ -127,23 +127,23 @@ class Primitive:
                 raise kind(f"{self.name}: bad value for {key}: {error}.") from None
         return converted
 
-    def output_shapes(self, site: InferenceContext) -> list[Shape]:
+    def output_shapes(self, context: InferenceContext) -> list[Shape]:
         """The shape of each output."""
-        shapes = self.shape(site)
+        shapes = self.shape(context)
         return [tuple(shape) for shape in (shapes if isinstance(shapes, list) else [shapes])]
 
-    def infer(self, site: InferenceContext) -> list[Spec]:
+    def infer(self, context: InferenceContext) -> list[Spec]:
         """The type of each output, as far as the operands' types tell it."""
-        dtype, axes = self.dtype(site), self.axes(site)
-        unknown = site.shapes.count(UNKNOWN_SHAPE)
-        if not unknown or (self.guesses and unknown < len(site.shapes) and axes != UNKNOWN_AXES):
-            shapes = self.output_shapes(site)
+        dtype, axes = self.dtype(context), self.axes(context)
+        unknown = context.shapes.count(UNKNOWN_SHAPE)
+        if not unknown or (self.guesses and unknown < len(context.shapes) and axes != UNKNOWN_AXES):
+            shapes = self.output_shapes(context)
         else:
-            shapes = [UNKNOWN_SHAPE] * (1 + len(self.extra_outputs(site.attrs)))
-        for operand in map(source_of, site.operands) if dtype else ():
+            shapes = [UNKNOWN_SHAPE] * (1 + len(self.extra_outputs(context.attrs)))
+        for operand in map(source_of, context.operands) if dtype else ():
             if operand._spec.dtype is None and isinstance(operand, Stored):
                 operand._spec = operand._spec._replace(dtype=dtype)
-        needs_gradient = any(spec.needs_gradient for spec in site.specs)
+        needs_gradient = any(spec.needs_gradient for spec in context.specs)
         return [Spec(shape, dtype, axes, needs_gradient and index == 0) for index, shape in enumerate(shapes)]
 
 

@@ -11,6 +11,15 @@ from cntk._graph.specs import Spec
 from cntk._graph.variables import Constant, Kind, Stored, Variable, placeholder_like
 from cntk._graph.walk import infer_types, leaves_of, nodes_of
 
+Rule = Callable[[Node, list[Variable]], Sequence[Variable]]
+"""Given a node and its operands in the copy, returns what stands for each of its outputs there."""
+_LEAF_COPIES: dict[str, Callable[[Stored], Variable]] = {
+    "share": lambda leaf: leaf,
+    "clone": lambda leaf: leaf._copy(),
+    "freeze": lambda leaf: Constant._holding(leaf.get_value().deep_clone(), leaf.name),
+}
+"""What each cloning method makes of a parameter or constant. Inputs and placeholders are always made anew."""
+
 
 def replace_placeholders(root: Node, replacements: Mapping[Variable, Variable]) -> None:
     """Put each replacement where its placeholder is, also within the replacements, and infer types anew."""
@@ -51,16 +60,6 @@ def inputs_for_placeholders(root: Node) -> dict[Variable, Variable]:
     return inputs
 
 
-LeafRule = Callable[[Stored], Variable]
-
-LEAF_RULES: dict[str, LeafRule] = {
-    "share": lambda leaf: leaf,
-    "clone": lambda leaf: leaf._copy(),
-    "freeze": lambda leaf: Constant._holding(leaf.get_value().deep_clone(), leaf.name),
-}
-"""What each cloning method makes of a parameter or constant. Inputs and placeholders are always made anew."""
-
-
 def clone(root: Node, method: str, substitutions: Mapping[Variable, Variable], follow: bool = True) -> Node:
     """Copy the graph below `root`, stopping at each substituted variable.
 
@@ -81,7 +80,7 @@ def clone(root: Node, method: str, substitutions: Mapping[Variable, Variable], f
     for inputs in operands:
         for leaf in inputs:
             if leaf._node is None and leaf not in substitutions and leaf not in copies:
-                twin = LEAF_RULES[method](leaf) if isinstance(leaf, Stored) else _fresh(leaf)
+                twin = _LEAF_COPIES[method](leaf) if isinstance(leaf, Stored) else _fresh(leaf)
                 if twin is not leaf:
                     copies[leaf] = twin
 
@@ -135,10 +134,6 @@ def _rebuilt(variable: Variable, method: str, copies: Mapping[Variable, Variable
     # What the substitute alone brings along, such as an open placeholder, stays as it is.
     own = {leaf: leaf for leaf in leaves_of(owner) if not isinstance(leaf, Stored)}
     return clone(owner, method, {**own, **copies}, follow=False).outputs[owner.outputs.index(variable)]
-
-
-Rule = Callable[[Node, list[Variable]], Sequence[Variable]]
-"""Given a node and its operands in the copy, returns what stands for each of its outputs there."""
 
 
 def rewrite(root: Node, rule: Rule, leaves: Mapping[Variable, Variable]) -> Node:

@@ -49,7 +49,20 @@ class Kind(enum.IntEnum):
 
 
 class Variable(TensorOpsMixin):
-    """A typed edge of the graph. Called directly, the class makes an input."""
+    """An edge of the graph, with a type: an input, a placeholder, a parameter, a constant or the output of an op.
+
+    Called directly, the class makes an input, by default of sequences; `input_variable` is the usual way. Python's
+    operators on variables build ops. A variable is equal only to itself, and to a function whose one output it is.
+
+    Args:
+        shape: The shape of one sample. The first data fixes a size that is `InferredDimension`, and one that is
+            `FreeDimension` may differ from call to call.
+        dtype: The element type. By default, float32.
+        needs_gradient: Whether gradients with respect to it can be asked for.
+        is_sparse: Whether its data is sparse.
+        dynamic_axes: The batch axis and a sequence axis, the batch axis alone, or none.
+        name: A name by which it can be found.
+    """
 
     __slots__ = ("_node",)
     _Type = TypeRecord
@@ -120,7 +133,7 @@ class Variable(TensorOpsMixin):
 
     @property
     def shape(self) -> Shape:
-        """The shape of one sample."""
+        """The shape of one sample, without the dynamic axes. Sizes that are not known are negative."""
         return self._spec.shape
 
     @property
@@ -180,7 +193,7 @@ class Variable(TensorOpsMixin):
 
     @property
     def owner(self) -> Function:
-        """The op that computes this output."""
+        """The primitive that computes this output. For any other kind of variable, this raises RuntimeError."""
         if self._node is None:
             raise RuntimeError(f"{self} is not the output of an op, so it has no owner.")
         return hooks.function_of(self._node)
@@ -190,13 +203,13 @@ class Variable(TensorOpsMixin):
         return TypeRecord(self.shape, self.dtype, self.needs_gradient, self.is_sparse, self.dynamic_axes)
 
     def as_parameter(self) -> Parameter:
-        """This variable, if it is a parameter."""
+        """This variable if it is a parameter. Otherwise this raises TypeError."""
         if not isinstance(self, Parameter):
             raise TypeError(f"{self} is not a parameter.")
         return self
 
     def as_constant(self) -> Constant:
-        """This variable, if it is a constant."""
+        """This variable if it is a constant. Otherwise this raises TypeError."""
         if not isinstance(self, Constant):
             raise TypeError(f"{self} is not a constant.")
         return self
@@ -341,7 +354,11 @@ class Stored(Variable):
             self._view.copy_from(data.reshape(shape))
 
     def set_value(self, val: np.ndarray | NDArrayView) -> None:
-        """The same as assigning to `value`."""
+        """Overwrite the value, as assigning to `value` does.
+
+        Args:
+            val: An array or an `NDArrayView` of the variable's shape.
+        """
         self.value = val
 
     def record_value_update(self) -> None:
@@ -358,7 +375,23 @@ def _without_leading_ones(shape: Shape) -> Shape:
 
 
 class Parameter(Stored):
-    """A tensor that learners update. `init` is an array, a number or an initializer."""
+    """A tensor that learners update. It has no dynamic axes.
+
+    Args:
+        shape: Its shape. A size that is `InferredDimension` follows from the first op that uses it. With an array as
+            `init`, that array's shape counts.
+        init: The first value: an array, which is copied, a number for all elements, or an initializer such as
+            `glorot_uniform()`. By default, zeros.
+        dtype: The element type.
+        device: The device that the value is meant for. It moves to wherever it is used.
+        name: A name by which it can be found.
+
+    Example:
+        >>> weight = C.Parameter(2, init=1)
+        >>> weight.value += np.float32([1, 2])
+        >>> weight.value
+        array([2., 3.], dtype=float32)
+    """
 
     def __init__(
         self,
@@ -374,7 +407,19 @@ class Parameter(Stored):
 
 
 class Constant(Stored):
-    """A tensor that training leaves alone. A number is repeated to fill `shape`."""
+    """A tensor that learners leave alone. It has no dynamic axes, and its `value` can still be assigned to.
+
+    Args:
+        value: An array or nested list, which is copied, or a number for all elements. By default, zeros.
+        shape: The shape that a number fills. By default it stays a scalar. An array keeps its own.
+        dtype: The element type.
+        device: The device that the value is meant for. It moves to wherever it is used.
+        name: A name by which it can be found.
+
+    Example:
+        >>> C.Constant(7, shape=2).value
+        array([7., 7.], dtype=float32)
+    """
 
     def __init__(
         self,
@@ -389,7 +434,11 @@ class Constant(Stored):
         self._fill(Kind.Constant, 0 if value is None else value, shape, option(Constant, "dtype", dtype), device, name)
 
     def clone_as(self, dataType: Any) -> Constant:
-        """A constant with this value in another element type."""
+        """A new constant with this name and value.
+
+        Args:
+            dataType: Its element type.
+        """
         return Constant(self.value, dtype=as_dtype(dataType), name=self.name)
 
 

@@ -10,44 +10,6 @@ from cntk._graph.ownership import Cycle
 from cntk._graph.variables import Variable
 
 T = TypeVar("T", bound=Hashable)
-
-
-def components(roots: Iterable[T], sources: Callable[[T], Iterable[T]]) -> list[list[T]]:
-    """The groups of items that all reach each other through `sources`, each group after those that it reaches."""
-    number: dict[T, int] = {}
-    lowest: dict[T, int] = {}
-    unassigned: list[T] = []
-    groups: list[list[T]] = []
-    path: list[tuple[T, Iterator[T], int]] = []
-
-    def enter(item: T) -> None:
-        number[item] = lowest[item] = len(number)
-        path.append((item, iter(sources(item)), len(unassigned)))
-        unassigned.append(item)
-
-    for root in roots:
-        if root not in number:
-            enter(root)
-        while path:
-            item, remaining, height = path[-1]
-            for source in remaining:
-                if source not in number:
-                    enter(source)
-                    break
-                if source in lowest:
-                    lowest[item] = min(lowest[item], number[source])
-            else:
-                path.pop()
-                if lowest[item] < number[item]:
-                    lowest[path[-1][0]] = min(lowest[path[-1][0]], lowest[item])
-                    continue
-                groups.append(unassigned[height:])
-                del unassigned[height:]
-                for member in groups[-1]:
-                    del lowest[member]
-    return groups
-
-
 MAX_INFERENCE_ROUNDS = 128
 
 
@@ -90,6 +52,42 @@ def infer_types(root: Node) -> None:
         if not sum([node.infer() for node in nodes]):
             return _own_loops([node for node in nodes if node.is_rewired])
     raise RuntimeError(f"The shapes in a recurrence below {root} keep changing; its state must keep one shape.")
+
+
+def components(roots: Iterable[T], sources: Callable[[T], Iterable[T]]) -> list[list[T]]:
+    """The groups of items that all reach each other through `sources`, each group after those that it reaches."""
+    number: dict[T, int] = {}
+    lowest: dict[T, int] = {}
+    unassigned: list[T] = []
+    groups: list[list[T]] = []
+    path: list[tuple[T, Iterator[T], int]] = []
+
+    def enter(item: T) -> None:
+        number[item] = lowest[item] = len(number)
+        path.append((item, iter(sources(item)), len(unassigned)))
+        unassigned.append(item)
+
+    for root in roots:
+        if root not in number:
+            enter(root)
+        while path:
+            item, remaining, height = path[-1]
+            for source in remaining:
+                if source not in number:
+                    enter(source)
+                    break
+                if source in lowest:
+                    lowest[item] = min(lowest[item], number[source])
+            else:
+                path.pop()
+                if lowest[item] < number[item]:
+                    lowest[path[-1][0]] = min(lowest[path[-1][0]], lowest[item])
+                    continue
+                groups.append(unassigned[height:])
+                del unassigned[height:]
+                for member in groups[-1]:
+                    del lowest[member]
+    return groups
 
 
 def _sources(node: Node) -> list[Node]:

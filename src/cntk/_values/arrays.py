@@ -27,7 +27,7 @@ def to_user(data: Host) -> Any:
 
 
 class ArrayMixin:
-    """Gives a container of data its `asarray`."""
+    """The base of `NDArrayView` and `Value`, which gives them `asarray`."""
 
     def _whole(self) -> Host:
         """All the data as one tensor."""
@@ -39,10 +39,22 @@ class ArrayMixin:
 
 
 class NDArrayView(ArrayMixin):
-    """A dense or sparse tensor on a device. A new one is dense and filled with zeros.
+    """A dense or sparse tensor on a device, without dynamic axes. Parameters and constants keep their values in one.
+
+    Called directly, the class makes a dense one that is filled with zeros; `from_data` makes one from an array.
 
     Dense data lies in a NumPy array until a GPU asks for it, and then on that GPU. Writes happen in place, so a tensor
     handed to the runtime stays current; `version` counts them, for whoever caches something derived from the data.
+
+    Args:
+        shape: The size of each axis.
+        data_type: The element type, such as `np.float32`.
+        device: The device that the data is meant for. By default, the CPU.
+
+    Example:
+        >>> view = C.NDArrayView.from_data(np.float32([[1, 2], [3, 4]]))
+        >>> view.slice_view((1, 0), (2,)).asarray()
+        array([3., 4.], dtype=float32)
     """
 
     writes = 0
@@ -66,7 +78,13 @@ class NDArrayView(ArrayMixin):
 
     @staticmethod
     def wrap(data: Host, device: DeviceDescriptor | None = None, read_only: bool = False) -> NDArrayView:
-        """A view that takes over `data`, without a copy or a check."""
+        """A view that takes over host data, without a copy or a check. For data of your own, use `from_data`.
+
+        Args:
+            data: An array, or a sparse tensor in ReCNTK's own form.
+            device: The device that the data is meant for. By default, the CPU.
+            read_only: Whether writing to it is refused.
+        """
         view = NDArrayView.__new__(NDArrayView)
         view._adopt(data, device, read_only)
         return view
@@ -75,7 +93,15 @@ class NDArrayView(ArrayMixin):
     def from_dense(
         np_array: np.ndarray, device: DeviceDescriptor | None = None, read_only: bool = False, borrow: bool = False
     ) -> NDArrayView:
-        """A view of a copy of the array, or with `borrow` of the array itself."""
+        """A view of a NumPy array.
+
+        Args:
+            np_array: The data. Integers other than int8 and int16 become float32.
+            device: The device that the data is meant for. By default, the CPU.
+            read_only: Whether writing to it is refused.
+            borrow: Whether to share the array's memory. It is still copied if it is read-only, is not in C order or has
+                to change its type.
+        """
         if not isinstance(np_array, np.ndarray):
             raise TypeError(f"from_dense needs a NumPy array, got {type(np_array).__name__}.")
         share = borrow and np_array.flags.writeable
@@ -90,7 +116,15 @@ class NDArrayView(ArrayMixin):
         borrow: bool = False,
         shape: Any = None,
     ) -> NDArrayView:
-        """A sparse view of a SciPy matrix; `shape` may split its rows into several axes."""
+        """A sparse view of a SciPy matrix.
+
+        Args:
+            csr_array: The data. Other sparse formats are converted to CSR.
+            device: The device that the data is meant for. By default, the CPU.
+            read_only: Whether writing to it is refused.
+            borrow: Whether to share the matrix's memory, rather than copy it.
+            shape: Another shape of the same size and the same last axis, which splits the rows into several axes.
+        """
         if not is_scipy_sparse(csr_array):
             raise TypeError(f"from_csr needs a SciPy sparse matrix, got {type(csr_array).__name__}.")
         data = Sparse.from_scipy(csr_array, None if shape is None else as_shape(shape))
@@ -102,7 +136,14 @@ class NDArrayView(ArrayMixin):
     def from_data(
         data: Any, device: DeviceDescriptor | None = None, read_only: bool = False, borrow: bool = False
     ) -> NDArrayView:
-        """A view of a NumPy array or a SciPy matrix, whichever `data` is."""
+        """A view of a NumPy array, a NumPy number or a SciPy sparse matrix.
+
+        Args:
+            data: The data. A view is returned as it is.
+            device: The device that the data is meant for. By default, the CPU.
+            read_only: Whether writing to it is refused.
+            borrow: Whether to share the data's memory where that is possible, rather than copy it.
+        """
         if isinstance(data, NDArrayView):
             return data
         if is_scipy_sparse(data):
@@ -157,7 +198,11 @@ class NDArrayView(ArrayMixin):
         return self._tensor.cpu().numpy()
 
     def tensor(self, device: DeviceDescriptor) -> torch.Tensor:
-        """The dense data as a tensor on `device`, moved there if need be. Call `touch` after writing to it."""
+        """The data as a dense PyTorch tensor, which shares its memory. Call `touch` after writing to it.
+
+        Args:
+            device: Where the tensor is to lie. The view moves there.
+        """
         if self._tensor is None or device != self._device:
             self._move(device)
         assert self._tensor is not None
@@ -186,7 +231,11 @@ class NDArrayView(ArrayMixin):
         return self.host()
 
     def copy_from(self, source: NDArrayView | np.ndarray) -> None:
-        """Overwrite the data with that of a view or array of the same shape."""
+        """Overwrite the data in place. The view must be dense and not read-only.
+
+        Args:
+            source: A view or array of the same shape.
+        """
         data = source.to_ndarray() if isinstance(source, NDArrayView) else source
         if self._read_only or self.is_sparse:
             raise ValueError(f"{self} is {'read-only' if self._read_only else 'sparse'} and cannot be overwritten.")
@@ -202,19 +251,38 @@ class NDArrayView(ArrayMixin):
         self.touch()
 
     def set_value(self, value: float) -> None:
-        """Set every element to one number."""
+        """Set every element to one number.
+
+        Args:
+            value: That number.
+        """
         self.copy_from(np.full(self._shape, value, self._dtype))
 
     def deep_clone(self, device: DeviceDescriptor | None = None, read_only: bool = False) -> NDArrayView:
-        """A view of a copy of the data."""
+        """A view of a copy of the data.
+
+        Args:
+            device: The device that the copy is meant for. By default, this view's.
+            read_only: Whether writing to the copy is refused.
+        """
         return NDArrayView.wrap(self.host().copy(), device or self._device, read_only)
 
     def as_shape(self, shape: Any) -> NDArrayView:
-        """The same elements under another shape; on the CPU they are shared."""
+        """The same elements under another shape. On the CPU, contiguous data is shared.
+
+        Args:
+            shape: A shape with as many elements.
+        """
         return NDArrayView.wrap(self.host().reshape(as_shape(shape)), self._device, self._read_only)
 
     def slice_view(self, start_offset: Any, extent: Any, read_only: bool = True) -> NDArrayView:
-        """The box of size `extent` at `start_offset`. Leading axes that `extent` leaves out are indexed away."""
+        """A box cut out of the tensor. On the CPU it shares dense data. Sparse data is cut along its first axis only.
+
+        Args:
+            start_offset: Where the box begins, with an index for each axis.
+            extent: The shape of the box. If it has fewer axes than the view, the leading ones are indexed away.
+            read_only: Whether writing to the result is refused.
+        """
         starts, sizes, data = as_shape(start_offset), as_shape(extent), self.host()
         box = (1,) * (len(starts) - len(sizes)) + sizes
         fits = all(0 <= at <= at + size <= whole for at, size, whole in zip(starts, box, self._shape, strict=False))

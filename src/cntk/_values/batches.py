@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from cntk._base.axes import Axes
-from cntk._base.shapes import UNKNOWN_SHAPE, Shape, is_concrete
+from cntk._base.deprecation import warn_user
+from cntk._base.shapes import FREE, INFERRED, UNKNOWN_SHAPE, Shape, is_concrete
 from cntk._values.arrays import Host, NDArrayView
 from cntk._values.layout import Layout
 from cntk._values.sparse import Sparse, is_scipy_sparse
@@ -57,12 +57,14 @@ def as_host(target: Target, data: Any) -> Host:
             f"The data for {target} has type {data.dtype}; give numbers, and sequences as a list of arrays."
         )
     wanted = np.dtype(target.dtype)
-    warnings.warn(f"The data for {target} is {data.dtype} and is converted to {wanted} on each call.", stacklevel=2)
+    warn_user(f"The data for {target} is {data.dtype} and is converted to {wanted} on each call.")
     return data.astype(wanted)
 
 
 def _fits(given: Shape, declared: Shape) -> bool:
-    return len(given) == len(declared) and all(want in (got, -1, -3) for got, want in zip(given, declared, strict=True))
+    return len(given) == len(declared) and all(
+        want in (got, INFERRED, FREE) for got, want in zip(given, declared, strict=True)
+    )
 
 
 def _mismatch(target: Target, shape: Shape) -> ValueError:

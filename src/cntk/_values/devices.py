@@ -12,15 +12,122 @@ from cntk._base.options import Record
 
 
 class DeviceKind(enum.IntEnum):
-    """The kinds of device."""
+    """The kinds of device, as `DeviceDescriptor.type` gives them."""
 
     CPU = 0
     GPU = 1
 
 
+@dataclass
+class _Choice:
+    default: DeviceDescriptor | None = None
+    excluded: set[DeviceDescriptor] = field(default_factory=set)
+
+
+_choice = _Choice()
+
+
+def cpu() -> DeviceDescriptor:
+    """The CPU."""
+    return CPU
+
+
+def gpu(device_id: int) -> DeviceDescriptor:
+    """A CUDA device. If PyTorch sees none of this number, this raises ValueError.
+
+    Args:
+        device_id: Its number, counted from 0.
+    """
+    device = DeviceDescriptor(DeviceKind.GPU, device_id)
+    if device not in all_devices():
+        raise ValueError(f"There is no GPU {device_id}: PyTorch sees {len(all_devices()) - 1} CUDA devices.")
+    return device
+
+
+def all_devices() -> tuple[DeviceDescriptor, ...]:
+    """Every GPU, then the CPU."""
+    return (*(DeviceDescriptor(DeviceKind.GPU, number) for number in range(load_torch().cuda.device_count())), CPU)
+
+
+def use_default_device() -> DeviceDescriptor:
+    """The device used where none is named: the one that was set, else a GPU, else the CPU.
+
+    The workers of a job on one machine take the GPUs in turn.
+    """
+    if _choice.default is None:
+        allowed = [device for device in all_devices() if device not in _choice.excluded]
+        if not allowed:
+            raise RuntimeError("No default device can be chosen: every device is excluded.")
+        gpus = [device for device in allowed if device != CPU]
+        _choice.default = gpus[read_launch().local_rank % len(gpus)] if gpus else CPU
+    return _choice.default
+
+
+def try_set_default_device(new_default_device: DeviceDescriptor, acquire_device_lock: bool = False) -> bool:
+    """Choose the device that is used where none is named. It can be changed at any time.
+
+    Args:
+        new_default_device: A device from `cpu` or `gpu`.
+        acquire_device_lock: Whether to take the device for this process alone. That cannot be done, so it fails.
+
+    Returns:
+        Whether the default was set. It is not if the device is excluded, or if a lock is asked for.
+
+    Example:
+        >>> C.try_set_default_device(C.cpu())
+        True
+        >>> C.use_default_device()
+        CPU
+    """
+    if not isinstance(new_default_device, DeviceDescriptor):
+        raise TypeError(f"Expected a device such as cntk.cpu(), got {new_default_device!r}.")
+    if new_default_device in _choice.excluded or acquire_device_lock:
+        return False
+    _choice.default = new_default_device
+    return True
+
+
+def set_excluded_devices(excluded_devices: Iterable[DeviceDescriptor]) -> None:
+    """Keep devices from becoming the default. A default that has been chosen already stays.
+
+    Args:
+        excluded_devices: The devices to avoid, in place of any that were excluded before.
+    """
+    _choice.excluded = set(excluded_devices)
+
+
+def get_gpu_properties(device: DeviceDescriptor) -> Record:
+    """What PyTorch reports of a GPU.
+
+    Args:
+        device: A device from `gpu`.
+
+    Returns:
+        A record of `name`, `device_id`, `total_memory` in MiB, the compute capability as `version_major` and
+            `version_minor`, and `cuda_cores`, which is worked out from that and the number of multiprocessors.
+    """
+    if device.type() != DeviceKind.GPU:
+        raise ValueError("get_gpu_properties needs a GPU, and was given the CPU.")
+    found = load_torch().cuda.get_device_properties(device.id())
+    cores_per_processor = 64 if (found.major, found.minor) in ((6, 0), (7, 0), (7, 5), (8, 0)) else 128
+    return Record(
+        name=found.name,
+        device_id=device.id(),
+        version_major=found.major,
+        version_minor=found.minor,
+        cuda_cores=found.multi_processor_count * cores_per_processor,
+        total_memory=found.total_memory >> 20,
+    )
+
+
 @dataclass(frozen=True, repr=False)
 class DeviceDescriptor:
-    """One device. Get it from `cpu`, `gpu` or `all_devices`."""
+    """One device: the CPU or a GPU. Get it from `cpu`, `gpu` or `all_devices`, which it also has as static methods.
+
+    Args:
+        _kind: Whether it is the CPU or a GPU.
+        _number: Its number among those of its kind.
+    """
 
     _kind: DeviceKind
     _number: int
@@ -51,112 +158,13 @@ class DeviceDescriptor:
         """Itself: `device` is a property of CNTK's values and views, but a method of those that user functions get."""
         return self
 
-    @staticmethod
-    def cpu_device() -> DeviceDescriptor:
-        """The same as `cpu`."""
-        return CPU
-
-    @staticmethod
-    def gpu_device(device_id: int) -> DeviceDescriptor:
-        """The same as `gpu`."""
-        return gpu(device_id)
-
-    @staticmethod
-    def use_default_device() -> DeviceDescriptor:
-        """The same as the function of this name."""
-        return use_default_device()
-
-    @staticmethod
-    def all_devices() -> tuple[DeviceDescriptor, ...]:
-        """The same as the function of this name."""
-        return all_devices()
-
-    @staticmethod
-    def try_set_default_device(new_default_device: DeviceDescriptor, acquire_device_lock: bool = False) -> bool:
-        """The same as the function of this name."""
-        return try_set_default_device(new_default_device, acquire_device_lock)
-
-    @staticmethod
-    def set_excluded_devices(excluded_devices: Iterable[DeviceDescriptor]) -> None:
-        """The same as the function of this name."""
-        set_excluded_devices(excluded_devices)
-
-    @staticmethod
-    def get_gpu_properties(device: DeviceDescriptor) -> Record:
-        """The same as the function of this name."""
-        return get_gpu_properties(device)
+    cpu_device = staticmethod(cpu)
+    gpu_device = staticmethod(gpu)
+    all_devices = staticmethod(all_devices)
+    use_default_device = staticmethod(use_default_device)
+    try_set_default_device = staticmethod(try_set_default_device)
+    set_excluded_devices = staticmethod(set_excluded_devices)
+    get_gpu_properties = staticmethod(get_gpu_properties)
 
 
 CPU = DeviceDescriptor(DeviceKind.CPU, 0)
-
-
-@dataclass
-class _Choice:
-    default: DeviceDescriptor | None = None
-    excluded: set[DeviceDescriptor] = field(default_factory=set)
-
-
-_choice = _Choice()
-
-
-def cpu() -> DeviceDescriptor:
-    """The CPU."""
-    return CPU
-
-
-def gpu(device_id: int) -> DeviceDescriptor:
-    """The CUDA device with this number."""
-    device = DeviceDescriptor(DeviceKind.GPU, device_id)
-    if device not in all_devices():
-        raise ValueError(f"There is no GPU {device_id}: PyTorch sees {len(all_devices()) - 1} CUDA devices.")
-    return device
-
-
-def all_devices() -> tuple[DeviceDescriptor, ...]:
-    """Every GPU, then the CPU."""
-    return (*(DeviceDescriptor(DeviceKind.GPU, number) for number in range(load_torch().cuda.device_count())), CPU)
-
-
-def use_default_device() -> DeviceDescriptor:
-    """The device used where none is named: the one that was set, else a GPU, else the CPU.
-
-    The workers of a job on one machine take the GPUs in turn.
-    """
-    if _choice.default is None:
-        allowed = [device for device in all_devices() if device not in _choice.excluded]
-        if not allowed:
-            raise RuntimeError("No default device can be chosen: every device is excluded.")
-        gpus = [device for device in allowed if device != CPU]
-        _choice.default = gpus[read_launch().local_rank % len(gpus)] if gpus else CPU
-    return _choice.default
-
-
-def try_set_default_device(new_default_device: DeviceDescriptor, acquire_device_lock: bool = False) -> bool:
-    """Make a device the default. Returns False if it is excluded, or if a lock is asked for, as none can be had."""
-    if not isinstance(new_default_device, DeviceDescriptor):
-        raise TypeError(f"Expected a device such as cntk.cpu(), got {new_default_device!r}.")
-    if new_default_device in _choice.excluded or acquire_device_lock:
-        return False
-    _choice.default = new_default_device
-    return True
-
-
-def set_excluded_devices(excluded_devices: Iterable[DeviceDescriptor]) -> None:
-    """Keep these devices from becoming the default."""
-    _choice.excluded = set(excluded_devices)
-
-
-def get_gpu_properties(device: DeviceDescriptor) -> Record:
-    """A GPU's `name`, `device_id`, `version_major`, `version_minor`, `cuda_cores` and `total_memory` in MiB."""
-    if device.type() != DeviceKind.GPU:
-        raise ValueError("get_gpu_properties needs a GPU, and was given the CPU.")
-    found = load_torch().cuda.get_device_properties(device.id())
-    cores_per_processor = 64 if (found.major, found.minor) in ((6, 0), (7, 0), (7, 5), (8, 0)) else 128
-    return Record(
-        name=found.name,
-        device_id=device.id(),
-        version_major=found.major,
-        version_minor=found.minor,
-        cuda_cores=found.multi_processor_count * cores_per_processor,
-        total_memory=found.total_memory >> 20,
-    )

@@ -5,12 +5,12 @@ from __future__ import annotations
 import itertools
 import math
 import numbers
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from cntk._base.deprecation import warn_user
 from cntk._base.dtypes import CODE_OF_DTYPE, DType, as_dtype
 from cntk._base.shapes import Shape, as_shape, shape_text
 from cntk._values import batches
@@ -22,9 +22,17 @@ from cntk._values.sparse import Sparse
 
 
 class Value(ArrayMixin):
-    """A dense or sparse minibatch. With `seq_starts`, `batch` is `[sequences, time, ...]` and has one flag for each.
+    """A minibatch of dense or sparse data, with the lengths of its sequences if it has any.
 
-    Without a layout, the variable that the value is fed to decides what its leading axes mean.
+    It can be fed wherever an array can. Readers give their data in this form, and so does `eval` with `as_numpy=False`.
+    For sequences of unequal length, see `create` and `one_hot`.
+
+    Args:
+        batch: A NumPy array or a SciPy sparse matrix, which is copied, or an `NDArrayView`. Without `seq_starts`, the
+            variable that it is fed to decides what its leading axes mean.
+        seq_starts: For data of shape `(sequences, time, ...)`, whether each sequence starts anew (True) or goes on from
+            the minibatch before (False).
+        device: The device that the data is meant for. By default, the CPU.
     """
 
     ONE_HOT_SKIP = 2**32 - 1
@@ -46,7 +54,14 @@ class Value(ArrayMixin):
     def packed(
         data: Host, layout: Layout | None, device: DeviceDescriptor | None = None, read_only: bool = False
     ) -> Value:
-        """A value that takes over `data`: with a layout, the frames of its sequences one after the other."""
+        """A value that takes over host data, without a copy or a check. For data of your own, use `create`.
+
+        Args:
+            data: With a layout, the frames of all sequences one after the other.
+            layout: The `layout` of a value with the same sequence lengths, or None.
+            device: The device that the data is meant for. By default, the CPU.
+            read_only: Whether writing to it is refused.
+        """
         value = Value.__new__(Value)
         value._view, value._layout = NDArrayView.wrap(data, device, read_only), layout
         return value
@@ -59,7 +74,21 @@ class Value(ArrayMixin):
         device: DeviceDescriptor | None = None,
         read_only: bool = False,
     ) -> Value:
-        """A copy of `data` for the variable `var`: an array, a CSR matrix, or a list with one of these per sequence."""
+        """A minibatch for a variable, in that variable's element type. The data is copied.
+
+        Args:
+            var: The variable that the data is meant for.
+            data: An array, a SciPy sparse matrix, or a list with one of these for each sequence.
+            seq_starts: Whether each sequence starts anew (True) or goes on from the minibatch before (False). By
+                default all start anew.
+            device: The device that the data is meant for. By default, the CPU.
+            read_only: Whether writing to it is refused.
+
+        Example:
+            >>> value = C.Value.create(C.sequence.input_variable(1), [np.float32([[1], [2]]), np.float32([[3]])])
+            >>> value.shape, value.mask.tolist()
+            ((2, 2, 1), [[2, 1], [2, 0]])
+        """
         if not hasattr(var, "dynamic_axes"):
             raise TypeError(f"Value.create needs a variable first, got {type(var).__name__}.")
         if var.dynamic_axes and (seq_starts or _lists_sequences(var, data)):
@@ -69,7 +98,21 @@ class Value(ArrayMixin):
 
     @staticmethod
     def one_hot(batch: Any, num_classes: Any, dtype: Any = None, device: DeviceDescriptor | None = None) -> Value:
-        """Sparse one-hot rows from class indices: a list of them, or a list with one such list per sequence."""
+        """A sparse minibatch of one-hot rows, made from class indices.
+
+        Args:
+            batch: A list of indices, or a list with one such list for each sequence. `Value.ONE_HOT_SKIP` gives a row
+                of zeros.
+            num_classes: The length of a row. It may be the shape of a sample, which then takes an index for each row.
+            dtype: The element type. By default, float32.
+            device: The device that the data is meant for. By default, the CPU.
+
+        Example:
+            >>> words = C.sequence.input_variable(3, is_sparse=True)
+            >>> vectors = C.times(words, [[10], [20], [30]])
+            >>> [sequence.tolist() for sequence in vectors.eval(C.Value.one_hot([[2, 0], [1]], 3))]
+            [[[30.0], [10.0]], [[20.0]]]
+        """
         if not isinstance(batch, list | np.ndarray) or not len(batch):
             raise ValueError(f"one_hot needs a list of indices, or of lists of indices, got {batch!r}.")
         sample, is_flat = as_shape(num_classes), isinstance(batch[0], numbers.Number)
@@ -95,7 +138,7 @@ class Value(ArrayMixin):
 
     @property
     def shape(self) -> Shape:
-        """The shape of `data`."""
+        """The shape of `data`. For sequences it begins with their number and the length of the longest."""
         if self._layout is None:
             return self._view.shape
         return (self._layout.count, self._layout.longest, *self._view.shape[1:])
@@ -165,16 +208,24 @@ class Value(ArrayMixin):
         return CODE_OF_DTYPE[self.dtype]
 
     def deep_clone(self, read_only: bool = False) -> Value:
-        """A value with a copy of the data."""
+        """A value with a copy of the data.
+
+        Args:
+            read_only: Whether writing to the copy is refused.
+        """
         return Value.packed(self._view.host().copy(), self._layout, self.device, read_only)
 
     def _whole(self) -> Host:
         if self._layout is not None and self._layout.is_ragged:
-            warnings.warn("asarray() pads the shorter sequences with zeros; as_sequences() does not.", stacklevel=3)
+            warn_user("asarray() pads the shorter sequences with zeros; as_sequences() does not.")
         return self.data.host()
 
     def as_sequences(self, variable: Any = None) -> list[Any]:
-        """A list with one array, or CSR matrix, for each sequence."""
+        """A list with a copy of each sequence, without padding: an array, or a CSR matrix if the data is sparse.
+
+        Args:
+            variable: The variable that the data is meant for. Only sparse data without a `layout` needs it.
+        """
         rows, layout = self._view.host(), self._layout
         if isinstance(rows, Sparse) and layout is None:
             if variable is None:
@@ -189,7 +240,11 @@ class Value(ArrayMixin):
         return split_sequences(rows.copy(), layout)
 
     def batch_for(self, target: Target) -> Batch:
-        """The data as rows for one variable, in its element type."""
+        """The data as the runtime takes it: the rows of all samples, and their layout.
+
+        Args:
+            target: The variable whose shape and element type the rows get.
+        """
         data = self._view.host()
         if target.dtype is not None and data.dtype != target.dtype:
             data = data.astype(target.dtype)

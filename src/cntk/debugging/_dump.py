@@ -11,7 +11,16 @@ __all__ = ["dump_function", "dump_signature"]
 
 
 def dump_signature(root: Function, tag: str | None = None) -> None:
-    """Print the types of a function's arguments and results, after `tag` if there is one."""
+    """Print the types of a function's arguments and results.
+
+    Args:
+        root: The function to print.
+        tag: A text to put in front.
+
+    Example:
+        >>> C.debugging.dump_signature(C.relu(C.input_variable(3, name="x")), "model")
+        model: ReLU(x: Tensor[3]) -> Tensor[3]
+    """
     print(f"{tag}: {root}" if tag else root)
 
 
@@ -20,7 +29,12 @@ def _title(variable: Variable) -> str:
 
 
 def dump_function(root: Function, tag: str | None = None) -> None:
-    """Print the signature and then every leaf and op, those inside blocks too, with the type of each result."""
+    """Print the signature and then every leaf and op, those inside blocks too, with the type of each result.
+
+    Args:
+        root: The function to print.
+        tag: A text to put in front.
+    """
     dump_signature(root, tag)
     nodes = all_nodes(root._node)
     for operand in dict.fromkeys(source_of(operand) for node in nodes for operand in node.inputs):

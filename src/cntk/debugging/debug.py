@@ -19,7 +19,7 @@ from cntk._graph.nodes import Node
 from cntk._graph.search import all_nodes
 from cntk._graph.transforms import rewrite
 from cntk._graph.variables import Kind, Variable, source_of
-from cntk.debugging._stepping import DEBUG_USAGE, PROMPTS, Stepper
+from cntk.debugging._stepper import DEBUG_USAGE, PROMPTS, Stepper
 
 __all__ = [
     "DEBUG_USAGE", "debug_model", "force_deterministic", "save_as_legacy_model", "set_checked_mode",
@@ -57,9 +57,16 @@ class _DebugNode(UserFunction):
 def debug_model(
     model: Function, in_stream: Any = None, out_stream: Any = None, exit_func: Callable[[int], Any] = sys.exit
 ) -> Function:
-    """The model with a prompt after each input, parameter and op, going forward and backward; see `DEBUG_USAGE`.
+    """The model with a prompt after each input, parameter and op, going forward and backward.
 
-    It has the original's inputs and parameters. A layer counts as one op. The streams default to stdin and stdout.
+    Evaluate or train it in place of the original, whose inputs and parameters it shares. A layer counts as one op.
+    At the prompt, `n` goes to the next node, `p` prints its data and `c` runs on; `DEBUG_USAGE` has the rest.
+
+    Args:
+        model: The function to step through.
+        in_stream: Where commands are read from. By default, standard input.
+        out_stream: Where the prompt writes. By default, standard output.
+        exit_func: What the command `q` calls, with the argument 0.
     """
     names = {item.name for item in model._search(lambda item: True)}
     stepper = Stepper(names, in_stream or sys.stdin, out_stream or sys.stdout, exit_func)
@@ -78,27 +85,48 @@ def debug_model(
 
 
 def save_as_legacy_model(root_op: Function, filename: Any) -> None:
-    """Save a model in the format of CNTK 1, which BrainScript reads."""
+    """Save a model in the format of CNTK 1, which BrainScript reads.
+
+    Args:
+        root_op: The model.
+        filename: A path or an open binary file.
+    """
     write_model(filename, Model(root_op._node), write_v1)
 
 
 def set_checked_mode(enable: bool) -> None:
-    """Have trainers on a GPU look at each loss at once, so that the report of a NaN can name its op."""
+    """Have trainers on a GPU look at each loss at once, so that the report of a NaN can name its op.
+
+    Args:
+        enable: Whether to do so, at the cost of waiting for the GPU in each step.
+    """
     set_global_option("checked_mode", bool(enable))
 
 
 def set_computation_network_trace_level(level: int) -> None:
-    """With a level above 0, print each program on stderr as it is made from a graph."""
+    """Print each program on standard error as it is made from a graph.
+
+    Args:
+        level: Anything above 0 turns this on, and 0 turns it off.
+    """
     set_global_option("program_trace_level", level)
 
 
 def set_node_timing(enable: bool) -> None:
-    """Time each op for `print_node_timing`. Meanwhile models run on the plain interpreter, with no ops fused."""
+    """Time each op for `Function.print_node_timing`. Meanwhile models run on the plain interpreter, with no ops fused.
+
+    Args:
+        enable: Whether to do so.
+    """
     set_global_option("node_timing", bool(enable))
 
 
 def force_deterministic(seed: int) -> None:
-    """Make runs repeatable: every automatic seed is `seed`, and a GPU uses deterministic kernels where it has them."""
+    """Make runs repeatable: all automatic seeds are the same, and a GPU uses deterministic kernels where it has them.
+
+    Args:
+        seed: The seed for every initializer and random op that is given none.
+    """
     set_fixed_random_seed(seed)
     use_deterministic_kernels()
 

@@ -64,9 +64,14 @@ _started: list[_Profile] = []
 
 
 def start_profiler(dir: Any = "profiler", sync_gpu: bool = True, reserve_mem: int = 32 * 2**20) -> None:
-    """Get ready to write a profile into the folder `dir`. Measuring begins with `enable_profiler`.
+    """Get ready to time the phases of training. Measuring begins with `enable_profiler`.
 
-    `sync_gpu` waits for the GPU around each phase. `reserve_mem` bounds the timeline's bytes; totals are always whole.
+    `stop_profiler` writes the results, and is called when the program ends.
+
+    Args:
+        dir: The folder for the results. It is made if need be.
+        sync_gpu: Whether to wait for the GPU around each phase, so that its work counts where it was started.
+        reserve_mem: Roughly how many bytes the timeline may take. Later events count in the summary only.
     """
     if _started:
         raise RuntimeError("The profiler has been started already; call stop_profiler first.")

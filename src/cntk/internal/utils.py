@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from cntk._base.atomic import atomic_write
 from cntk._base.borrowed import borrowed
+from cntk._base.dictionary import Boxed
 from cntk._base.dtypes import FLOATS, DType
+from cntk._formats.v2.dictionary import Dictionary, read_value, write_value
 from cntk._function.function import Function
 from cntk._function.tracing import python_arguments
 from cntk._graph.variables import Variable
-from cntk.internal._dictionary import Dictionary, DictionaryValue
 from cntk.internal.sanitize import sanitize_precision
 from cntk.ops._build import dtype_of
 
@@ -56,6 +58,31 @@ def eval(
         return values, None
     ones = {output: _ones_like(value, precision) for output, value in values.items()}
     return values, op.backward(state, ones, arguments if expected_backward is None else expected_backward)
+
+
+def _is_same(first: Any, second: Any) -> bool:
+    if isinstance(first, dict) and isinstance(second, dict):
+        return first.keys() == second.keys() and all(_is_same(first[key], second[key]) for key in first)
+    if isinstance(first, list) and isinstance(second, list):
+        return len(first) == len(second) and all(map(_is_same, first, second))
+    return np.array_equal(first, second)
+
+
+class DictionaryValue(Boxed):
+    """One value of CNTK's typed dictionary."""
+
+    def __eq__(self, other: object) -> bool:
+        return _is_same(self.content, Boxed(other).content)
+
+    def save(self, filename: Any) -> None:
+        """Write the value to a file of its own."""
+        with atomic_write(filename) as file:
+            write_value(file, self.content)
+
+    @staticmethod
+    def load(filename: Any) -> DictionaryValue:
+        """The value that `save` wrote."""
+        return DictionaryValue(read_value(filename))
 
 
 def _to_cntk_dict_value(py_value: Any) -> DictionaryValue:

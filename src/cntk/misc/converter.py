@@ -18,10 +18,20 @@ __getattr__ = borrowed(globals(), "C")
 
 
 def convert(root_func: Function, filter: Callable[[Any], Any], converter: Callable[[Function], Any]) -> Function:
-    """A model in which each op that `filter` accepts, inside blocks too, is replaced by what `converter` makes of it.
+    """A model in which chosen ops, inside blocks too, are replaced.
 
-    `converter` gets the op as a primitive and builds on its `inputs`. The result shares the original's inputs and
-    parameters, and is the original itself if nothing matches.
+    The result shares the original's inputs and parameters, and is the original itself if nothing matches.
+
+    Args:
+        root_func: The model.
+        filter: Takes each op as a primitive `Function`, and says whether to replace it.
+        converter: Takes such an op and builds what replaces it, on the op's `inputs` and with as many outputs.
+
+    Example:
+        >>> model = C.relu(C.input_variable(2)) + 1
+        >>> changed = C.misc.convert(model, lambda op: op.op_name == "ReLU", lambda op: C.abs(op.inputs[0]))
+        >>> changed.eval(np.float32([[-2, 3]]))
+        array([[3., 4.]], dtype=float32)
     """
     nodes = (item for item in search_order(root_func._node, -1) if isinstance(item, Node))
     chosen = {node for node in nodes if node.primitive is not COMBINE and filter(Function._primitive(node))}

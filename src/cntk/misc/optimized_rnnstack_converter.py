@@ -72,7 +72,13 @@ def _layers(stack: Function, weights: Variable, width: int) -> list[list[Functio
 
 
 def convert_optimized_rnnstack(cudnn_model: Function) -> Function:
-    """A model with `Recurrence` layers in place of each `optimized_rnnstack`. Stacks that shared weights still do."""
+    """A model with `Recurrence` layers in place of each `optimized_rnnstack`.
+
+    The layers get copies of the weights. Stacks that shared their weights still do.
+
+    Args:
+        cudnn_model: The model, applied to an input of known shape. It is left as it is.
+    """
     made: dict[Any, list[list[Function]]] = {}
 
     def is_stack(item: Any) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, BinaryIO
 
-from cntk._base.axes import Axes, Axis, settled_axis
+from cntk._base.axes import Axes, Axis, normalized_axis
 from cntk._base.shapes import is_concrete
 from cntk._formats.assembly import Model
 from cntk._formats.uids import Uids
@@ -68,7 +68,7 @@ def _axis_name(axes: Axes) -> str:
 
 def _number(axis: Axis, operand: Variable) -> int:
     if axis.is_static_axis:
-        return settled_axis(axis, len(operand.shape)).static_axis_index() + 1
+        return normalized_axis(axis, len(operand.shape)).static_axis_index() + 1
     return next((number for number, special in SPECIAL_AXES.items() if special == axis), -2)
 
 

@@ -11,17 +11,17 @@ from cntk._graph.variables import Stored, source_of
 
 
 @primitive("Assign", 73, 2, mixed_dtypes=True)
-def _assign(site: InferenceContext) -> Shape:
-    if any(spec.axes not in ((), UNKNOWN_AXES) for spec in site.specs):
+def _assign(context: InferenceContext) -> Shape:
+    if any(spec.axes not in ((), UNKNOWN_AXES) for spec in context.specs):
         raise ValueError("neither operand may have a dynamic axis")
-    for target in map(source_of, site.operands[:1]):
+    for target in map(source_of, context.operands[:1]):
         if not isinstance(target, Stored) and not target.is_placeholder:
             raise ValueError("only a parameter or a constant can be assigned to")
-    old, new = site.shapes
+    old, new = context.shapes
     if old != new and is_concrete(old) and is_concrete(new):
         raise ValueError(f"a value of shape {new} cannot replace one of shape {old}")
     if is_concrete(new):
-        site.refine(0, new)
+        context.refine(0, new)
     return new
 
 
@@ -29,9 +29,9 @@ declare(
     "CustomProxyOp",
     93,
     range(2**31),
-    lambda site: site.attrs["outputShape"],
+    lambda context: context.attrs["outputShape"],
     attributes={"customOp": str, "outputShape": NDShape, "newDataType": int},
-    dtype=lambda site: as_dtype(site.attrs["newDataType"]),
+    dtype=lambda context: as_dtype(context.attrs["newDataType"]),
     guesses=True,
     mixed_dtypes=True,
 )

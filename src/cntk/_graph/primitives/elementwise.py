@@ -30,12 +30,12 @@ def _joint_size(left: int, right: int) -> int | None:
     return None
 
 
-def broadcast(site: InferenceContext, count: int | None = None) -> Shape:
+def broadcast(context: InferenceContext, count: int | None = None) -> Shape:
     """The shape to which the first `count` operands, or all, broadcast. Their inferred sizes are filled in.
 
     An unknown shape is taken to be that of the others, unless these are single numbers and so tell nothing.
     """
-    shapes = site.shapes[:count]
+    shapes = context.shapes[:count]
     joint: Shape = ()
     for shape in shapes:
         if shape not in (joint, UNKNOWN_SHAPE):
@@ -49,10 +49,10 @@ def broadcast(site: InferenceContext, count: int | None = None) -> Shape:
         return UNKNOWN_SHAPE
     for index, shape in enumerate(shapes):
         if shape == UNKNOWN_SHAPE:
-            site.refine(index, joint)
+            context.refine(index, joint)
         elif INFERRED in shape:
             pairs = zip(shape, joint[len(joint) - len(shape) :], strict=True)
-            site.refine(index, tuple(size if own == INFERRED else own for own, size in pairs))
+            context.refine(index, tuple(size if own == INFERRED else own for own, size in pairs))
     return joint
 
 
@@ -69,6 +69,6 @@ declare(
     1,
     same_shape,
     attributes={"newDataType": int},
-    dtype=lambda site: as_dtype(site.attrs["newDataType"]),
+    dtype=lambda context: as_dtype(context.attrs["newDataType"]),
     mixed_dtypes=True,
 )

@@ -10,6 +10,6 @@ _NO_CODE = -1
 
 for _name, _arity in ARITIES.items():
     if _name == "WeightedSum":
-        declare(PREFIX + _name, _NO_CODE, _arity, lambda site: (*site.shapes[0][:-1], site.shapes[1][-1]))
+        declare(PREFIX + _name, _NO_CODE, _arity, lambda context: (*context.shapes[0][:-1], context.shapes[1][-1]))
     else:
         declare(PREFIX + _name, _NO_CODE, _arity, broadcast)

@@ -9,9 +9,9 @@ from cntk._graph.primitive import InferenceContext, primitive
 
 
 @primitive("OneHotOp", 68, 1, attributes={"numClass": SizeT, "oneHotOutputSparse": bool, "onehotAxis": axis_value})
-def _one_hot(site: InferenceContext) -> Shape:
-    (shape,), classes = site.shapes, int(site.attrs["numClass"])
-    axis = site.axis("onehotAxis", len(shape) + 1)
+def _one_hot(context: InferenceContext) -> Shape:
+    (shape,), classes = context.shapes, int(context.attrs["numClass"])
+    axis = context.axis("onehotAxis", len(shape) + 1)
     if not classes:
         raise ValueError("there must be at least one class")
     if axis < 0:
@@ -20,8 +20,8 @@ def _one_hot(site: InferenceContext) -> Shape:
 
 
 @primitive("Gather", 74, 2, swapped=True)
-def _gather(site: InferenceContext) -> Shape:
-    indices, table = site.shapes
+def _gather(context: InferenceContext) -> Shape:
+    indices, table = context.shapes
     if not table:
         raise RuntimeError("a scalar has no axis to gather from")
     return indices + table[1:]
@@ -30,8 +30,8 @@ def _gather(site: InferenceContext) -> Shape:
 @primitive(
     "TopK", 87, 1, attributes={"axis": axis_value, "numItems": SizeT}, extra_outputs=lambda attrs: ["_TopKIndexMask"]
 )
-def _top_k(site: InferenceContext) -> list[Shape]:
-    (shape,), count = site.shapes, int(site.attrs["numItems"])
+def _top_k(context: InferenceContext) -> list[Shape]:
+    (shape,), count = context.shapes, int(context.attrs["numItems"])
     size = shape[-1] if shape else 1
     if not count or 0 <= size < count:
         raise RuntimeError(f"the {count} largest elements cannot be taken from the last axis of shape {shape}")
@@ -39,8 +39,8 @@ def _top_k(site: InferenceContext) -> list[Shape]:
 
 
 @primitive("EyeLikeOp", 92, 1, attributes={"OutputSparse": bool})
-def _eye(site: InferenceContext) -> Shape:
-    (spec,) = site.specs
+def _eye(context: InferenceContext) -> Shape:
+    (spec,) = context.specs
     if spec.axes != UNKNOWN_AXES and (spec.is_sequence or len(spec.axes) + len(spec.shape) != 2):
         raise ValueError("the operand must have two static axes, or one and the batch axis")
     return spec.shape

@@ -35,9 +35,9 @@ def _contract(x: Shape, weight: Shape, output_rank: int, map_rank: int) -> tuple
     return mapped + outputs, mapped + joint, joint + outputs
 
 
-def _times_axes(site: InferenceContext) -> Axes:
-    axes = common_axes(site)
-    if site.attrs["inferInputRankToMap"] != REDUCE_SEQUENCE_AXIS or axes == UNKNOWN_AXES:
+def _times_axes(context: InferenceContext) -> Axes:
+    axes = common_axes(context)
+    if context.attrs["inferInputRankToMap"] != REDUCE_SEQUENCE_AXIS or axes == UNKNOWN_AXES:
         return axes
     if len(axes) != 2:
         raise ValueError("the sequence axis cannot be summed over, as the operands have none")
@@ -53,20 +53,20 @@ def _times_axes(site: InferenceContext) -> Axes:
     axes=_times_axes,
     swapped=True,
 )
-def _times(site: InferenceContext) -> Shape:
-    weight, x = site.shapes
-    result, x, weight = _contract(x, weight, site.attrs["outputRank"], site.attrs["inferInputRankToMap"])
-    site.refine(0, weight)
-    site.refine(1, x)
+def _times(context: InferenceContext) -> Shape:
+    weight, x = context.shapes
+    result, x, weight = _contract(x, weight, context.attrs["outputRank"], context.attrs["inferInputRankToMap"])
+    context.refine(0, weight)
+    context.refine(1, x)
     return result
 
 
 @primitive("TransposeTimes", 32, 2, attributes={"outputRank": SizeT}, swapped=True)
-def _transpose_times(site: InferenceContext) -> Shape:
-    weight, x = site.shapes
+def _transpose_times(context: InferenceContext) -> Shape:
+    weight, x = context.shapes
     if len(weight) > 2:
         raise RuntimeError(f"the right operand can have two axes at most, got shape {weight}")
-    result, x, transposed = _contract(x, (*weight[::-1], 1, 1)[:2], site.attrs["outputRank"], NO_INFERRED_INPUT_RANK)
-    site.refine(0, transposed[: len(weight)][::-1])
-    site.refine(1, x)
+    result, x, transposed = _contract(x, (*weight[::-1], 1, 1)[:2], context.attrs["outputRank"], NO_INFERRED_INPUT_RANK)
+    context.refine(0, transposed[: len(weight)][::-1])
+    context.refine(1, x)
     return result

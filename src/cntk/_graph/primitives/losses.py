@@ -13,14 +13,14 @@ from cntk._graph.primitives.sequences import require_scalar
 from cntk._graph.variables import Constant, source_of
 
 
-def _whole_minibatch(site: InferenceContext) -> Axes:
-    common_axes(site)
+def _whole_minibatch(context: InferenceContext) -> Axes:
+    common_axes(context)
     return ()
 
 
-def _setting(site: InferenceContext, index: int, meaning: str, least: int) -> int:
+def _setting(context: InferenceContext, index: int, meaning: str, least: int) -> int:
     """The whole number that a constant operand holds."""
-    operand = source_of(site.operands[index])
+    operand = source_of(context.operands[index])
     if not isinstance(operand, Constant) or math.prod(operand.shape) != 1:
         raise ValueError(f"{meaning} must be a constant number")
     if (number := int(operand.value.item())) < least:
@@ -28,24 +28,28 @@ def _setting(site: InferenceContext, index: int, meaning: str, least: int) -> in
     return number
 
 
-def _scalar(site: InferenceContext) -> Shape:
-    broadcast(site)
+def _scalar(context: InferenceContext) -> Shape:
+    broadcast(context)
     return ()
 
 
 @primitive("ClassificationError", 36, range(2, 4), axes=_whole_minibatch, stepwise=False)
-def _classification_error(site: InferenceContext) -> Shape:
-    classes = math.prod(broadcast(site, 2))
-    if len(site.operands) == 3 and _setting(site, 2, "topN", 1) > classes and min(site.shapes[0], default=1) > 0:
+def _classification_error(context: InferenceContext) -> Shape:
+    classes = math.prod(broadcast(context, 2))
+    if (
+        len(context.operands) == 3
+        and _setting(context, 2, "topN", 1) > classes
+        and min(context.shapes[0], default=1) > 0
+    ):
         raise ValueError(f"topN cannot be more than the {classes} classes")
     return ()
 
 
 @primitive("CosDistanceWithNegativeSamples", 67, 4, stepwise=False)
-def _negative_samples(site: InferenceContext) -> Shape:
-    broadcast(site, 2)
-    _setting(site, 2, "the shift", 0)
-    return (_setting(site, 3, "the number of negative samples", 0) + 1,)
+def _negative_samples(context: InferenceContext) -> Shape:
+    broadcast(context, 2)
+    _setting(context, 2, "the shift", 0)
+    return (_setting(context, 3, "the number of negative samples", 0) + 1,)
 
 
 declare("SquaredError", 34, 2, _scalar, axes=_whole_minibatch, stepwise=False)
@@ -59,8 +63,8 @@ LAST_TOKEN = 2**64 - 1
 """The blank's id where it is the last class, however many there are."""
 
 
-def _require_dynamic(site: InferenceContext) -> None:
-    if not all(spec.axes for spec in site.specs):
+def _require_dynamic(context: InferenceContext) -> None:
+    if not all(spec.axes for spec in context.specs):
         raise ValueError("every operand must have dynamic axes")
 
 
@@ -70,16 +74,16 @@ declare("LabelsToGraph", 63, 1, same_shape)
 @primitive(
     "ForwardBackward", 66, 2, attributes={"BlankTokenId": SizeT, "DelayConstraint": int}, axes=no_axes, stepwise=False
 )
-def _ctc(site: InferenceContext) -> Shape:
-    _require_dynamic(site)
-    if site.attrs["DelayConstraint"] < -1:
-        raise ValueError(f"the delay constraint is a number of frames or -1, not {site.attrs['DelayConstraint']}")
-    if all(map(is_concrete, site.shapes)):
-        labels, classes = map(math.prod, site.shapes)
+def _ctc(context: InferenceContext) -> Shape:
+    _require_dynamic(context)
+    if context.attrs["DelayConstraint"] < -1:
+        raise ValueError(f"the delay constraint is a number of frames or -1, not {context.attrs['DelayConstraint']}")
+    if all(map(is_concrete, context.shapes)):
+        labels, classes = map(math.prod, context.shapes)
         if labels != classes:
             raise ValueError(f"the labels have {labels} classes and the features {classes}")
-        if classes <= site.attrs["BlankTokenId"] != LAST_TOKEN:
-            raise ValueError(f"the blank, {site.attrs['BlankTokenId']}, is not one of the {classes} classes")
+        if classes <= context.attrs["BlankTokenId"] != LAST_TOKEN:
+            raise ValueError(f"the blank, {context.attrs['BlankTokenId']}, is not one of the {classes} classes")
     return ()
 
 
@@ -91,20 +95,20 @@ def _ctc(site: InferenceContext) -> Shape:
     axes=no_axes,
     stepwise=False,
 )
-def _edit_distance(site: InferenceContext) -> Shape:
-    _require_dynamic(site)
-    broadcast(site)
+def _edit_distance(context: InferenceContext) -> Shape:
+    _require_dynamic(context)
+    broadcast(context)
     return ()
 
 
-def _ranking(site: InferenceContext) -> Shape:
-    _require_dynamic(site)
+def _ranking(context: InferenceContext) -> Shape:
+    _require_dynamic(context)
     for index, role in enumerate(("the scores", "the gains", "the groups")):
-        require_scalar(site, index, role)
+        require_scalar(context, index, role)
     return ()
 
 
 declare("LambdaRank", 59, 3, _ranking, axes=no_axes, stepwise=False)
 declare("NDCG", 60, 3, _ranking, axes=no_axes, stepwise=False)
 # Known only so that a model which was saved with this criterion opens, and its other outputs run.
-declare("LatticeSequenceWithSoftmax", 90, 4, lambda site: (), axes=no_axes, stepwise=False)
+declare("LatticeSequenceWithSoftmax", 90, 4, lambda context: (), axes=no_axes, stepwise=False)

@@ -22,25 +22,25 @@ from cntk._graph.primitives.elementwise import broadcast
 DELAYS = {"PastValue": 37, "FutureValue": 38}
 
 
-def _delay_axes(site: InferenceContext) -> Axes:
-    axes = site.specs[0].axes
+def _delay_axes(context: InferenceContext) -> Axes:
+    axes = context.specs[0].axes
     if axes != UNKNOWN_AXES and len(axes) != 2:
         raise RuntimeError("the operand must be a sequence")
-    if not site.attrs["offset"]:
+    if not context.attrs["offset"]:
         raise ValueError("the time step must be at least 1")
     return axes
 
 
-def _delay_shape(site: InferenceContext) -> Shape:
-    joint = broadcast(site)
+def _delay_shape(context: InferenceContext) -> Shape:
+    joint = broadcast(context)
     # Where nothing else in a cycle tells the shape, even a scalar initial state has to.
-    return next(shape for shape in (joint, *site.shapes) if shape != UNKNOWN_SHAPE)
+    return next(shape for shape in (joint, *context.shapes) if shape != UNKNOWN_SHAPE)
 
 
-def _reconciled_axes(site: InferenceContext) -> Axes:
-    if not site.specs[1].axes:
+def _reconciled_axes(context: InferenceContext) -> Axes:
+    if not context.specs[1].axes:
         raise ValueError("the operand whose dynamic axes are to be taken has none")
-    return site.specs[1].axes
+    return context.specs[1].axes
 
 
 for _name, _code in DELAYS.items():
@@ -104,21 +104,26 @@ def unpack_weights(
     guesses=True,
     stepwise=False,
 )
-def _stack(site: InferenceContext) -> Shape:
-    attrs, (sample, weights) = site.attrs, site.shapes
+def _stack(context: InferenceContext) -> Shape:
+    attrs, (sample, weights) = context.attrs, context.shapes
     hidden = int(attrs["hiddenSize"])
     if attrs["recurrentOp"] not in GATES:
         raise ValueError(f"the recurrent op must be one of {', '.join(GATES)}, not {attrs['recurrentOp']!r}")
     if not hidden or not 1 <= attrs["numLayers"] <= MAX_LAYERS:
         raise ValueError(f"there must be 1 to {MAX_LAYERS} layers, of size 1 at least")
-    if not site.specs[0].axes or site.specs[1].axes not in ((), UNKNOWN_AXES) or len(sample) > 1 or FREE in sample:
+    if (
+        not context.specs[0].axes
+        or context.specs[1].axes not in ((), UNKNOWN_AXES)
+        or len(sample) > 1
+        or FREE in sample
+    ):
         raise ValueError("the operand must be a sequence of vectors of a fixed size, and the weights static")
     if is_concrete(sample):
         total = sum(map(math.prod, weight_shapes(attrs, math.prod(sample))))
         if len(weights) == 2 or weights == UNKNOWN_SHAPE:
-            site.refine(1, (total // hidden, hidden))
+            context.refine(1, (total // hidden, hidden))
         elif not is_concrete(weights):
-            site.refine(1, (total,))
-        if is_concrete(site.shapes[1]) and math.prod(site.shapes[1]) != total:
-            raise ValueError(f"the weights must hold {total} numbers, but have the shape {site.shapes[1]}")
+            context.refine(1, (total,))
+        if is_concrete(context.shapes[1]) and math.prod(context.shapes[1]) != total:
+            raise ValueError(f"the weights must hold {total} numbers, but have the shape {context.shapes[1]}")
     return (directions(attrs) * hidden,)

@@ -5,7 +5,17 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from cntk._base.axes import ALL, ALL_STATIC, BATCH, OPERAND_SEQUENCE, UNKNOWN_AXES, Axes, Axis, position, settled_axis
+from cntk._base.axes import (
+    ALL,
+    ALL_STATIC,
+    BATCH,
+    OPERAND_SEQUENCE,
+    UNKNOWN_AXES,
+    Axes,
+    Axis,
+    normalized_axis,
+    position,
+)
 from cntk._base.dictionary import axis_value, vector
 from cntk._base.shapes import Shape
 from cntk._graph.primitive import InferenceContext, declare, no_axes, primitive, same_shape
@@ -25,8 +35,8 @@ def reduced_positions(attrs: Mapping[str, Any], rank: int) -> list[int]:
     return sorted({position(axis, rank) for axis in axes if axis.is_static_axis})
 
 
-def _remaining_axes(site: InferenceContext) -> Axes:
-    axes, reduced = site.specs[0].axes, _listed(site.attrs)
+def _remaining_axes(context: InferenceContext) -> Axes:
+    axes, reduced = context.specs[0].axes, _listed(context.attrs)
     if ALL in reduced:
         return ()
     if axes == UNKNOWN_AXES:
@@ -54,22 +64,22 @@ def _remaining_axes(site: InferenceContext) -> Axes:
     defaults={"reductionKeepDimensions": True},
     axes=_remaining_axes,
 )
-def _reduce(site: InferenceContext) -> Shape:
-    (shape,), attrs = site.shapes, site.attrs
+def _reduce(context: InferenceContext) -> Shape:
+    (shape,), attrs = context.shapes, context.attrs
     if attrs["reductionOpName"] not in REDUCTIONS:
         raise ValueError(f"there is no reduction called {attrs['reductionOpName']!r}")
-    settled = [settled_axis(axis, len(shape)) if axis.is_static_axis else axis for axis in _listed(attrs)]
-    for axis in settled:
+    normalized = [normalized_axis(axis, len(shape)) if axis.is_static_axis else axis for axis in _listed(attrs)]
+    for axis in normalized:
         if axis.is_static_axis and (place := position(axis, len(shape))) < 0:
             raise (ValueError if shape else RuntimeError)(f"there is no axis {place - len(shape)} in shape {shape}")
-    attrs.update({"axisVec": settled} if "axisVec" in attrs else {"axis": settled[0]})
+    attrs.update({"axisVec": normalized} if "axisVec" in attrs else {"axis": normalized[0]})
     reduced = reduced_positions(attrs, len(shape))
     if attrs["reductionKeepDimensions"]:
         return tuple(1 if index in reduced else size for index, size in enumerate(shape))
     return tuple(size for index, size in enumerate(shape) if index not in reduced)
 
 
-declare("SumAll", 18, 1, lambda site: (), axes=no_axes)
+declare("SumAll", 18, 1, lambda context: (), axes=no_axes)
 declare("Softmax", 10, 1, same_shape)
 declare("Hardmax", 11, 1, same_shape)
 declare("LogSoftmax", 51, 1, same_shape)

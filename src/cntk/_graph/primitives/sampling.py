@@ -26,9 +26,9 @@ def new_stream(seed: int | None) -> dict[str, Any]:
 declare("Dropout", 15, 1, same_shape, attributes={"dropoutRate": float, LIKE_CNTK: bool, **_STREAM}, defaults=_FRESH)
 
 
-def _drawn_dtype(site: InferenceContext) -> DType | None:
-    dtype = site.specs[0].dtype if site.specs else DTYPE_OF_CODE.get(site.attrs["newDataType"])
-    if not site.specs and dtype not in FLOATS:
+def _drawn_dtype(context: InferenceContext) -> DType | None:
+    dtype = context.specs[0].dtype if context.specs else DTYPE_OF_CODE.get(context.attrs["newDataType"])
+    if not context.specs and dtype not in FLOATS:
         raise ValueError("random numbers must have a floating-point type")
     return dtype
 
@@ -47,16 +47,16 @@ def _drawn_dtype(site: InferenceContext) -> DType | None:
     defaults=_FRESH,
     dtype=_drawn_dtype,
 )
-def _distribution(site: InferenceContext) -> Shape:
+def _distribution(context: InferenceContext) -> Shape:
     """An operand lends only its type."""
-    kind, arguments = site.attrs["randomDistributionType"], site.attrs["randomDistributionArgs"]
+    kind, arguments = context.attrs["randomDistributionType"], context.attrs["randomDistributionArgs"]
     if len(arguments) != {"uniform": 2, "normal": 2, "gumbel": 2, "bernoulli": 1}.get(kind):
         raise ValueError(f"there is no distribution {kind!r} with the arguments {arguments}")
-    if site.shapes:
-        return site.shapes[0]
-    if not is_concrete(site.attrs["newShape"]):
-        raise ValueError(f"every size of the shape must be known, got {tuple(site.attrs['newShape'])}")
-    return site.attrs["newShape"]
+    if context.shapes:
+        return context.shapes[0]
+    if not is_concrete(context.attrs["newShape"]):
+        raise ValueError(f"every size of the shape must be known, got {tuple(context.attrs['newShape'])}")
+    return context.attrs["newShape"]
 
 
 _SAMPLING: dict[str, Any] = {
@@ -67,22 +67,22 @@ _SAMPLING: dict[str, Any] = {
 }
 
 
-def _classes(site: InferenceContext) -> int:
-    (shape,), count = site.shapes, site.attrs["numSamples"]
+def _classes(context: InferenceContext) -> int:
+    (shape,), count = context.shapes, context.attrs["numSamples"]
     if not shape or max(shape[:-1], default=1) > 1:
         raise ValueError(f"the weights must be a vector, got shape {shape}")
     if not count:
         raise ValueError("the number of samples must be positive")
-    if not site.attrs["allowDuplicates"] and 0 < shape[-1] <= count:
+    if not context.attrs["allowDuplicates"] and 0 < shape[-1] <= count:
         raise ValueError(f"without duplicates there must be more classes than samples, got {shape[-1]} and {count}")
     return shape[-1]
 
 
 @primitive("RandomSample", 45, 1, **_SAMPLING)
-def _sample(site: InferenceContext) -> Shape:
-    return site.attrs["numSamples"], _classes(site)
+def _sample(context: InferenceContext) -> Shape:
+    return context.attrs["numSamples"], _classes(context)
 
 
 @primitive("RandomSampleInclusionFrequency", 46, 1, **_SAMPLING)
-def _inclusion_frequency(site: InferenceContext) -> Shape:
-    return *site.shapes[0][:-1], _classes(site)
+def _inclusion_frequency(context: InferenceContext) -> Shape:
+    return *context.shapes[0][:-1], _classes(context)

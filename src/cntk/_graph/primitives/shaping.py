@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from cntk._base.axes import NEW_LEADING, Axis, position, settled_axis
+from cntk._base.axes import NEW_LEADING, Axis, normalized_axis, position
 from cntk._base.dictionary import NDShape, SizeT, axis_value, vector
 from cntk._base.shapes import FREE, INFERRED, Shape, is_concrete
 from cntk._graph.primitive import MANY, InferenceContext, primitive
@@ -31,9 +31,9 @@ def reshaped_span(attrs: Mapping[str, Any], rank: int) -> tuple[int, int]:
     attributes={"newShape": NDShape, "beginAxis": axis_value, "endAxis": axis_value},
     defaults={"beginAxis": Axis(0), "endAxis": NEW_LEADING},
 )
-def _reshape(site: InferenceContext) -> Shape:
-    (shape,), new = site.shapes, tuple(site.attrs["newShape"])
-    begin, end = site.axis("endAxis", len(shape)) + 1, site.axis("beginAxis", len(shape)) + 1
+def _reshape(context: InferenceContext) -> Shape:
+    (shape,), new = context.shapes, tuple(context.attrs["newShape"])
+    begin, end = context.axis("endAxis", len(shape)) + 1, context.axis("beginAxis", len(shape)) + 1
     if not 0 <= begin <= end <= len(shape):
         raise ValueError(f"the axes from {begin} to {end} are not a range within shape {shape}")
     old = shape[begin:end]
@@ -46,7 +46,7 @@ def _reshape(site: InferenceContext) -> Shape:
         rest = math.prod(old) // math.prod(size for size in new if size > 0)
         new = tuple(rest if size < 0 else size for size in new)
         if math.prod(new) != math.prod(old) or len(open_sizes) > 1:
-            raise ValueError(f"shape {old} cannot be reshaped to {tuple(site.attrs['newShape'])}")
+            raise ValueError(f"shape {old} cannot be reshaped to {tuple(context.attrs['newShape'])}")
     return shape[:begin] + new + shape[end:]
 
 
@@ -66,11 +66,11 @@ def permutation(attrs: Mapping[str, Any], rank: int) -> list[int]:
 
 
 @primitive("TransposeAxes", 12, 1, attributes={"axis1": axis_value, "axis2": axis_value, "axisVec": vector(axis_value)})
-def _transpose(site: InferenceContext) -> Shape:
-    (shape,) = site.shapes
-    for key in {"axis1", "axis2"} & site.attrs.keys():
-        site.axis(key, len(shape))
-    order = permutation(site.attrs, len(shape))
+def _transpose(context: InferenceContext) -> Shape:
+    (shape,) = context.shapes
+    for key in {"axis1", "axis2"} & context.attrs.keys():
+        context.axis(key, len(shape))
+    order = permutation(context.attrs, len(shape))
     padded = (1,) * (len(order) - len(shape)) + shape
     return tuple(padded[axis] for axis in order)
 
@@ -96,15 +96,15 @@ def slice_ranges(attrs: Mapping[str, Any], rank: int) -> list[tuple[int, int, in
     | dict.fromkeys(("beginIndex", "endIndex", "sliceStrides"), int)
     | dict.fromkeys(("beginIndexVec", "endIndexVec", "sliceStridesVec"), vector(int)),
 )
-def _slice(site: InferenceContext) -> Shape:
-    sizes, rank = list(site.shapes[0]), len(site.shapes[0])
-    if "axisVec" in site.attrs:
-        site.attrs["axisVec"] = [settled_axis(axis, rank) for axis in site.attrs["axisVec"]]
+def _slice(context: InferenceContext) -> Shape:
+    sizes, rank = list(context.shapes[0]), len(context.shapes[0])
+    if "axisVec" in context.attrs:
+        context.attrs["axisVec"] = [normalized_axis(axis, rank) for axis in context.attrs["axisVec"]]
     else:
-        site.axis("axis", rank)
-    for axis, begin, end, stride in slice_ranges(site.attrs, rank):
+        context.axis("axis", rank)
+    for axis, begin, end, stride in slice_ranges(context.attrs, rank):
         if axis < 0:
-            raise ValueError(f"there is no axis {axis - rank} in shape {site.shapes[0]}")
+            raise ValueError(f"there is no axis {axis - rank} in shape {context.shapes[0]}")
         if not stride:
             raise RuntimeError("a stride cannot be 0")
         size = sizes[axis]
@@ -114,24 +114,24 @@ def _slice(site: InferenceContext) -> Shape:
             continue
         first, last = begin + size * (begin < 0), end + size * (end <= 0)
         if not 0 <= first < last <= size:
-            raise RuntimeError(f"the range {begin}:{end} is empty or outside axis {axis} of shape {site.shapes[0]}")
+            raise RuntimeError(f"the range {begin}:{end} is empty or outside axis {axis} of shape {context.shapes[0]}")
         sizes[axis] = len(range(first, last, abs(stride)))
     return tuple(sizes)
 
 
 @primitive("Splice", 43, MANY, attributes={"axis": axis_value})
-def _splice(site: InferenceContext) -> Shape:
-    rank = max(map(len, site.shapes))
-    axis = site.axis("axis", rank)
+def _splice(context: InferenceContext) -> Shape:
+    rank = max(map(len, context.shapes))
+    axis = context.axis("axis", rank)
     rank, axis = rank - min(axis, 0), max(axis, 0)
     joint = []
-    for index, sizes in enumerate(zip(*((1,) * (rank - len(shape)) + shape for shape in site.shapes), strict=True)):
+    for index, sizes in enumerate(zip(*((1,) * (rank - len(shape)) + shape for shape in context.shapes), strict=True)):
         if index == axis:
             joint.append(sum(sizes) if is_concrete(sizes) else _unknown(sizes))
             continue
         known = {size for size in sizes if size > 1}
         if len(known) > 1:
-            raise ValueError(f"the shapes {' and '.join(map(str, site.shapes))} differ in more than axis {axis}")
+            raise ValueError(f"the shapes {' and '.join(map(str, context.shapes))} differ in more than axis {axis}")
         joint.append(known.pop() if known else FREE if FREE in sizes else min(sizes))
     return tuple(joint)
 
@@ -144,9 +144,9 @@ def squeezed_axes(attrs: Mapping[str, Any], shape: Shape) -> list[int]:
 
 
 @primitive("Squeeze", 88, 1, attributes={"axis": axis_value, "axisVec": vector(axis_value)})
-def _squeeze(site: InferenceContext) -> Shape:
-    (shape,) = site.shapes
-    removed = squeezed_axes(site.attrs, shape)
+def _squeeze(context: InferenceContext) -> Shape:
+    (shape,) = context.shapes
+    removed = squeezed_axes(context.attrs, shape)
     if any(axis < 0 or shape[axis] > 1 for axis in removed):
         raise RuntimeError(f"the axes {removed} of shape {shape} do not all have size 1")
     return tuple(size for index, size in enumerate(shape) if index not in removed)
@@ -168,8 +168,8 @@ def pad_widths(attrs: Mapping[str, Any]) -> list[tuple[int, int]]:
         "paddingConstantValue": float,
     },
 )
-def _pad(site: InferenceContext) -> Shape:
-    (shape,), widths, mode = site.shapes, pad_widths(site.attrs), site.attrs["paddingMode"]
+def _pad(context: InferenceContext) -> Shape:
+    (shape,), widths, mode = context.shapes, pad_widths(context.attrs), context.attrs["paddingMode"]
     if mode not in (CONSTANT_PAD, REFLECT_PAD, SYMMETRIC_PAD):
         raise ValueError(f"the mode must be CONSTANT_PAD, REFLECT_PAD or SYMMETRIC_PAD, got {mode}")
     if len(widths) != len(shape):

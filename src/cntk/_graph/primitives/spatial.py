@@ -33,10 +33,10 @@ _CONVOLUTION: dict[str, Any] = {
 }
 
 
-def _settle_filters(site: InferenceContext, operand: Shape) -> Filters:
+def _settle_filters(context: InferenceContext, operand: Shape) -> Filters:
     """Give the kernel its channels, and spell out the attributes, whose short form depends on whether it had them."""
-    found, attrs = filters(site.attrs, site.shapes[0], operand), site.attrs
-    site.refine(0, found.weight)
+    found, attrs = filters(context.attrs, context.shapes[0], operand), context.attrs
+    context.refine(0, found.weight)
     _, strides, dilation, padded, lower, upper, _ = zip(*found.slides, strict=True)
     attrs.update(
         strides=NDShape(strides),
@@ -51,17 +51,17 @@ def _settle_filters(site: InferenceContext, operand: Shape) -> Filters:
 
 
 @primitive("Convolution", 33, 2, **_CONVOLUTION)
-def _convolution(site: InferenceContext) -> Shape:
-    weight, operand = site.shapes
-    if site.specs[0].axes not in ((), UNKNOWN_AXES):
+def _convolution(context: InferenceContext) -> Shape:
+    weight, operand = context.shapes
+    if context.specs[0].axes not in ((), UNKNOWN_AXES):
         raise ValueError("the kernel cannot have dynamic axes")
     if FREE in weight:
         return (FREE,) * len(operand)
     if INFERRED in weight and operand[:1] == (INFERRED,):
         # The result's shape is the same for any number of channels, so one stands in until data settles it.
-        operand = (site.attrs["groups"], *operand[1:])
-        return convolved_shape(site.attrs, filters(site.attrs, weight, operand), operand)
-    return convolved_shape(site.attrs, _settle_filters(site, operand), operand)
+        operand = (context.attrs["groups"], *operand[1:])
+        return convolved_shape(context.attrs, filters(context.attrs, weight, operand), operand)
+    return convolved_shape(context.attrs, _settle_filters(context, operand), operand)
 
 
 def with_time(frame: Shape, length: int = FREE) -> Shape:
@@ -69,17 +69,17 @@ def with_time(frame: Shape, length: int = FREE) -> Shape:
     return (*frame[:1], length, *frame[1:])
 
 
-def _batch_of_sequences(site: InferenceContext) -> Axes:
-    axes = site.specs[1].axes
+def _batch_of_sequences(context: InferenceContext) -> Axes:
+    axes = context.specs[1].axes
     if axes != UNKNOWN_AXES and len(axes) != 2:
         raise RuntimeError("a sequential convolution needs a sequence")
     return axes[:1]
 
 
 @primitive("ConvolutionSequenceShape", 97, 2, axes=_batch_of_sequences, stepwise=False, **_CONVOLUTION)
-def _sequence_shape(site: InferenceContext) -> Shape:
-    if site.shapes[1][:1] != (INFERRED,):
-        _settle_filters(site, with_time(site.shapes[1]))
+def _sequence_shape(context: InferenceContext) -> Shape:
+    if context.shapes[1][:1] != (INFERRED,):
+        _settle_filters(context, with_time(context.shapes[1]))
     return (1,)
 
 
@@ -96,15 +96,15 @@ def _sequence_shape(site: InferenceContext) -> Shape:
     },
     defaults={**_UNPADDED, "ceilOutDim": False, "includePad": False},
 )
-def _pooling(site: InferenceContext) -> Shape:
-    (operand,) = site.shapes
-    if site.attrs["poolingType"] not in (MAX_POOLING, AVG_POOLING):
-        raise ValueError(f"the pooling type must be MAX_POOLING or AVG_POOLING, got {site.attrs['poolingType']}")
-    shape = tuple(map(WindowAxis.positions, pooling_slides(site.attrs, operand), operand))
-    if site.attrs["poolingWindowShape"] != UNKNOWN_SHAPE:
+def _pooling(context: InferenceContext) -> Shape:
+    (operand,) = context.shapes
+    if context.attrs["poolingType"] not in (MAX_POOLING, AVG_POOLING):
+        raise ValueError(f"the pooling type must be MAX_POOLING or AVG_POOLING, got {context.attrs['poolingType']}")
+    shape = tuple(map(WindowAxis.positions, pooling_slides(context.attrs, operand), operand))
+    if context.attrs["poolingWindowShape"] != UNKNOWN_SHAPE:
         return shape
     if is_concrete(operand[1:]):
-        site.attrs["poolingWindowShape"] = NDShape(operand[1:])
+        context.attrs["poolingWindowShape"] = NDShape(operand[1:])
     return shape[:1] + (1,) * len(shape[1:])
 
 
@@ -115,11 +115,11 @@ def _pooling(site: InferenceContext) -> Shape:
     attributes={**_SLIDING, "poolingType": SizeT, "unpoolingWindowShape": NDShape},
     defaults=_UNPADDED,
 )
-def _unpooling(site: InferenceContext) -> Shape:
-    pooled, original = site.shapes
-    if site.attrs["poolingType"] != MAX_POOLING:
+def _unpooling(context: InferenceContext) -> Shape:
+    pooled, original = context.shapes
+    if context.attrs["poolingType"] != MAX_POOLING:
         raise RuntimeError("only max pooling can be reversed")
-    expected = tuple(map(WindowAxis.positions, pooling_slides(site.attrs, original), original))
+    expected = tuple(map(WindowAxis.positions, pooling_slides(context.attrs, original), original))
     if len(pooled) != len(expected) or any(0 < a != b > 0 for a, b in zip(pooled, expected, strict=True)):
         raise RuntimeError(f"pooling shape {original} gives {expected}, not the operand's {pooled}")
     return original
@@ -132,9 +132,9 @@ def _unpooling(site: InferenceContext) -> Shape:
     attributes={"poolingType": SizeT, "roiOutputShape": NDShape, "spatialScale": float},
     defaults={"poolingType": MAX_POOLING, "spatialScale": 1 / 16},
 )
-def _roi_pooling(site: InferenceContext) -> Shape:
-    (image, regions), cells = site.shapes, site.attrs["roiOutputShape"]
-    if site.attrs["poolingType"] != MAX_POOLING:
+def _roi_pooling(context: InferenceContext) -> Shape:
+    (image, regions), cells = context.shapes, context.attrs["roiOutputShape"]
+    if context.attrs["poolingType"] != MAX_POOLING:
         raise ValueError("regions can only be pooled with MAX_POOLING")
     if len(cells) != 2 or min(cells) < 1:
         raise ValueError(f"the output shape must be a positive height and width, got {tuple(cells)}")
@@ -144,8 +144,8 @@ def _roi_pooling(site: InferenceContext) -> Shape:
 
 
 @primitive("Crop", 84, range(2, 5), attributes={"offset": vector(SizeT)}, axes=axes_of(0))
-def _crop(site: InferenceContext) -> Shape:
-    image, referent = site.shapes[:2]
+def _crop(context: InferenceContext) -> Shape:
+    image, referent = context.shapes[:2]
     if not 2 <= len(image) == len(referent):
         raise RuntimeError(f"the shapes {image} and {referent} must have the same number of axes, at least 2")
     return image[:-2] + referent[-2:]
@@ -160,26 +160,26 @@ def _crop(site: InferenceContext) -> Shape:
         **dict.fromkeys(("normalizationTimeConstant", "blendTimeConstant", "epsilon"), float),
     },
     defaults={"useCuDNNEngine": False, "disableRegularization": False},
-    dtype=lambda site: site.specs[0].dtype,
+    dtype=lambda context: context.specs[0].dtype,
     mixed_dtypes=True,
     stepwise=False,
 )
-def _batch_normalization(site: InferenceContext) -> Shape:
+def _batch_normalization(context: InferenceContext) -> Shape:
     """The operands are data, scale, bias, running mean, running variance and, but in old files, the running count."""
-    operand = site.shapes[0]
-    if any(spec.axes not in ((), UNKNOWN_AXES) for spec in site.specs[1:]):
+    operand = context.shapes[0]
+    if any(spec.axes not in ((), UNKNOWN_AXES) for spec in context.specs[1:]):
         raise ValueError("only the data can have dynamic axes")
-    if site.attrs["blendTimeConstant"] < 0:
-        raise ValueError(f"the blend time constant cannot be negative, got {site.attrs['blendTimeConstant']}")
-    if any(math.prod(shape) != 1 for shape in site.shapes[5:]):
-        raise ValueError(f"the running count must be a scalar, got shape {site.shapes[5]}")
-    units = operand[:1] if site.attrs["spatial"] else operand
+    if context.attrs["blendTimeConstant"] < 0:
+        raise ValueError(f"the blend time constant cannot be negative, got {context.attrs['blendTimeConstant']}")
+    if any(math.prod(shape) != 1 for shape in context.shapes[5:]):
+        raise ValueError(f"the running count must be a scalar, got shape {context.shapes[5]}")
+    units = operand[:1] if context.attrs["spatial"] else operand
     for index in range(1, 5):
-        if site.shapes[index] in ((INFERRED,), (1, INFERRED)) and is_concrete(units):
-            site.refine(index, (*site.shapes[index][:-1], math.prod(units)))
-    known = [shape for shape in site.shapes[1:5] if is_concrete(shape)]
+        if context.shapes[index] in ((INFERRED,), (1, INFERRED)) and is_concrete(units):
+            context.refine(index, (*context.shapes[index][:-1], math.prod(units)))
+    known = [shape for shape in context.shapes[1:5] if is_concrete(shape)]
     if len(set(map(math.prod, known))) > 1:
-        raise ValueError(f"scale, bias, mean and variance must have one shape, got {site.shapes[1:5]}")
+        raise ValueError(f"scale, bias, mean and variance must have one shape, got {context.shapes[1:5]}")
     if known and is_concrete(operand) and math.prod(operand) % math.prod(known[0]):
         raise ValueError(f"a scale of shape {known[0]} does not suit an operand of shape {operand}")
     return operand

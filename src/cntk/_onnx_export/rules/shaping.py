@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from cntk._base.axes import position
-from cntk._graph.cropping import crop_offsets
+from cntk._graph.crop_offsets import crop_offsets
 from cntk._graph.primitives.shaping import (
     CONSTANT_PAD,
     REFLECT_PAD,

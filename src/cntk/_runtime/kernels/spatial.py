@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cntk._graph.cropping import crop_offsets
+from cntk._graph.crop_offsets import crop_offsets
 from cntk._graph.geometry import MAX_POOLING, Geometry, filters, geometry
 from cntk._graph.primitives.spatial import with_time
 from cntk._graph.variables import Stored

@@ -11,38 +11,12 @@ import pytest
 
 import cntk as C
 from cntk.layers import LSTM, AttentionModel, BatchNormalization, Dense, Dropout, ForwardDeclaration, Recurrence
-from cntk.ops.functions import UserFunction
-from tests.helpers import assert_close, noise
+from tests.helpers import Scaled, Serialized, assert_close, noise
 
 
 @pytest.fixture(params=["pickle", "deepcopy"])
 def copied(request):
     return copy.deepcopy if request.param == "deepcopy" else lambda value: pickle.loads(pickle.dumps(value))
-
-
-class Scaled(UserFunction):
-    def __init__(self, x, factor, name=""):
-        super().__init__([x], name=name)
-        self.factor = factor
-
-    def infer_outputs(self):
-        return [C.output_variable(self.inputs[0].shape, self.inputs[0].dtype, self.inputs[0].dynamic_axes)]
-
-    def forward(self, argument, device=None, outputs_to_retain=None):
-        return None, [self.factor * sequence for sequence in argument]
-
-
-class Serialized(Scaled):
-    def __init__(self, x, factor, name=""):
-        super().__init__(x, factor, name)
-        self.not_for_pickles = (each for each in ())
-
-    def serialize(self):
-        return {"factor": self.factor}
-
-    @staticmethod
-    def deserialize(inputs, name, state):
-        return Serialized(inputs[0], state["factor"], name)
 
 
 def attending(x):
