@@ -19,7 +19,7 @@ from tests.compile.conftest import quick_command, quick_compiler  # noqa: F401
 from tests.helpers import noise
 from tests.paddle.conftest import saved  # noqa: F401
 from tests.paddle.writing import B, W, write_linear
-from tests.readers.reading import feature_file
+from tests.readers.helpers import feature_file
 from tests.retarget.test_resnet import twin, weights_of  # noqa: F401
 
 cv2 = pytest.importorskip("cv2")

@@ -38,7 +38,7 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path.append(str(ROOT))
 from tests.formats.mutations import NUMBERS, damaged_bytes, damaged_dictionary  # noqa: E402
 from tests.formats.stored import FILES  # noqa: E402
-from tests.readers.reading import feature_file  # noqa: E402
+from tests.readers.helpers import feature_file  # noqa: E402
 
 MOST_BYTES, CPU_SECONDS, WALL_SECONDS = 1 << 30, 10, 300
 PACKAGES = str(Path(C.__file__).parents[1])

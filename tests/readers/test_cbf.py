@@ -1,5 +1,4 @@
 import struct
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -7,7 +6,7 @@ import pytest
 from cntk._readers import jit
 from cntk.io import CBFDeserializer, MinibatchSource, StreamDef
 from recntk.cli import main
-from tests.readers.reading import mutations, put, read_all, text
+from tests.readers.helpers import count_refusals, put, read_all, text
 
 TEXT = "".join(f"{i // 3} |x {i} -1.5" + f" |y {i % 7}:2 7:1" * (i % 3 < 2) + " |e\n" for i in range(20))
 
@@ -51,24 +50,13 @@ def test_wrong_formats_and_streams_are_named(binary):
         read_all(CBFDeserializer(binary, {"labels": StreamDef("z")}))
 
 
-def test_a_damaged_file_is_read_or_named_without_a_large_allocation(binary):
-    refusals = 0
-    MinibatchSource(CBFDeserializer(binary)).next_minibatch(1)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(jit.Loop, "suited_to", lambda loop, _: loop.interpreted)
-        tracemalloc.start()
-        try:
-            for damaged in mutations(binary.read_bytes(), 400, seed=2):
-                try:
-                    MinibatchSource(CBFDeserializer(put(binary, damaged)), max_sweeps=1).next_minibatch(100)
-                except ValueError as error:
-                    assert "a.cbf" in str(error)
-                    refusals += 1
-            peak = tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
-    assert refusals > 200
-    assert peak < 10 << 20
+def test_a_damaged_file_is_read_or_named_without_a_large_allocation(binary, monkeypatch):
+    def read(_):
+        MinibatchSource(CBFDeserializer(binary), max_sweeps=1).next_minibatch(100)
+
+    read(0)
+    monkeypatch.setattr(jit.Loop, "suited_to", lambda loop, _: loop.interpreted)
+    assert count_refusals(binary, 400, 2, read) > 200
 
 
 @pytest.mark.parametrize("suffix", [".ctf", ".cbf"])

@@ -5,7 +5,7 @@ import pytest
 
 from cntk._readers import ctf_index, ctf_loops, jit, randomizer
 from cntk.io import CTFDeserializer, MinibatchSource, StreamDef, sequence_to_cntk_text_format
-from tests.readers.reading import lists, mutations, put, read_all, text
+from tests.readers.helpers import lists, mutations, put, read_all, text
 
 CLEAN = "0 |x 1 2 |y 0:1 2:0.5\n0 |x 3 4\n1 |y 1:1 |x 5 6\n"
 WANTED = {"x": [[[1, 2], [3, 4]], [[5, 6]]], "y": [[[1, 0, 0.5]], [[0, 1, 0]]]}

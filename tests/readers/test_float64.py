@@ -9,7 +9,7 @@ import pytest
 import cntk as C
 from cntk._readers import jit
 from cntk.io import CBFDeserializer, MinibatchSource, MinibatchSourceFromData, StreamInformation, UserDeserializer
-from tests.readers.reading import put, text
+from tests.readers.helpers import put, text
 
 TIMES = [1700000001 + 0.1 * i for i in range(12)]
 

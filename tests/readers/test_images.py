@@ -6,7 +6,7 @@ import pytest
 
 from cntk.io import Base64ImageDeserializer, ImageDeserializer, MinibatchSource, StreamDef
 from cntk.io.transforms import color, crop, mean, scale
-from tests.readers.reading import put, read_all, text
+from tests.readers.helpers import put, read_all, text
 
 cv2 = pytest.importorskip("cv2")
 

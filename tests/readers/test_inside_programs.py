@@ -20,7 +20,7 @@ from cntk._readers.deserializer import Deserializer
 from cntk.io import ImageDeserializer, MinibatchSource, MinibatchSourceFromData, StreamDef, transforms
 from tests.helpers import interrupted
 from tests.readers import record_orders
-from tests.readers.reading import drain, numbered, numbers, put, text
+from tests.readers.helpers import drain, numbered, numbers, put, text
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forks, and reads /proc")
 

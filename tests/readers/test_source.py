@@ -12,7 +12,7 @@ from cntk._readers import jit, packer
 from cntk._readers.ctf import TextDeserializer
 from cntk.io import MinibatchSource
 from tests.readers import record_orders
-from tests.readers.reading import drain, lists, numbered, numbers, put, read_all, text
+from tests.readers.helpers import drain, lists, numbered, numbers, put, read_all, text
 
 RECORDED = json.loads(Path(__file__).with_name("orders.json").read_text())
 LENGTHS = record_orders.LENGTHS
@@ -221,3 +221,9 @@ def test_native_names_that_scripts_use(tmp_path):
     arrays, streams = C.TrainingSession._sanitize_minibatch_source(np.ones((3, 2), np.float32), None, -x, False)
     assert arrays.next_minibatch(9)[streams[x]].num_samples == arrays._num_samples == 3
     assert not arrays.next_minibatch(9)
+
+
+def test_truncation_names_a_sequence_whose_streams_differ_in_length(tmp_path):
+    source = MinibatchSource(text(put(tmp_path / "a.ctf", "0 |x 1 |y 1\n0 |x 2\n"), x=1, y=1), truncation_length=2)
+    with pytest.raises(ValueError, match=r"a\.ctf: .*'x' has 2, 'y' has 1"):
+        source.next_minibatch(2)

@@ -1,12 +1,11 @@
 import struct
-import tracemalloc
 
 import numpy as np
 import pytest
 
 from cntk._readers import htk, mlf
 from cntk.io import HTKFeatureDeserializer, HTKMLFBinaryDeserializer, HTKMLFDeserializer, MinibatchSource, StreamDef
-from tests.readers.reading import feature_file, mutations, put, read_all, text
+from tests.readers.helpers import count_refusals, feature_file, put, read_all, text
 
 FRAMES = [[1, -1], [2, -2], [3, -3], [4, -4], [5, -5]]
 A, B, C = np.eye(3).tolist()
@@ -153,19 +152,8 @@ def test_wrong_width_and_too_few_labels_are_refused(tmp_path):
 def test_a_damaged_file_is_read_or_named_without_a_large_allocation(tmp_path, name):
     features, labels = speech(tmp_path)
     deserializers = [features, binary_labels(tmp_path) if name == "binary.mlf" else labels]
-    good, refusals = (tmp_path / name).read_bytes(), 0
-    tracemalloc.start()
-    try:
-        for number, damaged in enumerate(mutations(good, 150, seed=3)):
-            put(tmp_path / name, damaged)
-            try:
-                source = MinibatchSource(deserializers, frame_mode=number % 2, randomize=False, trace_level=0)
-                source.next_minibatch(5)
-            except ValueError as error:
-                assert name in str(error)
-                refusals += 1
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert refusals > 30
-    assert peak < 10 << 20
+
+    def read(number):
+        MinibatchSource(deserializers, frame_mode=number % 2, randomize=False, trace_level=0).next_minibatch(5)
+
+    assert count_refusals(tmp_path / name, 150, 3, read) > 30

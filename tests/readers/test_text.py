@@ -20,6 +20,12 @@ def test_every_form_reads_alike(tmp_path, mark, encoding, ending):
         assert [decode(line).rstrip() for line in file] == TEXT.splitlines()
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_an_empty_file_has_no_lines_and_logs_nothing(tmp_path, caplog, encoding):
+    (path := tmp_path / "a.txt").write_bytes("".encode(encoding))
+    assert not list(text_lines(path)) and not caplog.records
+
+
 def test_utf8_is_scanned_in_place(tmp_path):
     (path := tmp_path / "a.txt").write_bytes(content := "\ufeffcafé\r\n".encode())
     with open_for_scanning(path) as file:

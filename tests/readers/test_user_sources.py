@@ -5,7 +5,7 @@ from scipy.sparse import csr_matrix
 import cntk as C
 from cntk.io import MinibatchSource, MinibatchSourceFromData, StreamInformation, UserDeserializer
 from cntk.layers.typing import Sequence, tensor
-from tests.readers.reading import lists, read_all
+from tests.readers.helpers import lists, read_all
 
 
 class Given(UserDeserializer):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import io
 import json
 import os
@@ -13,6 +14,8 @@ from typing import BinaryIO
 
 _NOT_TEXT = {b"\x1f\x8b": "compressed", b"PK\x03\x04": "compressed", b"nib_ktnc": "a CBF file"}
 _ANY_BYTES = "latin-1"
+_EMPTY = (b"", codecs.BOM_UTF8, codecs.BOM_UTF16, codecs.BOM_UTF32)
+"""The library takes an empty result for a failure, and logs a warning."""
 
 
 class DataError(ValueError, RuntimeError):
@@ -23,6 +26,8 @@ def _decoded(data: bytes) -> tuple[str, str | None]:
     """The text and its encoding. The last candidate fits any bytes, so the library never guesses by statistics."""
     from bs4 import UnicodeDammit
 
+    if data in _EMPTY:
+        return "", None
     found = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "cp1252", _ANY_BYTES])
     return found.unicode_markup or "", found.original_encoding
 

@@ -127,7 +127,7 @@ class Truncator:
         if len({len(stream) for stream in rows}) > 1:
             sizes = ", ".join(f"{stream.name!r} has {len(own)}" for stream, own in zip(self.streams, rows, strict=True))
             cause = f"with truncation_length, a sequence needs as many frames in each stream, but {sizes}"
-            raise DataError(f"{self._feed.path}: {cause}.")
+            raise DataError(f"{self._packer.path}: {cause}.")
         return _Sequence(rows, origin, _identity(origin, rows[0]), minibatch.is_sweep_end)
 
     def _advance(self, lane: Lane, pieces: list[tuple[_Rest, int]]) -> Lane:

@@ -1,6 +1,7 @@
 """What the reader tests share."""
 
 import struct
+import tracemalloc
 
 import numpy as np
 
@@ -63,3 +64,21 @@ def mutations(data, count, seed):
         noise = [random.bytes(size), b"\xff" * size, b"\xff\xff\xff\x7f", b"\0" * size, b"", data[at : at + size] * 2]
         kind = random.integers(len(noise) + 1)
         yield data[:at] if kind == len(noise) else data[:at] + noise[kind] + data[at + size :]
+
+
+def count_refusals(path, count, seed, read):
+    """How many damaged copies of a file `read(number)` refuses by name. None may make it allocate much."""
+    refusals = 0
+    tracemalloc.start()
+    try:
+        for number, damaged in enumerate(mutations(path.read_bytes(), count, seed)):
+            put(path, damaged)
+            try:
+                read(number)
+            except ValueError as error:
+                assert path.name in str(error)
+                refusals += 1
+        assert tracemalloc.get_traced_memory()[1] < 10 << 20
+    finally:
+        tracemalloc.stop()
+    return refusals
