@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import json
 from collections import Counter, defaultdict
+from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from cntk._graph.nodes import COMBINE, CUSTOM_ATTRIBUTES, Node
 from cntk._graph.transforms import clone, inputs_for_placeholders
@@ -16,13 +17,13 @@ from cntk._graph.variables import Stored
 from cntk._graph.walk import leaves_of, nodes_of
 from cntk._lower.lowering import lower, resolved
 from cntk._lower.program import Loop, Program, Slot
+from cntk._onnx.assembly import assemble, with_initializers
+from cntk._onnx.builder import GraphBuilder, Value, check_opset
+from cntk._onnx_export.loops import scan, standard_cell
 from cntk._onnx_export.options import OLDEST_OPSET, Options
 from cntk._onnx_export.ports import Port, Ports, nested_outputs
-from cntk._onnx_export.rules.recurrence import scan, standard_cell
 from cntk._onnx_export.rules.table import translate
-from cntk._onnx_export.scope import Scope, Unsupported, dtype_of
-from cntk._onnx_export.tensors import Tensor, constant, release
-from cntk._onnx_export.writing import Writer
+from cntk._onnx_export.scope import ExportBuilder, Scope, Unsupported, dtype_of
 from cntk._values.sparse import Sparse
 
 TRAVELLING_KEYS = ("recntk.labels", "recntk.preprocessing")
@@ -59,11 +60,7 @@ class Exported:
 
     def whole(self) -> onnx.ModelProto:
         """The model with all its initializers in it."""
-        model = onnx.ModelProto()
-        model.CopyFrom(self.skeleton)
-        for name, array in self.arrays.items():
-            model.graph.initializer.add().CopyFrom(numpy_helper.from_array(array, name))
-        return model
+        return with_initializers(self.skeleton, self.arrays)
 
 
 def _labels(root: Node, program: Program) -> dict[Slot, list[str]]:
@@ -86,11 +83,10 @@ def _readers(program: Program) -> dict[Slot, list[tuple[str, int]]]:
     return readers
 
 
-def _weight(variable: Stored, slot: Slot) -> Tensor:
+def _weight(graph: GraphBuilder, variable: Stored, slot: Slot) -> Value:
     data = variable.get_value().host()
-    x = constant((data.toarray() if isinstance(data, Sparse) else data).reshape(slot.shape), dtype_of(slot))
-    x.label, x.stored, x.learnable = variable.name or variable.uid, True, variable.is_parameter
-    return x
+    array = np.asarray(data.toarray() if isinstance(data, Sparse) else data, dtype_of(slot)).reshape(slot.shape)
+    return graph.weight(array, variable.name or variable.uid, variable.is_parameter)
 
 
 def _translate_steps(scope: Scope, program: Program) -> None:
@@ -101,9 +97,7 @@ def _translate_steps(scope: Scope, program: Program) -> None:
             try:
                 scan(scope, step)
             except Unsupported as error:
-                scope.refused.append(f"a recurrence {error}")
-                for slot in step.outputs:
-                    scope.define(slot, Tensor(dtype_of(slot)))
+                scope.refuse(f"a recurrence {error}", step.outputs)
     if scope.refused:
         listed = ", ".join(f"{title} ({count})" for title, count in sorted(Counter(scope.refused).items()))
         raise UnsupportedOps(f"The model has ops that cannot be written in ONNX: {listed}.")
@@ -117,35 +111,28 @@ def _uid_table(ports: Ports) -> str:
 
 def export(root: Node, options: Options, metadata: Node | None = None) -> Exported:
     """The graph below `root` in ONNX. Labels and preprocessing come from the node `metadata`, or else from the root."""
-    if not OLDEST_OPSET <= options.opset <= onnx.defs.onnx_opset_version():
-        raise ValueError(
-            f"The opset must be from {OLDEST_OPSET} to {onnx.defs.onnx_opset_version()}, got {options.opset}."
-        )
+    check_opset(options.opset, OLDEST_OPSET)
     custom = (metadata or root).attrs.get(CUSTOM_ATTRIBUTES, {})
     if inputs := inputs_for_placeholders(root):
         root = clone(root, "share", inputs)
     program = lower(root.outputs)
-    scope = Scope(options.opset, _readers(program), _labels(root, program), options.classic)
-    ports = Ports(scope, options)
-    ports.add_inputs({leaf: program.arguments[leaf] for leaf in leaves_of(root, True) if leaf in program.arguments})
-    for variable, slot in program.stored.items():
-        scope.define(slot, _weight(variable, slot))
-    _translate_steps(scope, program)
-    ports.add_outputs(root.outputs, program.results)
-
-    writer = Writer(options.opset, {port.tensor: port.name for port in (*ports.inputs, *ports.outputs)})
-    nodes = writer.nodes([port.tensor for port in ports.outputs])
-    title = root.name if root.name and root.primitive is not COMBINE else "CNTKGraph"
-    graph = helper.make_graph(
-        nodes, title, [*map(ports.described, ports.inputs)], [*map(ports.described, ports.outputs)]
-    )
-    graph.doc_string = _uid_table(ports) if options.classic else ""
-    opsets = [helper.make_opsetid("", options.opset)]
-    model = helper.make_model(
-        graph, opset_imports=opsets, ir_version=helper.find_min_ir_version_for(opsets), producer_name="ReCNTK"
-    )
+    with closing(ExportBuilder(options.opset)) as graph:
+        scope = Scope(graph, _readers(program), _labels(root, program), options.classic)
+        ports = Ports(scope, options)
+        ports.add_inputs({leaf: program.arguments[leaf] for leaf in leaves_of(root, True) if leaf in program.arguments})
+        for variable, slot in program.stored.items():
+            scope.define(slot, _weight(graph, variable, slot))
+        _translate_steps(scope, program)
+        ports.add_outputs(root.outputs, program.results)
+        model, arrays, fixed = assemble(
+            graph,
+            root.name if root.name and root.primitive is not COMBINE else "CNTKGraph",
+            [ports.values[port.name] for port in ports.inputs],
+            [(port.name, ports.values[port.name]) for port in ports.outputs],
+        )
+    ports.describe(model.graph)
+    model.graph.doc_string = _uid_table(ports) if options.classic else ""
     travelling = {key: custom[key] for key in TRAVELLING_KEYS if isinstance(custom.get(key), str)}
-    helper.set_model_props(model, travelling | ({FIXED_WEIGHTS_KEY: json.dumps(writer.fixed)} if writer.fixed else {}))
+    helper.set_model_props(model, travelling | ({FIXED_WEIGHTS_KEY: json.dumps(fixed)} if fixed else {}))
     is_random = any(step.op == "RandomDistribution" for step in program.instructions())
-    release([*scope.values.values(), *writer.names])
-    return Exported(model, writer.arrays, ports.inputs, ports.outputs, is_random)
+    return Exported(model, arrays, ports.inputs, ports.outputs, is_random)

@@ -7,17 +7,24 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import onnx
-from onnx import helper
 
 from cntk._formats.uids import Uids
 from cntk._graph.blocks import Block
 from cntk._graph.variables import Variable, source_of
 from cntk._lower.program import LayoutSlot, Slot
+from cntk._onnx.arrays import (
+    assume,
+    cut,
+    dim,
+    dims_of,
+    reduce,
+    vector,
+)
+from cntk._onnx.builder import Value, apply
+from cntk._onnx.schemas import Size
 from cntk._onnx_export.options import Options
-from cntk._onnx_export.rules.shaping import one_hot
+from cntk._onnx_export.rules.indexing import one_hot
 from cntk._onnx_export.scope import Scope, Steps, dtype_of
-from cntk._onnx_export.tensors import Dim, Tensor, cut, op, reduce, select, size, unsqueeze, vector
-from cntk._onnx_export.writing import element_type
 
 _BLOCKS_THAT_ARE_OPS = {
     "And", "Ceil", "DepthToSpace", "ELU", "ElementDivide", "ElementMax", "ElementMin", "Embedding", "Flatten",
@@ -51,7 +58,6 @@ class Port:
 
     name: str
     variable: Variable
-    tensor: Tensor
     axes: list[str]
     """What ONNX calls each of the leading axes that are dynamic in CNTK."""
     holds: str = "values"
@@ -68,24 +74,27 @@ class Ports:
     options: Options
     inputs: list[Port] = field(default_factory=list)
     outputs: list[Port] = field(default_factory=list)
+    values: dict[str, Value] = field(default_factory=dict)
+    """The value of each port, by its name."""
     _names: Uids = field(default_factory=Uids)
-    _dim_names: dict[Dim, str] = field(default_factory=dict)
-    _taken_dims: Uids = field(default_factory=Uids)
-    _batch: Dim | None = None
-    _given: dict[LayoutSlot | None, tuple[Dim, Port | None]] = field(default_factory=dict)
+    _taken_sizes: Uids = field(default_factory=Uids)
+    _batch: Size | None = None
+    _given: dict[LayoutSlot | None, tuple[Size, Port | None]] = field(default_factory=dict)
     """For the layouts of arguments, the size of the time axis as it was given, and the input with the lengths."""
 
-    def _free(self, dim: Dim, wish: str) -> Dim:
-        if isinstance(dim, Tensor) and dim not in self._dim_names:
-            self._dim_names[dim] = self._taken_dims.fresh("Sequence" if self.options.classic else wish)
-        return dim
+    def _free(self, wish: str) -> str:
+        return self._taken_sizes.fresh("Sequence" if self.options.classic else wish)
 
-    def described(self, port: Port) -> onnx.ValueInfoProto:
-        """The name and type of a port."""
-        dims = port.tensor.dims or []
-        shape = [n if isinstance(n, int) else self._dim_names[n] for n in dims]
-        meanings = [*port.axes, *[""] * (len(dims) - len(port.axes))]
-        return helper.make_tensor_value_info(port.name, element_type(port.tensor.dtype), shape, "", meanings)
+    def describe(self, graph: onnx.GraphProto) -> None:
+        """Say in the finished graph what the leading axes mean, and name the free sizes that the model decides."""
+        names: dict[Size, str] = {}
+        for port, info in zip([*self.inputs, *self.outputs], [*graph.input, *graph.output], strict=True):
+            axes = info.type.tensor_type.shape.dim
+            for at, (axis, size) in enumerate(zip(axes, self.values[port.name].shape, strict=True)):
+                if at < len(port.axes):
+                    axis.denotation = port.axes[at]
+                if axis.WhichOneof("value") is None:
+                    axis.dim_param = names[size] = names.get(size) or self._free(f"{port.name}_{at}")
 
     def add_inputs(self, arguments: dict[Variable, Slot]) -> None:
         """Make an input for each argument, and after them those for the lengths."""
@@ -98,73 +107,63 @@ class Ports:
         as_indices = self.options.sparse_as_indices and variable.is_sparse
         if as_indices and (not slot.shape or slot.shape[-1] < 0):
             raise ValueError(f"{variable} has no known number of classes, so it cannot be taken as indices.")
-        x = Tensor(np.int64 if as_indices else dtype_of(slot))
-        shape = slot.shape[: slot.rank - as_indices]
         if axes and self._batch is None:
-            self._batch = 1 if self.options.classic else self._free(size(x, len(axes) - 1), "batch")
-        lead: list[Dim] = [self._batch] if axes and self._batch else []
-        port, rows = Port(name, variable, x, axes, "indices" if as_indices else "values"), x
+            self._batch = 1 if self.options.classic else self._free("batch")
+        lead = [self._batch] if axes and self._batch else []
+        if slot.layout is not None:
+            lead.insert(0, self._given[slot.layout][0] if slot.layout in self._given else self._free("time"))
+        shape = slot.shape[: slot.rank - as_indices]
+        sample = [n if n >= 0 else self._free(f"{name}_{at}") for at, n in enumerate(shape, len(axes))]
+        x = self.values[name] = scope.graph.value(name, np.int64 if as_indices else dtype_of(slot), [*lead, *sample])
+        port = Port(name, variable, axes, "indices" if as_indices else "values")
         if slot.layout is not None:
             if slot.layout not in self._given:
-                self._add_layout(slot.layout, port, lead[0])
-            (time, lengths), steps = self._given[slot.layout], scope.layouts[slot.layout]
-            lead.insert(0, time)
-            port.lengths = lengths.name if lengths else None
-        sample = [n if n >= 0 else self._free(size(x, at), f"{name}_{at}") for at, n in enumerate(shape, len(axes))]
-        x.dims = [*lead, *sample]
-        if slot.layout is not None:
-            rows = x if steps.mask is None else cut(x, 0, 0, steps.time)
-            rows = select(unsqueeze(steps.mask, 2, len(sample)), rows, 0) if as_indices and steps.mask else rows
-            rows = scope.as_rows(rows, steps, sample)
+                self._add_layout(slot.layout, port, x)
+            lengths, steps = self._given[slot.layout][1], scope.layouts[slot.layout]
+            if lengths is not None:
+                port.lengths, x = lengths.name, assume(cut(x, 0, 0, steps.time), [steps.time, *dims_of(x)[1:]])
+            x = scope.as_rows(steps.masked(x, 0) if as_indices else x, steps, dims_of(x)[2:])
         if as_indices:
-            scope.hot[slot], rank = (rows, None), len(sample) + slot.is_dynamic
-            rows = one_hot(rows, rank, slot.shape[-1], rank, dtype_of(slot))
-        scope.define(slot, rows, self._batch)
+            scope.hot[slot] = x, None
+            x = one_hot(x, slot.shape[-1], x.rank, dtype_of(slot))
+        scope.define(slot, x)
         return port
 
-    def _add_layout(self, layout: LayoutSlot, first: Port, batch: Dim) -> None:
-        time, lengths = self._free(size(first.tensor, 0), "time"), None
-        steps = Steps(time, batch)
+    def _add_layout(self, layout: LayoutSlot, first: Port, x: Value) -> None:
+        graph, lengths = x.graph, None
+        steps = Steps(graph, dim(x, 0), dim(x, 1))
         if self.options.lengths:
-            given = Tensor(np.int64, dims=[batch])
-            lengths = Port(self._names.fresh(f"{first.name}_lengths"), first.variable, given, [_BATCH], "lengths")
-            steps = Steps(reduce("Max", given, [0], keep=True), batch, given)
-        self._given[layout], self.scope.layouts[layout] = (time, lengths), steps
+            lengths = Port(self._names.fresh(f"{first.name}_lengths"), first.variable, [_BATCH], "lengths")
+            steps.lengths = self.values[lengths.name] = graph.value(lengths.name, np.int64, x.shape[1:2])
+            steps.time = graph.as_dim(reduce("Max", steps.lengths, [0], keep=True))
+        self._given[layout], self.scope.layouts[layout] = (x.shape[0], lengths), steps
 
     def add_outputs(self, variables: Sequence[Variable], slots: Sequence[Slot]) -> None:
         """Make an output for each result, and after them the lengths of sequences that the model itself decides."""
         wishes = [_classic_name(v) if self.options.classic else v.name or v.uid for v in variables]
         extra: dict[Steps, Port] = {}
         for name, variable, slot in zip(list(map(self._names.fresh, wishes)), variables, slots, strict=True):
-            port = self._output(
-                name, variable, self._padded(slot) if slot.layout else self.scope[slot], _meanings(slot)
-            )
+            port = Port(name, variable, _meanings(slot))
+            self.values[name] = self._padded(slot) if slot.layout else self.scope[slot]
             if slot.layout in self._given:
                 port.lengths = given.name if (given := self._given[slot.layout][1]) else None
             elif slot.layout and (lengths := (steps := self.scope.steps(slot)).lengths):
                 if steps not in extra:
-                    lengths.dims = [steps.batch]
-                    extra[steps] = self._output(self._names.fresh(f"{name}_lengths"), variable, lengths, [_BATCH])
-                    extra[steps].holds = "lengths"
+                    extra[steps] = Port(self._names.fresh(f"{name}_lengths"), variable, [_BATCH], "lengths")
+                    self.values[extra[steps].name] = assume(lengths, [steps.batch])
                 port.lengths = extra[steps].name
             self.outputs.append(port)
         self.outputs += extra.values()
 
-    def _padded(self, slot: Slot) -> Tensor:
+    def _padded(self, slot: Slot) -> Value:
         """A sequence with zeros for padding, over as many steps as its inputs were given with."""
         x, steps = self.scope.over_time(slot, 0), self.scope.steps(slot)
-        time, lengths = self._given.get(slot.layout, (steps.time, None))
-        if lengths is not None:
-            x = op("Pad", x, vector([*[0] * (slot.rank + 2), time - steps.time, *[0] * (slot.rank + 1)]))
-            x.dims = [time, steps.batch, *self.scope.sizes(slot)]
-        return x
-
-    def _output(self, name: str, variable: Variable, x: Tensor, axes: list[str]) -> Port:
-        dims = x.dims or []
-        if x.call is None or any(x is port.tensor for port in self.outputs):
-            x = op("Identity", x)
-        x.dims = [self._free(n, f"{name}_{axis}") for axis, n in enumerate(dims)]
-        return Port(name, variable, x, axes)
+        given, lengths = self._given.get(slot.layout, (0, None))
+        if lengths is None:
+            return assume(x, [steps.time, steps.batch, *[None] * slot.rank])
+        missing = apply("Sub", x.graph.dim(given), steps.time)
+        widths = vector(x.graph, [*[0] * (slot.rank + 2), missing, *[0] * (slot.rank + 1)])
+        return apply("Pad", x, widths, shape=[given, *x.shape[1:]])
 
 
 _BATCH, _TIME = "DATA_BATCH", "DATA_TIME"

@@ -7,7 +7,7 @@ hold anything, so a rule that reads across rows, or takes data as indices, must 
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -15,20 +15,40 @@ from typing import Any
 import numpy as np
 
 from cntk._lower.program import Instruction, LayoutSlot, Slot
-from cntk._onnx_export.tensors import (
+from cntk._onnx.arrays import (
     Dim,
-    Tensor,
-    constant,
+    assume,
+    cast,
     count_to,
+    dim,
     expand,
-    op,
+    insert_axes,
     product,
     reshape,
-    select,
-    size,
     transpose,
     unsqueeze,
+    vector,
 )
+from cntk._onnx.builder import GraphBuilder, Value, apply
+
+_NO_DOUBLES = {
+    "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "AveragePool", "Conv", "ConvTranspose", "Cosh", "Elu", "Erf",
+    "GRU", "GlobalAveragePool", "GlobalMaxPool", "Hardmax", "LSTM", "MaxRoiPool", "RNN", "Sinh", "Tan",
+}  # fmt: skip
+"""ONNX Runtime has these for float32 only."""
+
+
+class ExportBuilder(GraphBuilder):
+    """Builds a model whose parameters stay parameters, and which ONNX Runtime can run in float64 too."""
+
+    keeps_weights, growth = True, 64
+
+    def add(self, op: str, *operands: Any, **details: Any) -> list[Value]:
+        """Add a node, between casts if it must work in float32."""
+        if op not in _NO_DOUBLES or operands[0].dtype != np.float64:
+            return super().add(op, *operands, **details)
+        singles = [cast(x, np.float32) if x and x.dtype == np.float64 else x for x in operands]
+        return [cast(x, np.float64) for x in super().add(op, *singles, **details)]
 
 
 class Unsupported(Exception):
@@ -44,9 +64,10 @@ def dtype_of(slot: Slot) -> Any:
 class Steps:
     """The extent of a batch of sequences. `time` is the length of the longest."""
 
+    graph: GraphBuilder
     time: Dim
     batch: Dim
-    lengths: Tensor | None = None
+    lengths: Value | None = None
     """int64 `[batch]`, or None if there is no padding."""
 
     @cached_property
@@ -55,87 +76,91 @@ class Steps:
         return product([self.time, self.batch])
 
     @cached_property
-    def clock(self) -> Tensor:
+    def clock(self) -> Value:
         """The number of each step, as `[time, 1]`."""
-        return unsqueeze(count_to(self.time), 1)
+        return unsqueeze(count_to(self.graph, self.time), [1])
 
     @cached_property
-    def mask(self) -> Tensor | None:
+    def mask(self) -> Value | None:
         """Which of `[time, batch]` are real frames, or None if all are."""
-        return self.lengths and op("Less", self.clock, self.lengths)
+        return self.lengths and assume(apply("Less", self.clock, self.lengths), [self.time, self.batch])
 
-    def each_length(self) -> Tensor:
+    def masked(self, frames: Value, filler: float) -> Value:
+        """`frames`, whose first axes are time and batch, with `filler` for the padding."""
+        if self.mask is None:
+            return frames
+        return apply("Where", insert_axes(self.mask, 2, frames.rank - 2), frames, float(filler), shape=frames.shape)
+
+    def each_length(self) -> Value:
         """The lengths, even if they are all the same."""
-        return self.lengths or expand(self.time if isinstance(self.time, Tensor) else constant(self.time), [self.batch])
+        return self.lengths or expand(vector(self.graph, [self.time]), [self.batch])
 
-    def row_numbers(self, steps: Tensor) -> Tensor:
+    def row_numbers(self, steps: Value) -> Value:
         """The rows at these steps, whose last axis is the batch."""
-        return steps if self.batch == 1 else steps * self.batch + count_to(self.batch)
+        return steps if self.batch == 1 else steps * self.batch + count_to(self.graph, self.batch)
 
 
 @dataclass(eq=False)
 class Scope:
     """The main graph, or the body of a loop."""
 
-    opset: int
+    graph: GraphBuilder
     readers: Mapping[Slot, list[tuple[str, int]]]
     """For each slot, the ops that read it and as which operand. A result is read by "Combine"."""
     labels: dict[Slot, list[str]]
     """The names that users gave."""
     keeps_names: bool
-    values: dict[Slot, Tensor] = field(default_factory=dict)
+    values: dict[Slot, Value] = field(default_factory=dict)
     makers: dict[Slot, Instruction] = field(default_factory=dict)
     layouts: dict[LayoutSlot | None, Steps] = field(default_factory=dict)
-    indices: dict[Slot, Tensor] = field(default_factory=dict)
+    indices: dict[Slot, Value] = field(default_factory=dict)
     """The exact int64 values of slots that count frames."""
-    hot: dict[Slot, tuple[Tensor, Tensor | None]] = field(default_factory=dict)
+    hot: dict[Slot, tuple[Value, Value | None]] = field(default_factory=dict)
     """For one-hot slots, the places of the ones, and which of those are real if some lines may be all zeros."""
-    ends: dict[tuple[Slot, int], Tensor] = field(default_factory=dict)
+    ends: dict[tuple[Slot, int], Value] = field(default_factory=dict)
     """The first (0) or last (-1) frames of a slot, where they can be had without the others."""
     step: Steps | None = None
     """In a loop, its one step, which stands for every layout."""
     refused: list[str] = field(default_factory=list)
 
-    def __getitem__(self, slot: Slot) -> Tensor:
+    def __getitem__(self, slot: Slot) -> Value:
         return self.values[slot]
 
     def steps(self, slot: Slot) -> Steps:
         """The extent of a slot with dynamic axes. A plain batch counts as sequences of one frame."""
         if slot.layout is None:
-            return Steps(1, size(self[slot], 0))
+            return Steps(self.graph, 1, dim(self[slot], 0))
         return self.step or self.layouts[slot.layout]
 
     def lead(self, slot: Slot) -> list[Dim]:
         """The number of rows in a list, which is empty if the slot has no dynamic axes."""
-        return [size(self[slot], 0)] if slot.is_dynamic else []
+        return [dim(self[slot], 0)] if slot.is_dynamic else []
 
     def sizes(self, slot: Slot) -> list[Dim]:
         """The shape of one sample."""
-        return [n if n >= 0 else size(self[slot], axis + slot.is_dynamic) for axis, n in enumerate(slot.shape)]
+        return [n if n >= 0 else dim(self[slot], axis + slot.is_dynamic) for axis, n in enumerate(slot.shape)]
 
-    def aligned(self, slot: Slot, rank: int) -> Tensor:
+    def aligned(self, slot: Slot, rank: int) -> Value:
         """A slot's tensor such that it broadcasts with others whose samples have `rank` axes."""
-        return unsqueeze(self[slot], 1, rank - slot.rank) if slot.is_dynamic else self[slot]
+        return insert_axes(self[slot], 1, rank - slot.rank) if slot.is_dynamic else self[slot]
 
-    def over_time(self, slot: Slot, filler: float | None = None) -> Tensor:
+    def over_time(self, slot: Slot, filler: float | None = None) -> Value:
         """A slot as `[time, batch, *shape]`, with `filler` for its padding if that is given."""
         steps = self.steps(slot)
         x = reshape(self[slot], [steps.time, steps.batch, *self.sizes(slot)])
-        return x if filler is None or steps.mask is None else select(unsqueeze(steps.mask, 2, slot.rank), x, filler)
+        return x if filler is None else steps.masked(x, filler)
 
-    def as_rows(self, x: Tensor, steps: Steps, sample: list[Dim]) -> Tensor:
+    def as_rows(self, x: Value, steps: Steps, sample: list[Dim]) -> Value:
         """The reverse of `over_time`."""
-        if x.value is None and x.dims is None:
-            x.dims = [steps.time, steps.batch, *sample]
         return reshape(x, [steps.rows, *sample])
 
-    def cleared(self, slot: Slot) -> Tensor:
+    def cleared(self, slot: Slot) -> Value:
         """A slot's tensor with zeros for padding."""
         if slot.layout is None or (steps := self.steps(slot)).mask is None:
             return self[slot]
         return self.as_rows(self.over_time(slot, 0), steps, self.sizes(slot))
 
-    def real_rows(self, slot: Slot, in_order: bool = False) -> Tensor:
+    def real_rows(self, slot: Slot, in_order: bool = False) -> Value:
         """A slot's tensor without padding. `in_order` puts the frames of each sequence together, as CNTK has them."""
         if slot.layout is None:
             return self[slot]
@@ -145,19 +170,24 @@ class Scope:
             x = reshape(transpose(self.over_time(slot), [1, 0, *range(2, slot.rank + 2)]), [steps.rows, *sample])
             mask = mask and transpose(mask, [1, 0])
         if mask is not None:
-            x = op("Compress", x, reshape(mask, [steps.rows]), axis=0)
-            x.dims = [size(x, 0), *sample]
+            x = apply("Compress", x, reshape(mask, [steps.rows]), axis=0)
         return x
 
-    def define(self, slot: Slot, x: Tensor, rows: Dim | None = None) -> None:
+    def define(self, slot: Slot, x: Value, rows: Dim | None = None) -> None:
         """Give a slot its tensor, and the tensor its shape and name."""
-        if x.dims is None:
-            lead = [self.steps(slot).rows if slot.layout else rows or size(x, 0)] if slot.is_dynamic else []
-            x.dims = [*lead, *(n if n >= 0 else size(x, axis + len(lead)) for axis, n in enumerate(slot.shape))]
+        lead = [self.steps(slot).rows if slot.layout else rows] if slot.is_dynamic else []
+        assume(x, [*lead, *(n if n >= 0 else None for n in slot.shape)])
         for label in self.labels.get(slot, ()):
-            if self.keeps_names and (x.call is None or x.pinned):
-                x, dims = op("Identity", x), x.dims
-                x.dims = dims
-            if x.call is not None:
-                x.label, x.pinned = label, self.keeps_names
+            if self.keeps_names and (not x.op or x.pinned):
+                x = apply("Identity", x)
+            if x.op:
+                x.name, x.pinned = label, self.keeps_names
         self.values[slot] = x
+
+    def refuse(self, title: str, outputs: Sequence[Slot]) -> None:
+        """Note something that cannot be written, and stand in for its outputs so that any later ones are found too."""
+        self.refused.append(title)
+        for slot in outputs:
+            self.layouts.setdefault(slot.layout, Steps(self.graph, 1, 1))
+            shape = [*[None] * slot.is_dynamic, *(n if n >= 0 else None for n in slot.shape)]
+            self.values[slot] = self.graph.value(title, dtype_of(slot), shape)

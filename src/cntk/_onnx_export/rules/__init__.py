@@ -1,7 +1,15 @@
 """How each primitive is written in ONNX, a file for each family. Importing this fills `table.RULES`."""
 
-import importlib
-import pkgutil
-
-for _module in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_module.name}")
+from cntk._onnx_export.rules import (  # noqa: F401
+    elementwise,
+    exact,
+    indexing,
+    linear,
+    losses,
+    recurrence,
+    reductions,
+    sampling,
+    sequences,
+    shaping,
+    spatial,
+)

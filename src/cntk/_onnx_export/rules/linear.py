@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 from cntk._lower.program import Instruction, Slot
+from cntk._onnx.arrays import (
+    Dim,
+    product,
+    reduce,
+    reshape,
+    transpose,
+    unsqueeze,
+)
+from cntk._onnx.builder import Value, apply
 from cntk._onnx_export.rules.table import rule
 from cntk._onnx_export.scope import Scope
-from cntk._onnx_export.tensors import Dim, Tensor, op, product, reduce, reshape, select, transpose, unsqueeze
 
 
-def _as_matrix(scope: Scope, instruction: Instruction, weight: Slot) -> tuple[Tensor, list[Dim], list[Dim]]:
+def _as_matrix(scope: Scope, instruction: Instruction, weight: Slot) -> tuple[Value, list[Dim], list[Dim]]:
     """The weight as `[inner, outputs]` after any rows, and the sizes that make up those two."""
     lead, sizes, output_rank = scope.lead(weight), scope.sizes(weight), instruction.attrs["outputRank"]
     x = scope[weight]
@@ -21,24 +29,21 @@ def _as_matrix(scope: Scope, instruction: Instruction, weight: Slot) -> tuple[Te
 
 
 @rule("Times", "TransposeTimes")
-def _times(scope: Scope, instruction: Instruction, weight: Slot, x: Slot) -> Tensor:
+def _times(scope: Scope, instruction: Instruction, weight: Slot, x: Slot) -> Value:
     matrix, inner, outputs = _as_matrix(scope, instruction, weight)
     mapped = scope.sizes(x)[: x.rank - len(inner)]
-    lead, columns = scope.lead(x) or scope.lead(weight), product(outputs)
-    dims = [*lead, *mapped, columns]
+    lead = scope.lead(x) or scope.lead(weight)
     if weight.is_dynamic:
-        result = op("MatMul", reshape(scope[x], [*scope.lead(x), product(mapped), product(inner)]), matrix)
-        dims = [*lead, product(mapped), columns]
+        result = apply("MatMul", reshape(scope[x], [*scope.lead(x), product(mapped), product(inner)]), matrix)
     elif x in scope.hot and len(inner) == 1:
         places, is_real = scope.hot[x]
-        result = op("Gather", matrix, places)
-        result = select(unsqueeze(is_real, len(dims) - 1), result, 0) if is_real else result
+        result = apply("Gather", matrix, places)
+        result = apply("Where", unsqueeze(is_real, [-1]), result, 0) if is_real else result
     else:
-        result = op("MatMul", reshape(scope[x], [*dims[:-1], product(inner)]), matrix)
-    result.dims = dims
+        result = apply("MatMul", reshape(scope[x], [*lead, *mapped, product(inner)]), matrix)
     sample, sequence = [*mapped, *outputs], x if x.layout else weight
     if sequence.layout is None or instruction.output.layout is not None:
         return reshape(result, [*lead, *sample])
     steps = scope.steps(sequence)
     frames = reshape(result, [steps.time, steps.batch, *sample])
-    return reduce("Sum", select(unsqueeze(steps.mask, 2, len(sample)), frames, 0) if steps.mask else frames, [0])
+    return reduce("Sum", steps.masked(frames, 0), [0])

@@ -8,82 +8,68 @@ from collections.abc import Sequence
 from cntk._graph.primitives.reductions import reduced_positions
 from cntk._lower.patterns import matches_among
 from cntk._lower.program import Instruction, Slot
-from cntk._onnx_export.rules.table import idiom, rule
-from cntk._onnx_export.scope import Scope
-from cntk._onnx_export.tensors import (
-    Dim,
-    Tensor,
+from cntk._onnx.arrays import (
     cast,
-    constant,
+    dims_of,
     expand,
-    op,
+    insert_axes,
     product,
     reduce,
     reshape,
-    select,
-    size,
+    squeeze,
     transpose,
-    unsqueeze,
 )
+from cntk._onnx.builder import Value, apply
+from cntk._onnx_export.rules.table import idiom, rule
+from cntk._onnx_export.scope import Scope
 
 _NEUTRAL = {"Sum": 0, "Mean": 0, "Prod": 1, "Min": math.inf, "Argmin": math.inf} | dict.fromkeys(
     ("Max", "Argmax", "LogSum"), -math.inf
 )
 
 
-def _reduced(kind: str, x: Tensor, rank: int, axes: Sequence[int], keep: bool) -> Tensor:
+def _reduced(kind: str, x: Value, axes: Sequence[int], keep: bool) -> Value:
     """One of CNTK's reductions. The place of an extreme counts through all the axes, in C order."""
-    dims = [size(x, axis) for axis in range(rank)]
-    kept = [axis for axis in range(rank) if axis not in axes]
-    shape: list[Dim] = [1 if axis in axes else dims[axis] for axis in (range(rank) if keep else kept)]
+    dims = dims_of(x)
     if not axes:
-        return expand(constant(0, x.dtype), dims) if kind.startswith("Arg") else x
+        return expand(x.graph.constant(0, x.dtype), dims) if kind.startswith("Arg") else x
     if not kind.startswith("Arg"):
-        result = reduce("LogSumExp" if kind == "LogSum" else kind, x, axes, keep)
-    elif len(axes) == 1:
-        result = cast(op("Arg" + kind[3:].title(), x, axis=axes[0], keepdims=int(keep)), x.dtype)
-    else:
-        flat = [*(dims[axis] for axis in kept), product([dims[axis] for axis in axes])]
-        return reshape(
-            _reduced(kind, reshape(transpose(x, [*kept, *axes]), flat), len(flat), [len(kept)], False), shape
-        )
-    result.dims = shape
-    return result
+        return reduce("LogSumExp" if kind == "LogSum" else kind, x, axes, keep)
+    if len(axes) == 1:
+        return cast(apply("Arg" + kind[3:].title(), x, axis=axes[0], keepdims=int(keep)), x.dtype)
+    kept = [axis for axis in range(x.rank) if axis not in axes]
+    flat = reshape(transpose(x, [*kept, *axes]), [*(dims[axis] for axis in kept), product([dims[at] for at in axes])])
+    shape = [1 if axis in axes else dims[axis] for axis in (range(x.rank) if keep else kept)]
+    return reshape(_reduced(kind, flat, [len(kept)], False), shape)
 
 
 @rule("ReduceElements")
-def _reduce(scope: Scope, instruction: Instruction, x: Slot) -> Tensor:
-    attrs, output, rank = instruction.attrs, instruction.output, x.rank + x.is_dynamic
+def _reduce(scope: Scope, instruction: Instruction, x: Slot) -> Value:
+    attrs, output = instruction.attrs, instruction.output
     kind, keep = attrs["reductionOpName"], attrs["reductionKeepDimensions"]
     axes = [axis + x.is_dynamic for axis in reduced_positions(attrs, x.rank)]
     if x.is_dynamic and not output.is_dynamic:
-        result = _reduced(kind, scope.real_rows(x, kind.startswith("Arg")), rank, [0, *axes], keep)
-        return op("Squeeze", result, [0]) if keep else result
-    result = _reduced(kind, scope[x], rank, axes, keep)
+        result = _reduced(kind, scope.real_rows(x, kind.startswith("Arg")), [0, *axes], keep)
+        return squeeze(result, [0]) if keep else result
+    result = _reduced(kind, scope[x], axes, keep)
     if x.layout is None or output.layout is not None:
         return result
     steps = scope.steps(x)
-    frames = reshape(result, [steps.time, steps.batch, *(size(result, axis + 1) for axis in range(output.rank))])
-    if steps.mask is None or steps.lengths is None:
-        return _reduced(kind, frames, output.rank + 2, [0], False)
-    frames = select(unsqueeze(steps.mask, 2, output.rank), frames, _NEUTRAL[kind])
-    if kind == "Mean":
-        return reduce("Sum", frames, [0]) / unsqueeze(cast(steps.lengths, frames.dtype), 1, output.rank)
-    return _reduced(kind, frames, output.rank + 2, [0], False)
+    frames = steps.masked(reshape(result, [steps.time, steps.batch, *dims_of(result)[1:]]), _NEUTRAL[kind])
+    if kind == "Mean" and steps.lengths is not None:
+        return reduce("Sum", frames, [0]) / insert_axes(cast(steps.lengths, frames.dtype), 1, output.rank)
+    return _reduced(kind, frames, [0], False)
 
 
 @rule("SumAll")
-def _sum_all(scope: Scope, instruction: Instruction, x: Slot) -> Tensor:
-    rank = x.rank + x.is_dynamic
-    return _reduced("Sum", scope.real_rows(x), rank, range(rank), False)
+def _sum_all(scope: Scope, instruction: Instruction, x: Slot) -> Value:
+    return reduce("Sum", scope.real_rows(x), range(x.rank + x.is_dynamic))
 
 
 @rule("Softmax", "LogSoftmax", "Hardmax")
-def _normalize(scope: Scope, instruction: Instruction, x: Slot) -> Tensor:
+def _normalize(scope: Scope, instruction: Instruction, x: Slot) -> Value:
     lead, sizes = scope.lead(x), scope.sizes(x)
-    flat = [*lead, product(sizes)]
-    result = op(instruction.op, reshape(scope[x], flat), axis=-1)
-    result.dims = flat
+    result = apply(instruction.op, reshape(scope[x], [*lead, product(sizes)]), axis=-1)
     return reshape(result, [*lead, *sizes])
 
 
@@ -107,12 +93,12 @@ def _softmax_axis(scope: Scope, total: Slot) -> tuple[dict[str, Slot], int] | No
 
 
 @idiom(("ElementTimes", "powers", ("Reciprocal", "total")))
-def _softmax(scope: Scope, result: Slot, powers: Slot, total: Slot) -> Tensor | None:
+def _softmax(scope: Scope, result: Slot, powers: Slot, total: Slot) -> Value | None:
     slots, axis = _softmax_axis(scope, total) or ({}, 0)
-    return op("Softmax", scope[slots["x"]], axis=axis) if slots.get("powers") is powers else None
+    return apply("Softmax", scope[slots["x"]], axis=axis) if slots.get("powers") is powers else None
 
 
 @idiom(("Minus", ("Minus", "x", "peak"), ("Log", "total")))
-def _log_softmax(scope: Scope, result: Slot, x: Slot, peak: Slot, total: Slot) -> Tensor | None:
+def _log_softmax(scope: Scope, result: Slot, x: Slot, peak: Slot, total: Slot) -> Value | None:
     slots, axis = _softmax_axis(scope, total) or ({}, 0)
-    return op("LogSoftmax", scope[x], axis=axis) if (slots.get("x"), slots.get("peak")) == (x, peak) else None
+    return apply("LogSoftmax", scope[x], axis=axis) if (slots.get("x"), slots.get("peak")) == (x, peak) else None

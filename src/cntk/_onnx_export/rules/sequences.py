@@ -1,4 +1,4 @@
-"""Rules for ops that move along sequences, pick their frames, or trade a dynamic axis for a static one."""
+"""Rules for ops that pick the frames of sequences, or trade a dynamic axis for a static one."""
 
 from __future__ import annotations
 
@@ -9,92 +9,33 @@ import numpy as np
 from cntk._graph.primitives.recurrence import DELAYS
 from cntk._graph.primitives.sequences import NO_MASK, PADDING
 from cntk._lower.program import Instruction, Slot
-from cntk._onnx_export.rules.table import rule
-from cntk._onnx_export.scope import Scope, Steps, Unsupported, dtype_of
-from cntk._onnx_export.tensors import (
+from cntk._onnx.arrays import (
     END,
     Dim,
-    Tensor,
     cast,
-    concat,
-    constant,
-    count_to,
     cut,
+    dim,
     expand,
-    op,
+    insert_axes,
     reduce,
     reshape,
-    size,
     transpose,
     unsqueeze,
 )
+from cntk._onnx.builder import Value, apply
+from cntk._onnx_export.rules.table import rule
+from cntk._onnx_export.scope import Scope, Steps, Unsupported, dtype_of
 
 _SCATTER_ADD_SINCE = 16
 
 
-def _swapped(x: Tensor, sample_rank: int) -> Tensor:
-    return transpose(x, [1, 0, *range(2, sample_rank + 2)])
+def _swapped(x: Value) -> Value:
+    return transpose(x, [1, 0, *range(2, x.rank)])
 
 
-def _steps_of(lengths: Tensor, batch: Dim) -> Steps:
-    return Steps(reduce("Max", lengths, [0], keep=True), batch, None if batch == 1 else lengths)
-
-
-@rule("ReconcileDynamicAxis")
-def _reconcile(scope: Scope, instruction: Instruction, x: Slot, like: Slot) -> Tensor:
-    sample = scope.sizes(x)
-    if not x.is_dynamic:
-        return expand(scope[x], [*scope.lead(like), *sample])
-    if like.layout is None or x.layout is like.layout or scope.step is not None:
-        return scope[x]
-    steps = scope.steps(like)
-    return scope.as_rows(expand(scope.over_time(x), [steps.time, steps.batch, *sample]), steps, sample)
-
-
-def history(scope: Scope, delay: Instruction, batch: Dim, sample: list[Dim]) -> Tensor:
-    """What a delay finds beyond the end of each sequence, as `[offset, batch, *sample]` in the order of time."""
-    initial, offset = delay.inputs[1], int(delay.attrs["offset"])
-    x = scope.aligned(initial, len(sample))
-    if offset == 1 and (end := scope.ends.get((initial, -(delay.op == "PastValue")))):
-        x = unsqueeze(end, 1, len(sample) - initial.rank)
-    elif initial.layout is not None:
-        steps, near = scope.steps(initial), unsqueeze(count_to(offset), 1)
-        lengths = steps.each_length()
-        at = op("Min", near, lengths - 1) if delay.op == "FutureValue" else op("Max", lengths - offset + near, 0)
-        x = op("Gather", x, steps.row_numbers(at))
-    return expand(x, [offset, batch, *sample])
-
-
-def joint_sizes(scope: Scope, output: Slot, operands: list[Slot]) -> list[Dim]:
-    """The shape of a sample of `output`, whose free sizes are those of the first operand that has them."""
-    sizes: list[Dim] = list(output.shape)
-    for axis in range(-output.rank, 0):
-        if output.shape[axis] < 0:
-            found = next((slot for slot in operands if slot.rank >= -axis and slot.shape[axis] < 0), None)
-            if found is None:
-                raise Unsupported("with a free size that no operand has")
-            sizes[axis] = scope.sizes(found)[axis]
-    return sizes
-
-
-@rule(*DELAYS)
-def _delay(scope: Scope, instruction: Instruction, x: Slot, initial: Slot) -> Tensor:
-    output, offset, steps = instruction.output, int(instruction.attrs["offset"]), scope.steps(x)
-    sample = joint_sizes(scope, output, [x, initial])
-    frames = unsqueeze(scope.over_time(x), 2, output.rank - x.rank)
-    frames = frames if x.shape == output.shape else expand(frames, [steps.time, steps.batch, *sample])
-    beyond = history(scope, instruction, steps.batch, sample)
-    if instruction.op == "PastValue":
-        return scope.as_rows(cut(concat([beyond, frames], 0), 0, 0, -offset), steps, sample)
-    longer = concat([frames, beyond], 0)
-    if steps.lengths is None:
-        return scope.as_rows(cut(longer, 0, offset, END), steps, sample)
-    ahead = steps.clock + offset
-    past_end = op("Min", ahead - steps.lengths, offset - 1) + steps.time
-    rows = steps.row_numbers(op("Where", op("Less", ahead, steps.lengths), ahead, past_end))
-    return scope.as_rows(
-        op("Gather", reshape(longer, [(steps.time + offset) * steps.batch, *sample]), rows), steps, sample
-    )
+def _steps_of(lengths: Value, batch: Dim) -> Steps:
+    graph = lengths.graph
+    return Steps(graph, graph.as_dim(reduce("Max", lengths, [0], keep=True)), batch, None if batch == 1 else lengths)
 
 
 class _Range(NamedTuple):
@@ -123,45 +64,45 @@ def _range(scope: Scope, flags: Slot, depth: int = 3) -> _Range | None:
     return None
 
 
-def _times_taken(scope: Scope, condition: Slot) -> Tensor:
+def _times_taken(scope: Scope, condition: Slot) -> Value:
     """How many frames a condition has selected up to each step, as `[time, batch]`. Fractions add up."""
     steps = scope.steps(condition)
     wanted = reshape(scope.over_time(condition, 0), [steps.time, steps.batch])
-    owed = op("CumSum", cast(wanted, np.float64), constant(0))
+    owed = apply("CumSum", cast(wanted, np.float64), np.int64(0))
     # The slack keeps three thirds that were rounded up from counting as more than one frame.
-    owed = op("Max", owed * (1 - float(np.finfo(wanted.dtype).eps)), owed - 0.5)
-    return cast(op("Ceil", owed), np.int64)
+    owed = apply("Max", owed * (1 - float(np.finfo(wanted.dtype).eps)), owed - 0.5)
+    return cast(apply("Ceil", owed), np.int64)
 
 
 @rule("Where")
-def _where(scope: Scope, instruction: Instruction, condition: Slot) -> Tensor:
+def _where(scope: Scope, instruction: Instruction, condition: Slot) -> Value:
     given, span = scope.steps(condition), _range(scope, condition)
     if instruction.new_layout is None and span in ((0, 1), (-1, 0)):
-        at = given.each_length() - 1 if span == (-1, 0) else expand(constant(0), [given.batch])
+        at = given.each_length() - 1 if span == (-1, 0) else expand(scope.graph.constant(0), [given.batch])
     elif instruction.new_layout is None:
-        at = op("ArgMax", cast(op("Greater", _times_taken(scope, condition), 0), np.int32), axis=0, keepdims=0)
+        at = apply("ArgMax", cast(apply("Greater", _times_taken(scope, condition), 0), np.int32), axis=0, keepdims=0)
     else:
         taken = _times_taken(scope, condition)
         steps = _steps_of(reduce("Max", taken, [0]), given.batch)
         if span is not None and given.lengths is None:
-            steps = Steps(size(cut(given.clock, 0, span.begin, span.end or END), 0), given.batch)
-        reached = op("Greater", taken, unsqueeze(steps.clock, 2))
-        at = scope.as_rows(op("ArgMax", cast(reached, np.int32), axis=1, keepdims=0), steps, [])
+            steps = Steps(scope.graph, dim(cut(given.clock, 0, span.begin, span.end or END), 0), given.batch)
+        reached = apply("Greater", taken, unsqueeze(steps.clock, [2]))
+        at = scope.as_rows(apply("ArgMax", cast(reached, np.int32), axis=1, keepdims=0), steps, [])
         scope.layouts[instruction.new_layout] = steps
     scope.indices[instruction.output] = at
     return cast(at, dtype_of(instruction.output))
 
 
 @rule("PackedIndex")
-def _packed_index(scope: Scope, instruction: Instruction, source: Slot, places: Slot) -> Tensor:
+def _packed_index(scope: Scope, instruction: Instruction, source: Slot, places: Slot) -> Value:
     own = scope.steps(places)
     at = scope.indices.get(places) or cast(scope.cleared(places), np.int64)
     rows = scope.as_rows(scope.steps(source).row_numbers(reshape(at, [own.time, own.batch])), own, [])
     scope.indices[instruction.output] = rows
-    return unsqueeze(cast(rows, dtype_of(instruction.output)), 1, places.rank)
+    return insert_axes(cast(rows, dtype_of(instruction.output)), 1, places.rank)
 
 
-def _rows(scope: Scope, index: Slot) -> Tensor:
+def _rows(scope: Scope, index: Slot) -> Value:
     if index not in scope.indices or scope.makers[index].op != "PackedIndex":
         raise Unsupported("by the numbers of rows in a minibatch")
     return scope.indices[index]
@@ -177,42 +118,44 @@ def _fixed_range(scope: Scope, source: Slot, index: Slot) -> _Range | None:
 
 
 @rule("GatherPacked")
-def _gather(scope: Scope, instruction: Instruction, source: Slot, index: Slot) -> Tensor:
+def _gather(scope: Scope, instruction: Instruction, source: Slot, index: Slot) -> Value:
     if not source.is_dynamic:
-        return op("Gather", scope[source], reshape(cast(scope.cleared(index), np.int64), scope.lead(index)))
+        return apply("Gather", scope[source], reshape(cast(scope.cleared(index), np.int64), scope.lead(index)))
     rows, span = _rows(scope, index), _fixed_range(scope, source, index)
     if span is not None and span in ((0, 1), (-1, 0)) and (source, span.begin) in scope.ends:
         return scope.ends[source, span.begin]
     if span is None or (scope.steps(source).lengths is not None and span != (0, 1)):
-        return op("Gather", scope[source], rows)
+        return apply("Gather", scope[source], rows)
     frames = cut(scope.over_time(source), 0, span.begin, span.end or END)
     return scope.as_rows(frames, scope.steps(index), scope.sizes(source))
 
 
 @rule("ScatterPacked")
-def _scatter(scope: Scope, instruction: Instruction, x: Slot, index: Slot, like: Slot) -> Tensor:
-    if scope.opset < _SCATTER_ADD_SINCE:
+def _scatter(scope: Scope, instruction: Instruction, x: Slot, index: Slot, like: Slot) -> Value:
+    if scope.graph.opset < _SCATTER_ADD_SINCE:
         raise Unsupported(f"before opset {_SCATTER_ADD_SINCE}")
     dtype = np.promote_types(dtype_of(x), np.float32).type
-    zeros = expand(constant(0, dtype), [*scope.lead(like), *scope.sizes(x)])
-    spread = op("ScatterND", zeros, unsqueeze(_rows(scope, index), 1), cast(scope.cleared(x), dtype), reduction="add")
+    zeros = expand(scope.graph.constant(0, dtype), [*scope.lead(like), *scope.sizes(x)])
+    spread = apply(
+        "ScatterND", zeros, unsqueeze(_rows(scope, index), [1]), cast(scope.cleared(x), dtype), reduction="add"
+    )
     return cast(spread, dtype_of(x))
 
 
 @rule("UnpackSequenceOp")
-def _unpack(scope: Scope, instruction: Instruction, x: Slot) -> list[Tensor]:
-    padded, steps = _swapped(scope.over_time(x, instruction.attrs[PADDING]), x.rank), scope.steps(x)
+def _unpack(scope: Scope, instruction: Instruction, x: Slot) -> list[Value]:
+    padded, steps = _swapped(scope.over_time(x, instruction.attrs[PADDING])), scope.steps(x)
     if instruction.attrs[NO_MASK]:
         return [padded]
     if steps.mask is None:
-        return [padded, expand(constant(1, padded.dtype), [steps.batch, steps.time])]
-    return [padded, cast(_swapped(steps.mask, 0), padded.dtype)]
+        return [padded, expand(scope.graph.constant(1, padded.dtype), [steps.batch, steps.time])]
+    return [padded, cast(_swapped(steps.mask), padded.dtype)]
 
 
 @rule("ToSequenceOp", "ToSequenceLikeOp")
-def _to_sequence(scope: Scope, instruction: Instruction, x: Slot, other: Slot | None = None) -> Tensor:
+def _to_sequence(scope: Scope, instruction: Instruction, x: Slot, other: Slot | None = None) -> Value:
     (batch,), (time, *sample) = scope.lead(x), scope.sizes(x)
-    frames, steps = _swapped(scope[x], len(sample)), Steps(time, batch)
+    frames, steps = _swapped(scope[x]), Steps(scope.graph, time, batch)
     if other is not None and instruction.new_layout is None:
         steps = scope.steps(other)
     elif other is not None:
@@ -226,5 +169,5 @@ def _to_sequence(scope: Scope, instruction: Instruction, x: Slot, other: Slot | 
 
 
 @rule("ToBatchAxis", "UnpackBatchAxis")
-def _rows_as_they_are(scope: Scope, instruction: Instruction, x: Slot) -> Tensor:
-    return unsqueeze(scope[x], 0, instruction.op == "UnpackBatchAxis" and not x.is_dynamic)
+def _rows_as_they_are(scope: Scope, instruction: Instruction, x: Slot) -> Value:
+    return insert_axes(scope[x], 0, instruction.op == "UnpackBatchAxis" and not x.is_dynamic)

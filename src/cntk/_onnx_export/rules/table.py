@@ -6,14 +6,17 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from cntk._lower.patterns import Pattern, matches_among
-from cntk._lower.program import Instruction, Slot
-from cntk._onnx_export.scope import Scope, Steps, Unsupported, dtype_of
-from cntk._onnx_export.tensors import Tensor
+from cntk._lower.program import Instruction
+from cntk._onnx.arrays import (
+    Dim,
+)
+from cntk._onnx.builder import Value
+from cntk._onnx_export.scope import Scope, Unsupported
 
 Rule = Callable[..., Any]
 """Takes the scope, the instruction and each of its operands' slots. Returns a tensor, or one for each output."""
 
-Idiom = Callable[..., Tensor | None]
+Idiom = Callable[..., Value | None]
 """Takes the scope, the output and the slots that its pattern names. Returns None if they do not suit it after all."""
 
 RULES: dict[str, Rule] = {}
@@ -53,17 +56,8 @@ def _translated(scope: Scope, instruction: Instruction) -> Any:
     return RULES[instruction.op](scope, instruction, *instruction.inputs)
 
 
-def _refuse(scope: Scope, instruction: Instruction, reason: str) -> list[Tensor]:
-    """Note an op that cannot be written, and stand in for its outputs so that any later ones are found too."""
-    title = instruction.node.op_name if instruction.node else instruction.op
-    scope.refused.append(f"{title} {reason}".strip())
-    for slot in instruction.outputs:
-        scope.layouts.setdefault(slot.layout, Steps(1, 1))
-    return [Tensor(dtype_of(slot)) for slot in instruction.outputs]
-
-
-def _batch_size(scope: Scope, instruction: Instruction) -> Any:
-    dynamic: list[Slot] = [slot for slot in instruction.inputs if slot.is_dynamic]
+def _batch_size(scope: Scope, instruction: Instruction) -> Dim | None:
+    dynamic = [slot for slot in instruction.inputs if slot.is_dynamic]
     return scope.steps(dynamic[-1]).batch if dynamic else None
 
 
@@ -73,6 +67,8 @@ def translate(scope: Scope, instruction: Instruction) -> None:
     try:
         results = _translated(scope, instruction)
     except Unsupported as error:
-        results = _refuse(scope, instruction, str(error))
-    for slot, x in zip(instruction.outputs, [results] if isinstance(results, Tensor) else results, strict=True):
+        title = instruction.node.op_name if instruction.node else instruction.op
+        scope.refuse(f"{title} {error}".strip(), instruction.outputs)
+        return
+    for slot, x in zip(instruction.outputs, [results] if isinstance(results, Value) else results, strict=True):
         scope.define(slot, x, _batch_size(scope, instruction))

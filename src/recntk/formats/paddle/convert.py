@@ -9,18 +9,22 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from cntk._onnx.assembly import assemble, with_initializers
+from cntk._onnx.builder import GraphBuilder, Value, check_opset
+from cntk._onnx.schemas import Size
+from recntk import __version__
 from recntk.formats.paddle.files import ModelFiles, is_json
-from recntk.formats.paddle.graph import Graph, Size, Value
 from recntk.formats.paddle.ops import RULES
 from recntk.formats.paddle.pir import read_pir
 from recntk.formats.paddle.program import MALFORMED, MAX_GRAPH_BYTES, Op, Program
 from recntk.formats.paddle.program_desc import read_desc
 from recntk.formats.paddle.translate import convert_ops
 from recntk.formats.paddle.weights import read_weights
-from recntk.formats.paddle.writing import write_model
 
 OLDEST_OPSET = 9
 DEFAULT_OPSET = 18
+FOLDING_ROOM = 1 << 25
+"""How many elements may be computed while converting, apart from rearranged weights."""
 
 
 def read_program(files: ModelFiles) -> Program:
@@ -57,7 +61,7 @@ def _needed(program: Program) -> tuple[list[Op], set[str]]:
     return ops[::-1], wanted
 
 
-def _inputs(graph: Graph, program: Program, shapes: Mapping[str, Sequence[int]]) -> list[Value]:
+def _inputs(graph: GraphBuilder, program: Program, shapes: Mapping[str, Sequence[int]]) -> list[Value]:
     if "" in shapes and len(program.inputs) == 1:
         shapes = {name or next(iter(program.inputs)): shape for name, shape in shapes.items()}
     if unknown := [name for name in shapes if name not in program.inputs]:
@@ -73,7 +77,7 @@ def _inputs(graph: Graph, program: Program, shapes: Mapping[str, Sequence[int]])
         if given and given[0] < 0:
             first = "time" if declared.is_sequence else "batch"
             shape[0] = first if len(program.inputs) == 1 else f"{name}_{first}"
-        values.append(Value(graph, name, declared.dtype, tuple(shape)))
+        values.append(graph.value(name, declared.dtype, shape))
     return values
 
 
@@ -95,8 +99,7 @@ def convert_parts(
     The model's doc string says what its users should know.
     """
     opset = DEFAULT_OPSET if opset is None else opset
-    if not OLDEST_OPSET <= opset <= onnx.defs.onnx_opset_version():
-        raise ValueError(f"The opset must be from {OLDEST_OPSET} to {onnx.defs.onnx_opset_version()}, got {opset}.")
+    check_opset(opset, OLDEST_OPSET)
     program = read_program(files)
     ops, wanted = _needed(program)
     missing = Counter(op.type for op in _with_bodies(ops) if (program.is_pir, op.type) not in RULES)
@@ -104,8 +107,8 @@ def convert_parts(
         listed = ", ".join(f"{name} ({count})" for name, count in sorted(missing.items()))
         raise ValueError(f"{files.graph} has Paddle ops that cannot be converted: {listed}.")
     weights = read_weights(files, program.parameters, wanted)
-    graph = Graph(opset, sum(array.size for array in weights.values()))
-    values = {name: graph.constant(array, name=name) for name, array in weights.items()}
+    graph = GraphBuilder(opset, FOLDING_ROOM + 8 * sum(array.size for array in weights.values()))
+    values = {name: graph.weight(array, name) for name, array in weights.items()}
     try:
         inputs = _inputs(graph, program, shapes or {})
         values.update((value.name, value) for value in inputs)
@@ -113,18 +116,17 @@ def convert_parts(
         if absent := [name for name, variable in program.outputs if variable not in values]:
             raise ValueError(f"its output {absent[0]!r} is not computed, or is not supported")
         outputs = [(name, values[variable]) for name, variable in program.outputs]
-        return write_model(graph, files.graph.resolve().parent.name or "paddle", inputs, outputs)
+        skeleton, arrays, _ = assemble(graph, files.graph.resolve().parent.name or "paddle", inputs, outputs)
+        skeleton.producer_version = __version__
+        return skeleton, arrays
     except ValueError as error:
         raise ValueError(f"Cannot convert {files.graph}: {error}.") from error
     finally:
-        graph.steps.clear()  # Their values refer to the graph, and that cycle would keep the weights.
+        graph.close()
 
 
 def convert_files(
     files: ModelFiles, opset: int | None = None, shapes: Mapping[str, Sequence[int]] | None = None
 ) -> onnx.ModelProto:
     """The same as one ONNX model."""
-    model, arrays = convert_parts(files, opset, shapes)
-    for name, array in arrays.items():
-        model.graph.initializer.add().CopyFrom(onnx.numpy_helper.from_array(array, name))
-    return model
+    return with_initializers(*convert_parts(files, opset, shapes))

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from recntk.formats.paddle.graph import Graph, Value
+from cntk._onnx.builder import GraphBuilder, Value
 from recntk.formats.paddle.ops import RULES, Node
 from recntk.formats.paddle.program import MALFORMED, MAX_NESTING, Op, Program
 
 
-def _convert_op(graph: Graph, program: Program, op: Op, values: dict[str, Value], depth: int) -> dict[str, Value]:
+def _convert_op(
+    graph: GraphBuilder, program: Program, op: Op, values: dict[str, Value], depth: int
+) -> dict[str, Value]:
     """The variables that an op assigns."""
     rule = RULES[program.is_pir, op.type]
     inputs, outputs = rule.slots(op, program.is_pir)
-    graph.scope = first = next((name for slot in rule.gives for name in outputs.get(slot, [])), op.type)
+    first = next((name for slot in rule.gives for name in outputs.get(slot, [])), op.type)
+    graph.prefix = f"{first}/"
 
     def run(body: list[Op], given: dict[str, Value]) -> dict[str, Value]:
         return convert_ops(graph, program, body, values | given, depth + 1)
@@ -38,19 +41,19 @@ def _convert_op(graph: Graph, program: Program, op: Op, values: dict[str, Value]
 
 
 def convert_ops(
-    graph: Graph, program: Program, ops: Iterable[Op], values: dict[str, Value], depth: int = 0
+    graph: GraphBuilder, program: Program, ops: Iterable[Op], values: dict[str, Value], depth: int = 0
 ) -> dict[str, Value]:
     """Add the ops to the graph, and return `values` with the variables that they assign."""
     if depth > MAX_NESTING:
         raise ValueError(f"branches and loops may be nested at most {MAX_NESTING} deep")
     for op in ops:
-        start = len(graph.steps)
+        start = len(graph.nodes)
         assigned = _convert_op(graph, program, op, values, depth)
-        fresh = {value for step in graph.steps[start:] for value in step.outputs}
+        fresh = set(graph.nodes[start:])
         for name in (name for names in op.outputs.values() for name in names):
             values.pop(name, None)
         for name, value in assigned.items():
             values[name] = value
-            if value in fresh:
+            if value.raw.producer() in fresh:
                 value.name = name
     return values

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from recntk.formats.paddle.arrays import cast, number_as, power, reshape, softmax, truncated
-from recntk.formats.paddle.graph import Value, apply
+from cntk._onnx.arrays import cast, number_as, power, reshape, softmax, truncated
+from cntk._onnx.builder import Value, apply
 from recntk.formats.paddle.ops.table import Node, rule
 
 _SAME_NAME = (

@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
-from recntk.formats.paddle import arrays
-from recntk.formats.paddle.arrays import arange, cast, concat, cut, reshape, size_of, sizes_of, transpose, unsqueeze
-from recntk.formats.paddle.graph import Value, apply
+from cntk._onnx import arrays
+from cntk._onnx.arrays import arange, cast, concat, cut, reshape, size_of, sizes_of, transpose, unsqueeze
+from cntk._onnx.builder import Value, apply
 from recntk.formats.paddle.ops.table import Node, rule
 
 

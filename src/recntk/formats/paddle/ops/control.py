@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from recntk.formats.paddle.arrays import cast, full, reshape
-from recntk.formats.paddle.graph import Body, Graph, Step, Value, apply
+import onnx_ir as ir
+
+from cntk._onnx.arrays import cast, full, reshape
+from cntk._onnx.builder import GraphBuilder, Value
 from recntk.formats.paddle.ops.table import Node, rule
 from recntk.formats.paddle.program import Op
 
@@ -16,29 +18,26 @@ def _flag(x: Value) -> Value:
     return reshape(cast(x, bool), [])
 
 
-def _body(graph: Graph, inputs: list[Value], compute: Side) -> Body:
-    outer, graph.steps = graph.steps, []
-    body = Body(inputs, graph.steps, [apply("Identity", value) for value in compute()])
-    graph.steps = outer
-    return body
+def _body(graph: GraphBuilder, inputs: list[Value], compute: Side) -> tuple[ir.Graph, Sequence[Value]]:
+    start, outputs = len(graph.nodes), compute()
+    return graph.body(start, inputs, outputs), outputs
 
 
 def _either(a: Value, b: Value) -> Value:
     """A new value that can hold either of two."""
     if a.dtype != b.dtype or a.rank != b.rank:
         raise ValueError(f"a variable changes from {a.dtype} of rank {a.rank} to {b.dtype} of rank {b.rank}")
-    shape = tuple(x if x == y else a.graph.new_size() for x, y in zip(a.shape, b.shape, strict=True))
-    return Value(a.graph, f"{a.graph.scope}/either", a.dtype, shape)
+    shape = [x if x == y else None for x, y in zip(a.shape, b.shape, strict=True)]
+    return a.graph.value(f"{a.graph.prefix}either", a.dtype, shape)
 
 
 def _choose(condition: Value, then: Side, otherwise: Side) -> list[Value]:
     graph, condition = condition.graph, _flag(condition)
     if condition.array is not None:
         return list(then() if condition.array else otherwise())
-    first, second = _body(graph, [], then), _body(graph, [], otherwise)
-    results = [_either(a, b) for a, b in zip(first.outputs, second.outputs, strict=True)]
-    graph.steps.append(Step("If", [condition], results, {"then_branch": first, "else_branch": second}))
-    return results
+    (first, if_true), (second, if_false) = _body(graph, [], then), _body(graph, [], otherwise)
+    results = [_either(a, b) for a, b in zip(if_true, if_false, strict=True)]
+    return graph.add_control("If", [condition], results, then_branch=first, else_branch=second)
 
 
 def _repeat(condition: Value, initial: list[Value], turn: Callable[[list[Value]], list[Value]]) -> list[Value]:
@@ -55,13 +54,12 @@ def _repeat(condition: Value, initial: list[Value], turn: Callable[[list[Value]]
     # A size that one turn changes is freed, and the body is converted again without relying on it.
     freed: set[tuple[int, int]] = set()
     while True:
-        body = _body(graph, [_either(counter, counter), _either(condition, condition), *state], compute)
-        after = [_either(old, new) for old, new in zip(state, body.outputs[1:], strict=True)]
+        body, outputs = _body(graph, [_either(counter, counter), _either(condition, condition), *state], compute)
+        after = [_either(old, new) for old, new in zip(state, outputs[1:], strict=True)]
         sizes = [(k, axis) for k, value in enumerate(state) for axis in range(value.rank)]
         changed = {(k, axis) for k, axis in sizes if state[k].shape[axis] != after[k].shape[axis]}
         if changed <= freed:
-            graph.steps.append(Step("Loop", [None, condition, *initial], after, {"body": body}))
-            return after
+            return graph.add_control("Loop", [None, condition, *initial], after, body=body)
         freed |= changed
         state = after
 

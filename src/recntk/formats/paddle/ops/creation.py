@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from recntk.formats.paddle.arrays import arange, cast, expand, full, product_of, reshape, size_of, sizes_of, unsqueeze
-from recntk.formats.paddle.graph import Value, apply
+from cntk._onnx.arrays import arange, cast, expand, full, product_of, reshape, size_of, sizes_of, unsqueeze
+from cntk._onnx.builder import Value, apply
 from recntk.formats.paddle.ops.table import Node, rule
 
 

@@ -8,8 +8,8 @@ import operator
 
 import numpy as np
 
-from recntk.formats.paddle.arrays import axis_of, cast, power, reduce, reshape, squeeze, truncated, unsqueeze, where
-from recntk.formats.paddle.graph import Value, apply
+from cntk._onnx.arrays import axis_of, cast, power, reduce, reshape, squeeze, truncated, unsqueeze, where
+from cntk._onnx.builder import Value, apply
 from recntk.formats.paddle.ops.table import Node, rule
 
 _ARITHMETIC = {
@@ -37,8 +37,6 @@ def _pair(n: Node) -> tuple[Value, Value]:
         aligned = squeeze(short, range(rank - axis, short.rank))
     else:
         aligned = unsqueeze(short, range(short.rank, rank - axis)) if short.rank else short
-    if aligned.array is not None:
-        aligned.name = short.name
     return (x, aligned) if short is y else (aligned, y)
 
 

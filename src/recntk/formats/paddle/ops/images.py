@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from recntk.formats.paddle import arrays
-from recntk.formats.paddle.arrays import (
+from cntk._onnx import arrays
+from cntk._onnx.arrays import (
     arange,
     cast,
     fixed,
@@ -17,7 +17,7 @@ from recntk.formats.paddle.arrays import (
     transpose,
     unsqueeze,
 )
-from recntk.formats.paddle.graph import Value, apply, bounded
+from cntk._onnx.builder import Value, apply, bounded
 from recntk.formats.paddle.ops.spatial import either_layout
 from recntk.formats.paddle.ops.table import Node, rule
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from recntk.formats.paddle import arrays
-from recntk.formats.paddle.arrays import axis_of, cast, expand, reshape, sizes_of, sliced, squeeze, take, unsqueeze
-from recntk.formats.paddle.graph import Value, apply
+from cntk._onnx import arrays
+from cntk._onnx.arrays import axis_of, cast, expand, reshape, sizes_of, sliced, squeeze, take, unsqueeze
+from cntk._onnx.builder import Value, apply
 from recntk.formats.paddle.ops.creation import listed_values
 from recntk.formats.paddle.ops.table import Node, rule
 
@@ -67,7 +67,7 @@ def _embedding(n: Node) -> Value:
         return apply("Where", unsqueeze(apply("Equal", ids, padding), [-1]), 0, take(table, ids, 0))
     cleared = table.array.copy()
     cleared[padding] = 0
-    return take(n.graph.constant(cleared, name=table.name), ids, 0)
+    return take(n.graph.constant(cleared, sources=[table]), ids, 0)
 
 
 @rule("gather index_select", takes="X Index axis")

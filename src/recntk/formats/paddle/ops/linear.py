@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from recntk.formats.paddle.arrays import axis_of, full, move_axis, reduce, reshape, sizes_of, unsqueeze
-from recntk.formats.paddle.graph import Value, apply
+from cntk._onnx.arrays import axis_of, full, move_axis, reduce, reshape, sizes_of, unsqueeze
+from cntk._onnx.builder import Value, apply
 from recntk.formats.paddle.ops.shaping import as_matrix
 from recntk.formats.paddle.ops.table import Node, rule
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from recntk.formats.paddle import arrays
-from recntk.formats.paddle.arrays import cast, concat, cut, fixed, reduce, reshape, stack, take, transpose, unsqueeze
-from recntk.formats.paddle.graph import Value, apply, bounded
+from cntk._onnx import arrays
+from cntk._onnx.arrays import cast, concat, cut, fixed, reduce, reshape, stack, take, transpose, unsqueeze
+from cntk._onnx.builder import Value, apply, bounded
 from recntk.formats.paddle.ops.table import Node, rule
 
 # The ONNX op, where each of its gates is among Paddle's, and its activation.

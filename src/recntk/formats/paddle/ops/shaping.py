@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 
-from recntk.formats.paddle import arrays
-from recntk.formats.paddle.arrays import (
+from cntk._onnx import arrays
+from cntk._onnx.arrays import (
     axis_of,
     concat,
     cut,
@@ -17,7 +17,7 @@ from recntk.formats.paddle.arrays import (
     transpose,
     unsqueeze,
 )
-from recntk.formats.paddle.graph import Value, apply
+from cntk._onnx.builder import Value, apply
 from recntk.formats.paddle.ops.table import Node, rule
 
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "edge": "edge", "replicate": "edge", "circular": "wrap"}

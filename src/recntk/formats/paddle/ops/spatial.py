@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from recntk.formats.paddle.arrays import arange, cast, concat, cut, fixed, move_axis, reduce, size_of, unsqueeze
-from recntk.formats.paddle.graph import Value, apply, bounded
+from cntk._onnx.arrays import arange, cast, concat, cut, fixed, move_axis, reduce, size_of, unsqueeze
+from cntk._onnx.builder import Value, apply, bounded
 from recntk.formats.paddle.ops.table import Node, rule
 
 

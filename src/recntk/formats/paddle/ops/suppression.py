@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
-from recntk.formats.paddle import arrays
-from recntk.formats.paddle.arrays import arange, cast, concat, reduce, reshape, size_of, take, unsqueeze
-from recntk.formats.paddle.graph import Value, apply
+from cntk._onnx import arrays
+from cntk._onnx.arrays import arange, cast, concat, reduce, reshape, size_of, take, unsqueeze
+from cntk._onnx.builder import Value, apply
 from recntk.formats.paddle.ops.boxes import corners
 from recntk.formats.paddle.ops.indexing import top
 from recntk.formats.paddle.ops.table import Node, rule

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from recntk.formats.paddle.arrays import cast, reshape, vector
-from recntk.formats.paddle.graph import Graph, Value
+from cntk._onnx.arrays import cast, reshape, vector
+from cntk._onnx.builder import GraphBuilder, Value
 from recntk.formats.paddle.program import Declared, Op, dtype_of
 
 Slots = dict[str, list[str]]
@@ -27,7 +27,7 @@ _REQUIRED: Any = object()
 class Node:
     """An op with the values of its operands."""
 
-    graph: Graph
+    graph: GraphBuilder
     type: str
     is_pir: bool
     release: int

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from onnx import helper, numpy_helper
 
-from recntk.formats.paddle.graph import Graph, Size, Value, apply
+from cntk._onnx.builder import GraphBuilder, Value, apply
+from cntk._onnx.schemas import Size
 
 END = 2**63 - 1
 """Ends a slice that runs to the end of an axis."""
-Sizes = Value | Sequence[int | Value]
+Dim = int | Value
+"""A size: a number, or an int64 value of shape `[1]` if only the data tells it."""
+Sizes = Value | Sequence[Dim]
 """A vector of integers, or its pieces."""
 
 
@@ -60,15 +65,57 @@ def stack(parts: Sequence[Value], axis: int) -> Value:
     return concat([unsqueeze(part, [axis]) for part in parts], axis)
 
 
-def vector(graph: Graph, sizes: Sizes) -> Value:
-    """Numbers, scalars and vectors joined to one vector of int64."""
-    parts = [
-        cast(item if item.rank == 1 else reshape(item, [-1]), np.int64)
-        if isinstance(item, Value)
-        else graph.constant([item], np.int64)
+def _pieces(sizes: Sizes) -> list[Dim]:
+    return [
+        cast(item if item.rank == 1 else reshape(item, [-1]), np.int64) if isinstance(item, Value) else int(item)
         for item in ([sizes] if isinstance(sizes, Value) else sizes)
     ]
-    return concat(parts, 0) if parts else graph.constant([], np.int64)
+
+
+def _elements(pieces: Sequence[Dim]) -> list[Size]:
+    return [size for item in pieces for size in (item.graph.elements(item) if isinstance(item, Value) else [item])]
+
+
+def vector(graph: GraphBuilder, sizes: Sizes) -> Value:
+    """Numbers, scalars and vectors joined to one vector of int64."""
+    pieces = _pieces(sizes)
+    if not any(isinstance(item, Value) for item in pieces):
+        return graph.constant(pieces, np.int64)
+    return concat([item if isinstance(item, Value) else graph.constant([item], np.int64) for item in pieces], 0)
+
+
+def dim(x: Value, axis: int) -> Dim:
+    """The size of one axis. Sizes that are known to be equal give the same object."""
+    return x.graph.dim(x.shape[axis])
+
+
+def dims_of(x: Value) -> list[Dim]:
+    """The sizes of all axes."""
+    return [*map(x.graph.dim, x.shape)]
+
+
+def product(dims: Sequence[Dim]) -> Dim:
+    """The product of sizes."""
+    known, free = math.prod(n for n in dims if isinstance(n, int)), [n for n in dims if isinstance(n, Value)]
+    return free[0].graph.as_dim(functools.reduce(operator.mul, free) * known) if free else known
+
+
+def quotient(whole: Dim, part: Dim) -> Dim:
+    """One size divided by another."""
+    if isinstance(whole, int) and isinstance(part, int):
+        return whole // part
+    if part == 1:
+        return whole
+    result = apply("Div", whole, part)
+    return result.graph.as_dim(result)
+
+
+def assume(x: Value, dims: Sequence[Dim | None]) -> Value:
+    """Note what the caller knows of the shape of a computed `x`, where inference found no number. Gives `x`."""
+    if x.op:
+        pairs = zip(x.shape, dims, strict=True)
+        x.shape = tuple(old if isinstance(old, int) or new is None else _elements([new])[0] for old, new in pairs)
+    return x
 
 
 def sizes_of(x: Value, start: int = 0, stop: int | None = None) -> Value:
@@ -104,19 +151,31 @@ def _missing_size(old: Sequence[Size], new: Sequence[Size]) -> Size | None:
     return names[0] if len(names) == 1 and have == used else None
 
 
+def _has_shape(x: Value, shape: Sequence[Size]) -> bool:
+    """Whether `x`, which has as many elements as `shape` says, has that shape."""
+    differing = [new for old, new in zip(x.shape, shape, strict=False) if old != new]
+    return x.rank == len(shape) and len(differing) <= 1 and not any(isinstance(new, int) for new in differing)
+
+
 def reshape(x: Value, sizes: Sizes) -> Value:
-    """`x` in another shape, in which 0 keeps the size of that axis and -1 takes what is left."""
-    target = vector(x.graph, sizes)
-    asked = [x.shape[axis] if size == 0 else size for axis, size in enumerate(x.graph.elements(target))]
+    """`x` in another shape, in which 0 keeps the size of that axis and -1 takes what is left.
+
+    If all the sizes are positive numbers or dims, reshapes in a row become one, or none.
+    """
+    pieces = _pieces(sizes)
+    asked = [x.shape[axis] if size == 0 else size for axis, size in enumerate(_elements(pieces))]
+    is_exact = all(item.is_dim if isinstance(item, Value) else item > 0 for item in pieces)
+    while is_exact and not _has_shape(x, asked) and (earlier := x.made_by("Reshape")):
+        x = earlier[0]
     shape = [_missing_size(x.shape, asked) if size == -1 else size for size in asked]
-    if tuple(shape) == x.shape:
+    if tuple(shape) == x.shape or (is_exact and _has_shape(x, asked)):
         return x
     plain = [
-        size if isinstance(size, int) else 0 if x.shape[axis : axis + 1] == (size,) else -1
-        for axis, size in enumerate(-1 if size is None else size for size in shape)
+        size if isinstance(size, int) else 0 if not is_exact and x.shape[axis : axis + 1] == (size,) else -1
+        for axis, size in enumerate(shape)
     ]
     is_plain = plain.count(-1) <= 1 and 0 not in shape
-    return apply("Reshape", x, plain if is_plain else target, shape=shape)
+    return apply("Reshape", x, plain if is_plain else vector(x.graph, pieces), shape=shape)
 
 
 def merge_axes(x: Value, start: int, stop: int) -> Value:
@@ -149,6 +208,11 @@ def unsqueeze(x: Value, axes: Iterable[int]) -> Value:
     return apply("Unsqueeze", x, sorted(axis_of(x, axis, len(axes)) for axis in axes)) if axes else x
 
 
+def insert_axes(x: Value, first: int, count: int) -> Value:
+    """`x` with `count` axes of size 1 before axis `first`."""
+    return unsqueeze(x, range(first, first + count))
+
+
 def take(x: Value, indices: Any, axis: int) -> Value:
     """The entries of `x` at these indices of one axis."""
     if not isinstance(indices, Value):
@@ -175,7 +239,7 @@ def sliced(x: Value, axes: Sequence[int], starts: Sizes, ends: Sizes, steps: Siz
     return apply("Slice", x, *bounds[:2], axes, strides, shape=shape)
 
 
-def cut(x: Value, axis: int, start: int | Value, end: int | Value = END) -> Value:
+def cut(x: Value, axis: int, start: Dim, end: Dim = END) -> Value:
     """A slice of `x` along one axis."""
     return sliced(x, [axis], [start], [end])
 
@@ -187,15 +251,15 @@ def reverse(x: Value, axes: Sequence[int]) -> Value:
 
 def expand(x: Value, sizes: Sizes) -> Value:
     """`x` broadcast against a shape."""
-    target = vector(x.graph, sizes)
-    wanted = x.graph.elements(target)
+    pieces = _pieces(sizes)
+    wanted = _elements(pieces)
     rank = max(x.rank, len(wanted))
     old, new = ((1,) * (rank - len(shape)) + shape for shape in (x.shape, tuple(wanted)))
     shape = [b if a == 1 else a if b in (1, a) or isinstance(a, int) else None for a, b in zip(old, new, strict=True)]
-    return x if tuple(shape) == x.shape else apply("Expand", x, target, shape=shape)
+    return x if tuple(shape) == x.shape else apply("Expand", x, vector(x.graph, pieces), shape=shape)
 
 
-def full(graph: Graph, sizes: Sizes, value: Any, dtype: Any) -> Value:
+def full(graph: GraphBuilder, sizes: Sizes, value: Any, dtype: Any) -> Value:
     """A tensor with one value everywhere."""
     if isinstance(value, Value):
         value = reshape(cast(value, dtype), [])
@@ -221,6 +285,11 @@ def number_as(value: float, dtype: Any) -> np.ndarray:
 def arange(count: Value, dtype: Any = np.int64) -> Value:
     """The numbers from 0 to below a scalar."""
     return cast(apply("Range", 0, count, 1, shape=None if count.sizes is None else [count.sizes.item()]), dtype)
+
+
+def count_to(graph: GraphBuilder, stop: Dim) -> Value:
+    """The numbers from 0 to below a dim."""
+    return graph.constant(np.arange(stop), np.int64) if isinstance(stop, int) else arange(squeeze(stop, [0]))
 
 
 def where(condition: Value, x: Value, y: Value) -> Value:

@@ -2,16 +2,11 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-
-MAX_GROWTH = 1 << 16
-"""A node whose result has this many more elements than its operands is left for run time."""
-FOLDING_ROOM = 1 << 25
-"""How many elements may be computed in all, apart from rearranged weights."""
 
 
 def _slice(x: np.ndarray, starts: Any, ends: Any, axes: Any, steps: Any = None) -> np.ndarray:
@@ -38,17 +33,24 @@ MOVES: dict[str, Callable[..., Any]] = {
 }
 """Ops that only move elements, and so also work on sizes that are known by name alone."""
 
-ARITHMETIC: dict[str, Callable[..., Any]] = {
+FOLDS: dict[str, Callable[..., Any]] = MOVES | {
     "Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": _divide, "Neg": np.negative, "Sqrt": np.sqrt,
-    "Floor": np.floor, "Ceil": np.ceil, "Min": np.minimum, "Max": np.maximum, "Equal": np.equal, "Less": np.less,
-    "Greater": np.greater, "Not": np.logical_not, "And": np.logical_and, "Or": np.logical_or, "Where": np.where,
-    "Range": np.arange, "Mod": lambda x, y, fmod=0: np.fmod(x, y) if fmod else np.mod(x, y),
+    "Floor": np.floor, "Ceil": np.ceil, "Equal": np.equal, "Less": np.less, "Greater": np.greater, "Where": np.where,
+    "Not": np.logical_not, "And": np.logical_and, "Or": np.logical_or, "Range": np.arange, "Exp": np.exp,
+    "Log": np.log, "Reciprocal": np.reciprocal,
+    "Softplus": lambda x: np.logaddexp(x, 0),
+    "Min": lambda *parts: functools.reduce(np.minimum, parts),
+    "Max": lambda *parts: functools.reduce(np.maximum, parts),
+    "Mod": lambda x, y, fmod=0: np.fmod(x, y) if fmod else np.mod(x, y),
     "Cast": lambda x, to: x,
 }  # fmt: skip
-"""The caller gives each result its element type."""
+
+REARRANGEMENTS = {"Cast", "Concat", "Reshape", "Transpose", "Unsqueeze"}
+"""Ops whose result has each element of the operands once, so that a weight can be trained in either form."""
 
 
-def is_worth_folding(shape: tuple[Any, ...], operands: list[np.ndarray], room: int) -> bool:
-    """Whether a result of `shape` is known to fit the room, and not to be much larger than its operands."""
-    fixed = all(isinstance(size, int) for size in shape)
-    return fixed and math.prod(shape) <= min(sum(operand.size for operand in operands) + MAX_GROWTH, room)
+def compute(op: str, arrays: Sequence[np.ndarray], attributes: Mapping[str, Any], dtype: Any) -> np.ndarray:
+    """The result of one of `FOLDS`, in its element type. It is a view where NumPy gives one."""
+    with np.errstate(all="ignore"):
+        result = FOLDS[op](*arrays, **attributes)
+        return np.asarray(result, object) if dtype is object else np.asarray(result).astype(dtype, copy=False)
