@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -80,20 +81,27 @@ def _describe(body: ir.Graph, ports: Sequence[Value]) -> None:
         raw.shape = ir.Shape(None if str(size).startswith(UNNAMED) else size for size in x.shape)
 
 
-def _fix_names(model: ir.Model, outputs: Sequence[str], constants: Sequence[Value]) -> None:
-    """The pass keeps names apart only within a scope, so bodies get a prefix, and constants pose as outputs."""
-    main = model.graph
-    for node in main.all_nodes():
-        node.name = node.outputs[0].name
-    for number, body in enumerate(main.subgraphs()):
+def _fix_names(model: ir.Model, bodies: Iterable[ir.Graph], outputs: Sequence[str], constants: Iterable[Value]) -> None:
+    """Make names unique. A node is called like its first output, or keeps the name that a port takes from that.
+
+    The pass keeps names apart only within a scope, so bodies get a prefix, and all else poses as an output meanwhile.
+    """
+    main, titles = model.graph, {}
+    prefixes = {body: f"body_{number}/" for number, body in enumerate(bodies)}
+    for body, prefix in prefixes.items():
         for raw in (*body.inputs, *(raw for node in body for raw in node.outputs)):
-            raw.name = f"body_{number}/{raw.name}"
+            raw.name = f"{prefix}{raw.name}"
     for raw, name in zip(main.outputs, outputs, strict=True):
+        if (maker := raw.producer()) and raw.name not in (name, maker.op_type.lower()):
+            titles[raw] = ir.Value(name=raw.name)
         raw.name = name
-    main.outputs.extend(x.raw for x in constants)
+    main.outputs.extend([*(x.raw for x in constants), *titles.values()])
     NameFixPass()(model)
-    for _ in constants:
+    while len(main.outputs) > len(outputs):
         main.outputs.pop()
+    for body, prefix in {main: "", **prefixes}.items():
+        for node in body:
+            node.name = str(titles.get(node.outputs[0], node.outputs[0]).name).removeprefix(prefix)
 
 
 def assemble(
@@ -114,13 +122,13 @@ def assemble(
         _merge_equal(body, graph)
         _describe(body, ports)
 
-    read = (graph.values.get(raw) for node in main.all_nodes() for raw in node.inputs if raw is not None)
+    read = (graph.values.get(raw) for node in itertools.chain(main, *graph.bodies) for raw in node.inputs if raw)
     constants = {x: x.array for x in read if x and x.array is not None}
     literals = [x for x in constants if graph.keeps_weights and not x.stored and x.dtype.kind == "f"]
     for x in reversed(literals):
         value = ir.AttrTensor("value", ir.Tensor(constants.pop(x)))
         main.insert_before(main[0], ir.Node("", "Constant", [], [value], outputs=[x.raw]))
-    _fix_names(model, [*results.values()], [*constants])
+    _fix_names(model, graph.bodies, [*results.values()], constants)
     main.opset_imports[""] = graph.opset  # Only now: with it, the first pass also trims outputs and adds attributes.
     arrays = {x.name: array for x, array in constants.items()}
     return Assembled(ir.to_proto(model), arrays, [x.name for x in constants if x.stored and not x.learnable])

@@ -55,7 +55,10 @@ class _Windows:
 
     def padded(self, x: Value, filler: float) -> Value:
         """`x` extended or cut, so that the windows need no padding."""
-        shape = [*x.shape[:2], *[None] * self.form.rank]
+        spans = [
+            [n for n in span if isinstance(n, int)] for span in zip(self.left, x.shape[2:], self.right, strict=True)
+        ]
+        shape = [*x.shape[:2], *(sum(span) if len(span) == 3 else None for span in spans)]
         return apply("Pad", x, vector(x.graph, [0, 0, *self.left, 0, 0, *self.right]), filler, shape=shape)
 
 
