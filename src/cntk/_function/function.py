@@ -738,21 +738,14 @@ class Function(TensorOpsMixin):
     def load(
         model: Source, device: DeviceDescriptor | None = None, format: ModelFormat = ModelFormat.CNTKv2
     ) -> Function:
-        """Read a model that was saved by CNTK 1, by CNTK 2 or as ONNX. `cntk.load_model` is the same function.
+        """The same as `cntk.load_model`.
 
         Args:
             model: A path, the file's bytes or an open binary file.
-            device: Where the parameters are to lie. By default, on `use_default_device()`.
-            format: Either `ModelFormat` will do, as the file's content tells its format.
-
-        Example:
-            >>> (C.input_variable(2) + 1).save("plus.model")
-            >>> C.load_model("plus.model").eval(np.float32([[1, 2]]))
-            array([[2., 3.]], dtype=float32)
+            device: Where the parameters are to lie.
+            format: Either `ModelFormat` will do.
         """
-        _checked_format(format)
-        loaded = read_model(model, LoadOptions(device, _factories))
-        return Function._composite(loaded.root, loaded.name, loaded.uid)
+        return load_model(model, device, format)
 
     @staticmethod
     def register_udf_deserialize_callback(op_name: str, callback: Callable[..., Any]) -> None:
@@ -814,9 +807,28 @@ class Function(TensorOpsMixin):
         print(take_report(all_nodes(self._node)))
 
 
-load_model = Function.load
 native_user_function = Function.native_user_function
 register_native_user_function = Function.register_native_user_function
+
+
+def load_model(
+    model: Source, device: DeviceDescriptor | None = None, format: ModelFormat = ModelFormat.CNTKv2
+) -> Function:
+    """Read a model that was saved by CNTK 1, by CNTK 2 or as ONNX.
+
+    Args:
+        model: A path, the file's bytes or an open binary file.
+        device: Where the parameters are to lie. By default, on `use_default_device()`.
+        format: Either `ModelFormat` will do, as the file's content tells its format.
+
+    Example:
+        >>> (C.input_variable(2) + 1).save("plus.model")
+        >>> C.load_model("plus.model").eval(np.float32([[1, 2]]))
+        array([[2., 3.]], dtype=float32)
+    """
+    _checked_format(format)
+    loaded = read_model(model, LoadOptions(device, _factories))
+    return Function._composite(loaded.root, loaded.name, loaded.uid)
 
 
 def _from_python(f: Any, make_block: bool = False, op_name: str | None = None, name: str | None = None) -> Function:
