@@ -16,9 +16,9 @@ from random_graphs import build
 
 from cntk._onnx_export.model import export
 from cntk._onnx_export.options import Options
-from recntk.converting.checking import check_model
-from recntk.converting.graphs import export_file
-from recntk.converting.samples import case_for, made_up_cases
+from recntk.check import check_onnx
+from recntk.models import open_model
+from recntk.models.graph_cases import case_for, random_cases
 
 TOLERANCE = 1e-4  # times the largest magnitude in the output
 WAYS = [(Options(), (1, 3)), (Options(lengths=True, sparse_as_indices=True), (2, 4)), (Options(classic=True), (1,))]
@@ -28,11 +28,11 @@ def check_file(path):
     """The largest error, and the ops of the plain conversion."""
     errors, ops = [], []
     for options, batches in WAYS:
-        exported = export_file(path, options)
-        cases, reason = made_up_cases(exported, batches)
+        exported = open_model(path).export(**vars(options))
+        cases, reason = random_cases(exported, batches)
         if reason:
             raise RuntimeError(reason)
-        errors.append(check_model(exported.whole(), cases, TOLERANCE))
+        errors.append(check_onnx(exported.whole(), cases, TOLERANCE))
         ops.append(Counter(node.op_type for node in exported.skeleton.graph.node))
     return max(errors), ops[0]
 
@@ -43,7 +43,7 @@ def check_graph(seed):
     for options, batches in WAYS:
         exported = export(graph.model._node, options)
         feeds = [graph.feed(graph.model, batch=n, longest=2 * n + 1, ragged=options.lengths) for n in batches]
-        errors.append(check_model(exported.whole(), [case_for(exported, feed) for feed in feeds], TOLERANCE))
+        errors.append(check_onnx(exported.whole(), [case_for(exported, feed) for feed in feeds], TOLERANCE))
         ops.append(Counter(node.op_type for node in exported.skeleton.graph.node))
     return max(errors), ops[0]
 

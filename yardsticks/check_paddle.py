@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-from recntk.converting.checking import open_session
+from recntk.check import open_session
 from recntk.formats.paddle.files import locate
 from recntk.models import to_onnx
 
@@ -29,7 +29,7 @@ def largest_error(model, folder):
     with np.load(folder / "expected.npz") as arrays:
         feeds = {key[3:]: arrays[key] for key in arrays if key.startswith("in:")}
         expected = [arrays[f"out:{index}"] for index in range(len(arrays) - len(feeds))]
-    results = open_session(model).run(None, feeds)
+    results = open_session(model).run(feeds)
     if [(x.shape, x.dtype) for x in results] != [(x.shape, x.dtype) for x in expected]:
         return np.inf
     errors = [np.abs(x[x != y].astype(float) - y[x != y]).max(initial=0) for x, y in zip(results, expected)]

@@ -55,7 +55,7 @@ def test_wrong_uses(recntk):
     np.savez("pickled.npz", **{"in:x": X, "out:0": np.array([{}])})
     assert "must hold the arrays in:x, out:0" in recntk("convert linear a.onnx --expect inputs.npz", status=1)
     assert "Cannot read pickled.npz" in recntk("convert linear a.onnx --expect pickled.npz", status=1)
-    assert "must end in .onnx" in recntk("convert linear a.model", status=1)
+    assert "--expect does not apply" in recntk("convert linear a.model --expect right.npz", status=1)
     assert "--lengths does not apply" in recntk("convert linear a.onnx --lengths", status=1)
     assert "is read by this command" in recntk("convert linear --save_file linear/__model__", status=1)
     assert "is read by this command" in recntk("convert linear --save_file linear/w", status=1)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import cntk as C
-from recntk.pictures import LABELS_KEY, PREPROCESSING_KEY, Preprocessing
+from recntk.spec import LABELS_KEY, PREPROCESSING_KEY, Preprocessing
 from tests.formats.stored import FILES
 from tests.helpers import assert_close, noise
 
@@ -136,13 +136,13 @@ def test_open_placeholder_becomes_the_input(recntk):
 
 @pytest.fixture
 def photos(recntk):
-    """A blue picture with wide red margins, and a red one."""
+    """A blue image with wide red margins, and a red one."""
     cv2 = pytest.importorskip("cv2")
-    picture = np.full((4, 12, 3), (0, 0, 200), np.uint8)
+    image = np.full((4, 12, 3), (0, 0, 200), np.uint8)
     Path("photos").mkdir()
-    cv2.imwrite("photos/red.png", picture)
-    picture[:, 4:8] = (100, 0, 0)
-    cv2.imwrite("photos/blue.png", picture)
+    cv2.imwrite("photos/red.png", image)
+    image[:, 4:8] = (100, 0, 0)
+    cv2.imwrite("photos/blue.png", image)
 
 
 def colour_means(**metadata):
@@ -151,15 +151,15 @@ def colour_means(**metadata):
     model.save("net")
 
 
-def test_pictures_default_to_the_old_reader(recntk, photos):
+def test_images_default_to_the_old_reader(recntk, photos):
     colour_means()
     assert recntk("predict net photos -o out.npy") == "photos/blue.png\t0\t1.0000\nphotos/red.png\t2\t1.0000\n"
     assert_close(np.load("out.npy"), [[100, 0, 0], [0, 0, 200]])
 
 
-def test_pictures_follow_the_model_and_then_the_options(recntk, photos):
+def test_images_follow_the_model_and_then_the_options(recntk, photos):
     recipe = Preprocessing(2, 2, "RGB", 0.01, (1, 0, 0), (2,))
-    colour_means(**{LABELS_KEY: json.dumps(["red", "green", "blue"]), PREPROCESSING_KEY: recipe.to_json()})
+    colour_means(**{LABELS_KEY: json.dumps(["red", "green", "blue"]), PREPROCESSING_KEY: json.dumps(recipe.as_dict())})
     assert recntk("predict net photos/red.png") == f"photos/red.png\tred\t{1 / (1 + 2 * np.exp(-0.5)):.4f}\n"
     Path("names").write_bytes(b"\xef\xbb\xbfbleu\r\nvert\r\nrouge\r\n\r\n")
     line = recntk("predict net photos/red.png --labels names --channels bgr --mean 0 -o out.csv")
@@ -176,13 +176,13 @@ def test_pictures_follow_the_model_and_then_the_options(recntk, photos):
         ((1, C.FreeDimension, C.FreeDimension), "--size 1x2", np.full((1, 1, 2), 60)),
     ],
 )
-def test_pictures_take_the_shape_of_the_input(recntk, photos, shape, options, expected):
+def test_images_take_the_shape_of_the_input(recntk, photos, shape, options, expected):
     C.relu(C.input_variable(shape)).save("net")
     recntk(f"predict net photos/red.png -o out.npy {options}")
     assert_close(np.load("out.npy")[0], expected)
 
 
-def test_picture_errors(recntk, photos):
+def test_image_errors(recntk, photos):
     colour_means()
     Path("broken.png").write_bytes(Path("photos/red.png").read_bytes()[:20])
     Path("names").write_text("one\ntwo\n")
@@ -190,3 +190,12 @@ def test_picture_errors(recntk, photos):
     assert "2 labels" in recntk("predict net photos --labels names", 1)
     assert "(3, 5, 5)" in recntk("predict net photos --size 5", 1)
     assert "--mean" in recntk("predict net photos --mean grey", 2)
+
+
+def test_an_image_is_told_by_its_content_and_a_table_is_not_taken_for_one(recntk, photos):
+    colour_means()
+    Path("photos/red.png").rename("snapshot")
+    assert recntk("predict net snapshot") == "snapshot\t2\t1.0000\n"
+    C.relu(C.input_variable(2)).save("net")
+    Path("patients").write_text("BMI,age\n22,40\n")
+    assert recntk("predict net patients") == "22.0,40.0\n"

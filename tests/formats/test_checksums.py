@@ -14,8 +14,7 @@ import cntk as C
 from cntk._base import checksum
 from cntk._formats.v2.dictionary import read_dictionary, write_dictionary
 from cntk._formats.v2.schema import dictionary_class
-from recntk.models import to_onnx
-from recntk.onnx_files import open_onnx
+from recntk.models import open_model, to_onnx
 from tests.helpers import noise
 
 WEIGHTS = noise(40, 30)
@@ -58,7 +57,7 @@ def test_one_changed_bit_of_a_weight_is_refused(kind):
     SAVERS[kind](linear(), "net")
     np.testing.assert_array_equal(C.load_model("net").parameters[0].value, WEIGHTS)
     flip_a_bit_of(WEIGHTS)
-    for read in (C.load_model, linear().restore, to_onnx, *[open_onnx] * (kind in ("onnx", "external"))):
+    for read in (C.load_model, linear().restore, to_onnx, open_model):
         with pytest.raises(ValueError, match=r"'net'.* damaged.*checksum"):
             read(Path("net"))
 

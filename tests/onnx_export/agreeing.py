@@ -8,8 +8,8 @@ import pytest
 import cntk as C
 from cntk._onnx_export.model import export
 from cntk._onnx_export.options import Options
-from recntk.converting.checking import check_model
-from recntk.converting.samples import case_for, made_up_cases
+from recntk.check import check_onnx
+from recntk.models.graph_cases import case_for, random_cases
 from tests.helpers import noise
 
 FREE = C.FreeDimension
@@ -45,9 +45,9 @@ def assert_agrees(graph, tolerance=2e-5, ways=WAYS):
     """Check a function, or a list of them, with free sizes, with ragged sequences, and as `save` writes it."""
     for options, batches in ways:
         exported = export(node_of(graph), options)
-        cases, reason = made_up_cases(exported, batches)
+        cases, reason = random_cases(exported, batches)
         assert not reason
-        check_model(exported.whole(), cases, tolerance)
+        check_onnx(exported.whole(), cases, tolerance)
 
 
 def assert_agrees_on(graph, data, tolerance=2e-5, **options):
@@ -56,7 +56,7 @@ def assert_agrees_on(graph, data, tolerance=2e-5, **options):
         x: [np.asarray(s, x.dtype) for s in v] if x.has_sequence_axis() else np.asarray(v, x.dtype)
         for x, v in data.items()
     }
-    check_model(exported.whole(), [case_for(exported, data)], tolerance)
+    check_onnx(exported.whole(), [case_for(exported, data)], tolerance)
 
 
 def table(**graphs):

@@ -9,7 +9,7 @@ import pytest
 
 import cntk as C
 from cntk._onnx import files
-from recntk.converting.checking import Case, check_model
+from recntk.check import Case, check_onnx
 from tests.helpers import noise
 from tests.onnx_export.agreeing import FREE
 
@@ -31,7 +31,7 @@ def dense(seed=1):
 
 
 def assert_file_computes(path, model):
-    check_model(path, [Case({"x": noise(1, 30)}, [model.eval(noise(1, 30))])], 1e-5)
+    check_onnx(path, [Case({"x": noise(1, 30)}, [model.eval(noise(1, 30))])], 1e-5)
 
 
 def test_names_and_shapes_are_those_of_the_release():
@@ -52,7 +52,7 @@ def test_every_name_keeps_a_node():
     model = saved(C.combine([C.alias(product + np.ones(2, np.float32), name="alias"), x, x]))
     assert {"dropped", "product", "alias"} <= {node.name for node in model.graph.node}
     ones = np.ones((1, 2), np.float32)
-    check_model(model, [Case({"same": ones}, [ones * 3, ones, ones])])
+    check_onnx(model, [Case({"same": ones}, [ones * 3, ones, ones])])
 
 
 def test_labels_travel_and_constants_are_listed():

@@ -7,8 +7,8 @@ import cntk as C
 from cntk._onnx_export.model import export
 from cntk._onnx_export.options import Options
 from cntk.ops._build import apply
-from recntk.converting.checking import open_session
-from recntk.converting.samples import case_for
+from recntk.check import open_session
+from recntk.models.graph_cases import case_for
 from tests.helpers import noise
 from tests.onnx_export.agreeing import (
     FREE,
@@ -212,7 +212,7 @@ def test_random_ops_keep_their_distributions():
         C.random.bernoulli(shape, mean=0.2),
     ]
     exported = export(C.combine([*draws, C.random.gumbel(shape, loc=1, scale=2)])._node, Options())
-    moments = [(x.mean(), x.std()) for x in open_session(exported.whole()).run(None, {})]
+    moments = [(x.mean(), x.std()) for x in open_session(exported.whole()).run({})]
     wanted = [(3, 3**-0.5), (1, 3), (0.2, 0.4), (1 + 2 * np.euler_gamma, 2 * np.pi / 6**0.5)]
     np.testing.assert_allclose(moments, wanted, rtol=0.12)
 
@@ -222,4 +222,4 @@ def test_a_nan_goes_where_it_goes_in_cntk():
     graph = [C.element_max(x, 0), C.element_min(x, y), C.element_max(0, x), C.clip(x, -1, y)]
     exported = export(node_of(graph), Options())
     feeds, wanted = case_for(exported, {x: np.float32([[np.nan, 1, 2]]), y: np.float32([[1, np.nan, 1]])})
-    np.testing.assert_array_equal(open_session(exported.whole()).run(None, feeds), list(wanted.values()))
+    np.testing.assert_array_equal(open_session(exported.whole()).run(feeds), list(wanted.values()))

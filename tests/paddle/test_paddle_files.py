@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
-from recntk.converting.checking import open_session
+from recntk.check import open_session
 from recntk.formats.paddle.convert import convert_files
 from recntk.formats.paddle.files import is_paddle, locate
 from recntk.models import to_onnx
@@ -14,7 +14,7 @@ from tests.paddle.writing import B, W, record, write_graph, write_linear
 
 def assert_linear(model):
     x = np.float32([[1, 2, 3], [0, -1, 5]])
-    np.testing.assert_array_equal(open_session(model).run(None, {"x": x})[0], x @ W + B)
+    np.testing.assert_array_equal(open_session(model).run({"x": x})[0], x @ W + B)
 
 
 def combine(folder, name):

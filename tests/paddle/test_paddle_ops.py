@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from recntk.converting.checking import open_session
+from recntk.check import open_session
 from recntk.formats.paddle.convert import convert_files
 from recntk.formats.paddle.files import locate
 from tests.paddle.writing import record, write_graph
@@ -16,7 +16,7 @@ def assert_matches(folder, opset=None, fixed=False):
         feeds = {key[3:]: arrays[key] for key in arrays if key.startswith("in:")}
         expected = [arrays[f"out:{index}"] for index in range(len(arrays) - len(feeds))]
     model = convert_files(locate(folder), opset, {name: x.shape for name, x in feeds.items() if fixed})
-    for output, got, want in zip(model.graph.output, open_session(model).run(None, feeds), expected, strict=True):
+    for output, got, want in zip(model.graph.output, open_session(model).run(feeds), expected, strict=True):
         np.testing.assert_allclose(got, want, 1e-4, 1e-5, err_msg=output.name, strict=True)
         declared = zip(output.type.tensor_type.shape.dim, want.shape, strict=True)
         assert all(dim.dim_value == size for dim, size in declared if dim.HasField("dim_value")), output.name
@@ -56,7 +56,7 @@ def test_fixed_shapes_leave_no_shape_arithmetic(saved, kind):
 def test_the_data_chooses_the_branch_and_the_number_of_turns(saved, kind):
     session = open_session(convert_files(locate(saved / f"{kind}_control")))
     for x in (np.ones((3, 3), np.float32), -np.ones((4, 3), np.float32)):
-        _, second, _, _, grown = session.run(None, {"x": x})
+        _, second, _, _, grown = session.run({"x": x})
         np.testing.assert_array_equal(second, x + 1 if x.sum() > 0 else x[:1])
         assert len(grown) == len(x) * (len(x) + 2)
 
@@ -70,7 +70,7 @@ def test_a_bias_joins_its_convolution(tmp_path):
     (tmp_path / "__params__").write_bytes(record(np.array([10, 20])) + record(np.ones((2, 1, 1, 1))))
     model = convert_files(locate(tmp_path))
     assert [node.op_type for node in model.graph.node] == ["Conv"]
-    (y,) = open_session(model).run(None, {"x": np.float32([[[[1, 2]]]])})
+    (y,) = open_session(model).run({"x": np.float32([[[[1, 2]]]])})
     assert y.tolist() == [[[[11, 12]], [[21, 22]]]]
 
 
@@ -129,7 +129,7 @@ def test_each_release_has_its_own_arithmetic(tmp_path, release, kind, x, z, want
     inputs, attributes = ({"X": "x"}, {"factor": z}) if isinstance(z, float) else ({"X": "x", "Y": "z"}, {})
     feeds = {"x": x} if isinstance(z, float) else {"x": x, "z": z}
     write_graph(tmp_path, [(kind, inputs, {"Out": "y"}, attributes)], None, x.shape, feeds, x.dtype.name, release)
-    assert open_session(convert_files(locate(tmp_path))).run(None, feeds)[0].tolist() == wanted
+    assert open_session(convert_files(locate(tmp_path))).run(feeds)[0].tolist() == wanted
 
 
 def test_a_pooling_whose_last_window_may_lie_outside_needs_a_shape(tmp_path):

@@ -12,13 +12,13 @@ COLOURS = {"blue": (200, 30, 30), "green": (30, 200, 30), "red": (30, 30, 200)}
 
 @pytest.fixture
 def photos(tmp_path):
-    """Five noisy pictures of each colour."""
+    """Five noisy images of each colour."""
     random = np.random.RandomState(0)
     for name, colour in COLOURS.items():
         (tmp_path / "photos" / name).mkdir(parents=True)
         for index in range(5):
-            picture = (colour + random.randint(-30, 30, (12, 16, 3))).astype(np.uint8)
-            cv2.imwrite(str(tmp_path / "photos" / name / f"{index}.png"), picture)
+            image = (colour + random.randint(-30, 30, (12, 16, 3))).astype(np.uint8)
+            cv2.imwrite(str(tmp_path / "photos" / name / f"{index}.png"), image)
     return tmp_path / "photos"
 
 

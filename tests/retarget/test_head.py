@@ -69,7 +69,7 @@ def test_the_report_counts_by_class():
     assert np.isnan(figures[:, 2]).all()
 
 
-def test_each_class_gives_its_share_and_keeps_a_picture():
+def test_each_class_gives_its_share_and_keeps_a_image():
     classes = np.repeat([0, 1, 2], [20, 2, 1])
     assert np.bincount(classes[held_out(classes, 0.2, 0)], minlength=3).tolist() == [4, 1, 0]
     assert not held_out(classes, 0, 0).any()

@@ -5,8 +5,9 @@ import pytest
 import torch
 
 import cntk as C
-from recntk.pictures import Preprocessing, load_picture
+from recntk.data.images import load_image
 from recntk.retarget import cut_points, retarget, write_gsdf
+from recntk.spec import ModelSpec, Preprocessing
 from tests.helpers import assert_close, noise
 
 onnx = pytest.importorskip("onnx")
@@ -34,10 +35,10 @@ def test_the_backbone_is_unchanged_and_the_report_is_of_the_saved_model(pretrain
     (photos / "red/0.png").rename(photos / "blue/odd.png")
     write_gsdf(photos, tmp_path / "trial.gsdf", size=(8, 8))
     result = retarget(pretrained, photos, validation=tmp_path / "trial.gsdf", regularization=1)
-    pictures = np.array([result.preprocessing.apply(load_picture(path)) for path in sorted(photos.glob("*/*"))])
-    hidden = C.as_composite(C.load_model(str(pretrained)).find_by_name("hidden")).eval(pictures[:, None])
-    assert_close(result.features.eval(pictures), np.concatenate(hidden))
-    assert result.model.eval(pictures).argmax(1).tolist() == [0] * 5 + [2] + [1] * 5 + [2] * 4
+    images = np.array([result.preprocessing.apply(load_image(path)) for path in sorted(photos.glob("*/*"))])
+    hidden = C.as_composite(C.load_model(str(pretrained)).find_by_name("hidden")).eval(images[:, None])
+    assert_close(result.features.eval(images), np.concatenate(hidden))
+    assert result.model.eval(images).argmax(1).tolist() == [0] * 5 + [2] + [1] * 5 + [2] * 4
     assert result.report.confusion.tolist() == [[5, 0, 1], [0, 5, 0], [0, 0, 4]]
 
 
@@ -64,7 +65,7 @@ def test_a_block_of_layers_is_opened_and_a_convolutional_classifier_pools(photos
     x = noise(2, 3, 2, 2)
     assert_close(flat.eval(x), C.as_composite(model.find_by_name("maps", -1)).eval(x).reshape(2, -1))
     assert_close(pooled.eval(x), flat.eval(x).reshape(2, 5, 4).mean(2))
-    # CNTK 2.7 opens a window that is larger than the picture only with explicit padding.
+    # CNTK 2.7 opens a window that is larger than the image only with explicit padding.
     (window,) = C.logging.depth_first_search(flat, lambda x: "kernelShape" in getattr(x, "attributes", ()), -1)
     assert (window.attributes["autoPadding"], window.attributes["lowerPad"]) == ([False] * 3, (0, 1, 1))
 
@@ -87,7 +88,7 @@ def test_onnx_goes_in_and_comes_out_with_its_labels(recntk, photos, quick_compil
     recntk(f"retarget old.onnx photos -o new.onnx {size}")
     carried = {entry.key: entry.value for entry in onnx.load("new.onnx").metadata_props}
     usual = Preprocessing(6, 8, "RGB", 1 / 255, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
-    assert Preprocessing.from_json(carried["recntk.preprocessing"]) == usual
+    assert ModelSpec(metadata=carried).preprocessing == usual
     recntk("compile new.onnx -o built")
     assert predicted(recntk("predict built photos/red")) == ["red"] * 5
     assert retarget("new.onnx", photos, check=False).preprocessing == usual
@@ -139,11 +140,11 @@ def test_ell_s_command_line_works(recntk, pretrained, photos):
         ("old.model photos -o old.model", "is read by this command"),
         ("old.model nowhere -o new.model", "nowhere"),
         ("old.model photos/red -o new.model", "no subfolders"),
-        ("old.model photos -o new.model --node last", "old.model: it has no layers called 'last'"),
+        ("old.model photos -o new.model --node last", "old.model has no layers called 'last'"),
         ("old.model photos -o new.model --remove-layers 5", "has 4 convolutions and dense layers"),
         ("old.model photos -o new.model --size 9", "(3, 9, 9) do not suit the input 'image' of shape (3, 8, 8)"),
         ("old.model photos -o new.model --pool", "no rows and columns"),
-        ("old.model photos -o new.model --labels four.txt", "no pictures of the class 'mauve'"),
+        ("old.model photos -o new.model --labels four.txt", "no images of the class 'mauve'"),
         ("odd.onnx photos -o new.model", "odd.onnx: it has ONNX ops that cannot be imported: Det (1)"),
         ("steps.model photos -o new.model", "reads sequences"),
     ],
@@ -156,9 +157,9 @@ def test_what_cannot_be_done_is_named(recntk, pretrained, photos, tmp_path, line
     assert message in recntk(f"retarget {line}", 1) and not list(tmp_path.glob("new.*"))
 
 
-def test_an_unreadable_picture_is_named_and_may_be_skipped(recntk, pretrained, photos):
+def test_an_unreadable_image_is_named_and_may_be_skipped(recntk, pretrained, photos):
     (photos / "red/2.png").write_bytes((photos / "red/2.png").read_bytes()[:40])
-    assert "2.png is not a picture" in recntk("retarget old.model photos -o new.model", 1)
+    assert "2.png is not an image" in recntk("retarget old.model photos -o new.model", 1)
     assert "(14 of 14" in recntk("retarget old.model photos -o new.model --skip-unreadable --holdout 0")
     assert "2.png" in recntk.notes
 

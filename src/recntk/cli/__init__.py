@@ -1,9 +1,7 @@
-"""The `recntk` command. Each module here whose name has no underscore adds its command through `register(app)`."""
+"""The `recntk` command: options and printing only. Each command imports what does its work when it runs."""
 
 from __future__ import annotations
 
-import importlib
-import pkgutil
 import sys
 import warnings
 from collections.abc import Sequence
@@ -12,7 +10,8 @@ from typing import Annotated
 import typer
 
 from recntk import __version__
-from recntk.cli.run import launch
+from recntk.cli import compile, convert, data, inspect, predict, retarget, run
+from recntk.cli.console import note
 
 USER_ERRORS = (ValueError, RuntimeError, OSError, ImportError)
 """What bad input raises. These end the command with one line and exit status 1; wrong usage gives 2."""
@@ -32,24 +31,26 @@ def _options(
     """Run CNTK scripts, and open, run, convert, retarget and compile CNTK models."""
 
 
-def _report(message: object) -> None:
-    print("recntk:", *str(message).splitlines(), file=sys.stderr)
+def make_app() -> typer.Typer:
+    """The commands with their options."""
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback()(_options)
+    for command in run.run, inspect.inspect, predict.predict, convert.convert, compile.compile:
+        app.command()(command)
+    app.command(cls=retarget.Command)(retarget.retarget)
+    app.add_typer(data.group, name="data")
+    return app
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line and exit."""
     words = sys.argv[1:] if arguments is None else list(arguments)
-    if words[:1] == ["run"] and launch(words[1:]):
+    if words[:1] == ["run"] and run.launch(words[1:]):
         sys.exit(0)
-    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-    app.callback()(_options)
-    for module in pkgutil.iter_modules(__path__):
-        if not module.name.startswith("_"):
-            importlib.import_module(f"{__name__}.{module.name}").register(app)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *place: _report(message)
-            app(args=arguments, prog_name="recntk")
+            warnings.showwarning = lambda message, *place: note(message)
+            make_app()(args=arguments, prog_name="recntk")
     except USER_ERRORS as error:
-        _report(error)
+        note(error)
         sys.exit(1)

@@ -8,34 +8,24 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from recntk.cli._shapes import input_shapes
+from recntk.cli.console import print_table
+from recntk.cli.options import InputShape, Nodes, input_shapes
 
 if TYPE_CHECKING:
     from recntk.c import Compilation
-
-_EXAMPLES = """Examples:
-
-recntk compile fruit.model -o fruit
-
-recntk compile fruit.model --target pi3 -o fruit-pi3
-
-recntk compile detector.onnx --input-shape 3,224,224 --profile -o detector
-"""
 
 
 def _size(count: int) -> str:
     return f"{count / 2**20:.2f} MiB" if count >= 2**20 else f"{count / 2**10:.1f} KiB"
 
 
-def _printable(text: str) -> str:
-    return text if text.isprintable() else repr(text)
-
-
 def _report(result: Compilation, target: str) -> None:
+    from cntk._base.text import printable
+
     print(f"Compiled {result.name} for {target}: {result.library}")
     for role, ports in ("Input", result.inputs), ("Output", result.outputs):
         for name, shape in ports.items():
-            print(f"{role:8}{_printable(name)} {shape}")
+            print(f"{role:8}{printable(name)} {shape}")
     if result.is_recurrent:
         print(f"{'State':8}each call takes one frame, and {result.name}_reset() starts a new sequence")
     print(f"{'Flash':8}{_size(result.flash_bytes)}")
@@ -45,30 +35,31 @@ def _report(result: Compilation, target: str) -> None:
     if target != "host" and len(result.errors) == 1:
         print(f"The {target} build itself was not run. Install qemu-user to have it compared too.")
     if total := sum(seconds for _, seconds in result.layer_seconds):
-        print(f"\nTime on the host\n{'ms':>9} {'share':>6}  layer")
-        for label, seconds in [*result.layer_seconds, ("total", total)]:
-            print(f"{seconds * 1e3:9.3f} {seconds / total:6.1%}  {_printable(label)}")
+        print("\nTime on the host")
+        times = [*result.layer_seconds, ("total", total)]
+        print_table(
+            ("Layer", "ms", "Share"), [(label, f"{time * 1e3:.3f}", f"{time / total:.1%}") for label, time in times]
+        )
 
 
-def _compile(
+def compile(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A CNTK, ONNX or Paddle model.", show_default=False)],
     output: Annotated[Path, typer.Option("--output", "-o", help="A new folder, or an earlier compile to replace.")],
     target: Annotated[str, typer.Option(help="host, aarch64, pi3_64, pi3, orangepi0, pi0 or cortex-m4.")] = "host",
     name: Annotated[str | None, typer.Option(help="The prefix of files and C names. Default: the file's stem.")] = None,
-    input_shape: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="[NAME=]SIZES", help="The sizes of an input's last axes, where the model leaves them free."
-        ),
-    ] = None,
-    node: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME", help="A layer of a CNTK model to compute in place of its predictions."),
-    ] = None,
+    input_shape: InputShape = None,
+    node: Nodes = None,
     profile: Annotated[bool, typer.Option("--profile", help="Time each layer, here and in the library.")] = False,
     check: Annotated[bool, typer.Option(help="Compare the compiled model with its source.")] = True,
 ) -> None:
-    """Compile a model to C, with a header, a CMake file, a built library and a Python module."""
+    """Compile a model to C, with a header, a CMake file, a built library and a Python module.
+
+    \b
+    Examples:
+      recntk compile fruit.model -o fruit
+      recntk compile fruit.model --target pi3 -o fruit-pi3
+      recntk compile detector.onnx --input-shape 3,224,224 --profile -o detector
+    """
     from recntk.c import compile_model
 
     result = compile_model(
@@ -76,15 +67,10 @@ def _compile(
         output,
         target=target,
         name=name,
-        input_shapes=input_shapes(input_shape or []),
+        input_shapes=input_shapes(input_shape),
         nodes=node or (),
         profile=profile,
         check=check,
         progress=lambda stage: print(f"{stage} ...", file=sys.stderr),
     )
     _report(result, target)
-
-
-def register(app: typer.Typer) -> None:
-    """Add the command."""
-    app.command("compile", epilog=_EXAMPLES)(_compile)

@@ -1,93 +1,20 @@
-"""`recntk convert`. `CONVERTERS` has a row for each way to convert."""
+"""`recntk convert`."""
 
 from __future__ import annotations
 
-import inspect
-import pkgutil
-from collections.abc import Callable
+import functools
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from recntk.cli._shapes import input_shapes
-from recntk.formats.paddle.files import is_paddle, locate
-from recntk.models import files_of
+from recntk.cli.options import Nodes, in_panel, input_shapes
 
-CONVERTERS: list[tuple[Callable[[Path, Path], bool], str]] = [
-    (lambda old, new: is_paddle(old), "recntk.cli.convert:paddle_to_onnx"),
-    (lambda old, new: new.suffix.lower() == ".onnx", "recntk.cli.convert:graph_to_onnx"),
-    (lambda old, new: True, "recntk.cli.convert:graph_to_v2"),
-]
-"""A test of the two paths and, as "module:name", the function that takes them and the options that it knows.
+if TYPE_CHECKING:
+    from recntk.convert import Conversion
 
-The first fit wins.
-"""
-
-
-def graph_to_v2(old: Path, new: Path) -> None:
-    """Write any model that `cntk` reads as a CNTK v2 model."""
-    from cntk._formats.models import read_model, write_model
-    from recntk.outputs import MODEL, check_output
-
-    check_output(new, files_of(old), MODEL)
-    write_model(new, read_model(old))
-
-
-def graph_to_onnx(
-    old: Path,
-    new: Path,
-    output: list[str] | None = None,
-    drop_criteria: bool = False,
-    lengths: bool = False,
-    sparse_as_indices: bool = False,
-    opset: int | None = None,
-    external_data: bool = False,
-    tolerance: float | None = None,
-) -> None:
-    """Write any model that `cntk` reads in ONNX, and check the result."""
-    from cntk._base.extras import require
-
-    for module in ("onnx", "onnxruntime"):
-        require(module, "onnx", "Converting a model to ONNX")
-    from cntk._onnx_export.options import DEFAULT_OPSET, Options
-    from recntk.converting.graphs import export_file, write_checked
-    from recntk.outputs import MODEL, check_output
-
-    check_output(new, files_of(old), MODEL)
-    options = Options(DEFAULT_OPSET if opset is None else opset, lengths, sparse_as_indices)
-    exported = export_file(old, options, output or (), drop_criteria)
-    verdict = write_checked(exported, new, external_data, tolerance)
-    print(f"Wrote {new} (opset {options.opset}).", *exported.signature(), verdict, sep="\n")
-
-
-def paddle_to_onnx(
-    old: Path,
-    new: Path,
-    model_filename: str | None = None,
-    params_filename: str | None = None,
-    opset: int | None = None,
-    input_shape: list[str] | None = None,
-    expect: Path | None = None,
-    paddle: str | None = None,
-    external_data: bool = False,
-    tolerance: float | None = None,
-) -> None:
-    """Write a Paddle inference model in ONNX, and check the result."""
-    from cntk._base.extras import require
-
-    for module in ("onnx", "onnxruntime"):
-        require(module, "onnx", "Converting a model to ONNX")
-    from recntk.converting.paddle import write_checked
-
-    files, shapes = locate(old, model_filename, params_filename), input_shapes(input_shape or [])
-    shapes = {"": shapes} if isinstance(shapes, list) else shapes
-    checks: dict[str, Any] = {"expect": expect, "python": paddle, "tolerance": tolerance}
-    print(*write_checked(files, new, opset=opset, shapes=shapes, external=external_data, **checks), sep="\n")
-
-
-def _for_paddle(help: str, *flags: str, **more: Any) -> Any:
-    return typer.Option(*flags, help=help, rich_help_panel="From Paddle", show_default=False, **more)
+_for_onnx = functools.partial(in_panel, "To ONNX", show_default=False)
+_for_paddle = functools.partial(in_panel, "From Paddle", show_default=False)
 
 
 def _one_of(argument: Path | None, option: Path | None, names: str) -> Path:
@@ -96,8 +23,24 @@ def _one_of(argument: Path | None, option: Path | None, names: str) -> Path:
     return path
 
 
-def _for_onnx(help: str, *flags: str, **more: Any) -> Any:
-    return typer.Option(*flags, help=help, rich_help_panel="To ONNX", show_default=False, **more)
+def _report(conversion: Conversion, path: Path) -> None:
+    from cntk._base.text import printable
+    from cntk._onnx.ports import input_ports, output_ports
+
+    model = conversion.skeleton
+    print(f"Wrote {path} (opset {model.opset_import[0].version}).")
+    for role, ports in ("input", input_ports(model.graph)), ("output", output_ports(model.graph)):
+        for port in ports:
+            sizes = ", ".join(str(size or "?") for size in port.sizes or ())
+            print(f"  {role:6} {printable(f'{port.name}: {port.dtype}[{sizes}]')}")
+    for line in model.doc_string.splitlines():
+        print(line)
+    if judges := " and ".join(conversion.judges):
+        print(f"It is valid, and agrees with {judges} in ONNX Runtime. Largest error: {conversion.error:.2g}.")
+    else:
+        print(
+            f"It is valid and loads in ONNX Runtime. Values were not compared, because {conversion.why_not_compared}."
+        )
 
 
 def convert(
@@ -107,11 +50,10 @@ def convert(
     new: Annotated[
         Path | None, typer.Argument(metavar="NEW", help="The file to write: ONNX if it ends in .onnx, else CNTK v2.")
     ] = None,
-    output: Annotated[
-        list[str] | None, _for_onnx("Keep only this output or layer, by name or uid. May be repeated.", metavar="NAME")
-    ] = None,
+    node: Nodes = None,
+    output: Annotated[list[str] | None, typer.Option(metavar="NAME", help="The same as --node.")] = None,
     drop_criteria: Annotated[
-        bool, _for_onnx("Leave out losses and metrics with their labels.", "--drop-criteria")
+        bool, typer.Option("--drop-criteria", help="Leave out losses and metrics with their labels.")
     ] = False,
     lengths: Annotated[bool, _for_onnx("Add an input for the lengths of padded sequences.", "--lengths")] = False,
     sparse_as_indices: Annotated[
@@ -143,31 +85,37 @@ def convert(
         str | None, _for_paddle("Accepted for Paddle2ONNX's scripts. The checker always runs.", "--enable_onnx_checker")
     ] = None,
 ) -> None:
-    """Write a model in ONNX and check the result, or write a BrainScript or NDL model (v1) as a CNTK v2 model.
+    """Write a model in ONNX and check the result, or as a CNTK v2 model.
 
     \b
     Examples:
       recntk convert resnet.model resnet.onnx
-      recntk convert tagger.dnn tagger.onnx --output z --lengths --sparse-as-indices
+      recntk convert tagger.dnn tagger.onnx --node z --lengths --sparse-as-indices
       recntk convert resnet.dnn resnet.model
       recntk convert ch_PP-OCRv4_det_infer/ det.onnx --paddle paddle-env/bin/python
       recntk convert --model_dir cls/ --save_file cls.onnx --opset_version 11 --expect results.npz
     """
-    given = {name: value for name, value in dict(locals()).items() if value is not None and value is not False}
     if model_dir is not None and new is None and save_file is None:
         old, new = None, old
     old, new = _one_of(old, model_dir, "OLD or --model_dir"), _one_of(new, save_file, "NEW or --save_file")
-    if is_paddle(old) and save_file is None and new.suffix.lower() != ".onnx":
-        raise ValueError(f"A Paddle model converts to ONNX only, so {new} must end in .onnx.")
-    given = {name: given[name] for name in given if name not in ("model_dir", "save_file", "checker")}
-    given |= {"old": old, "new": new}
-    converter = pkgutil.resolve_name(next(name for fits, name in CONVERTERS if fits(old, new)))
-    if unused := [name for name in given if name not in inspect.signature(converter).parameters]:
-        flag = unused[0] if unused[0].endswith("_filename") else unused[0].replace("_", "-")
-        raise ValueError(f"--{flag} does not apply to converting {old} to {new}.")
-    converter(**given)
+    from recntk.convert import convert_model
 
-
-def register(app: typer.Typer) -> None:
-    """Add the command."""
-    app.command()(convert)
+    conversion = convert_model(
+        old,
+        new,
+        nodes=[*(output or ()), *(node or ())],
+        any_name=save_file is not None,
+        drop_criteria=drop_criteria,
+        lengths=lengths,
+        sparse_as_indices=sparse_as_indices,
+        opset=opset,
+        external_data=external_data,
+        tolerance=tolerance,
+        expect=expect,
+        paddle=paddle,
+        input_shape=input_shapes(input_shape),
+        model_filename=model_filename,
+        params_filename=params_filename,
+    )
+    if conversion is not None:
+        _report(conversion, new)

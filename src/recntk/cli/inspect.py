@@ -4,13 +4,43 @@ from __future__ import annotations
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from recntk.cli.console import print_table
+from recntk.cli.options import ModelPath, Nodes
+
+
+def _count(number: int | None) -> str:
+    return "?" if number is None else f"{number:,}"
+
+
+def _show(facts: dict[str, Any]) -> None:
+    from cntk._base.shapes import shape_text
+
+    print(f"{facts['format']}, version {facts['version']}\n")
+    for side in ("Input", "Output"):
+        ports = [
+            (
+                port["name"] or port["uid"],
+                shape_text(port["shape"]),
+                "sparse " * port["sparse"] + (port["dtype"] or "?"),
+                "?" if port["dynamic_axes"] is None else ", ".join(port["dynamic_axes"]),
+            )
+            for port in facts[f"{side.lower()}s"]
+        ]
+        print_table((side, "Shape", "Type", "Dynamic axes"), ports, texts=4)
+        print()
+    rows = [(row["name"] or row["uid"], row["op"], shape_text(row["shape"]), row) for row in facts["layers"]]
+    rows.append(("Total", "", "", facts))
+    layers = [(*texts, _count(row["parameters"]), _count(row["multiply_adds"])) for *texts, row in rows]
+    print_table(("Layer", "Op", "Shape", "Parameters", "Multiply-adds"), layers, texts=3)
+
 
 def inspect(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model file, or the folder of a Paddle model.")],
+    model: ModelPath,
+    node: Nodes = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
     plot: Annotated[
         Path | None, typer.Option(help="Draw the graph as .svg, .pdf, .png or .dot.", metavar="FILE")
@@ -24,34 +54,17 @@ def inspect(
       recntk inspect resnet.onnx --json
       recntk inspect resnet.model --plot resnet.svg
     """
-    from cntk import Function
-    from cntk._formats.models import read_model
     from cntk.logging import graph
-    from recntk.describing import describe, show
-    from recntk.formats.paddle.files import is_paddle, locate
-    from recntk.models import files_of
-    from recntk.onnx_files import is_foreign, open_onnx
-    from recntk.outputs import check_output
+    from recntk.data.outputs import check_output
+    from recntk.inspect import describe
+    from recntk.models import open_model
 
+    opened = open_model(model).select(node) if node else open_model(model)
+    facts = describe(opened)
     if plot is not None:
-        check_output(plot, files_of(model))
-    if model.is_dir() or is_foreign(model):
-        converted = open_onnx(model)
-        from recntk.describing_onnx import describe_onnx
-
-        facts = describe_onnx(converted, *(("PaddlePaddle", locate(model).format) if is_paddle(model) else ()))
-        loaded = None if plot is None else read_model(converted.SerializeToString() if is_paddle(model) else model)
-    else:
-        loaded = read_model(model)
-        facts = describe(loaded)
-    if plot is not None and loaded is not None:
-        graph.plot(Function._composite(loaded.root), plot)
+        check_output(plot, opened.files())
+        graph.plot(opened.as_function(), plot)
     if as_json:
         print(json.dumps(facts, indent=2))
     else:
-        show(facts)
-
-
-def register(app: typer.Typer) -> None:
-    """Add the command."""
-    app.command()(inspect)
+        _show(facts)

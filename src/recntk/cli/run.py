@@ -40,8 +40,3 @@ def run(
       recntk run -m mypackage.train
     """
     raise typer.BadParameter(f"put the program right after `recntk run`, as in: recntk run {program[0]}")
-
-
-def register(app: typer.Typer) -> None:
-    """Add the command, for its help and its usage errors."""
-    app.command()(run)

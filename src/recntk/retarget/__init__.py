@@ -1,7 +1,7 @@
-"""Teaches a pretrained picture classifier new classes: its last layer gives way to a linear head."""
+"""Teaches a pretrained image classifier new classes: its last layer gives way to a linear head."""
 
-from recntk.retarget.gsdf import write_gsdf
-from recntk.retarget.job import Retargeted, cut_points, retarget
+from recntk.data.gsdf import write_gsdf
+from recntk.retarget.pipeline import Retargeted, cut_points, retarget
 from recntk.retarget.report import Report
 
 __all__ = ["Report", "Retargeted", "cut_points", "retarget", "write_gsdf"]

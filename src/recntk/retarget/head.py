@@ -92,7 +92,7 @@ def _standardised(features: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndar
     values -= mean
     variance = np.einsum("ij,ij->j", values, values) / len(values)
     if not variance.any():
-        raise ValueError("All pictures give the same features. Check the preprocessing, or cut the model earlier.")
+        raise ValueError("All images give the same features. Check the preprocessing, or cut the model earlier.")
     spread = np.sqrt(np.maximum(variance, _LEAST_SPREAD**2 * variance.mean()))
     values /= spread
     return rows, mean, spread

@@ -9,28 +9,31 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Report:
-    """Figures for each class, in the order of the labels. One that has nothing to count is NaN."""
+    """Figures for each class, in the order of the labels. One that has nothing to count is NaN.
+
+    Attributes:
+        confusion: How many images of the row's class were taken for the column's.
+        auc: The area under the ROC curve of each class against the rest.
+        is_held_out: False if the head was trained on these very images.
+    """
 
     confusion: np.ndarray
-    """How many pictures of the row's class were taken for the column's."""
     auc: np.ndarray
-    """The area under the ROC curve of each class against the rest."""
     is_held_out: bool
-    """False if the head was trained on these very pictures."""
 
     @property
     def accuracy(self) -> float:
-        """The share of pictures whose class has the highest score."""
+        """The share of images whose class has the highest score."""
         return float(self.confusion.trace() / self.confusion.sum())
 
     @property
     def precision(self) -> np.ndarray:
-        """Of the pictures taken for a class, the share that belong to it."""
+        """Of the images taken for a class, the share that belong to it."""
         return self._hits_over(self.confusion.sum(axis=0))
 
     @property
     def recall(self) -> np.ndarray:
-        """Of the pictures of a class, the share taken for it."""
+        """Of the images of a class, the share taken for it."""
         return self._hits_over(self.confusion.sum(axis=1))
 
     @property
@@ -58,7 +61,7 @@ def judge(scores: np.ndarray, classes: np.ndarray, is_held_out: bool) -> Report:
 
 
 def held_out(classes: np.ndarray, share: float, seed: int) -> np.ndarray:
-    """A mask for a random `share` of each class. Each keeps a picture to train on, and gives one if it can."""
+    """A mask for a random `share` of each class. Each keeps an image to train on, and gives one if it can."""
     random, mask = np.random.default_rng(seed), np.zeros(len(classes), bool)
     for own in np.unique(classes) if share else ():
         members = random.permutation(np.flatnonzero(classes == own))

@@ -24,7 +24,7 @@ def fetch_weights() -> dict[str, np.ndarray]:
 
 
 def resnet18(weights: Mapping[str, np.ndarray], height: int, width: int) -> cntk.Function:
-    """The network up to its class scores, for pictures of any one size."""
+    """The network up to its class scores, for images of any one size."""
 
     def stored(name: str, make: Any = lambda value, name: cntk.parameter(init=value, name=name)) -> Any:
         if name not in weights:
@@ -40,8 +40,8 @@ def resnet18(weights: Mapping[str, np.ndarray], height: int, width: int) -> cntk
         count = cntk.constant(np.float32(1 << 20))
         return cntk.batch_normalization(x, scale, bias, mean, variance, True, running_count=count, name=norm)
 
-    picture = cntk.input_variable((3, height, width), np.float32, name="picture")
-    x = cntk.relu(normalised(picture, "conv1", "bn1", 2), name="act1")
+    image = cntk.input_variable((3, height, width), np.float32, name="picture")
+    x = cntk.relu(normalised(image, "conv1", "bn1", 2), name="act1")
     x = cntk.pooling(x, cntk.MAX_POOLING, (3, 3), (2, 2), [False, True, True], name="maxpool")
     for stage in range(1, 5):
         for unit in range(2):

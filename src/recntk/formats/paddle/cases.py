@@ -16,7 +16,6 @@ from recntk.formats.paddle.files import ModelFiles
 
 MAX_CASE_BYTES = 1 << 32
 """The most that the arrays in a file of expected results may take."""
-_MADE_UP_BATCH, _MADE_UP_SIZE = 2, 32
 
 Arrays = dict[str, np.ndarray]
 
@@ -52,17 +51,6 @@ def read_case(path: Path, graph: onnx.GraphProto) -> tuple[Arrays, Arrays]:
         ):
             raise ValueError(f"{key} in {path} has the type {array.dtype}, which does not suit the model.")
     return {value.name: arrays[key].astype(_dtype(value)) for key, value in inputs.items()}, expected
-
-
-def made_up_inputs(graph: onnx.GraphProto) -> Arrays:
-    """Random inputs: numbers from 0 to 1, which as integers are valid indices into almost any table."""
-    random, feeds = np.random.default_rng(0), {}
-    for value in graph.input:
-        dims = value.type.tensor_type.shape.dim
-        shape = [dim.dim_value or (_MADE_UP_SIZE if axis else _MADE_UP_BATCH) for axis, dim in enumerate(dims)]
-        numbers = random.integers(2, size=shape) if _dtype(value).kind in "biu" else random.random(shape)
-        feeds[value.name] = np.asarray(numbers).astype(_dtype(value))
-    return feeds
 
 
 def run_paddle(

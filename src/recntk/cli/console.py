@@ -1,0 +1,35 @@
+"""Printing tables, and notes that are no part of a result."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Sequence
+
+_MOST_FOLDED_COLUMNS = 8
+
+
+def note(message: object) -> None:
+    """Print an error or a remark as one line on standard error."""
+    print("recntk:", *str(message).splitlines(), file=sys.stderr)
+
+
+def print_table(titles: Sequence[object], rows: Iterable[Sequence[object]], texts: int = 1) -> None:
+    """Print aligned columns, of which the first `texts` hold text and the others numbers."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    from cntk._base.text import printable
+
+    def cell(value: object) -> Text:
+        """Names come from files: neither markup nor control characters in them may take effect."""
+        return Text(printable(str(value)))
+
+    table, console = Table(box=None, pad_edge=False), Console()
+    for at, title in enumerate(titles):
+        table.add_column(cell(title), justify="left" if at < texts else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*map(cell, row))
+    if not console.is_terminal or len(titles) > _MOST_FOLDED_COLUMNS:
+        console.width = 10_000
+    console.print(table)

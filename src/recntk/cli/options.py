@@ -1,0 +1,74 @@
+"""The arguments and options that several commands share, and their parsing."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+def in_panel(panel: str, text: str, *flags: str, **more: Any) -> Any:
+    """An option with its help, under a heading."""
+    return typer.Option(*flags, help=text, rich_help_panel=panel, **more)
+
+
+_IMAGES = "Images (by default, as the model says or as is usual for its kind)"
+_LAYER = "The name or uid of an output or layer, also one inside a block, at which the model ends."
+
+ModelPath = Annotated[
+    Path, typer.Argument(metavar="MODEL", help="A CNTK, ONNX or Paddle model, or a folder from `recntk compile`.")
+]
+Node = Annotated[str | None, typer.Option(metavar="NAME", help=_LAYER)]
+Nodes = Annotated[list[str] | None, typer.Option("--node", metavar="NAME", help=f"{_LAYER} May be repeated.")]
+InputShape = Annotated[
+    list[str] | None,
+    typer.Option(metavar="[NAME=]A,B,C", help="The sizes of an input's last axes, where the model leaves them free."),
+]
+Labels = Annotated[Path | None, typer.Option(metavar="FILE", help="The classes' names in order, one on each line.")]
+SkipUnreadable = Annotated[
+    bool, typer.Option("--skip-unreadable", help="Name an image that cannot be read, and go on.")
+]
+Size = Annotated[
+    str | None, in_panel(_IMAGES, "The size to which they are cropped and scaled.", metavar="HEIGHTxWIDTH")
+]
+Channels = Annotated[str | None, in_panel(_IMAGES, "The order of colours.", metavar="BGR|RGB|GRAY")]
+Scale = Annotated[float | None, in_panel(_IMAGES, "Multiplies each pixel first.", metavar="NUMBER")]
+Mean = Annotated[str | None, in_panel(_IMAGES, "Is then subtracted: one number, or one per channel.", metavar="A,B,C")]
+Std = Annotated[str | None, in_panel(_IMAGES, "Divides the result: one number, or one per channel.", metavar="A,B,C")]
+
+
+def _numbers(option: str, text: str | None, separator: str = ",", kind: type = float) -> tuple[Any, ...] | None:
+    try:
+        return None if text is None else tuple(map(kind, text.lower().split(separator)))
+    except ValueError:
+        message = f"expected numbers separated by {separator!r}, got {text!r}"
+        raise typer.BadParameter(message, param_hint=option) from None
+
+
+def image_options(
+    size: str | None, channels: str | None, scale: float | None = None, mean: str | None = None, std: str | None = None
+) -> dict[str, Any]:
+    """Those that were given, as keywords. One number for the size is a square."""
+    sides = _numbers("--size", size, "x", int)
+    if sides and len(sides) > 2:
+        raise typer.BadParameter("expected a height and a width, as in 224x224", param_hint="--size")
+    given = {"size": sides and (sides[0], sides[-1]), "channels": channels and channels.upper(), "scale": scale}
+    given |= {"mean": _numbers("--mean", mean), "std": _numbers("--std", std)}
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def input_shapes(options: list[str] | None) -> dict[str, list[int]] | list[int] | None:
+    """The sizes in each --input-shape by the input's name, or bare if the only one has no name."""
+    shapes = {}
+    for option in options or ():
+        name, _, sizes = option.rpartition("=")
+        if not re.fullmatch(r"\s*\d+(\s*[,x]\s*\d+)*\s*", sizes):
+            raise typer.BadParameter(
+                f"expected 3,224,224 or NAME=3,224,224, not {option!r}", param_hint="--input-shape"
+            )
+        shapes[name] = [int(size) for size in re.findall(r"\d+", sizes)]
+    if len(shapes) < len(options or ()) or ("" in shapes and len(shapes) > 1):
+        raise typer.BadParameter("give each a name of its own, as in NAME=3,224,224", param_hint="--input-shape")
+    return shapes.get("") or shapes or None

@@ -1,0 +1,135 @@
+"""Writing a model of any kind in ONNX, which is checked, or as a CNTK v2 file."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cntk._base.extras import require
+from recntk.check import CheckFailed, check_onnx, random_feeds
+from recntk.data.outputs import MODEL, check_output
+from recntk.formats.paddle.files import ModelFiles, locate
+from recntk.models import PADDLE, open_with
+from recntk.models.graph import GraphModel
+from recntk.models.model import Case, Model
+
+if TYPE_CHECKING:
+    import onnx
+
+    from cntk._onnx_export.model import Exported
+
+_EXPORT_OPTIONS = ("opset", "lengths", "sparse_as_indices")
+
+
+@dataclass
+class Conversion:
+    """A model in ONNX with its weights apart, and the results that it must give."""
+
+    skeleton: onnx.ModelProto
+    arrays: Mapping[str, np.ndarray]
+    cases: list[Case] = field(default_factory=list)
+    judges: list[str] = field(default_factory=list)
+    """Where the results are from. There is none if values cannot be compared."""
+    why_not_compared: str = ""
+    error: float = 0.0
+    """The largest that `write` found."""
+
+    @classmethod
+    def of(cls, exported: Exported) -> Conversion:
+        """An exported CNTK graph, with the graph's own results on random data."""
+        from recntk.models.graph_cases import random_cases
+
+        cases, reason = random_cases(exported)
+        if exported.is_random:
+            cases, reason = [Case(case.feeds, {}) for case in cases], "the model draws random numbers"
+        else:
+            reason = "" if cases else f"the source model does not run on random data: {reason.rstrip('.')}"
+        return cls(exported.skeleton, exported.arrays, cases, [] if reason else ["the source"], reason)
+
+    def write(self, path: Path, external_data: bool = False, tolerance: float | None = None) -> None:
+        """Write the model if it passes the check."""
+        from cntk._onnx.files import write_onnx
+
+        def check(draft: Path) -> None:
+            self.error = check_onnx(draft, self.cases, tolerance)
+
+        try:
+            write_onnx(path, self.skeleton, self.arrays, external_data, check)
+        except CheckFailed as error:
+            raise CheckFailed(f"{path} was not written, because {error}.") from error
+
+
+def checked_onnx(model: Model[Any]) -> onnx.ModelProto:
+    """A model in ONNX. For a CNTK graph, this raises `CheckFailed` unless the two agree."""
+    if not isinstance(model, GraphModel):
+        return model.as_onnx()
+    exported = model.export()
+    check_onnx(whole := exported.whole(), Conversion.of(exported).cases)
+    return whole
+
+
+def _add_recorded(conversion: Conversion, expect: Path) -> None:
+    from recntk.formats.paddle.cases import read_case
+
+    conversion.cases.append(Case(*read_case(expect, conversion.skeleton.graph)))
+    conversion.judges.append(str(expect))
+
+
+def _add_paddle(conversion: Conversion, python: str, files: ModelFiles) -> None:
+    """Paddle gets the recorded inputs, if there are any."""
+    from recntk.formats.paddle.cases import run_paddle
+    from recntk.formats.paddle.convert import read_program
+
+    feeds = conversion.cases[0].feeds if conversion.cases else random_feeds(conversion.skeleton.graph)
+    sequences = [name for name, declared in read_program(files).inputs.items() if declared.is_sequence]
+    conversion.cases.append(Case(feeds, run_paddle(python, files, feeds, sequences)))
+    conversion.judges.append(PADDLE)
+
+
+def convert_model(
+    old: Path,
+    new: Path,
+    *,
+    nodes: Sequence[str] = (),
+    any_name: bool = False,
+    **options: Any,
+) -> Conversion | None:
+    """Write the model `old` as `new`, and give what was written if that is ONNX. The options are `recntk convert`'s.
+
+    It is ONNX if `new` ends in .onnx. With `any_name` that is so anyway for a model of another framework.
+    """
+    model, rest = open_with(old, options)
+    check_output(new, itertools.chain([rest.get("expect"), rest.get("paddle")], model.files()), MODEL)
+    is_translated = not isinstance(model, GraphModel) and model.format != "ONNX"
+    is_onnx = new.suffix.lower() == ".onnx" or (any_name and is_translated)
+    judges = ("expect", *["paddle"] * (model.format == PADDLE and not nodes))
+    checks = ("external_data", "tolerance", *(judges if is_translated else ("drop_criteria", *_EXPORT_OPTIONS)))
+    known = checks if is_onnx else ("drop_criteria",)
+    if unused := [name for name in rest if name not in known]:
+        flag = unused[0] if unused[0].endswith("_filename") else unused[0].replace("_", "-")
+        raise ValueError(f"--{flag} does not apply to converting {'a part of ' * bool(nodes)}{old} to {new}.")
+    if nodes:
+        model = model.select(nodes)
+    if is_onnx:
+        require("onnxruntime", "onnx", "Converting a model to ONNX")
+    if is_onnx and is_translated:
+        conversion = Conversion(*model.onnx_parts(), why_not_compared="neither --expect nor --paddle was given")
+        if "expect" in rest:
+            _add_recorded(conversion, rest["expect"])
+        if "paddle" in rest:
+            files = locate(old, options.get("model_filename"), options.get("params_filename"))
+            _add_paddle(conversion, rest["paddle"], files)
+    else:
+        graph = model if isinstance(model, GraphModel) else GraphModel.of(model.as_function(), model.title)
+        graph = graph.select() if "drop_criteria" in rest and not nodes else graph
+        if not is_onnx:
+            graph.save(new)
+            return None
+        conversion = Conversion.of(graph.export(**{name: rest[name] for name in _EXPORT_OPTIONS if name in rest}))
+    conversion.write(new, rest.get("external_data", False), rest.get("tolerance"))
+    return conversion

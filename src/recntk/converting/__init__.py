@@ -1,1 +1,0 @@
-"""Conversions to ONNX. `checking` judges any ONNX model; `graphs` and `samples` bring CNTK models to it."""

@@ -1,0 +1,122 @@
+"""Random data for a CNTK model, and its results, both in the form that the exported model has."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+import cntk
+from cntk._graph.variables import Variable
+from cntk._lower.lowering import lower
+from cntk._onnx_export.model import Exported
+from cntk._onnx_export.ports import Port
+from cntk._runtime.paths import on_path
+from recntk.models.model import Case
+
+Data = Mapping[Variable, Any]
+"""For each input an array, or for a sequence a list of arrays."""
+
+
+class _Recipe(NamedTuple):
+    """A way to make data: the range of values, the least length or free size, and how much sequence axes differ."""
+
+    low: float
+    high: float
+    least_size: int
+    apart: int = 0
+
+
+_RECIPES = [_Recipe(0, 1, 5, 1), _Recipe(0, 1, 5), _Recipe(1, 2, 5), _Recipe(1, 1, 5), _Recipe(0, 1, 63)]
+"""Tried in turn, until one suits the model."""
+
+
+def _dense(value: Any, shape: Sequence[int]) -> np.ndarray:
+    array = value.toarray() if scipy.sparse.issparse(value) else np.asarray(value)
+    return array.reshape(shape) if array.ndim != len(shape) and min(shape[1:], default=0) >= 0 else array
+
+
+def _padded(sequences: Sequence[np.ndarray], time: int, filler: float) -> np.ndarray:
+    result = np.full((time, len(sequences), *sequences[0].shape[1:]), filler, sequences[0].dtype)
+    for index, frames in enumerate(sequences):
+        result[: len(frames), index] = frames
+    return result
+
+
+def _in_onnx_form(port: Port, value: Any, time: int | None, filler: float) -> np.ndarray:
+    shape = port.variable.shape
+    if port.holds == "lengths":
+        return np.array([frames.shape[0] for frames in value], np.int64)
+    if not port.variable.has_sequence_axis():
+        array = _dense(value, [-1, *shape] if port.axes else shape)
+        return array.argmax(-1) if port.holds == "indices" else array
+    sequences = [_dense(frames, [-1, *shape]) for frames in value]
+    if port.holds == "indices":
+        sequences, filler = [frames.argmax(-1) for frames in sequences], 2**40
+    return _padded(sequences, time or max(map(len, sequences)), filler)
+
+
+def case_for(exported: Exported, data: Data) -> Case:
+    """Run the source model. Where lengths are given, the padding is too long and holds what would spoil any result."""
+    variables = list(dict.fromkeys(port.variable for port in exported.outputs))
+    with on_path("interpreter"):
+        _, results = cntk.combine(variables).forward(dict(data), variables)
+    given = [port for port in exported.inputs if port.holds == "lengths"]
+    times = {port.name: max(frames.shape[0] for frames in data[port.variable]) + 1 for port in given}
+    feeds = {p.name: _in_onnx_form(p, data[p.variable], times.get(p.lengths or ""), np.nan) for p in exported.inputs}
+    expected = {p.name: _in_onnx_form(p, results[p.variable], times.get(p.lengths or ""), 0) for p in exported.outputs}
+    return Case(feeds, expected)
+
+
+def _classes(exported: Exported) -> dict[Variable | None, int]:
+    """For inputs that are taken as indices, how many there are to choose from."""
+    found: dict[Variable | None, int] = {}
+    for step in lower([port.variable for port in exported.outputs]).instructions():
+        if step.op in ("OneHotOp", "Gather"):
+            count = max(step.attrs["numClass"] if step.op == "OneHotOp" else step.inputs[1].shape[0], 1)
+            found[step.inputs[0].origin] = min(count, found.get(step.inputs[0].origin, count))
+    return found
+
+
+def _random_data(exported: Exported, batch: int, recipe: _Recipe) -> Data:
+    random, classes = np.random.RandomState(batch), _classes(exported)
+    data: dict[Variable, Any] = {}
+    extra: dict[Any, int] = {}
+
+    def draw(variable: Variable, *lead: int) -> np.ndarray:
+        shape = (*lead, *(size if size > 0 else recipe.least_size + batch for size in variable.shape))
+        if variable.is_sparse and variable.shape:
+            numbers: Any = random.randint(shape[-1], size=(*shape[:-1], 1)) == np.arange(shape[-1])
+        elif variable in classes:
+            numbers = random.randint(classes[variable], size=shape)
+        else:
+            numbers = random.uniform(recipe.low, recipe.high, shape)
+        return np.asarray(numbers, variable.dtype)
+
+    for port in exported.inputs:
+        variable = port.variable
+        if variable.has_sequence_axis():
+            longest = recipe.least_size + batch + recipe.apart * extra.setdefault(variable.dynamic_axes, len(extra))
+            lengths = [longest - (index + 1) % batch * bool(port.lengths) for index in range(batch)]
+            data.setdefault(variable, [draw(variable, length) for length in lengths])
+        else:
+            data[variable] = draw(variable, *[batch] * len(port.axes))
+    return data
+
+
+def random_cases(exported: Exported, batches: Sequence[int] = (1, 3)) -> tuple[list[Case], str]:
+    """A case for each batch size that the source model takes, each with other lengths; and why any was left out."""
+    cases, reason = [], ""
+    for batch in batches:
+        refusals = []
+        for recipe in _RECIPES:
+            try:
+                cases.append(case_for(exported, _random_data(exported, batch, recipe)))
+                break
+            except (ValueError, RuntimeError) as error:
+                refusals.append(str(error))
+        else:
+            reason = refusals[0]
+    return cases, reason

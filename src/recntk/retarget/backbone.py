@@ -1,0 +1,124 @@
+"""The part of a pretrained model that is kept, and how images are prepared for it."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import os
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import cntk
+from recntk.models import Model, open_model
+from recntk.models.graph import GraphModel
+from recntk.models.graph_cuts import CutPoint, Cuts
+from recntk.retarget import resnet
+from recntk.spec import ModelSpec, Port, Preprocessing
+
+Source = cntk.Function | str | os.PathLike[str]
+_Settled = tuple[Preprocessing, tuple[int, ...]]
+"""The preprocessing, and the shape in which the model takes its result."""
+_FREE_SIZE = 1 << 16
+"""What a free size counts as, in finding the largest input."""
+
+
+def _settle(spec: ModelSpec, port: Port, given: Mapping[str, Any]) -> _Settled:
+    preprocessing = spec.preprocessing_for(port, given, guess=True)
+    return preprocessing, port.item_of(np.empty(preprocessing.shape, bool)).shape
+
+
+def _image_port(model: Model[Any]) -> Port:
+    """The largest input, without the axes of a batch."""
+    if not (inputs := [port for port in model.spec.inputs if port.shape]):
+        raise ValueError(f"{model.title} does not state the shape of an input.")
+    port = max(inputs, key=lambda port: math.prod(size if size > 0 else _FREE_SIZE for size in port.shape))
+    has_fixed_batch = not port.dynamic_axes and len(port.shape) == 2
+    return Port(port.name, port.shape[has_fixed_batch:][-3:])
+
+
+class Backbone:
+    """A model without its labels, criteria and sequence axis, up to `node` if that is given.
+
+    `given` has fields of `Preprocessing`.
+    """
+
+    def __init__(self, source: Source, given: Mapping[str, Any], node: str | None = None) -> None:
+        self.files: list[Path] = []
+        self._node = node
+        model, settled = self._open(source, given)
+        self._title = model.title
+        try:
+            prediction, argument, port = _prediction(model)
+            self.preprocessing, shape = settled or _settle(model.spec, port, given)
+            self.image = cntk.input_variable(shape, argument.dtype or np.float32, name=argument.name or "picture")
+            self.cuts = Cuts(model, prediction, argument, self.image)
+        except (ValueError, RuntimeError) as error:
+            raise self.refusal(error) from error
+
+    def _open(self, source: Source, given: Mapping[str, Any]) -> tuple[GraphModel, _Settled | None]:
+        """The CNTK graph, and the preprocessing if that had to be settled first, to give the graph its sizes."""
+        node, settled = self._node, None
+        if isinstance(source, str) and source == "resnet18" and not os.path.isfile(source):
+            settled = _settle(ModelSpec(is_from_cntk=False), Port("image", (3, -1, -1)), given)
+            model: Model[Any] = GraphModel.of(resnet.resnet18(resnet.fetch_weights(), *settled[1][1:]), source)
+        else:
+            model = open_model(source)
+            self.files = list(model.files())
+        if not isinstance(model, GraphModel):
+            # What follows the cut is not imported, so it may be anything. Some names exist only after the import.
+            model, node = (model.select(node), None) if node and model.find(node) else (model, node)
+            model = model.cut(model.predictions())
+            port = _image_port(model)
+            settled = _settle(model.spec, port, given)
+            model = GraphModel.of(model.as_function({port.name: settled[1]}), model.title)
+        return (model if node is None else model.select(node)), settled
+
+    def refusal(self, cause: Exception) -> ValueError:
+        """An error that names the model."""
+        return ValueError(f"Cannot retarget {self._title}: {str(cause).rstrip('.')}.")
+
+    def prepare(self, image: np.ndarray) -> np.ndarray:
+        """A loaded image as a sample for the model's input."""
+        return Port("", self.image.shape).item_of(self.preprocessing.apply(image)).astype(self.image.dtype)
+
+    def features(self, layers: int | None, pool: bool | None) -> tuple[CutPoint, cntk.Function]:
+        """The cut, which is at the named layer or before the last `layers`, and the vector that the head reads."""
+        if self._node is None:
+            variable, feeds_maps = self.cuts.before_last(layers or 1)
+            cut = self.cuts.describe(variable)
+        else:
+            variable, feeds_maps = self.cuts.prediction, False
+            cut = dataclasses.replace(self.cuts.describe(variable), name=self._node.removesuffix(".output"))
+        features = _averaged(variable) if pool or (pool is None and feeds_maps) else variable
+        return cut, cntk.reshape(features, math.prod(features.shape), name="head.input")
+
+
+def _prediction(model: GraphModel) -> tuple[cntk.Variable, cntk.Variable, Port]:
+    """The class scores, and the one input that they need, also as a port."""
+    choices = model.predictions() or list(model.as_function().outputs)
+    chosen = next((output for output in choices if math.prod(output.shape) != 1), choices[0])
+    if len(choices) > 1:
+        warnings.warn(f"The model has several outputs; taking {chosen.name or chosen.uid!r}.", stacklevel=2)
+    alone = model.cut([chosen])
+    if len(ports := alone.spec.inputs) != 1:
+        raise ValueError(f"it needs the inputs {[port.title for port in ports]}, and not an image alone")
+    if ports[0].is_sequence:
+        raise ValueError("it reads sequences, and not single images")
+    return chosen, alone.as_function().arguments[0], ports[0]
+
+
+def _averaged(features: cntk.Variable) -> cntk.Variable:
+    """The mean of each channel over all positions."""
+    shape = features.shape
+    while len(shape) > 3 and shape[0] == 1:
+        shape = shape[1:]
+    if len(shape) != 3:
+        raise ValueError(f"features of shape {features.shape} have no rows and columns to pool")
+    if math.prod(shape[1:]) == 1:
+        return features
+    maps = features if shape == features.shape else cntk.reshape(features, shape)
+    return cntk.pooling(maps, cntk.AVG_POOLING, shape[1:]).output
