@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 import torch
 
-from cntk._native import convolution, jit, routines, tape, tiles
+from cntk._native import convolution, jit, job, routines, tiles
+from cntk._runtime import winograd
 
 
 class Fenced:
-    """Stands in for `torch` where native code gets its memory. That is full of NaN, and has a margin on each side."""
+    """Stands in for NumPy where native code gets its memory. That is full of NaN, and has a margin on each side."""
 
     MARGIN, MARK = 32, 0x7FC01234
 
@@ -16,20 +17,21 @@ class Fenced:
         self.blocks = []
 
     def __getattr__(self, name):
-        return getattr(torch, name)
+        return getattr(np, name)
 
-    def empty(self, size, **options):
-        self.blocks.append(torch.full((int(np.prod(size)) + 2 * self.MARGIN,), self.MARK, dtype=torch.int32))
-        return self.blocks[-1].view(torch.float32)[self.MARGIN : -self.MARGIN].view(size)
+    def empty(self, shape, dtype):
+        self.blocks.append(np.full(int(np.prod(shape)) + 2 * self.MARGIN, self.MARK, np.int32))
+        return self.blocks[-1].view(dtype)[self.MARGIN : -self.MARGIN].reshape(shape)
 
     def is_intact(self):
-        return all((torch.cat([one[: self.MARGIN], one[-self.MARGIN :]]) == self.MARK).all() for one in self.blocks)
+        return all((np.r_[one[: self.MARGIN], one[-self.MARGIN :]] == self.MARK).all() for one in self.blocks)
 
 
 @pytest.fixture
 def memory(monkeypatch):
     fenced = Fenced()
-    monkeypatch.setattr(tape, "torch", fenced)
+    monkeypatch.setattr(job, "np", fenced)
+    monkeypatch.setattr(job, "_ALIGNED_FROM", np.inf)
     yield fenced
     assert fenced.is_intact()
 
@@ -43,7 +45,7 @@ def three_threads():
 
 
 def forget_routines():
-    for module in routines, tiles, convolution:
+    for module in routines, tiles, convolution, winograd:
         for cached in vars(module).values():
             getattr(cached, "cache_clear", lambda: None)()
 

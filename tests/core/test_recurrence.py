@@ -4,7 +4,7 @@ import pytest
 import cntk as C
 from cntk._lower.lowering import lower
 from cntk._lower.program import Loop
-from cntk._lower.text import program_text, verify
+from cntk._lower.text import program_text
 from tests.helpers import assert_close, noise, on_both_paths
 
 SEQUENCES = [noise(2, 3), noise(5, 3), noise(1, 3)]
@@ -43,7 +43,6 @@ def test_the_gradient_of_a_running_sum_counts_the_steps_that_remain():
 def test_work_that_needs_no_earlier_step_is_outside_the_loop():
     x = C.sequence.input_variable(3)
     program = lower(recur(lambda before: C.exp(x) + before).outputs)
-    verify(program)
     (loop,) = (step for step in program.steps if isinstance(step, Loop))
     assert [instruction.op for instruction in loop.body] == ["Plus"]
     assert program_text(program).splitlines()[-5:-3] == ["%2 = Exp(%0) [3]", "loop:"]

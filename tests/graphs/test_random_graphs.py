@@ -5,7 +5,7 @@ import pytest
 
 import cntk as C
 from cntk._lower.lowering import lower
-from cntk._native import tape
+from cntk._native import job
 from cntk._runtime import executable
 from cntk._runtime.paths import on_path
 from yardsticks.random_graphs import build, differences, observe
@@ -40,7 +40,7 @@ def test_a_small_error_or_a_missing_gradient_is_a_difference():
 
 
 def test_threads_share_the_lanes(memory, monkeypatch, three_threads):
-    monkeypatch.setattr(tape, "_WORK_FOR_A_THREAD", 1)
+    monkeypatch.setattr(job, "_WORK_FOR_A_THREAD", 1)
     expected = {seed: seen_on("interpreter", seed, batch=11) for seed in range(12)}
     for seed, wanted in expected.items():
         assert differences(seen_on("native", seed, batch=11), wanted) == []

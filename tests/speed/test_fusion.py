@@ -8,7 +8,6 @@ import scipy.sparse
 
 import cntk as C
 from cntk._lower.lowering import lower
-from cntk._lower.text import verify
 from cntk._runtime import matmul
 from cntk._runtime.context import Context
 from cntk._runtime.fusion import fuse, lstm
@@ -21,7 +20,6 @@ SEQUENCES = [noise(length, 3) for length in (2, 6, 1, 4)]
 
 def fused_ops(z, training=False):
     program = fuse(lower(z.outputs), Context(C.cpu(), training, True, {}), lambda loop: False)
-    verify(program)
     return [instruction.op for instruction in program.instructions()]
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import cntk as C
-from cntk._native import jit, region, routines, threads
-from cntk._runtime import paths
+from cntk._native import jit, region, routines
+from cntk._runtime import native, paths
 from cntk._runtime.paths import on_path
 from cntk.layers import GRU, LSTM, AttentionModel, Dense, Recurrence, RecurrenceFrom, RNNStep, Sequential
 from tests.helpers import assert_close, noise, on_both_paths
@@ -17,7 +17,7 @@ def native_runs(monkeypatch):
 
     def counted(self, *arguments):
         result = forward(self, *arguments)
-        runs.append(result.workspace.steps)
+        runs.append(result.workspace.counts)
         return result
 
     monkeypatch.setattr(region.Region, "forward", counted)
@@ -74,7 +74,7 @@ def test_threads_share_the_lanes(native_runs, three_threads):
     x = C.sequence.input_variable(3)
     z = Recurrence(LSTM(64, use_peepholes=True))(x)
     values_and_gradients(z, {x: [noise(length, 3) for length in range(10, 30, 3)] * 2})
-    assert native_runs[0].shares == (3 if threads.team() else 1)
+    assert native_runs[0].shares == (3 if native.backend(3).parallel else 1)
 
 
 def test_state_is_carried_between_minibatches():

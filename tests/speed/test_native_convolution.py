@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import cntk as C
-from cntk._native import convolution, jit, threads
-from cntk._runtime import executable
+from cntk._native import convolution, jit
+from cntk._runtime import executable, native, winograd
 from cntk._runtime.memory import Blocks
 from cntk._runtime.paths import on_path
 from cntk.layers import BatchNormalization, Convolution2D, MaxPooling, Sequential
@@ -16,15 +16,16 @@ from cntk.ops._build import apply
 from tests.helpers import noise, on_both_paths
 from tests.native_fixtures import forget_routines
 
-pytestmark = pytest.mark.skipif(not threads.team(), reason="This PyTorch has no threads that native code can use.")
+BACKEND = native.backend(2)
+pytestmark = pytest.mark.skipif(not BACKEND.parallel, reason="This PyTorch has no threads that native code can use.")
 
 
 @pytest.fixture
 def runs(monkeypatch, memory):
     """The sizes of each native convolution. However few the tiles, they count as enough."""
-    seen, convolve = [], convolution.convolve
-    monkeypatch.setattr(convolution, "gains", lambda *arguments: True)
-    monkeypatch.setattr(convolution, "convolve", lambda x, *rest: seen.append(x.shape) or convolve(x, *rest))
+    seen, convolve = [], winograd.convolve
+    monkeypatch.setattr(convolution, "why_no_gain", lambda *arguments: None)
+    monkeypatch.setattr(winograd, "convolve", lambda x, *rest: seen.append(x.shape) or convolve(x, *rest))
     return seen
 
 
@@ -142,10 +143,16 @@ def test_a_system_that_forbids_generated_code_keeps_the_direct_convolution(runs,
 
 
 @pytest.mark.parametrize(
-    ("shape", "expected"), [((64, 32, 16, 16), True), ((1, 64, 16, 16), False), ((512, 32, 5, 5), False)]
+    ("shape", "reason"),
+    [
+        ((64, 32, 16, 16), None),
+        ((1, 64, 16, 16), "there are too few tiles for each thread"),
+        ((512, 32, 5, 5), "the images fill their tiles less than half"),
+        ((4, 16, 16, 16), "there is too little work"),
+    ],
 )
-def test_few_or_half_empty_tiles_do_not_gain(shape, expected):
-    assert convolution.gains(shape, 64, (1, 1), 2) == expected
+def test_few_or_half_empty_tiles_do_not_gain(shape, reason):
+    assert convolution.why_no_gain(convolution.Sizes(*shape, 64, 1, 1), BACKEND) == reason
 
 
 def test_a_block_is_handed_out_again_only_when_no_view_of_it_is_left():
@@ -158,7 +165,7 @@ def test_a_block_is_handed_out_again_only_when_no_view_of_it_is_left():
 
 
 def test_steps_that_use_memory_again_train_as_the_interpreter_does(monkeypatch):
-    monkeypatch.setattr(convolution, "gains", lambda *arguments: True)
+    monkeypatch.setattr(convolution, "why_no_gain", lambda *arguments: None)
 
     def trained():
         x = C.input_variable((16, 5, 5))

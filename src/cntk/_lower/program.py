@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -42,6 +43,11 @@ class Slot:
     def is_dynamic(self) -> bool:
         """Whether there is a batch axis, and so one leading axis of rows when it runs."""
         return bool(self.spec.axes)
+
+    @property
+    def is_dense_input(self) -> bool:
+        """Whether it is an input that is declared dense. Sparse data fed to it has to act as dense data does."""
+        return self.origin is not None and self.origin.is_input and not self.spec.is_sparse
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +110,44 @@ class Program:
     steps: tuple[Step, ...]
     results: tuple[Slot, ...]
 
+    def __post_init__(self) -> None:
+        if is_verifying():
+            verify(self)
+
     def instructions(self) -> Iterator[Instruction]:
         """Every instruction, those in loops too."""
         for step in self.steps:
             yield from (*step.delays, *step.body) if isinstance(step, Loop) else (step,)
+
+
+def is_verifying() -> bool:
+    """Whether `RECNTK_VERIFY` is set, as it is in the tests. Each program and tape is then verified as it is made."""
+    return bool(os.environ.get("RECNTK_VERIFY"))
+
+
+def verify(program: Program) -> None:
+    """Raise AssertionError unless every slot and layout is defined once, before it is read."""
+    defined: set[Slot | LayoutSlot | None] = {None, *program.stored.values(), *program.arguments.values()}
+    defined.update(slot.layout for slot in program.arguments.values())
+
+    def need(what: str, slots: tuple[Slot, ...], known: set[Slot | LayoutSlot | None]) -> None:
+        assert all(slot in known and slot.layout in known for slot in slots), f"{what} reads an undefined slot"
+
+    def define(instruction: Instruction, known: set[Slot | LayoutSlot | None]) -> None:
+        assert known.isdisjoint(instruction.outputs), f"{instruction.op} defines a slot again"
+        known.update((*instruction.outputs, instruction.new_layout))
+
+    for step in program.steps:
+        need(step.op if isinstance(step, Instruction) else "a loop", step.inputs, defined)
+        if isinstance(step, Instruction):
+            define(step, defined)
+            continue
+        inside = set(defined)
+        for delay in step.delays:
+            define(delay, inside)
+        for instruction in step.body:
+            need(instruction.op, instruction.inputs, inside)
+            define(instruction, inside)
+        need("a loop", (*step.outputs, *(delay.inputs[0] for delay in step.delays)), inside)
+        defined.update(step.outputs)
+    need("the result", program.results, defined)

@@ -1,12 +1,18 @@
-"""A program as text, and the check that it is well formed. Both are for tests and for debugging."""
+"""A program as text, for people to read."""
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from cntk._base.shapes import shape_text
-from cntk._lower.program import Instruction, LayoutSlot, Loop, Program, Slot
+from cntk._graph.variables import Variable
+from cntk._lower.program import Instruction, Loop, Program, Slot
+
+Remark = tuple[Variable | None, str]
+"""A comment on the instruction that computes a variable, or with None on the whole program."""
 
 
-def program_text(program: Program) -> str:
+def program_text(program: Program, remarks: Collection[Remark] = ()) -> str:
     """One line for each instruction, with a loop's lines indented."""
     numbers: dict[Slot, int] = {}
 
@@ -15,7 +21,10 @@ def program_text(program: Program) -> str:
 
     def line(instruction: Instruction) -> str:
         shape = shape_text(instruction.output.shape)
-        return f"{names(instruction.outputs)} = {instruction.op}({names(instruction.inputs)}) {shape}"
+        comments = "".join(
+            f"  # {text}" for about, text in remarks if about is not None and about is instruction.output.origin
+        )
+        return f"{names(instruction.outputs)} = {instruction.op}({names(instruction.inputs)}) {shape}{comments}"
 
     lines = [
         f"{names((slot,))} = {leaf!r}"
@@ -28,32 +37,5 @@ def program_text(program: Program) -> str:
             lines.extend("  " + line(instruction) for instruction in (*step.delays, *step.body))
         else:
             lines.append(line(step))
-    return "\n".join([*lines, f"return {names(program.results)}"])
-
-
-def verify(program: Program) -> None:
-    """Raise AssertionError unless every slot and layout is defined once, before it is read."""
-    defined: set[Slot | LayoutSlot | None] = {None, *program.stored.values(), *program.arguments.values()}
-    defined.update(slot.layout for slot in program.arguments.values())
-
-    def need(what: str, slots: tuple[Slot, ...], known: set[Slot | LayoutSlot | None]) -> None:
-        assert all(slot in known and slot.layout in known for slot in slots), f"{what} reads an undefined slot"
-
-    def define(instruction: Instruction, known: set[Slot | LayoutSlot | None]) -> None:
-        assert known.isdisjoint(instruction.outputs), f"{instruction.op} defines a slot again"
-        known.update((*instruction.outputs, instruction.new_layout))
-
-    for step in program.steps:
-        need(step.op if isinstance(step, Instruction) else "a loop", step.inputs, defined)
-        if isinstance(step, Instruction):
-            define(step, defined)
-            continue
-        inside = set(defined)
-        for delay in step.delays:
-            define(delay, inside)
-        for instruction in step.body:
-            need(instruction.op, instruction.inputs, inside)
-            define(instruction, inside)
-        need("a loop", (*step.outputs, *(delay.inputs[0] for delay in step.delays)), inside)
-        defined.update(step.outputs)
-    need("the result", program.results, defined)
+    lines.append(f"return {names(program.results)}")
+    return "\n".join(lines + [f"# {text}" for about, text in remarks if about is None])

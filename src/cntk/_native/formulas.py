@@ -9,8 +9,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+from cntk._lower.semantics import LOG_FLOOR, LOG_OF_FLOOR
 from cntk._native.ir import Vec
-from cntk._runtime.kernels.elementwise import LOG_FLOOR, LOG_OF_FLOOR
 
 Formula = Callable[..., Vec | float]
 

@@ -9,21 +9,22 @@ from dataclasses import replace
 import numpy as np
 
 from cntk._native.formulas import FORMULAS, reads
-from cntk._native.statements import Buffer, Map, Origin, Product, Statement, View
+from cntk._native.statements import Buffer, Map, Origin, Product, View
 
 
-class Backward:
+class BackwardStep:
     """The backward statements, given the buffers whose gradients are there when a step begins.
 
     The gradients of weights are left out. Each of `products` gives its part afterwards, for all steps at once.
     """
 
-    def __init__(self, forward: Sequence[Statement], inputs: Sequence[Buffer], seeded: Iterable[Buffer]) -> None:
-        self.statements: list[Statement] = []
+    def __init__(self, forward: Sequence[Map | Product], seeded: Iterable[Buffer]) -> None:
+        self.statements: list[Map | Product] = []
         self.products: list[Product] = []
-        self.gradients = {buffer: Buffer(buffer.size, Origin.FRAME, is_state=buffer.is_state) for buffer in seeded}
-        self.cleared_once: list[Buffer] = [gradient for gradient in self.gradients.values() if gradient.is_state]
-        """The gradients that add up over the steps, and must begin as zeros."""
+        self.gradients = {
+            x: Buffer(x.size, Origin.FRAME, is_input=not x.is_state, is_cleared=x.is_state, is_state=x.is_state)
+            for x in seeded
+        }
         for statement in reversed(forward):
             if statement.target.buffer not in self.gradients:
                 continue
@@ -31,7 +32,7 @@ class Backward:
             if isinstance(statement, Map):
                 self._add_map(statement, gradient)
                 continue
-            if inputs[statement.right.source].needs_gradient:
+            if statement.right.source.needs_gradient:
                 gradient.buffer.origin = Origin.FRAME
                 self.products.append(statement)
             if statement.left.buffer.needs_gradient:
@@ -57,7 +58,7 @@ class Backward:
             origin = buffer.origin if buffer.is_input else Origin.LANE
             gradient = self.gradients[buffer] = Buffer(buffer.size, Origin.SHARE if origin is Origin.SHARED else origin)
             if buffer.is_input and origin is not Origin.FRAME:
-                self.cleared_once.append(gradient)
+                gradient.is_cleared = True
             elif covers:
                 merge = "set"
             else:

@@ -13,6 +13,7 @@ from typing import Any
 
 import llvmlite
 import llvmlite.binding as llvm
+import platformdirs
 
 from cntk._base.atomic import atomic_write
 from cntk._native.ir import Writer
@@ -24,12 +25,6 @@ _DIGEST_BYTES = 32
 if hasattr(os, "register_at_fork"):
     # A child must not inherit a compiler that another thread is in the middle of using.
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
-
-
-def cache_folder() -> Path:
-    """`$RECNTK_CACHE`, or `recntk` in the user's cache folder. It can be deleted at any time."""
-    base = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or os.path.expanduser("~/.cache")
-    return Path(os.environ.get("RECNTK_CACHE") or Path(base, "recntk"))
 
 
 @functools.cache
@@ -75,8 +70,8 @@ def _compile(text: str) -> bytes:
 
 
 def _machine_code(name: str, text: str) -> bytes:
-    """A damaged or unwritable cache only costs the time to compile."""
-    path = cache_folder() / "routines" / f"{name}.bin"
+    """A cache that is deleted, damaged or unwritable only costs the time to compile."""
+    path = Path(os.environ.get("RECNTK_CACHE") or platformdirs.user_cache_path("recntk"), "routines", f"{name}.bin")
     with contextlib.suppress(OSError):
         stored = path.read_bytes()
         if hashlib.sha256(stored[_DIGEST_BYTES:]).digest() == stored[:_DIGEST_BYTES]:
@@ -100,5 +95,5 @@ def load(writer: Writer, parameters: str) -> int:
                 engine.finalize_object()
         except (RuntimeError, OSError) as error:
             warnings.warn(f"Native code cannot be used, so small models run slower: {error}", stacklevel=1)
-            raise Unsupported("this system") from error
+            raise Unsupported(f"this system cannot run generated code: {error}") from error
         return engine.get_function_address(name)

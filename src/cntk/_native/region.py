@@ -1,4 +1,4 @@
-"""A region: the instructions of one step, for inputs of known sizes, as tapes that run on tensors."""
+"""A region: the instructions of one step, for inputs of known sizes, as tapes that run on arrays."""
 
 from __future__ import annotations
 
@@ -7,17 +7,21 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from cntk._base.shapes import Shape, is_concrete
+from cntk._graph.variables import Stored
 from cntk._lower.program import Instruction, Slot
-from cntk._native.gradients import Backward
-from cntk._native.statements import Buffer, Origin, Statement, Unsupported, View
-from cntk._native.tape import Steps, Tape, work_of_a_row
+from cntk._lower.semantics import bind_sizes
+from cntk._native.gradients import BackwardStep
+from cntk._native.job import Backend, Code, LaneCounts
+from cntk._native.statements import Buffer, Origin, Product, Unsupported, View
+from cntk._native.tape import Tape
 from cntk._native.translation import Translator
-from cntk._native.workspace import BackwardPlan, ForwardPlan, Run, Workspace
-from cntk._runtime.interpreter import bind_sizes
+from cntk._native.workspace import Plan, RegionRun, Workspace
+
+_COST_OF_AN_ELEMENT = 8
+"""In multiply-adds of a product."""
 
 
 class Input(NamedTuple):
@@ -29,9 +33,14 @@ class Input(NamedTuple):
     needs_gradient: bool
     is_sparse: bool = False
 
+    def view(self) -> View:
+        """All of a new buffer for it."""
+        facts = {"is_input": True, "is_stored": isinstance(self.slot.origin, Stored), "is_sparse": self.is_sparse}
+        return View.whole(Buffer(math.prod(self.shape), self.origin, self.needs_gradient, **facts), self.shape)
+
 
 class Region:
-    """`states` gives each delay's shape. Rows of frames are in step order, and rows of lanes longest first.
+    """`delays` gives each state's shape. Rows of frames are in step order, and rows of lanes longest first.
 
     The last workspace waits in `idle`, for when its run is gone. Regions that share the list keep only one.
     """
@@ -40,85 +49,65 @@ class Region:
         self,
         body: Sequence[Instruction],
         inputs: Sequence[Input],
-        states: Mapping[Instruction, Shape],
+        delays: Mapping[Instruction, Shape],
         outputs: Sequence[Slot],
         training: bool,
         idle: list[Workspace],
     ) -> None:
-        self._inputs = [
-            Buffer(math.prod(x.shape), x.origin, x.needs_gradient, is_input=True, is_sparse=x.is_sparse) for x in inputs
-        ]
-        self._states = [Buffer(math.prod(shape), Origin.FRAME, training, is_state=True) for shape in states.values()]
-        views = {x.slot: View.whole(buffer, x.shape) for x, buffer in zip(inputs, self._inputs, strict=True)}
-        for (delay, shape), state in zip(states.items(), self._states, strict=True):
+        views = {x.slot: x.view() for x in inputs}
+        given = {view.buffer: view.shape for view in views.values()}
+        states = [Buffer(math.prod(shape), Origin.FRAME, training, is_state=True) for shape in delays.values()]
+        for (delay, shape), state in zip(delays.items(), states, strict=True):
             views[delay.output] = View.whole(state, shape, previous=True)
+        if not all(view.buffer.size for view in views.values()):
+            raise Unsupported("an operand is empty")
 
-        translator = Translator(self._inputs)
+        translator = Translator()
         for instruction in body:
             operands, output = [views[slot] for slot in instruction.inputs], instruction.output
             if not all(is_concrete(slot.shape) for slot in instruction.inputs):
                 instruction = bind_sizes(instruction, [operand.shape for operand in operands])
             views[output] = translator.translate(instruction, operands)
-        for (delay, shape), state in zip(states.items(), self._states, strict=True):
+        for (delay, shape), state in zip(delays.items(), states, strict=True):
             translator.write("Copy", View.whole(state, shape), [views[delay.inputs[0]]])
-        results = [translator.compute("Copy", views[slot].shape, views[slot]) for slot in outputs]
-        if any(not view.buffer.size for view in views.values()):
-            raise Unsupported("an empty tensor")
-        self._outputs, self._statements = [view.buffer for view in results], translator.statements
+        results = {translator.compute("Copy", views[x].shape, views[x]).buffer: views[x].shape for x in outputs}
+        statements = translator.statements
 
-        seeded = [*self._states, *self._outputs] if training else []
-        everything = Backward(self._statements, self._inputs, seeded)
-        for buffer in (*self._outputs, *everything.values_read()):
+        everything = BackwardStep(statements, [*states, *results] if training else [])
+        for buffer in (*results, *everything.values_read()):
             if not buffer.is_input and buffer.origin is Origin.LANE:
                 buffer.origin = Origin.FRAME
         factors = dict.fromkeys(product.left.buffer for product in everything.products)
         kept = [buffer for buffer in factors if not buffer.is_input and not buffer.is_state]
-        tape = Tape(self._statements, [*self._inputs, *self._states, *self._outputs, *kept, *translator.constants])
-        self._plan = ForwardPlan(
-            tape,
-            {buffer: x.shape for buffer, x in zip(self._inputs, inputs, strict=True)},
-            self._states,
-            {view.buffer: view.shape for view in results},
-            kept,
-            {buffer: torch.from_numpy(values) for buffer, values in translator.constants.items()},
-            functools.cache(
-                functools.partial(_backward_plan, self._statements, self._inputs, self._states, self._outputs, tape)
-            ),
+        tape = Tape(statements, [*given, *states, *results, *kept, *translator.constants])
+
+        @functools.cache
+        def backward(seeded: tuple[int, ...]) -> tuple[Code, BackwardStep]:
+            ends = [list(results)[index] for index in seeded]
+            step = BackwardStep(statements, [*states, *ends])
+            values = [*ends, *states, *given, *(product.target.buffer for product in step.products)]
+            return Code(Tape(step.statements, [step.gradients[x] for x in values if x in step.gradients], tape)), step
+
+        self._plan, self._idle = Plan(Code(tape), given, states, results, kept, translator.constants, backward), idle
+        self._work = sum(
+            step.target.buffer.size * (step.right.shape[0] if isinstance(step, Product) else _COST_OF_AN_ELEMENT)
+            for step in statements
         )
-        self._work, self._idle = work_of_a_row(self._statements), idle
         if training:
-            self._plan.backward(tuple(range(len(outputs))))
+            backward(tuple(range(len(outputs))))
 
-    @property
-    def state_count(self) -> int:
-        """How many delays there are."""
-        return len(self._states)
-
-    def forward(self, counts: tuple[int, ...], inputs: Sequence[Tensor], initials: Sequence[Tensor] = ()) -> Run:
-        """Run with so many lanes at each step. `inputs` are contiguous, and track no gradients."""
-        key = counts, torch.get_num_threads(), self._plan.tape
+    def forward(
+        self, backend: Backend, counts: tuple[int, ...], inputs: Sequence[np.ndarray], initials: Sequence[np.ndarray]
+    ) -> RegionRun:
+        """Run with so many lanes at each step. `inputs` are contiguous and writable, though nothing writes to them."""
+        key = counts, backend, self._plan.code
         try:
             workspace = self._idle.pop()
         except IndexError:
             workspace = None
         if workspace is None or workspace.key != key or workspace.user():
-            workspace = Workspace(self._plan, Steps(counts, self._work, key[1]), key)
-        run = Run(workspace, inputs, initials)
+            workspace = Workspace(self._plan, LaneCounts(counts, self._work, backend), key)
+        run = RegionRun(workspace, inputs, initials)
         if workspace.is_worth_keeping:
             self._idle[:] = [workspace]
         return run
-
-
-def _backward_plan(
-    statements: Sequence[Statement],
-    inputs: Sequence[Buffer],
-    states: Sequence[Buffer],
-    outputs: Sequence[Buffer],
-    forward: Tape,
-    seeded: tuple[int, ...],
-) -> BackwardPlan:
-    derived = Backward(statements, inputs, [*states, *(outputs[index] for index in seeded)])
-    values = [*states, *inputs, *(product.target.buffer for product in derived.products)]
-    made = [derived.gradients[buffer] for buffer in values if buffer in derived.gradients]
-    seeds = [derived.gradients[outputs[index]] for index in seeded]
-    return BackwardPlan(Tape(derived.statements, [*seeds, *made], forward), derived, seeds, made)

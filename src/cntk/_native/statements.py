@@ -5,12 +5,13 @@ from __future__ import annotations
 import enum
 import math
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 from cntk._base.shapes import Shape
 
 
 class Unsupported(Exception):
-    """The work cannot be put on a tape."""
+    """The work is not put on a tape. The message says why."""
 
 
 class Origin(enum.IntEnum):
@@ -36,6 +37,11 @@ class Buffer:
     origin: Origin = Origin.LANE
     needs_gradient: bool = False
     is_input: bool = False
+    """Whether it is filled before a run, and only read."""
+    is_stored: bool = False
+    """Whether it is a parameter or a constant, whose changes `NDArrayView.writes` counts."""
+    is_cleared: bool = False
+    """Whether it begins a run as zeros, so that it can add up over the steps."""
     is_state: bool = False
     is_sparse: bool = False
     """Whether it holds sparse data made dense."""
@@ -95,9 +101,9 @@ class Map:
 
 @dataclass(frozen=True)
 class Matrix:
-    """One of the region's inputs, the same for all lanes, seen as `[rows, columns]` or as the transpose of that."""
+    """An input that is the same for all lanes, seen as `[rows, columns]` or as the transpose of that."""
 
-    source: int
+    source: Buffer
     rows: int
     columns: int
     transposed: bool
@@ -110,12 +116,39 @@ class Matrix:
 
 @dataclass(frozen=True)
 class Product:
-    """`target = left @ right`, or `+=`. Both views are whole."""
+    """`target = left @ right`, or `+=`. Both views are whole, or one row."""
 
     target: View
     left: View
     right: Matrix
     merge: str = "set"
 
+    @property
+    def sources(self) -> tuple[View]:
+        """The view that it reads."""
+        return (self.left,)
 
-Statement = Map | Product
+
+@dataclass(frozen=True)
+class OuterSum:
+    """Adds the outer product of two vectors to the matrix `target`, for all lanes."""
+
+    target: View
+    sources: tuple[View, View]
+    merge: ClassVar[str] = "add"
+
+
+@dataclass(frozen=True)
+class TileTransform:
+    """One of `tiles.TRANSFORMS`, between images and the planes of a lane's tile. The second source is a vector."""
+
+    name: str
+    target: View
+    sources: tuple[View, View]
+    padding: tuple[int, int]
+    tiling: tuple[int, int]
+    """How many tiles an image has, down and across."""
+    merge: ClassVar[str] = "set"
+
+
+Statement = Map | Product | OuterSum | TileTransform

@@ -1,189 +1,99 @@
-"""Encoding statements as a tape, finding memory for their buffers, and running the tape."""
+"""A tape: the statements of one step, its text form, and the check that running it cannot corrupt memory."""
 
 from __future__ import annotations
 
-import array
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+import math
+from collections.abc import Iterable, Sequence
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from cntk._base.shapes import Shape
-from cntk._native import routines, threads
-from cntk._native.statements import Buffer, Map, Matrix, Origin, Product, Statement, Unsupported, View
-from cntk._runtime import matmul
-
-Storage = Buffer | Matrix
-_CPU = torch.device("cpu")
-_ALIGNMENT = 16
-_WORK_FOR_A_THREAD = 1_000_000
-"""Multiply-adds, or their equivalent, below which waking another thread does not pay."""
-_COST_OF_AN_ELEMENT = 8
-_PANEL_IN_CACHE = 2**18
-"""Our product does not copy its operands into blocks, so it is for those that stay in the cache as they are."""
-
-
-def pitch(columns: int) -> int:
-    """The row stride of a right-hand matrix. Rows a multiple of 1 KiB apart would evict each other from the cache."""
-    return columns + _ALIGNMENT if columns % 256 == 0 else columns
-
-
-class Steps:
-    """How many lanes run at each step, never more than at the one before, and how threads share them."""
-
-    def __init__(self, counts: Sequence[int], work_of_a_row: int, most_threads: int) -> None:
-        self.lanes, self.rows, self.count = counts[0], sum(counts), len(counts)
-        most = most_threads if threads.team() else 1
-        self.shares = max(1, min(most, self.lanes, self.rows * work_of_a_row // _WORK_FOR_A_THREAD))
-        inner = [self.lanes * k // self.shares for k in range(1, self.shares)]
-        if inner and counts[-1] != self.lanes:
-            lengths = self.count - np.bincount(counts).cumsum()[:-1]
-            rows_before = np.concatenate([[0], lengths.cumsum()])
-            inner = [int(np.abs(rows_before - self.rows * k / self.shares).argmin()) for k in range(1, self.shares)]
-        self.words = [0, *inner, self.lanes, -self.lanes, 0, *itertools.accumulate(counts)]
-
-    def rows_of(self, buffer: Buffer) -> int:
-        """How many rows a buffer has."""
-        if buffer.origin is Origin.FRAME:
-            return self.rows + self.lanes * buffer.is_state
-        return {Origin.SHARED: 1, Origin.LANE: self.lanes, Origin.SHARE: self.shares}[buffer.origin]
-
-
-def work_of_a_row(statements: Iterable[Statement]) -> int:
-    """Roughly what one lane costs at one step."""
-    return sum(
-        step.target.buffer.size * (step.right.shape[0] if isinstance(step, Product) else _COST_OF_AN_ELEMENT)
-        for step in statements
-    )
+from cntk._lower.program import is_verifying
+from cntk._native.statements import Buffer, Map, Matrix, Origin, OuterSum, Product, Statement, TileTransform, View
 
 
 class Tape:
-    """Statements ready to run. `index` numbers their buffers, going on from those of an earlier tape.
+    """Statements, with an `index` that numbers their buffers, going on from those of an `earlier` tape.
 
-    The `exposed` buffers come first, then the `matrices`. The caller has the memory of both.
+    The `exposed` buffers come first, then the `matrices`, and the caller has the memory of both. The rest are `hidden`.
     """
 
     def __init__(self, statements: Sequence[Statement], exposed: Iterable[Buffer], earlier: Tape | None = None) -> None:
-        self.index: dict[Storage, int] = dict(earlier.index) if earlier else {}
-        used = dict.fromkeys(step.right for step in statements if isinstance(step, Product))
-        self.matrices = [matrix for matrix in used if matrix not in self.index]
-        given: list[Storage] = [*exposed, *self.matrices]
-        for storage in given:
-            self.index.setdefault(storage, len(self.index))
-        first_hidden = len(self.index)
-        self._entries = array.array("q")
-        for step in statements:
-            self._entries.extend(entry(self._encode_map(step) if isinstance(step, Map) else self._encode_product(step)))
-        self._hidden = [storage for storage in list(self.index)[first_hidden:] if isinstance(storage, Buffer)]
-
-    def _operand(self, view: View, lane_stride: int, middle_stride: int = 0) -> list[int]:
-        buffer = view.buffer
-        origin = Origin.PREVIOUS if view.previous else buffer.origin
-        return [
-            self.index.setdefault(buffer, len(self.index)),
-            view.offset,
-            origin,
-            buffer.size,
-            lane_stride,
-            middle_stride,
-        ]
-
-    def _encode_product(self, product: Product) -> list[int]:
-        inner, columns = product.right.shape
-        head = [routines.product(product.merge), product.left.buffer.size // inner, inner, columns]
-        right = [self.index[product.right], 0, Origin.SHARED, 0, pitch(columns), 0]
-        return [*head, *self._operand(product.target, columns), *self._operand(product.left, inner, 1), *right]
-
-    def _encode_map(self, statement: Map) -> list[int]:
-        views = (statement.target, *statement.sources)
-        lane_strides = [
-            0 if view.buffer.origin in (Origin.SHARED, Origin.SHARE) else view.buffer.size for view in views
-        ]
-        axes = _merged_axes(views, statement.extent)
-        if not axes:
-            axes = [(1, [int(stride > 0) for stride in lane_strides])]
-        elif not set(axes[-1][1]) <= {0, 1}:
-            axes.append((1, [1] * len(views)))
-        if len(axes) > 2:
-            raise Unsupported("broadcasting over more than two groups of axes")
-        (middle, middle_strides), (inner, steps) = [(1, [0] * len(views)), *axes][-2:]
-        flat = middle == 1 and lane_strides == [inner * step for step in steps]
-        head = [
-            routines.elementwise(statement.formula, statement.which, statement.merge, tuple(steps)),
-            flat,
-            middle,
-            inner,
-        ]
-        return head + [
-            word for parts in zip(views, lane_strides, middle_strides, strict=True) for word in self._operand(*parts)
-        ]
-
-    def job(self, steps: Steps, backwards: bool) -> Job:
-        """The tape ready to run for these steps, with its hidden buffers in an arena of its own."""
-        sizes = [-(-buffer.size * steps.rows_of(buffer) // _ALIGNMENT) * _ALIGNMENT for buffer in self._hidden]
-        job = Job(self._entries, len(self.index), steps, backwards)
-        job.arena = empty(sum(sizes))
-        starts = itertools.accumulate(sizes, lambda start, size: start + 4 * size, initial=job.arena.data_ptr())
-        job.addresses[len(self.index) - len(sizes) :] = array.array("q", starts)[:-1]
-        return job
+        self.statements, self.exposed, self.earlier = statements, list(exposed), earlier
+        before: dict[Buffer | Matrix, int] = earlier.index if earlier else {}
+        matrices = dict.fromkeys(step.right for step in statements if isinstance(step, Product))
+        buffers = dict.fromkeys(view.buffer for step in statements for view in (step.target, *step.sources))
+        self.matrices = [matrix for matrix in matrices if matrix not in before]
+        given = dict.fromkeys([*before, *self.exposed, *self.matrices])
+        self.hidden = [buffer for buffer in buffers if buffer not in given]
+        self.index = {storage: place for place, storage in enumerate([*given, *self.hidden])}
+        if is_verifying():
+            verify(self)
 
 
-class Job:
-    """A tape with its steps. Fill in `addresses`, by the tape's `index`, and call it as often as needed."""
+def tape_text(tape: Tape) -> str:
+    """A line for each statement. A view reads `$buffer[offset; shape; strides]`, with a prime for the step before."""
 
-    arena: Tensor
+    def name(view: View) -> str:
+        prime = "'" * view.previous
+        return f"${tape.index.get(view.buffer)}{prime}[{view.offset}; {view.shape}; {view.strides}]"
 
-    def __init__(self, entries: array.array[int], buffers: int, steps: Steps, backwards: bool) -> None:
-        self.addresses, self._entries = array.array("q", [0]) * buffers, entries
-        (start, words), table = entries.buffer_info(), self.addresses.buffer_info()[0]
-        head = [0, steps.shares, start, words // routines.ENTRY_WORDS, table, steps.count, backwards]
-        self._words = array.array("q", head + steps.words)
-        self._run = threads.starter(routines.driver(), self._words.buffer_info()[0], steps.shares)
+    def line(step: Statement) -> str:
+        operands = ", ".join(map(name, step.sources))
+        if isinstance(step, Map):
+            value = f"{step.formula}{f'.gradient{step.which}' if step.which else ''}({operands})"
+        elif isinstance(step, Product):
+            value = f"{operands} @ ${tape.index.get(step.right.source)}{'.T' * step.right.transposed}{step.right.shape}"
+        else:
+            value = f"{step.name if isinstance(step, TileTransform) else 'outer'}({operands})"
+        return f"{name(step.target)} {'' if step.merge == 'set' else step.merge}= {value}"
 
-    def __call__(self) -> None:
-        """Run all steps."""
-        self._words[0] = 0
-        self._run()
-
-
-def empty(*shape: int) -> Tensor:
-    """Memory for native code, whatever PyTorch's defaults are."""
-    return torch.empty(size=shape, dtype=torch.float32, device=_CPU)
+    return "\n".join(map(line, tape.statements))
 
 
-def entry(words: list[int]) -> list[int]:
-    """The words of a statement, filled up to a whole entry."""
-    return words + [0] * (routines.ENTRY_WORDS - len(words))
+def verify(tape: Tape) -> None:
+    """Raise AssertionError, which shows the statement at fault, unless the tape is safe to run.
+
+    Each view lies in its buffer, nothing is read before it is written, no input is written, the shapes of a statement's
+    operands agree, and every exposed buffer is filled.
+    """
+    # Of an earlier tape's results, only those with a row for each frame outlast their step.
+    kept = {x for x in tape.earlier.index if isinstance(x, Buffer) and x.origin is Origin.FRAME} if tape.earlier else ()
+    written = {x: np.full(x.size, x.is_input or x.is_cleared or x in kept) for x in tape.index if isinstance(x, Buffer)}
+
+    def cells(view: View) -> np.ndarray:
+        reach = [(size - 1) * stride for size, stride in zip(view.shape, view.strides, strict=True)]
+        low, high = (view.offset + sum(extreme(each, 0) for each in reach) for extreme in (min, max))
+        assert 0 <= low <= high < view.buffer.size, "a view leaves its buffer"
+        assert view.buffer.is_state or not view.previous, "a buffer has no step before the first"
+        return np.ndarray(view.shape, bool, written[view.buffer], view.offset, view.strides)
+
+    for place, step in enumerate(tape.statements):
+        try:
+            target = step.target
+            assert not target.buffer.is_input and target.buffer not in kept, "an input is written"
+            for view in step.sources if step.merge == "set" else (target, *step.sources):
+                assert cells(view).all() or view.previous, "something is read before it is written"
+            assert _shapes_agree(step), "the shapes do not agree"
+            cells(target)[...] = True
+        except AssertionError as error:
+            raise AssertionError(f"{error}, in: {tape_text(tape).splitlines()[place]}") from None
+    for buffer in tape.exposed:
+        assert written[buffer].all(), f"${tape.index[buffer]} is not filled by:\n{tape_text(tape)}"
+    assert not any(x.is_input or x.is_cleared or x.is_state for x in tape.hidden), "a hidden buffer needs first values"
 
 
-def weight_gradient(rows: int, inner: int, columns: int, shape: Shape) -> Callable[[Tensor, Tensor], Tensor]:
-    """The function for `x.T @ y` in `shape`, given contiguous tensors of `[rows, inner]` and of `[rows, columns]`."""
-    if rows * columns > _PANEL_IN_CACHE or (pitch(columns) != columns and rows > _ALIGNMENT):
-        return lambda x, y: matmul.transposed_product(x.view(rows, inner), y.view(rows, columns)).view(shape)
-    target, left = [0, 0, Origin.LANE, columns, columns, 0], [1, 0, Origin.LANE, 1, 1, inner]
-    words = [routines.product("set"), 1, rows, columns, *target, *left, 2, 0, Origin.SHARED, 0, columns, 0]
-    job = Job(array.array("q", entry(words)), 3, Steps([inner], rows * columns, torch.get_num_threads()), False)
-
-    def run(x: Tensor, y: Tensor) -> Tensor:
-        result, at = empty(*shape), job.addresses
-        at[0], at[1], at[2] = result.data_ptr(), x.data_ptr(), y.data_ptr()
-        job()
-        return result
-
-    return run
-
-
-def _merged_axes(views: Sequence[View], extent: tuple[int, ...]) -> list[tuple[int, list[int]]]:
-    """The size of each axis to loop over and every view's stride along it, with neighbours joined where possible."""
-    shape = np.broadcast_shapes(extent, *(view.shape for view in views))
-    ranked = [view.with_rank(len(shape)) for view in views]
-    axes: list[tuple[int, list[int]]] = []
-    for axis, size in enumerate(shape):
-        strides = [view.strides[axis] if view.shape[axis] > 1 else 0 for view in ranked]
-        if axes and axes[-1][1] == [stride * size for stride in strides] and size > 1:
-            axes[-1] = (axes[-1][0] * size, strides)
-        elif size > 1:
-            axes.append((size, strides))
-    return axes
+def _shapes_agree(step: Statement) -> bool:
+    target, shapes = step.target, [view.shape for view in step.sources]
+    if isinstance(step, Product):
+        (inner, columns), views = step.right.shape, (step.left, target)
+        rows = math.prod(step.left.shape) // inner
+        sizes = [step.right.source.size, *(math.prod(view.shape) for view in views)]
+        is_in_order = all(view.is_whole or (rows == 1 and view.is_contiguous) for view in views)
+        return is_in_order and sizes == [inner * columns, rows * inner, rows * columns]
+    if isinstance(step, OuterSum):
+        return target.shape == shapes[0] + shapes[1] and all(x.strides[-1] == 1 for x in (target, *step.sources))
+    if isinstance(step, TileTransform):
+        return target.shape[-1:] == shapes[0][-1:] == shapes[1]
+    axes = [shape[::-1] for shape in (step.extent, target.shape, *shapes)]
+    return all(len({*sizes} - {1}) <= 1 for sizes in itertools.zip_longest(*axes, fillvalue=1))

@@ -54,14 +54,22 @@ def _to_results(m: Sequence[Vec]) -> list[Vec]:
     ]
 
 
-def _transform(line: Line, side: int, finish: Callable[[Vec, Vec], Vec] | None = None) -> int:
+TRANSFORMS: dict[str, tuple[Line, int, Callable[[Vec, Vec], Vec] | None]] = {
+    "from_inputs": (_from_inputs, SPAN, None),  # The 6 x 6 cells under a tile to planes.
+    "from_gradients": (_from_gradients, TILE, None),  # The gradient of a tile to that of its planes.
+    "to_results": (_to_results, TILE, Vec.__add__),  # Planes to a tile, plus a bias.
+}
+
+
+@functools.cache
+def transform(name: str) -> int:
     """Sizes: channels, at least a vector of them, and the image's height and width. Operands: image, planes, a vector.
 
     Then come the padding above and to the left, and an image's tiles down and across. Without `finish`, a square of
     `side` cells goes to the planes, and the vector has the zeros for padding. With it, the planes go to such a square,
     through `finish(value, vector)`. Cells outside the image then go to a 37th plane, which nothing reads.
     """
-    w = Writer(jit.vector_width())
+    w, (line, side, finish) = Writer(jit.vector_width()), TRANSFORMS[name]
     (channels, height, width), (image, planes, vector) = open_entry(w, 3)
     top, left, down, across = (w.word("%entry", 4 + 3 * OPERAND_WORDS + at) for at in range(4))
     last = w.integer("sub", channels, w.width)
@@ -88,21 +96,3 @@ def _transform(line: Line, side: int, finish: Callable[[Vec, Vec], Vec] | None =
             ):
                 w.store(finish(value, extra) if finish else value, w.moved(target, at), None)
     return jit.load(w, PARAMETERS)
-
-
-@functools.cache
-def from_inputs() -> int:
-    """The routine that takes the 6 x 6 cells under a tile to planes."""
-    return _transform(_from_inputs, SPAN)
-
-
-@functools.cache
-def from_gradients() -> int:
-    """The routine that takes the gradient of a tile to that of its planes."""
-    return _transform(_from_gradients, TILE)
-
-
-@functools.cache
-def to_results() -> int:
-    """The routine that takes planes to a tile, and adds a bias."""
-    return _transform(_to_results, TILE, Vec.__add__)

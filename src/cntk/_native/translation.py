@@ -13,23 +13,22 @@ from cntk._base.shapes import Shape
 from cntk._graph.primitives.reductions import reduced_positions
 from cntk._graph.primitives.shaping import permutation, slice_ranges
 from cntk._lower.program import Instruction
+from cntk._lower.semantics import product_sizes
 from cntk._native.formulas import FORMULAS
-from cntk._native.statements import Buffer, Map, Matrix, Origin, Product, Statement, Unsupported, View
-from cntk._runtime.kernels.linear import product_sizes
+from cntk._native.statements import Buffer, Map, Matrix, Origin, Product, Unsupported, View
 
 
 class Translator:
     """Collects the statements of one step. Slicing, reshaping and transposing only make views."""
 
-    def __init__(self, inputs: Sequence[Buffer]) -> None:
-        self.inputs = list(inputs)
-        self.statements: list[Statement] = []
+    def __init__(self) -> None:
+        self.statements: list[Map | Product] = []
         self.constants: dict[Buffer, np.ndarray] = {}
 
     def translate(self, instruction: Instruction, operands: Sequence[View]) -> View:
         """Add the statements for an instruction, and return its output."""
-        if instruction.op not in RULES or not math.prod(instruction.output.shape):
-            raise Unsupported(instruction.op)
+        if not math.prod(instruction.output.shape):
+            raise Unsupported(f"{instruction.op} gives an empty tensor")
         return RULES[instruction.op](self, instruction, *operands)
 
     def write(self, formula: str, target: View, sources: Sequence[View], merge: str = "set") -> View:
@@ -49,7 +48,7 @@ class Translator:
 
     def constant(self, values: np.ndarray) -> View:
         """A value that is the same for all lanes."""
-        buffer = Buffer(values.size, Origin.SHARED)
+        buffer = Buffer(values.size, Origin.SHARED, is_input=True)
         self.constants[buffer] = np.array(values, np.float32)
         return View.whole(buffer, values.shape)
 
@@ -100,12 +99,11 @@ def _times(t: Translator, instruction: Instruction, weight: View, x: View) -> Vi
         factors = t.reshaped(x, (mapped, inner, 1)), t.reshaped(weight, (inner, outputs))
         return t.reshaped(t.compute("ElementTimes", (mapped, 1, outputs), *factors, merge="add"), shape)
     # The weight's gradient is one product over all steps, for which `x` must be kept with a row for each frame.
-    if not x.is_whole or (x.buffer.origin is not Origin.FRAME and (x.buffer.is_input or x.buffer in t.constants)):
+    if not x.is_whole or (x.buffer.origin is not Origin.FRAME and x.buffer.is_input):
         x = t.compute("Copy", x.shape, x)
     sizes = (outputs, inner) if transposed else (inner, outputs)
     target = Buffer(mapped * outputs, needs_gradient=x.buffer.needs_gradient or weight.buffer.needs_gradient)
-    matrix = Matrix(t.inputs.index(weight.buffer), *sizes, transposed)
-    t.statements.append(Product(View.whole(target, shape), x, matrix))
+    t.statements.append(Product(View.whole(target, shape), x, Matrix(weight.buffer, *sizes, transposed)))
     return View.whole(target, shape)
 
 
@@ -139,7 +137,7 @@ def _reduce(t: Translator, instruction: Instruction, x: View) -> View:
     elif name == "LogSum":
         result = _log_sum(t, x, kept)
     else:
-        raise Unsupported(name)
+        raise Unsupported(f"the reduction {name} has no native rule")
     return t.reshaped(result, instruction.output.shape)
 
 

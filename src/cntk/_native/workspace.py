@@ -6,177 +6,164 @@ import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
-from torch import Tensor
+import numpy as np
 
 from cntk._base.shapes import Shape
-from cntk._native.gradients import Backward
+from cntk._native.gradients import BackwardStep
+from cntk._native.job import Code, LaneCounts, address, empty, pitch, transposed_product
 from cntk._native.statements import Buffer, Origin, Product
-from cntk._native.tape import Steps, Tape, empty, pitch, weight_gradient
 from cntk._values.arrays import NDArrayView
 
 _LARGEST_KEPT = 2**22
 """With more floats than this in its arena, a workspace saves too little time to be worth its memory."""
 
-
-class BackwardPlan(NamedTuple):
-    """The backward tape for some seeded outputs. It exposes their gradients, the `seeds`, and those it `makes`."""
-
-    tape: Tape
-    derived: Backward
-    seeds: list[Buffer]
-    makes: list[Buffer]
+Gradients = tuple[list[np.ndarray | None], list[np.ndarray]]
+"""Those of a region's inputs, None where none is needed or arrives, and those of its initial states."""
 
 
-class ForwardPlan(NamedTuple):
-    """The forward tape, and the buffers that it exposes, in that order. `kept` are for the weights' gradients."""
+class Plan(NamedTuple):
+    """The forward code, and the buffers that it exposes, in that order. `kept` are for the weights' gradients."""
 
-    tape: Tape
+    code: Code
     inputs: Mapping[Buffer, Shape]
     states: Sequence[Buffer]
     outputs: Mapping[Buffer, Shape]
     kept: Sequence[Buffer]
-    constants: Mapping[Buffer, Tensor]
-    backward: Callable[[tuple[int, ...]], BackwardPlan]
+    constants: Mapping[Buffer, np.ndarray]
+    backward: Callable[[tuple[int, ...]], tuple[Code, BackwardStep]]
+    """For the outputs that are seeded. The backward code exposes their gradients first."""
 
 
 class _Stage:
     """One tape's job, with the memory that stays from run to run."""
 
-    def __init__(self, tape: Tape, steps: Steps, backwards: bool) -> None:
-        self.job, self.steps, self._index = tape.job(steps, backwards), steps, tape.index
-        self.tensors: dict[Buffer, Tensor] = {}
-        self._copied, self._shared = [], []
-        self._copied_at, self._originals = -1, dict[int, Tensor]()
-        """A copy stays good while it is of the same tensor and no stored value has been written to."""
-        for matrix in tape.matrices:
-            rows, columns = matrix.shape
+    def __init__(self, code: Code, counts: LaneCounts, backwards: bool) -> None:
+        self.job, self.counts, self.index = code.job(counts, backwards), counts, code.tape.index
+        self.arrays: dict[Buffer, np.ndarray] = {}
+        self._copied, self._shared, self._copied_at = [], [], -1
+        for matrix in code.tape.matrices:
+            (rows, columns), source = matrix.shape, self.index[matrix.source]
             if matrix.transposed or pitch(columns) != columns:
-                copy = empty(rows, pitch(columns))[:, :columns]
-                self.job.addresses[tape.index[matrix]] = copy.data_ptr()
-                self._copied.append((copy.t() if matrix.transposed else copy, matrix.source))
+                copy = empty(rows, pitch(columns))
+                self.job.addresses[self.index[matrix]], copy = address(copy), copy[:, :columns]
+                self._copied.append((copy.T if matrix.transposed else copy, source, matrix.source.is_stored))
             else:
-                self._shared.append((tape.index[matrix], matrix.source))
+                self._shared.append((self.index[matrix], source))
 
-    def hold(self, buffer: Buffer, tensor: Tensor | None = None) -> Tensor:
+    def hold(self, buffer: Buffer, data: np.ndarray | None = None) -> None:
         """Give a buffer this memory, or new memory, for all runs."""
-        tensor = self.tensors[buffer] = empty(self.steps.rows_of(buffer), buffer.size) if tensor is None else tensor
-        self.job.addresses[self._index[buffer]] = tensor.data_ptr()
-        return tensor
+        self.arrays[buffer] = empty(self.counts.rows_of(buffer), buffer.size) if data is None else data
+        self.job.addresses[self.index[buffer]] = address(self.arrays[buffer])
 
-    def run(self, inputs: Sequence[Tensor]) -> None:
+    def run(self, inputs: Sequence[np.ndarray]) -> None:
         """Bring the matrices up to date from the region's inputs, and run."""
-        addresses = self.job.addresses
+        addresses, writes = self.job.addresses, NDArrayView.writes
         for at, source in self._shared:
             addresses[at] = addresses[source]
-        writes = NDArrayView.writes
-        is_current = self._copied_at == writes
-        for copy, source in self._copied:
-            if not is_current or self._originals[id(copy)] is not inputs[source]:
-                self._originals[id(copy)] = inputs[source]
-                copy.copy_(inputs[source].view_as(copy))
+        for copy, source, is_stored in self._copied:
+            if not is_stored or self._copied_at != writes:
+                self.counts.backend.copy(copy, inputs[source].reshape(copy.shape))
         self._copied_at = writes
         self.job()
 
 
-class _Returned(NamedTuple):
-    """A gradient that the caller gets, and so is new in each run."""
-
-    buffer: Buffer
-    place: int
-    shape: Shape
-    is_cleared: bool
+@np.errstate(all="ignore")
+def _total(parts: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
+    """The sum of two or more arrays, as a new one. Infinities give no warning, as they give none in native code."""
+    return np.asarray(sum(parts[1:], parts[0]))
 
 
 class _BackwardStage(_Stage):
-    def __init__(self, forward: ForwardPlan, plan: BackwardPlan, steps: Steps) -> None:
-        super().__init__(plan.tape, steps, True)
-        self._gradients, self._states = plan.derived.gradients, forward.states
-        self._seeds = [(plan.tape.index[buffer], buffer) for buffer in plan.seeds]
-        self._inputs = [self._gradients.get(buffer) for buffer in forward.inputs]
-        self._summed = [steps.shares > 1 and buffer.origin is Origin.SHARED for buffer in forward.inputs]
-        shapes: dict[Buffer, Shape] = {self._gradients[x]: (steps.rows_of(x), x.size) for x in forward.states}
-        for (buffer, shape), gradient, summed in zip(forward.inputs.items(), self._inputs, self._summed, strict=True):
+    def __init__(self, plan: Plan, seeded: tuple[int, ...], counts: LaneCounts) -> None:
+        code, step = plan.backward(seeded)
+        super().__init__(code, counts, True)
+        self._seeds, made = code.tape.exposed[: len(seeded)], code.tape.exposed[len(seeded) :]
+        self._states = [step.gradients[state] for state in plan.states]
+        self._inputs = [step.gradients.get(buffer) for buffer in plan.inputs]
+        self._returned: dict[Buffer, Shape] = {x: (counts.rows_of(x), x.size) for x in self._states}
+        """The gradients that the caller gets, and that so are new in each run."""
+        self._summed = [x for x in made if x.origin is Origin.SHARE and counts.shares > 1]
+        for gradient, shape in zip(self._inputs, plan.inputs.values(), strict=True):
             if gradient is not None:
-                shapes[gradient] = (steps.rows_of(gradient),) * (summed or buffer.origin is not Origin.SHARED) + shape
-        self._returned = [
-            _Returned(buffer, plan.tape.index[buffer], shape, buffer in plan.derived.cleared_once)
-            for buffer, shape in shapes.items()
-        ]
-        for buffer in plan.makes:
-            if buffer not in shapes:
+                has_rows = gradient.origin is not Origin.SHARE or counts.shares > 1
+                self._returned[gradient] = (counts.rows_of(gradient),) * has_rows + shape
+        for buffer in made:
+            if buffer not in self._returned:
                 self.hold(buffer)
-        self._products = [self._product(product, list(forward.inputs.values())) for product in plan.derived.products]
+        self._products = [self._product(product, step, plan.inputs[product.right.source]) for product in step.products]
 
-    def _product(self, product: Product, shapes: Sequence[Shape]) -> tuple[int, Buffer, Callable[[Tensor], Tensor]]:
+    def _product(
+        self, product: Product, step: BackwardStep, shape: Shape
+    ) -> tuple[int, Buffer, Callable[[np.ndarray], np.ndarray]]:
         """Which input is the weight, which buffer it multiplied, and the function from that one to its gradient."""
-        right, left = product.right, product.left.buffer
-        rows = self.steps.rows * left.size // right.shape[0]
-        multiply = weight_gradient(rows, right.rows, right.columns, shapes[right.source])
-        y = self.tensors[self._gradients[product.target.buffer]]
-        return right.source, left, (lambda x: multiply(y, x)) if right.transposed else (lambda x: multiply(x, y))
+        right, left, y = product.right, product.left.buffer, self.arrays[step.gradients[product.target.buffer]]
+        rows = self.counts.rows * left.size // right.shape[0]
+        times = transposed_product(rows, right.rows, right.columns, shape, self.counts.backend)
+        return self.index[right.source], left, (lambda x: times(y, x)) if right.transposed else (lambda x: times(x, y))
 
-    def __call__(self, run: Run, seeds: Sequence[Tensor | None]) -> tuple[list[Tensor | None], list[Tensor]]:
-        addresses, lanes, found = self.job.addresses, self.steps.lanes, {}
+    def __call__(self, run: RegionRun, seeds: Mapping[int, np.ndarray | None]) -> Gradients:
+        addresses, lanes, found = self.job.addresses, self.counts.lanes, dict[Buffer | None, np.ndarray]()
         earlier = run.workspace.job.addresses
         addresses[: len(earlier)] = earlier
-        for (place, buffer), seed in zip(self._seeds, seeds, strict=True):
-            if seed is None:
-                seed = self.tensors[buffer] if buffer in self.tensors else self.hold(buffer).fill_(1)
-            addresses[place] = seed.data_ptr()
-        for buffer, place, shape, is_cleared in self._returned:
-            tensor = found[buffer] = empty(*shape).zero_() if is_cleared else empty(*shape)
-            addresses[place] = tensor.data_ptr() + 4 * lanes * buffer.size * buffer.is_state
+        for buffer, seed in zip(self._seeds, seeds.values(), strict=True):
+            if seed is None and buffer not in self.arrays:
+                self.hold(buffer, np.ones((self.counts.rows, buffer.size), np.float32))
+            addresses[self.index[buffer]] = address(self.arrays[buffer] if seed is None else seed)
+        for buffer, shape in self._returned.items():
+            data = found[buffer] = empty(*shape)
+            if buffer.is_cleared:
+                data.fill(0)
+            addresses[self.index[buffer]] = address(data) + 4 * lanes * buffer.size * buffer.is_state
         self.run(run.inputs)
 
-        gradients: list[Tensor | None] = [
-            None if buffer is None else found[buffer].sum(0) if summed else found[buffer]
-            for buffer, summed in zip(self._inputs, self._summed, strict=True)
-        ]
+        for buffer in self._summed:
+            found[buffer] = _total(found[buffer])
+        gradients = list(map(found.get, self._inputs))
         for source, left, multiply in self._products:
             part, other = multiply(run.value_of(left)), gradients[source]
-            gradients[source] = part if other is None else other + part
-        return gradients, [found[self._gradients[state]][:lanes] for state in self._states]
+            gradients[source] = part if other is None else _total([other, part])
+        return gradients, [found[state][:lanes] for state in self._states]
 
 
 class Workspace(_Stage):
     """The forward stage for one schedule, which `key` tells from others, and its backward stages."""
 
-    user: weakref.ref[Run]
+    user: weakref.ref[RegionRun]
 
-    def __init__(self, plan: ForwardPlan, steps: Steps, key: Hashable) -> None:
-        super().__init__(plan.tape, steps, False)
+    def __init__(self, plan: Plan, counts: LaneCounts, key: Hashable) -> None:
+        super().__init__(plan.code, counts, False)
         self.plan, self.key, self.is_worth_keeping = plan, key, len(self.job.arena) <= _LARGEST_KEPT
-        self.output_shapes = [(steps.rows, *shape) for shape in plan.outputs.values()]
+        self.output_shapes = [(counts.rows, *shape) for shape in plan.outputs.values()]
         self.stages: dict[tuple[int, ...], _BackwardStage] = {}
         for buffer in (*plan.kept, *plan.constants):
             self.hold(buffer, plan.constants.get(buffer))
 
 
-class Run:
+class RegionRun:
     """One forward run: its `outputs` and `states`, with a row for each frame. It has a workspace while it lives."""
 
-    def __init__(self, workspace: Workspace, inputs: Sequence[Tensor], initials: Sequence[Tensor]) -> None:
-        self.workspace, self.inputs, steps = workspace, inputs, workspace.steps
+    def __init__(self, workspace: Workspace, inputs: Sequence[np.ndarray], initials: Sequence[np.ndarray]) -> None:
+        self.workspace, self.inputs, counts = workspace, inputs, workspace.counts
         workspace.user = weakref.ref(self)
         self.outputs = [empty(*shape) for shape in workspace.output_shapes]
         self.states = []
         for state, initial in zip(workspace.plan.states, initials, strict=True):
-            rows = empty(steps.rows_of(state), state.size)
-            rows[: steps.lanes].view(initial.shape).copy_(initial)
-            self.states.append(rows[steps.lanes :])
+            rows = empty(counts.rows_of(state), *initial.shape[1:])
+            rows[: counts.lanes] = initial
+            self.states.append(rows[counts.lanes :])
         self._given, addresses = (*inputs, *self.states, *self.outputs), workspace.job.addresses
-        for place, tensor in enumerate(self._given):
-            addresses[place] = tensor.data_ptr()
+        for place, data in enumerate(self._given):
+            addresses[place] = address(data)
         workspace.run(inputs)
 
-    def value_of(self, buffer: Buffer) -> Tensor:
+    def value_of(self, buffer: Buffer) -> np.ndarray:
         """The rows of an exposed buffer."""
-        place = self.workspace.plan.tape.index[buffer]
-        return self._given[place] if place < len(self._given) else self.workspace.tensors[buffer]
+        place = self.workspace.index[buffer]
+        return self._given[place] if place < len(self._given) else self.workspace.arrays[buffer]
 
-    def backward(self, seeds: Mapping[int, Tensor | None]) -> tuple[list[Tensor | None], list[Tensor]]:
-        """The gradients of the inputs and of the initial states, given contiguous ones, or None for ones, by output."""
+    def backward(self, seeds: Mapping[int, np.ndarray | None]) -> Gradients:
+        """Go backward from the gradients of some outputs, by index. None stands for all ones."""
         workspace, seeded = self.workspace, tuple(seeds)
         if seeded not in workspace.stages:
-            workspace.stages[seeded] = _BackwardStage(workspace.plan, workspace.plan.backward(seeded), workspace.steps)
-        return workspace.stages[seeded](self, list(seeds.values()))
+            workspace.stages[seeded] = _BackwardStage(workspace.plan, seeded, workspace.counts)
+        return workspace.stages[seeded](self, seeds)

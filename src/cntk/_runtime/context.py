@@ -10,7 +10,9 @@ import numpy as np
 import torch
 
 from cntk._graph.nodes import Node
+from cntk._graph.variables import Variable
 from cntk._lower.program import Instruction, Slot
+from cntk._lower.text import Remark
 from cntk._runtime.memory import Blocks
 from cntk._values.devices import DeviceDescriptor
 from cntk._values.layout import Layout
@@ -56,11 +58,21 @@ class Context:
     """Wraps the kernel of each instruction."""
     running_loop: Any = None
     """For the kernels in a loop: its layout, whether it goes backwards, and its schedule. New for each run."""
-    is_native: bool = False
-    """Whether kernels may use native code."""
+    winograd: Any = None
+    """The module of that name, once kernels may use native code."""
+    verdicts: dict[Remark, None] = field(default_factory=dict)
+    """Which parts of the program run as native code, and why others do not."""
     blocks: Blocks = field(default_factory=Blocks)
     effort: int = 0
     """The multiply-adds of this call that native code would have made faster."""
+
+    def decline(self, part: Variable | None, reason: object) -> None:
+        """Note why the part that computes a variable, or with None the whole program, does not run as native code."""
+        self.verdicts[part, f"not native: {reason}"] = None
+
+    def accept(self, part: Variable | None) -> None:
+        """Note that a part does."""
+        self.verdicts[part, "native"] = None
 
     def tensor(self, array: np.ndarray) -> torch.Tensor:
         """An array as a tensor on the device. On the CPU it shares the array's memory where it can."""

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Callable, Sequence
+import os
+import sys
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,6 +16,8 @@ import cntk._runtime.kernels  # noqa: F401
 from cntk._base.shapes import Shape
 from cntk._graph.variables import Variable
 from cntk._lower.program import Loop, Program
+from cntk._lower.text import Remark, program_text
+from cntk._native.statements import Unsupported
 from cntk._runtime.context import Context
 from cntk._runtime.forward_pass import Pass, by_autograd
 from cntk._runtime.fusion import fuse, lstm
@@ -28,7 +32,7 @@ from cntk._values.devices import CPU
 from cntk._values.sparse import Sparse
 
 if TYPE_CHECKING:
-    from cntk._native.programs import NativeProgram
+    from cntk._runtime.native import NativeProgram
 
 
 class Executable:
@@ -42,7 +46,7 @@ class Executable:
         self._layout_sources = {slot.layout: index for index, (_, slot) in reversed(arguments) if slot.layout}
         self._tracked = [(index, variable) for index, (variable, _) in arguments if variable in self._wrt]
         self._has_loops = any(isinstance(step, Loop) for step in program.steps)
-        self._plain: list[Tensor] = []
+        self._arrays: list[np.ndarray] = []
         self._stored: list[Tensor] = []
         self._leaves: dict[Variable, Tensor] = {}
         self._bound_at = -1
@@ -50,47 +54,69 @@ class Executable:
         self._calls = self._steps = 0
         self._warming = path == "auto" and context.device == CPU
         self._native: NativeProgram | None = None
-        self._prepare(lambda loop: None)
-        if path == "native" and context.device == CPU:
+        self._loop_kinds: dict[Loop, type[StepwiseLoop]] = {}
+        self._explained: dict[Remark, None] | None = {} if os.environ.get("RECNTK_EXPLAIN") else None
+        self._prepare()
+        if context.device != CPU:
+            context.decline(None, "it runs on a GPU")
+        elif path == "native":
             self._go_native()
+        else:
+            context.decline(None, "it is not hot yet" if self._warming else f"the path is {path!r}")
 
-    def _prepare(self, native_loop: Callable[[Loop], type[StepwiseLoop] | None]) -> None:
+    def _prepare(self) -> None:
         """Assemble the program, and get ready to do so again with its LSTMs as loops, for short sequences."""
         program, context = self.program, self.context
-        tuned = fuse(program, context, lambda loop: native_loop(loop) is not None) if context.tuned else program
-        fewest_steps = lstm.fewest_steps(tuned) if context.device == CPU else 0
-        self._run, self._fewest_steps, self._native_loop = self._assemble(tuned, native_loop), fewest_steps, native_loop
+        tuned = fuse(program, context, self._loop_kinds.__contains__) if context.tuned else program
+        self._run, self._fewest_steps = self._assemble(tuned), lstm.fewest_steps(tuned) if context.device == CPU else 0
         self._short_run: Run | None = None
 
     def _run_for(self, steps: int) -> Run:
         if not 0 < steps < self._fewest_steps:
             return self._run
         if self._short_run is None:
-            self._short_run = self._assemble(fuse(self.program, self.context, lambda loop: True), self._native_loop)
+            self._short_run = self._assemble(fuse(self.program, self.context, lambda loop: True))
         return self._short_run
 
-    def _assemble(self, program: Program, native_loop: Callable[[Loop], type[StepwiseLoop] | None]) -> Run:
+    def _assemble(self, program: Program) -> Run:
         assemble, stepwise = (generate, TunedLoop) if self.context.tuned else (interpret, StepwiseLoop)
         arguments = list(program.arguments.values())
         planner = Planner(self.context, {slot for slot, flag in zip(arguments, self._sparse, strict=True) if flag})
         for step in program.steps:
             if isinstance(step, Loop):
-                planner.add_loop(step, (native_loop(step) or stepwise)(step, self.context, assemble))
+                planner.add_loop(step, self._loop_kinds.get(step, stepwise)(step, self.context, assemble))
             else:
                 planner.add(step)
         parameters: list[Ref] = [*arguments, *self._layout_sources, *program.stored.values()]
         return assemble(planner.calls, parameters, [*program.results, *(slot.layout for slot in program.results)])
 
     def _go_native(self) -> None:
-        from cntk._native import loops, programs, statements
+        # These load LLVM.
+        from cntk._native.programs import check_loop
+        from cntk._runtime import native, winograd
 
-        self.context.is_native = True
-        if self._has_loops:
-            self._prepare(lambda loop: loops.NativeLoop if loops.suits(loop) else None)
-        else:
-            with contextlib.suppress(statements.Unsupported):
-                self._native = programs.NativeProgram(self.program, self._wrt, self._sparse, self.context)
+        context = self.context
+        context.winograd = winograd
+        context.verdicts = {(part, text): None for part, text in context.verdicts if part is not None}
+        try:
+            self._native = native.NativeProgram(self.program, self._wrt, self._sparse, context)
+        except Unsupported as reason:
+            context.decline(None, reason)
+        for loop in (step for step in self.program.steps if isinstance(step, Loop)):
+            try:
+                check_loop(loop, torch.get_num_threads())
+                self._loop_kinds[loop] = native.NativeLoop
+            except Unsupported as reason:
+                context.decline(loop.delays[0].output.origin, reason)
+        if self._loop_kinds:
+            self._prepare()
         self._warming = False
+
+    def _explain(self) -> None:
+        """Print the program with what runs as native code and why the rest does not, whenever that is news."""
+        if self._explained != self.context.verdicts:
+            self._explained = dict(self.context.verdicts)
+            print(program_text(self.program, self._explained), end="\n\n", file=sys.stderr)
 
     @property
     def hot_counts(self) -> list[int]:
@@ -107,9 +133,10 @@ class Executable:
             self._go_native()
 
     def _bind_stored(self) -> None:
-        self._plain = [variable.get_value().tensor(self.context.device) for variable in self.program.stored]
+        plain = [variable.get_value().tensor(self.context.device) for variable in self.program.stored]
+        self._arrays = [tensor.numpy() for tensor in plain if tensor.is_cpu]
         # `data` shares the memory but not the version count, so an update does not spoil another's backward pass.
-        pairs = list(zip(self.program.stored, self._plain, strict=True))
+        pairs = list(zip(self.program.stored, plain, strict=True))
         self._leaves = {variable: tensor.data.requires_grad_() for variable, tensor in pairs if variable in self._wrt}
         self._stored = [self._leaves.get(variable, tensor) for variable, tensor in pairs]
         self._bound_at = NDArrayView.moves
@@ -121,8 +148,12 @@ class Executable:
         steps = max([layout.longest for _, layout in batches if layout], default=0) if self._has_loops else 0
         if self._warming:
             self._warm_up(steps)
-        if self._native is not None and self._native.takes(batches):
-            return self._native.run(batches, self._plain)
+        done = (self._native and self._native.run(batches, self._arrays)) or self._run_kernels(batches, steps)
+        if self._explained is not None:
+            self._explain()
+        return done
+
+    def _run_kernels(self, batches: Sequence[Batch], steps: int) -> Pass:
         context, leaves = self.context, self._leaves
         inputs: list[Any] = [data if isinstance(data, Sparse) else context.tensor(data) for data, _ in batches]
         layouts = [batches[index].layout for index in self._layout_sources.values()]

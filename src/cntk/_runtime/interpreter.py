@@ -11,11 +11,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from cntk._base.shapes import Shape, is_concrete
-from cntk._graph.primitive import PRIMITIVES, InferenceContext
-from cntk._graph.user import USER
 from cntk._lower.program import Instruction, LayoutSlot, Loop, Slot
+from cntk._lower.semantics import bind_sizes
 from cntk._runtime.context import Context
-from cntk._runtime.kernel import KERNELS, Kernel, Run, dense, is_dense_input
+from cntk._runtime.kernel import KERNELS, Kernel, Run, dense
 from cntk._runtime.layout_checks import Agreement
 from cntk._runtime.timing import timed
 
@@ -40,27 +39,6 @@ class Call(NamedTuple):
 def sample_shape(slot: Slot, data: Any) -> Shape:
     """The static shape that a slot's data has in this call."""
     return tuple(data.shape[slot.is_dynamic :])
-
-
-def bind_sizes(instruction: Instruction, shapes: Sequence[Shape]) -> Instruction:
-    """The instruction for operands of these concrete shapes."""
-
-    def resized(slots: Sequence[Slot], sizes: Sequence[Shape]) -> tuple[Slot, ...]:
-        return tuple(dataclasses.replace(s, spec=s.spec._replace(shape=n)) for s, n in zip(slots, sizes, strict=True))
-
-    inputs, attrs = resized(instruction.inputs, shapes), dict(instruction.attrs)
-    if instruction.op == USER.name:
-        # Only a call would tell, so an output that is declared like an operand is taken to keep its sizes.
-        alike = dict(zip((slot.shape for slot in instruction.inputs), shapes, strict=True))
-        outputs = resized(instruction.outputs, [alike.get(slot.shape, slot.shape) for slot in instruction.outputs])
-        return dataclasses.replace(instruction, inputs=inputs, outputs=outputs)
-    if instruction.op not in PRIMITIVES:
-        return dataclasses.replace(instruction, inputs=inputs)
-    try:
-        results = PRIMITIVES[instruction.op].output_shapes(InferenceContext([slot.spec for slot in inputs], attrs))
-    except (ValueError, RuntimeError) as error:
-        raise type(error)(f"{instruction.op}, on data with samples of shapes {list(shapes)}: {error}.") from None
-    return dataclasses.replace(instruction, inputs=inputs, outputs=resized(instruction.outputs, results), attrs=attrs)
 
 
 def _build(found: Kernel, instruction: Instruction, context: Context) -> Run:
@@ -96,7 +74,7 @@ class Planner:
         if not self._in_loop:
             self.calls += [Call(*check, ()) for check in self._agreement.checks(instruction)]
         arguments: list[Ref] = [
-            slot if found.sparse and (instruction.op in _PRODUCTS or not is_dense_input(slot)) else self.dense(slot)
+            slot if found.sparse and (instruction.op in _PRODUCTS or not slot.is_dense_input) else self.dense(slot)
             for slot in instruction.inputs
         ]
         is_given_sparse = not self._maybe_sparse.isdisjoint(arguments)

@@ -56,11 +56,6 @@ def dense(data: Tensor | Sparse, context: Context) -> Tensor:
     return context.tensor(data.toarray()) if isinstance(data, Sparse) else data
 
 
-def is_dense_input(slot: Slot) -> bool:
-    """Whether the slot is an input that is declared dense. Sparse data fed to it has to act as dense data does."""
-    return slot.origin is not None and slot.origin.is_input and not slot.spec.is_sparse
-
-
 def full_shape(slot: Slot) -> tuple[int, ...]:
     """The argument of `reshape` that gives a slot's tensor, with -1 for its rows."""
     return (-1, *slot.shape) if slot.is_dynamic else slot.shape

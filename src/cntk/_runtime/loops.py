@@ -12,15 +12,18 @@ from torch import Tensor
 from cntk._base.host import in_plain_modes
 from cntk._base.shapes import Shape, is_concrete
 from cntk._lower.program import Instruction, Loop, Slot
+from cntk._lower.semantics import bind_sizes
 from cntk._runtime.context import Context
 from cntk._runtime.delays import Delay
-from cntk._runtime.interpreter import Call, Planner, Ref, bind_sizes, sample_shape
+from cntk._runtime.interpreter import Call, Planner, Ref, sample_shape
 from cntk._runtime.kernel import Run, broadcasting
 from cntk._runtime.kernels.recurrence import align
 from cntk._runtime.schedule import Schedule
 from cntk._values.layout import Layout
 
 Assembler = Callable[[Sequence[Call], Sequence[Ref], Sequence[Ref]], Run]
+LoopResults = tuple[Sequence[Tensor], Sequence[Sequence[Tensor]]]
+"""The outputs, and for each delay the values that it was given, in pieces that join up to step order."""
 
 
 class StepwiseLoop:
@@ -52,34 +55,28 @@ class StepwiseLoop:
 
     def __call__(self, layout: Layout, *operands: Any) -> Any:
         """Run all steps."""
-        states, half = len(self._delays), len(operands) // 2
+        states, half, context = len(self._delays), len(operands) // 2, self._context
         values, layouts = operands[:half], operands[half:]
-        schedule = Schedule.of(layout, self._loop.backwards, self._context)
-        self._context.running_loop = (layout, self._loop.backwards, schedule)
+        schedule = Schedule.of(layout, self._loop.backwards, context)
+        context.running_loop = (layout, self._loop.backwards, schedule)
         shapes = self._state_shapes(values[states:])
         histories = [
             delay.history(initial, initial_layout, layout, shape)
             for delay, initial, initial_layout, shape in zip(self._delays, values, layouts, shapes, strict=False)
         ]
-        outputs, computed = self._run(layout, schedule, histories, values[states:], layouts[states:])
+        captured = [
+            x if own is None and (not slot.is_dynamic or x.shape[0] == layout.count) else align(x, own, layout, context)
+            for slot, x, own in zip(self._captured, values[states:], layouts[states:], strict=True)
+        ]
+        outputs, computed = self._run(schedule, histories, captured)
         for delay, steps, history in zip(self._delays, computed, histories, strict=True):
             delay.keep(layout, functools.partial(_tail, delay, steps, history, layout, schedule))
         return outputs if len(outputs) > 1 else outputs[0]
 
-    def _run(
-        self,
-        layout: Layout,
-        schedule: Schedule,
-        histories: Sequence[Tensor],
-        captured: Sequence[Tensor],
-        layouts: Sequence[Layout | None],
-    ) -> tuple[Sequence[Tensor], Sequence[Sequence[Tensor]]]:
-        """The outputs, and for each delay the values that it was given, in pieces that join up to step order."""
+    def _run(self, schedule: Schedule, histories: Sequence[Tensor], captured: Sequence[Tensor]) -> LoopResults:
         # Each list holds a delay's history and then what the steps computed, so step s reads entry s.
         pasts = [list(history.index_select(1, schedule.order).unbind()) for history in histories]
-        feeds = [
-            self._per_step(*each, layout, schedule) for each in zip(self._captured, captured, layouts, strict=True)
-        ]
+        feeds = [_per_step(slot, x, schedule) for slot, x in zip(self._captured, captured, strict=True)]
         feeds += self._extra_feeds(captured, schedule)
         collected: list[Sequence[Tensor]] = []
         for step, count in enumerate(schedule.counts):
@@ -91,18 +88,6 @@ class StepwiseLoop:
             collected.append(results[len(pasts) :])
         outputs = [torch.cat(steps).index_select(0, schedule.by_sequence) for steps in zip(*collected, strict=True)]
         return outputs, [past[delay.offset :] for past, delay in zip(pasts, self._delays, strict=True)]
-
-    def _per_step(
-        self, slot: Slot, value: Tensor, own: Layout | None, layout: Layout, schedule: Schedule
-    ) -> Sequence[Tensor]:
-        """What each step sees of a value from outside."""
-        if not slot.is_dynamic:
-            return [value] * len(schedule.counts)
-        if own is None and len(value) == layout.count:
-            ordered = value.index_select(0, schedule.order)
-            heads = {count: ordered[:count] for count in set(schedule.counts)}
-            return [heads[count] for count in schedule.counts]
-        return align(value, own, layout, self._context).index_select(0, schedule.by_step).split(schedule.counts)
 
     def _state_shapes(self, captured: Sequence[Tensor]) -> list[Shape]:
         """The shape of each delay. Free sizes start as 1 and grow to what the body makes of this call's data."""
@@ -121,6 +106,17 @@ class StepwiseLoop:
                 for state, delay in zip(states, self._loop.delays, strict=True)
             ]
         return states
+
+
+def _per_step(slot: Slot, value: Tensor, schedule: Schedule) -> Sequence[Tensor]:
+    """What each step sees of a value from outside."""
+    if not slot.is_dynamic:
+        return [value] * len(schedule.counts)
+    if slot.spec.is_sequence:
+        return value.index_select(0, schedule.by_step).split(schedule.counts)
+    ordered = value.index_select(0, schedule.order)
+    heads = {count: ordered[:count] for count in set(schedule.counts)}
+    return [heads[count] for count in schedule.counts]
 
 
 @in_plain_modes

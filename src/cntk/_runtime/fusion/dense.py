@@ -11,10 +11,10 @@ from torch import Tensor
 from cntk._base.shapes import is_concrete
 from cntk._graph.primitives.reductions import reduced_positions
 from cntk._lower.program import Instruction
+from cntk._lower.semantics import product_sizes
 from cntk._runtime.context import Context
 from cntk._runtime.fusion.rewrite import Graph, either_order
 from cntk._runtime.kernel import KERNELS, Run, dense, full_shape, kernel
-from cntk._runtime.kernels.linear import product_sizes
 from cntk._runtime.matmul import affine
 from cntk._values.sparse import Sparse
 

@@ -1,14 +1,12 @@
 """Fusing image convolutions with their bias and batch normalization, on channels-last data.
 
-`convolution` has the kernel. Once it has put its result channels last in memory, the plain kernels keep it so.
+Once a convolution has put its result channels last in memory, the plain kernels keep it so.
 """
 
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Callable, Sequence
-from types import ModuleType
 
 import numpy as np
 import torch
@@ -16,7 +14,7 @@ from torch import Tensor
 
 from cntk._base.shapes import is_concrete
 from cntk._graph.geometry import MAX_POOLING, Geometry, geometry
-from cntk._graph.variables import Stored
+from cntk._graph.variables import Stored, Variable
 from cntk._lower.program import Instruction, Slot
 from cntk._runtime.context import Context
 from cntk._runtime.fusion.rewrite import Graph, either_order
@@ -39,14 +37,25 @@ def _image_convolution(instruction: Instruction, context: Context) -> Run:
     def run(x: Tensor, *operands: Tensor) -> Tensor:
         return core(_channels_last(x), *weights.folded(*operands))
 
-    if form.transposed or context.device != CPU or x_slot.spec.dtype is not np.float32:
-        return run
-    is_plain = (*form.window, *form.strides, *form.dilation, form.groups) == (3, 3, 1, 1, 1, 1, 1)
-    is_padded_alike = form.left == form.right and set(form.left) <= {0, 1, 2}
-    if context.is_step and is_plain and is_padded_alike and min(form.weight[:2]) >= _WIDEST_VECTOR:
-        return _native_when_hot(run, form, weights, context)
+    part, reason = instruction.attrs["result"], _why_not_winograd(form, x_slot, context)
+    if reason is None:
+        return _native_when_hot(run, form, weights, part, context)
+    context.decline(part, reason)
     can_pack = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_reorder_convolution_weight")
-    return _packed(form, weights) if can_pack and weights.are_fixed else run
+    suits = not form.transposed and context.device == CPU and x_slot.spec.dtype is np.float32
+    return _packed(form, weights) if can_pack and suits and weights.are_fixed else run
+
+
+def _why_not_winograd(form: Geometry, x: Slot, context: Context) -> str | None:
+    if context.device != CPU or x.spec.dtype is not np.float32:
+        return "it is not in float32 on the CPU"
+    if not context.is_step:
+        return "Winograd's method is only for a trainer's step"
+    if form.transposed or (*form.window, *form.strides, *form.dilation, form.groups) != (3, 3, 1, 1, 1, 1, 1):
+        return "it is not a plain 3 x 3 convolution of stride 1"
+    if form.left != form.right or not set(form.left) <= {0, 1, 2}:
+        return "its padding is uneven or above 2"
+    return f"it has under {_WIDEST_VECTOR} channels or filters" if min(form.weight[:2]) < _WIDEST_VECTOR else None
 
 
 def _channels_last(x: Tensor) -> Tensor:
@@ -100,24 +109,19 @@ def _packed(form: Geometry, weights: _Weights) -> Run:
     return run
 
 
-@functools.cache
-def _native() -> ModuleType:
-    from cntk._native import convolution
-
-    return convolution
-
-
-def _native_when_hot(direct: Run, form: Geometry, weights: _Weights, context: Context) -> Run:
+def _native_when_hot(direct: Run, form: Geometry, weights: _Weights, part: Variable, context: Context) -> Run:
     filters = form.weight[0]
 
     def run(x: Tensor, *operands: Tensor) -> Tensor:
-        if not context.is_native:
+        winograd = context.winograd
+        if winograd is None:
             context.effort += 3 * 9 * filters * x.numel()
-            return direct(x, *operands)
-        native = _native()
-        if not native.gains(x.shape, filters, form.left, torch.get_num_threads()) or not native.is_available():
-            return direct(x, *operands)
-        return native.Convolution.apply(_channels_last(x), *weights.folded(*operands), form.left, context.blocks)
+        elif reason := winograd.why_not(x, filters, form.left):
+            context.decline(part, reason)
+        else:
+            context.accept(part)
+            return winograd.Convolution.apply(_channels_last(x), *weights.folded(*operands), form.left, context.blocks)
+        return direct(x, *operands)
 
     return run
 
@@ -140,7 +144,7 @@ def _convolution(convolution: Instruction, graph: Graph) -> list[Instruction] | 
     if form.weight != weight.shape or ends != (sample, form.result):
         return None
     # Every binding of free sizes builds a kernel of its own, and they all share the prepared weights.
-    attrs = {"convolution": convolution.attrs, "prepared": {}}
+    attrs = {"convolution": convolution.attrs, "prepared": {}, "result": convolution.output.origin}
     return [Instruction("ImageConvolution", (x, weight), convolution.outputs, attrs)]
 
 

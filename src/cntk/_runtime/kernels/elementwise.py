@@ -6,11 +6,9 @@ import torch
 from torch import Tensor
 
 from cntk._lower.program import Instruction
+from cntk._lower.semantics import LOG_FLOOR, LOG_OF_FLOOR
 from cntk._runtime.context import Context, torch_dtype
 from cntk._runtime.kernel import Run, broadcasting, kernel, with_gradient
-
-LOG_FLOOR, LOG_OF_FLOOR = 1e-37, -85.1
-"""The logarithm of anything below the first number is the second."""
 
 
 def floored_log(x: Tensor) -> Tensor:

@@ -11,8 +11,9 @@ from torch import Tensor
 
 from cntk._graph.variables import Parameter
 from cntk._lower.program import Instruction
+from cntk._lower.semantics import product_sizes
 from cntk._runtime.context import Context
-from cntk._runtime.kernel import Run, dense, full_shape, is_dense_input, kernel
+from cntk._runtime.kernel import Run, dense, full_shape, kernel
 from cntk._runtime.kernels.reductions import reduce_sequences
 from cntk._values.layout import Layout
 from cntk._values.sparse import Sparse
@@ -54,14 +55,6 @@ class _SparseProduct(torch.autograd.Function):
         return found, None, None, None
 
 
-def product_sizes(instruction: Instruction) -> tuple[int, int, int]:
-    """A product as matrices: `[mapped, inner]` times `[inner, outputs]`, for each row of the data."""
-    weight, x = instruction.inputs
-    shape = (*weight.shape[::-1], 1, 1)[:2] if instruction.op == "TransposeTimes" else weight.shape
-    inner_rank = len(shape) - instruction.attrs["outputRank"]
-    return math.prod(x.shape[: x.rank - inner_rank]), math.prod(shape[:inner_rank]), math.prod(shape[inner_rank:])
-
-
 @kernel("Times", "TransposeTimes", sparse=True, layouts=True)
 def _times(instruction: Instruction, context: Context) -> Run:
     weight_slot, x_slot = instruction.inputs
@@ -69,7 +62,7 @@ def _times(instruction: Instruction, context: Context) -> Run:
     transposed, result = instruction.op == "TransposeTimes", full_shape(instruction.output)
     sums_sequences = len(instruction.output.spec.axes) < max(len(slot.spec.axes) for slot in instruction.inputs)
     is_table = isinstance(weight_slot.origin, Parameter) and weight_slot.shape[:1] == (inner,) and not transposed
-    sparse_gradient = is_table and not is_dense_input(x_slot)
+    sparse_gradient = is_table and not x_slot.is_dense_input
     weight_rows = (-1,) * weight_slot.is_dynamic
     lines = (-1, mapped, inner) if weight_slot.is_dynamic and x_slot.is_dynamic else (-1, inner)
 

@@ -1,0 +1,44 @@
+"""What instructions mean, as far as every back end has to agree on it."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Sequence
+
+from cntk._base.shapes import Shape
+from cntk._graph.primitive import PRIMITIVES, InferenceContext
+from cntk._graph.user import USER
+from cntk._lower.program import Instruction, Slot
+
+LOG_FLOOR, LOG_OF_FLOOR = 1e-37, -85.1
+"""The logarithm of anything below the first number is the second."""
+
+
+def product_sizes(instruction: Instruction) -> tuple[int, int, int]:
+    """A product as matrices: `[mapped, inner]` times `[inner, outputs]`, for each row of the data."""
+    weight, x = instruction.inputs
+    shape = (*weight.shape[::-1], 1, 1)[:2] if instruction.op == "TransposeTimes" else weight.shape
+    inner_rank = len(shape) - instruction.attrs["outputRank"]
+    return math.prod(x.shape[: x.rank - inner_rank]), math.prod(shape[:inner_rank]), math.prod(shape[inner_rank:])
+
+
+def bind_sizes(instruction: Instruction, shapes: Sequence[Shape]) -> Instruction:
+    """The instruction for operands of these concrete shapes."""
+
+    def resized(slots: Sequence[Slot], sizes: Sequence[Shape]) -> tuple[Slot, ...]:
+        return tuple(dataclasses.replace(s, spec=s.spec._replace(shape=n)) for s, n in zip(slots, sizes, strict=True))
+
+    inputs, attrs = resized(instruction.inputs, shapes), dict(instruction.attrs)
+    if instruction.op == USER.name:
+        # Only a call would tell, so an output that is declared like an operand is taken to keep its sizes.
+        alike = dict(zip((slot.shape for slot in instruction.inputs), shapes, strict=True))
+        outputs = resized(instruction.outputs, [alike.get(slot.shape, slot.shape) for slot in instruction.outputs])
+        return dataclasses.replace(instruction, inputs=inputs, outputs=outputs)
+    if instruction.op not in PRIMITIVES:
+        return dataclasses.replace(instruction, inputs=inputs)
+    try:
+        results = PRIMITIVES[instruction.op].output_shapes(InferenceContext([slot.spec for slot in inputs], attrs))
+    except (ValueError, RuntimeError) as error:
+        raise type(error)(f"{instruction.op}, on data with samples of shapes {list(shapes)}: {error}.") from None
+    return dataclasses.replace(instruction, inputs=inputs, outputs=resized(instruction.outputs, results), attrs=attrs)

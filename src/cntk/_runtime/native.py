@@ -1,0 +1,163 @@
+"""Native code in the runtime: a whole program with no autograd, or a loop as one node of autograd's graph."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, from_numpy
+
+from cntk._base.shapes import Shape
+from cntk._graph.variables import Variable
+from cntk._lower.program import Loop, Program
+from cntk._native.job import Backend
+from cntk._native.programs import most_rows, program_region
+from cntk._native.region import Input, Region
+from cntk._native.statements import Origin, Unsupported
+from cntk._native.workspace import RegionRun, Workspace
+from cntk._runtime import matmul
+from cntk._runtime.context import Context
+from cntk._runtime.forward_pass import Pass, Seeds
+from cntk._runtime.fusion.loops import TunedLoop
+from cntk._runtime.interpreter import BINDINGS_KEPT, sample_shape
+from cntk._runtime.loops import Assembler, LoopResults
+from cntk._runtime.schedule import Schedule
+from cntk._values.batches import Batch
+from cntk._values.sparse import Sparse
+
+_COPIED_BY_THREADS = 2**16
+
+
+def _transposed_product(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return matmul.transposed_product(from_numpy(x), from_numpy(y)).numpy()
+
+
+def _copy(target: np.ndarray, source: np.ndarray) -> None:
+    if source.size < _COPIED_BY_THREADS:
+        target[...] = source
+    else:
+        from_numpy(target).copy_(from_numpy(source))
+
+
+@functools.cache
+def backend(threads: int) -> Backend:
+    """PyTorch's own OpenMP threads, if this build has an entry to them. Ours would compete with these as they spin."""
+    try:
+        parallel = ctypes.CDLL(None).GOMP_parallel
+        parallel.argtypes, parallel.restype = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint], None
+    except (AttributeError, OSError, TypeError):
+        parallel = None
+    return Backend(threads, parallel, _transposed_product, _copy)
+
+
+def _dense(data: np.ndarray | Sparse) -> np.ndarray:
+    return data.toarray() if isinstance(data, Sparse) else data if data.flags.carray else data.copy()
+
+
+class NativeProgram:
+    """A program without loops as one native call forward and one backward. Raises `Unsupported` if it cannot be."""
+
+    def __init__(self, program: Program, wrt: Collection[Variable], sparse: Sequence[bool], context: Context) -> None:
+        self._region = program_region(program, wrt, sparse, context.training)
+        self._context, self._leaves = context, [*program.arguments, *program.stored]
+        self._row_source = next(index for index, slot in enumerate(program.arguments.values()) if slot.is_dynamic)
+        self._most_rows = most_rows(program)
+        context.accept(None)
+
+    def run(self, batches: Sequence[Batch], stored: Sequence[np.ndarray]) -> Pass | None:
+        """Run forward, unless the minibatch is too large to gain."""
+        rows, layout = batches[self._row_source]
+        if len(rows) > self._most_rows:
+            self._context.decline(None, f"a minibatch has more than {self._most_rows} rows")
+            return None
+        inputs = [*[_dense(data) for data, _ in batches], *stored]
+        run = self._region.forward(backend(torch.get_num_threads()), (len(rows),), inputs, ())
+
+        def backward(seeds: Seeds, wrt: Sequence[Variable], keep: bool) -> Mapping[Variable, Tensor | None]:
+            found, _ = run.backward({at: x if x is None else x.contiguous().numpy() for at, x in seeds.items()})
+            return {leaf: from_numpy(x) for leaf, x in zip(self._leaves, found, strict=True) if x is not None}
+
+        return Pass(self._context, list(map(from_numpy, run.outputs)), [layout] * len(run.outputs), backward)
+
+
+def _for_region(x: Tensor, origin: Origin, schedule: Schedule) -> np.ndarray:
+    """Contiguous rows in the order that a region takes."""
+    x = x.detach() if x.requires_grad else x
+    if origin is Origin.FRAME and not schedule.is_by_step:
+        x = x.index_select(0, schedule.by_step)
+    elif origin is Origin.LANE and not schedule.is_sorted:
+        x = x.index_select(0, schedule.order)
+    return x.contiguous().numpy()
+
+
+def _from_region(rows: np.ndarray, origin: Origin, schedule: Schedule) -> Tensor:
+    """A region's rows back in the usual order."""
+    if origin is Origin.FRAME and not schedule.is_by_step:
+        return from_numpy(rows).index_select(0, schedule.by_sequence)
+    if origin is Origin.LANE and not schedule.is_sorted:
+        return from_numpy(rows).index_select(0, schedule.places)
+    return from_numpy(rows)
+
+
+class _LoopNode(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, run: RegionRun, schedule: Schedule, origins: Sequence[Origin], *given: Tensor) -> Any:
+        ctx.facts = run, schedule, origins, [x.shape for x in given]
+        ctx.set_materialize_grads(False)
+        return tuple([_from_region(rows, Origin.FRAME, schedule) for rows in run.outputs])
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor | None) -> Any:
+        run, schedule, origins, shapes = ctx.facts
+        seeds = {at: _for_region(x, Origin.FRAME, schedule) for at, x in enumerate(gradients) if x is not None}
+        of_inputs, of_initials = run.backward(seeds)
+        results: list[Tensor | None] = [None] * 3
+        for rows, origin, shape in zip((*of_initials, *of_inputs), origins, shapes, strict=True):
+            is_wanted = rows is not None and ctx.needs_input_grad[len(results)]
+            results.append(_from_region(rows.reshape(shape), origin, schedule) if is_wanted else None)
+        return tuple(results)
+
+
+class NativeLoop(TunedLoop):
+    """Goes step by step after all where a binding of the sizes turns out not to fit on a tape."""
+
+    def __init__(self, loop: Loop, context: Context, assemble: Assembler) -> None:
+        super().__init__(loop, context, assemble)
+        origins = [
+            Origin.FRAME if slot.spec.is_sequence else Origin.LANE if slot.is_dynamic else Origin.SHARED
+            for slot in self._captured
+        ]
+        idle = list[Workspace]()
+
+        @functools.lru_cache(BINDINGS_KEPT)
+        def region(shapes: tuple[Shape, ...], needs: tuple[bool, ...], states: tuple[Shape, ...]) -> Region | None:
+            inputs = list(map(Input, loop.captured, shapes, origins, needs))
+            by_delay, part = dict(zip(loop.delays, states, strict=True)), loop.delays[0].output.origin
+            try:
+                made = Region(loop.body, inputs, by_delay, loop.outputs, context.training, idle)
+            except Unsupported as reason:
+                context.decline(part, reason)
+                return None
+            context.accept(part)
+            return made
+
+        self._region, self._origins = region, [Origin.LANE] * len(loop.delays) + origins
+
+    def _run(self, schedule: Schedule, histories: Sequence[Tensor], captured: Sequence[Tensor]) -> LoopResults:
+        shapes = tuple(map(sample_shape, self._captured, captured))
+        states = tuple(tuple(history.shape[2:]) for history in histories)
+        region = self._region(shapes, tuple(x.requires_grad for x in captured), states)
+        if region is None:
+            return super()._run(schedule, histories, captured)
+        given, count = [*[history[0] for history in histories], *captured], len(histories)
+        arrays = [_for_region(x, origin, schedule) for x, origin in zip(given, self._origins, strict=True)]
+        run = region.forward(backend(torch.get_num_threads()), tuple(schedule.counts), arrays[count:], arrays[:count])
+        if self._context.training:
+            outputs = _LoopNode.apply(run, schedule, self._origins, *given)
+        else:
+            outputs = [_from_region(rows, Origin.FRAME, schedule) for rows in run.outputs]
+        return outputs, [[from_numpy(rows)] for rows in run.states]
