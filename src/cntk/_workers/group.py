@@ -157,7 +157,12 @@ def get_max_num_cputhreads() -> int:
 
 
 class WorkerDescriptor:
-    """One worker."""
+    """One worker, as `Communicator.workers` lists it.
+
+    Args:
+        global_rank: Its number in the job, from 0.
+        host_id: The name of its machine.
+    """
 
     def __init__(self, global_rank: int = 0, host_id: str = "") -> None:
         self.m_global_rank, self.m_host_id = global_rank, host_id
@@ -187,7 +192,12 @@ class WorkerDescriptor:
 
 
 class Communicator:
-    """The workers of the job. The first use of this class in a process waits until all have started."""
+    """The workers of the job. The first use of this class in a process waits until all have started.
+
+    Example:
+        >>> C.Communicator.rank(), C.Communicator.num_workers()
+        (0, 1)
+    """
 
     def __init__(self) -> None:
         self._group = whole_job()
@@ -210,7 +220,7 @@ class Communicator:
 
     @staticmethod
     def finalize() -> None:
-        """Wait for the other workers, and disconnect from them."""
+        """Wait for the other workers, and disconnect from them. They can exchange nothing afterwards."""
         whole_job().leave()
 
     @staticmethod

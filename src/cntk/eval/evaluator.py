@@ -71,7 +71,21 @@ def sum_of(values: Tensor | None) -> float:
 
 
 class Evaluator:
-    """Computes the mean of `eval_function` for each minibatch, and tells the progress writers."""
+    """Computes the mean of a metric for each minibatch, and tells the progress writers.
+
+    The model runs as in `Function.eval`: without dropout, and with batch normalization's stored statistics.
+
+    Args:
+        eval_function: The metric, with one output. All its elements are summed, and divided by the number of its
+            samples, which in a sequence are the steps.
+        progress_writers: A progress writer, or a list of them.
+
+    Example:
+        >>> x, y = C.input_variable(1), C.input_variable(1)
+        >>> evaluator = C.Evaluator(C.squared_error(x, y))
+        >>> evaluator.test_minibatch({x: np.float32([[1], [3]]), y: np.float32([[0], [0]])})
+        5.0
+    """
 
     def __init__(self, eval_function: Any, progress_writers: Any = None) -> None:
         self._set_metric(as_function(eval_function, "The evaluation function"), progress_writers)
@@ -106,7 +120,15 @@ class Evaluator:
     def test_minibatch(
         self, arguments: Any, device: DeviceDescriptor | None = None, distributed: bool = False
     ) -> float:
-        """The mean metric on data as `Function.eval` takes it; with `distributed`, on that of all workers."""
+        """The mean metric of a minibatch, or NaN if it has no samples.
+
+        Args:
+            arguments: A dictionary from input variables, or their names, to data as `Function.eval` takes it. A single
+                input needs no dictionary.
+            device: Where to compute. By default, the default device.
+            distributed: Whether the mean is over all workers' minibatches. Then every worker must call this, with an
+                empty dictionary if it has no data.
+        """
         total, samples = self._test(match_feeds(self._arguments, arguments), device, distributed)
         return total / samples if samples else math.nan
 

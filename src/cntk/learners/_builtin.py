@@ -21,7 +21,16 @@ if TYPE_CHECKING:
 
 
 class Learner(LearnerBase):
-    """Updates parameters from their gradients. `sgd`, `adam` and the like make one."""
+    """Updates parameters from their gradients. Make one with `sgd`, `adam` or the like, and not with this constructor.
+
+    Args:
+        parameters: The parameters to learn.
+        lr: The schedule of the rate.
+        rule: The formula of the update.
+        options: The clipping, regularization and noise around it.
+        minibatch_size: `IGNORE` for the mean gradient. Anything else means the sum.
+        reported: Other schedules that progress writers are told of, by name.
+    """
 
     def __init__(
         self,
@@ -92,7 +101,7 @@ class Learner(LearnerBase):
 
     @uninterrupted
     def reset_smoothed_gradients(self) -> None:
-        """Forget all past gradients."""
+        """Forget all past gradients: the velocity and the running averages start again. The schedules go on."""
         self._updater.load([np.zeros(state.shape, state.dtype) for state in self._updater.state()])
         if self._rule.count is not None:
             self._rule.count = 0.0

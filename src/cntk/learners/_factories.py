@@ -30,12 +30,18 @@ _settings = {"unit_gain": True}
 
 
 def default_unit_gain_value() -> bool:
-    """What `set_default_unit_gain_value` has set, for passing on as a learner's `unit_gain`."""
+    """What `set_default_unit_gain_value` has set, at first True. Pass it on as a learner's `unit_gain`."""
     return _settings["unit_gain"]
 
 
 def set_default_unit_gain_value(value: bool) -> None:
-    """Set what `default_unit_gain_value` returns. As in CNTK 2.7, a learner that is not given it uses unit gain."""
+    """Set what `default_unit_gain_value` returns.
+
+    As in CNTK 2.7, this has no effect on a learner that is not given `unit_gain`: it still uses unit gain.
+
+    Args:
+        value: The new value.
+    """
     _settings["unit_gain"] = bool(value)
 
 
@@ -78,12 +84,53 @@ def sgd(
     minibatch_size: int | None = None,
     epoch_size: int | None = None,
 ) -> Learner:
-    """Stochastic gradient descent. The other learners take these arguments too.
+    """Stochastic gradient descent, `w -= r * g`.
 
-    `lr` is a schedule, or what `learning_parameter_schedule` takes with `minibatch_size` and `epoch_size`. With
-    `minibatch_size=IGNORE` (formerly `use_mean_gradient`) the rule sees the mean gradient, and else the sum.
-    Each gradient is clipped, element by element or without truncation by its norm, and gets the L2 term. Noise and the
-    L1 shrinkage follow the update.
+    The loss is summed over a minibatch of `n` samples, and so is its gradient. In every learner, the gradient `g` and
+    the rate `r` that the formula gets are these:
+
+    | Given | `g` | `r` |
+    |---|---|---|
+    | No `minibatch_size` | the sum | `lr / n` |
+    | `minibatch_size=k`, here or in the schedule | the sum | `lr / k` |
+    | `minibatch_size=IGNORE` here | the mean | `lr` |
+    | `IGNORE` here, and `k` in the schedule | the mean | `lr * n / k` |
+
+    So by default `lr` is a rate per minibatch, as in other toolkits, and with `k = 1` a rate per sample. For `sgd` the
+    first and third rows come to the same. They differ for learners that divide the gradient by its size, such as
+    `adam`.
+
+    A step first clips the gradient, adds the L2 term and applies the formula. Then it adds the noise, and shrinks for
+    L1.
+
+    Args:
+        parameters: The parameters to learn, such as `model.parameters`. Their shapes must be known.
+        lr: The learning rate: a number, a list as `learning_parameter_schedule` takes it, or a schedule. At a rate of 0
+            nothing is learnt, which ends a training session.
+        l1_regularization_weight: The L1 penalty per sample. After the step each weight moves towards 0, and not beyond,
+            by `r * n` times this, or by `r` times this where `g` is the mean.
+        l2_regularization_weight: The L2 penalty per sample. The mean gradient gains `w` times this, and the summed one
+            `n` times as much.
+        gaussian_noise_injection_std_dev: The standard deviation of normal noise that is added to each weight after the
+            step, whatever the rate and `n`. It may be a schedule, or a list with an item for each sweep.
+        gradient_clipping_threshold_per_sample: The limit on the mean gradient. That on the summed one is `n` times
+            this.
+        gradient_clipping_with_truncation: True cuts each element to the limit. False scales down a parameter's gradient
+            if its L2 norm is above the limit, each parameter on its own.
+        use_mean_gradient: The older spelling of `minibatch_size=IGNORE`, which counts only if no `minibatch_size` is
+            given. True also makes a rate schedule per sample count as one per minibatch.
+        minibatch_size: The number of samples that the rate and any momentum are meant for, unless their schedule has
+            its own. `IGNORE` makes the learner use the mean gradient.
+        epoch_size: The number of samples that each item lasts for, where the rate or a momentum is a list. By default
+            an item lasts for a sweep over the data. It has no effect on a number or a schedule.
+
+    Example:
+        >>> w = C.parameter(1, init=1)
+        >>> learner = C.sgd([w], lr=0.5)
+        >>> learner.update({w: np.array([4])}, training_sample_count=8)
+        True
+        >>> w.value.tolist()
+        [0.75]
     """
     from cntk.learners._rules import Rule
 
@@ -104,7 +151,38 @@ def momentum_sgd(
     minibatch_size: int | None = None,
     epoch_size: int | None = None,
 ) -> Learner:
-    """Gradient descent with momentum. With `unit_gain`, each new gradient is weighted by 1 - momentum."""
+    """Gradient descent with momentum: `v = m * v + gain * r * g`, then `w -= v`.
+
+    `sgd` explains `g`, `r` and the arguments that all learners share. With unit gain, a rate here has the effect of `1
+    - m` times that rate in PyTorch's SGD.
+
+    A sparse gradient, such as an embedding's, moves only the rows in it, and `r` then multiplies the whole of `v`.
+
+    Args:
+        parameters: The parameters to learn, such as `model.parameters`.
+        lr: The learning rate: a number, a list or a schedule. `sgd` says how it gives `r`.
+        momentum: The share `m` of the velocity that a minibatch keeps: a number, a list or a schedule. If it or the
+            learner has a `minibatch_size` of `k`, then `m = momentum ** (n / k)` for `n` samples.
+        unit_gain: Whether `gain` is `1 - m`, so that the momentum smooths the steps without enlarging them. Else it is
+            1.
+        l1_regularization_weight: The L1 penalty per sample, which shrinks the weights after the step.
+        l2_regularization_weight: The L2 penalty per sample, which is added to the gradient.
+        gaussian_noise_injection_std_dev: The standard deviation of noise added to the weights after the step.
+        gradient_clipping_threshold_per_sample: The limit on the gradient, divided by the minibatch's samples.
+        gradient_clipping_with_truncation: Whether the limit is on each element, or else on each parameter's norm.
+        use_mean_gradient: The older spelling of `minibatch_size=IGNORE`.
+        minibatch_size: The size that the schedules are meant for, or `IGNORE` for the mean gradient.
+        epoch_size: The samples that each item of a list lasts for. By default, a sweep.
+
+    Example:
+        >>> w = C.parameter(1, init=1)
+        >>> learner = C.momentum_sgd([w], lr=1, momentum=0.75)
+        >>> for _ in range(2):
+        ...     _ = learner.update({w: np.array([1])}, 1)
+        ...     print(w.value)
+        [0.75]
+        [0.3125]
+    """
     from cntk.learners._rules import Momentum
 
     common = _Common(locals())
@@ -126,7 +204,24 @@ def nesterov(
     minibatch_size: int | None = None,
     epoch_size: int | None = None,
 ) -> Learner:
-    """Gradient descent with Nesterov's momentum, which looks one step ahead."""
+    """Nesterov's momentum, which looks a step ahead: `v = m * v + gain * r * g`, then `w -= m * v + gain * r * g`.
+
+    `sgd` explains `g`, `r` and the arguments that all learners share.
+
+    Args:
+        parameters: The parameters to learn, such as `model.parameters`.
+        lr: The learning rate: a number, a list or a schedule. `sgd` says how it gives `r`.
+        momentum: A number, a list or a schedule. It gives `m` as in `momentum_sgd`.
+        unit_gain: Whether `gain` is `1 - m`, or else 1.
+        l1_regularization_weight: The L1 penalty per sample, which shrinks the weights after the step.
+        l2_regularization_weight: The L2 penalty per sample, which is added to the gradient.
+        gaussian_noise_injection_std_dev: The standard deviation of noise added to the weights after the step.
+        gradient_clipping_threshold_per_sample: The limit on the gradient, divided by the minibatch's samples.
+        gradient_clipping_with_truncation: Whether the limit is on each element, or else on each parameter's norm.
+        use_mean_gradient: The older spelling of `minibatch_size=IGNORE`.
+        minibatch_size: The size that the schedules are meant for, or `IGNORE` for the mean gradient.
+        epoch_size: The samples that each item of a list lasts for. By default, a sweep.
+    """
     from cntk.learners._rules import Nesterov
 
     common = _Common(locals())
@@ -150,9 +245,44 @@ def adam(
     minibatch_size: int | None = None,
     epoch_size: int | None = None,
 ) -> Learner:
-    """Adam, or with `adamax` its variant on the largest gradient.
+    """Adam, which divides the running mean of the gradient by its running size.
 
-    The step is about `lr` divided by the minibatch size, unless `minibatch_size=IGNORE`, which gives the usual Adam.
+    In step `t`, counted from 1:
+
+    ```
+    v = m * v + gain * g
+    s = b * s + (1 - b) * g**2
+    w -= r * sqrt(1 - b**t) / (1 - m**t) * v / (sqrt(s) + epsilon)
+    ```
+
+    `sgd` explains `g`, `r` and the arguments that all learners share. The size of `g` cancels out, so by default a step
+    is about `lr / n` for a minibatch of `n` samples. **Give `minibatch_size=IGNORE` for the Adam of other toolkits,**
+    whose step is about `lr`.
+
+    Args:
+        parameters: The parameters to learn, such as `model.parameters`.
+        lr: The learning rate: a number, a list or a schedule. `sgd` says how it gives `r`.
+        momentum: A number, a list or a schedule. It gives `m` as in `momentum_sgd`.
+        unit_gain: Whether `gain` is `1 - m`, or else 1.
+        variance_momentum: Gives `b` as `momentum` gives `m`. The default is a time constant of 720,000 samples, where
+            other toolkits have 0.999 per minibatch.
+        l1_regularization_weight: The L1 penalty per sample, which shrinks the weights after the step.
+        l2_regularization_weight: The L2 penalty per sample, which is added to the gradient.
+        gaussian_noise_injection_std_dev: The standard deviation of noise added to the weights after the step.
+        gradient_clipping_threshold_per_sample: The limit on the gradient, divided by the minibatch's samples.
+        gradient_clipping_with_truncation: Whether the limit is on each element, or else on each parameter's norm.
+        use_mean_gradient: The older spelling of `minibatch_size=IGNORE`.
+        epsilon: Keeps the divisor above 0.
+        adamax: Whether to use the variant `s = max(b * s, abs(g))`, `w -= r / (1 - m**t) * v / (s + epsilon)`.
+        minibatch_size: The size that the schedules are meant for, or `IGNORE` for the mean gradient.
+        epoch_size: The samples that each item of a list lasts for. By default, a sweep.
+
+    Example:
+        >>> w = C.parameter(1, init=1)
+        >>> learner = C.adam([w], lr=0.25, momentum=0.9, variance_momentum=0.999, minibatch_size=C.IGNORE)
+        >>> _ = learner.update({w: np.array([300])}, 32)
+        >>> round(w.value.item(), 3)
+        0.75
     """
     from cntk.learners._rules import Adam
 
@@ -178,7 +308,34 @@ def fsadagrad(
     minibatch_size: int | None = None,
     epoch_size: int | None = None,
 ) -> Learner:
-    """CNTK's forerunner of Adam: momentum on gradients that are divided by their running size."""
+    """CNTK's forerunner of Adam: momentum on gradients that are divided by their running size per sample.
+
+    For a minibatch of `n` samples:
+
+    ```
+    s = b * s + (1 - b) * g**2
+    c = b * c + (1 - b) * n
+    v = m * v + gain * g * min(sqrt(c / s), 10)
+    w -= r * v
+    ```
+
+    `sgd` explains `g`, `r` and the arguments that all learners share.
+
+    Args:
+        parameters: The parameters to learn, such as `model.parameters`.
+        lr: The learning rate: a number, a list or a schedule. `sgd` says how it gives `r`.
+        momentum: A number, a list or a schedule. It gives `m` as in `momentum_sgd`.
+        unit_gain: Whether `gain` is `1 - m`, or else 1.
+        variance_momentum: Gives `b` as `momentum` gives `m`. The default is a time constant of 720,000 samples.
+        l1_regularization_weight: The L1 penalty per sample, which shrinks the weights after the step.
+        l2_regularization_weight: The L2 penalty per sample, which is added to the gradient.
+        gaussian_noise_injection_std_dev: The standard deviation of noise added to the weights after the step.
+        gradient_clipping_threshold_per_sample: The limit on the gradient, divided by the minibatch's samples.
+        gradient_clipping_with_truncation: Whether the limit is on each element, or else on each parameter's norm.
+        use_mean_gradient: The older spelling of `minibatch_size=IGNORE`.
+        minibatch_size: The size that the schedules are meant for, or `IGNORE` for the mean gradient.
+        epoch_size: The samples that each item of a list lasts for. By default, a sweep.
+    """
     from cntk.learners._rules import FSAdaGrad
 
     common = _Common(locals())
@@ -198,7 +355,25 @@ def adagrad(
     minibatch_size: int | None = None,
     epoch_size: int | None = None,
 ) -> Learner:
-    """AdaGrad. With `need_ave_multiplier`, the factors on a parameter's elements are scaled to a mean of 1."""
+    """AdaGrad: `s += g**2` and `f = 1 / sqrt(s + 1e-16)`, then `w -= r * f * g`.
+
+    `sgd` explains `g`, `r` and the arguments that all learners share.
+
+    Args:
+        parameters: The parameters to learn, such as `model.parameters`.
+        lr: The learning rate: a number, a list or a schedule. `sgd` says how it gives `r`.
+        need_ave_multiplier: Whether `f` is divided by its mean over the parameter, or over the rows of a sparse
+            gradient. Then the steps do not shrink over time, and only their shares differ. False gives the usual
+            AdaGrad.
+        l1_regularization_weight: The L1 penalty per sample, which shrinks the weights after the step.
+        l2_regularization_weight: The L2 penalty per sample, which is added to the gradient.
+        gaussian_noise_injection_std_dev: The standard deviation of noise added to the weights after the step.
+        gradient_clipping_threshold_per_sample: The limit on the gradient, divided by the minibatch's samples.
+        gradient_clipping_with_truncation: Whether the limit is on each element, or else on each parameter's norm.
+        use_mean_gradient: The older spelling of `minibatch_size=IGNORE`.
+        minibatch_size: The size that the schedules are meant for, or `IGNORE` for the mean gradient.
+        epoch_size: The samples that each item of a list lasts for. By default, a sweep.
+    """
     from cntk.learners._rules import AdaGrad
 
     return _Common(locals()).learner(AdaGrad(need_ave_multiplier))
@@ -218,7 +393,32 @@ def adadelta(
     minibatch_size: int | None = None,
     epoch_size: int | None = None,
 ) -> Learner:
-    """AdaDelta. `rho` is the share of its running averages that each minibatch keeps."""
+    """AdaDelta, which scales a gradient by the running size of the steps over that of the gradients.
+
+    ```
+    s = rho * s + (1 - rho) * g**2
+    d = g * sqrt((u + epsilon) / (s + epsilon))
+    u = rho * u + (1 - rho) * d**2
+    w -= r * d
+    ```
+
+    `sgd` explains `g`, `r` and the arguments that all learners share.
+
+    Args:
+        parameters: The parameters to learn, such as `model.parameters`.
+        lr: The learning rate: a number, a list or a schedule. The default is 1 per sample, which gives `r = 1` on the
+            summed gradient; a bare 1 is per minibatch.
+        rho: The share of the running averages that a minibatch keeps, whatever its size.
+        epsilon: Keeps the divisor above 0, and sets the size of the first steps.
+        l1_regularization_weight: The L1 penalty per sample, which shrinks the weights after the step.
+        l2_regularization_weight: The L2 penalty per sample, which is added to the gradient.
+        gaussian_noise_injection_std_dev: The standard deviation of noise added to the weights after the step.
+        gradient_clipping_threshold_per_sample: The limit on the gradient, divided by the minibatch's samples.
+        gradient_clipping_with_truncation: Whether the limit is on each element, or else on each parameter's norm.
+        use_mean_gradient: The older spelling of `minibatch_size=IGNORE`.
+        minibatch_size: The size that the schedules are meant for, or `IGNORE` for the mean gradient.
+        epoch_size: The samples that each item of a list lasts for. By default, a sweep.
+    """
     from cntk.learners._rules import AdaDelta
 
     return _Common(locals()).learner(AdaDelta(float(rho), float(epsilon)))
@@ -242,10 +442,34 @@ def rmsprop(
     minibatch_size: int | None = None,
     epoch_size: int | None = None,
 ) -> Learner:
-    """RMSProp, whose average of squares keeps the share `gamma`.
+    """RMSProp, with a factor `a` for each element that grows while its gradient keeps its sign.
 
-    Each element also has a factor between `min` and `max`, multiplied by `inc` while its gradient keeps its sign and
-    else by `dec`. `need_ave_multiplier` is as in `adagrad`.
+    ```
+    s = gamma * s + (1 - gamma) * g**2
+    f = a / sqrt(s + 1e-6)
+    w -= r * f * g
+    ```
+
+    `s` starts at the first gradient's square. `a` starts at 0.02, and changes before each step. `sgd` explains `g`, `r`
+    and the arguments that all learners share.
+
+    Args:
+        parameters: The parameters to learn, such as `model.parameters`.
+        lr: The learning rate: a number, a list or a schedule. `sgd` says how it gives `r`.
+        gamma: The share of `s` that a minibatch keeps, between 0 and 1.
+        inc: Multiplies `a` if the gradient has the sign that it had last time. It must be above 1.
+        dec: Multiplies `a` otherwise, and in the first step. It must be between 0 and 1.
+        max: The largest value that `a` grows to.
+        min: The smallest value that `a` shrinks to. It must be above 0.
+        need_ave_multiplier: Whether `f` is divided by its mean over the parameter.
+        l1_regularization_weight: The L1 penalty per sample, which shrinks the weights after the step.
+        l2_regularization_weight: The L2 penalty per sample, which is added to the gradient.
+        gaussian_noise_injection_std_dev: The standard deviation of noise added to the weights after the step.
+        gradient_clipping_threshold_per_sample: The limit on the gradient, divided by the minibatch's samples.
+        gradient_clipping_with_truncation: Whether the limit is on each element, or else on each parameter's norm.
+        use_mean_gradient: The older spelling of `minibatch_size=IGNORE`.
+        minibatch_size: The size that the schedules are meant for, or `IGNORE` for the mean gradient.
+        epoch_size: The samples that each item of a list lasts for. By default, a sweep.
     """
     from cntk.learners._rules import RMSProp
 

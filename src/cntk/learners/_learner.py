@@ -84,7 +84,11 @@ class LearnerBase:
 
     @property
     def minibatch_size(self) -> int:
-        """The size that the learner's settings are meant for. Setting `IGNORE` makes it use the mean gradient."""
+        """The `minibatch_size` that the learner was given, or else `IGNORE`.
+
+        Setting it to `IGNORE` makes the learner use the mean gradient, and any other size the sum. The schedules keep
+        their own sizes.
+        """
         return self._reference_size or IGNORE
 
     @minibatch_size.setter
@@ -97,11 +101,16 @@ class LearnerBase:
         return self._reference_size == IGNORE
 
     def learning_rate(self) -> float:
-        """The schedule's present value."""
+        """The schedule's present value, as it was given: not yet divided by any minibatch size."""
         return self._now(self._learning_rate_schedule)
 
     def reset_learning_rate(self, learning_rate: Any) -> None:
-        """Follow another schedule, from its start. Its values are meant for the minibatch size of the old one."""
+        """Follow another schedule, whose first epoch begins now.
+
+        Args:
+            learning_rate: A number, a list with an item for each sweep, or a schedule. As in CNTK 2.7, its values are
+                meant for the old schedule's `minibatch_size`; another gives a warning, and has no effect.
+        """
         new, size = learning_parameter_schedule(learning_rate), self._learning_rate_schedule.minibatch_size
         if new.is_minibatch_size_explicitly_specified and new.minibatch_size != size:
             message = f"As in CNTK 2.7, the new rates keep the old minibatch_size, {size}, not {new.minibatch_size}."
@@ -122,7 +131,11 @@ class LearnerBase:
         return self._sweeps_seen
 
     def add_progress_writers(self, progress_writers: Iterable[ProgressWriter]) -> None:
-        """Tell these writers whenever the rate or the momentum changes."""
+        """Report the rate, and the momentum of `momentum_sgd`, whenever it changes. A trainer adds its own writers.
+
+        Args:
+            progress_writers: The writers, whose `write` is called. A `UserLearner` reports nothing.
+        """
         self._progress_writers = list(dict.fromkeys([*self._progress_writers, *progress_writers]))
 
     @uninterrupted
@@ -130,20 +143,41 @@ class LearnerBase:
     def update(
         self, gradient_values: Mapping[Parameter, Any], training_sample_count: int, is_sweep_end: bool = False
     ) -> bool:
-        """."""
+        """Take one step on gradients of your own, as a trainer does on those of a minibatch.
+
+        Args:
+            gradient_values: For each parameter, its gradient summed over the samples: an array, a SciPy sparse matrix
+                or an `NDArrayView`.
+            training_sample_count: The number of samples. A distributed learner takes 0, and no gradients, from a worker
+                without data.
+            is_sweep_end: Whether the step ends a sweep over the data, which moves on the schedules that have no
+                `epoch_size`.
+
+        Returns:
+            Whether training goes on. False means that the rate is 0, or that no worker has data.
+        """
         samples = whole_number(training_sample_count, "training_sample_count", self._fewest_samples)
         device = self._learned[0].get_value().device
         gradients = [_as_gradient(each, gradient_values, device) if samples else None for each in self._learned]
         return self._step(gradients, Step(samples, bool(is_sweep_end), device))
 
     def create_checkpoint(self) -> dict[str, Any]:
-        """."""
+        """A copy of the learner's state, as a dictionary that has a method `save(filename)`.
+
+        It holds the counts, the rate schedule, the running averages and the seed of the noise. It holds neither the
+        parameters' values nor the other settings, such as the momentum. Every worker must call this on a distributed
+        learner.
+        """
         self._before_checkpoint()
         return Dictionary(self._state())
 
     @uninterrupted
     def restore_from_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        """."""
+        """Go back to a saved state. Its rate schedule replaces the learner's.
+
+        Args:
+            checkpoint: What `create_checkpoint` gave for the same kind of learner, on parameters of the same shapes.
+        """
         self._prepare_restore(checkpoint)()
 
     def _step(self, gradients: Gradients, step: Step) -> bool:

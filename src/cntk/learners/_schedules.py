@@ -20,7 +20,7 @@ IGNORE = 0
 
 
 class UnitType(enum.Enum):
-    """What a rate in `learning_rate_schedule` is meant for."""
+    """What a rate in `learning_rate_schedule` is meant for: the gradient of each sample, or a minibatch's mean."""
 
     sample = "sample"
     minibatch = "minibatch"
@@ -63,7 +63,11 @@ class _Steps:
         return not self._epoch_size
 
     def transform(self, func: Callable[[Any], Any]) -> Self:
-        """Replace each value by what `func` gives for it."""
+        """Replace each value by what a function gives for it, and return the schedule itself.
+
+        Args:
+            func: Takes a value and gives the new one.
+        """
         self._values = [type(self)._convert(func(value)) for value in self._values]
         return self
 
@@ -137,10 +141,24 @@ class SizeSchedule(_Steps):
 def learning_parameter_schedule(
     schedule: Any, minibatch_size: int | None = None, epoch_size: int | None = None
 ) -> Schedule:
-    """A schedule from a number, or from a list of numbers and `(epochs, number)` pairs.
+    """A value, such as a learning rate, that changes in steps as training goes on.
 
-    An epoch is `epoch_size` samples, or else a sweep. The values are meant for minibatches of `minibatch_size` samples,
-    and are scaled for other sizes; by default they apply to every minibatch as they are.
+    `schedule[i]` is the value after `i` samples, or without an `epoch_size` after `i` sweeps. A sweep ends when a
+    reader says so, or when `train_minibatch` is given `is_sweep_end=True`.
+
+    Args:
+        schedule: A number, or a list in which a number lasts for one epoch and a pair `(epochs, number)` for so many.
+            The last value holds for ever. A schedule is returned as it is, whatever the other arguments say.
+        minibatch_size: The number of samples that the values are meant for. A rate is divided by it and multiplies the
+            summed gradient, so larger minibatches take larger steps. By default the learner's `minibatch_size` counts.
+            If that is not given either, or with `IGNORE`, the values suit each minibatch as it is.
+        epoch_size: The number of samples in an epoch. By default, an epoch is a sweep over the data. With a single
+            number it has no effect, and gives a warning.
+
+    Example:
+        >>> rates = C.learning_parameter_schedule([(2, 0.5), 0.1, 0.01], epoch_size=100)
+        >>> rates[0], rates[199], rates[200], rates[10**6]
+        (0.5, 0.5, 0.1, 0.01)
     """
     if isinstance(schedule, Schedule):
         return schedule
@@ -153,14 +171,26 @@ def learning_parameter_schedule(
 
 
 def learning_parameter_schedule_per_sample(schedule: Any, epoch_size: int | None = None) -> Schedule:
-    """A schedule whose values are meant for one sample."""
+    """A schedule whose values are meant for one sample: a rate multiplies the summed gradient as it is.
+
+    Args:
+        schedule: A number, or a list of numbers and `(epochs, number)` pairs, as for `learning_parameter_schedule`.
+        epoch_size: The number of samples in an epoch. By default, an epoch is a sweep over the data.
+    """
     return learning_parameter_schedule(schedule, 1, epoch_size)
 
 
 def training_parameter_schedule(
     schedule: Any, unit: UnitType | str = UnitType.minibatch, epoch_size: int | None = None
 ) -> Schedule:
-    """The older form of `learning_parameter_schedule`, with a unit in place of a minibatch size."""
+    """The older form of `learning_parameter_schedule`, with a unit in place of a minibatch size.
+
+    Args:
+        schedule: A number, or a list of numbers and `(epochs, number)` pairs, as for `learning_parameter_schedule`.
+        unit: `UnitType.sample` for a `minibatch_size` of 1, or `UnitType.minibatch` for `IGNORE`. As in CNTK 2.7, any
+            unit given as text, even `"sample"`, means per minibatch.
+        epoch_size: The number of samples in an epoch. By default, an epoch is a sweep over the data.
+    """
     if UnitType(unit) is UnitType.sample and unit is not UnitType.sample:
         warnings.warn("As in CNTK 2.7, the text 'sample' means per minibatch; use UnitType.sample.", RuntimeWarning, 2)
     made = learning_parameter_schedule(schedule, int(unit is UnitType.sample), epoch_size)
@@ -169,22 +199,61 @@ def training_parameter_schedule(
 
 
 def learning_rate_schedule(lr: Any, unit: UnitType | str, epoch_size: int | None = None) -> Schedule:
-    """The same as `training_parameter_schedule`."""
+    """The older form of `learning_parameter_schedule`, for rates.
+
+    Args:
+        lr: A number, or a list of numbers and `(epochs, number)` pairs, as for `learning_parameter_schedule`.
+        unit: `UnitType.sample` if the rate multiplies the summed gradient, or `UnitType.minibatch` if the mean one. As
+            in CNTK 2.7, any unit given as text, even `"sample"`, means per minibatch.
+        epoch_size: The number of samples in an epoch. By default, an epoch is a sweep over the data.
+    """
     return training_parameter_schedule(lr, unit, epoch_size)
 
 
 def momentum_schedule(momentum: Any, epoch_size: int | None = None, minibatch_size: int | None = None) -> Schedule:
-    """A schedule of momentum. For a minibatch of n samples, a value is raised to the power n / `minibatch_size`."""
+    """A schedule of momentum: the share of its running average that a learner keeps in each step.
+
+    Args:
+        momentum: A number, or a list of numbers and `(epochs, number)` pairs, as for `learning_parameter_schedule`.
+        epoch_size: The number of samples in an epoch. By default, an epoch is a sweep over the data.
+        minibatch_size: The number of samples that the values are meant for. For a minibatch of `n`, a value is raised
+            to the power `n / minibatch_size`. By default the learner's `minibatch_size` counts, and without that a
+            value suits each minibatch as it is.
+
+    Example:
+        >>> momentum = C.momentum_schedule([0.5, 0.9], epoch_size=1000)
+        >>> momentum[999], momentum[1000]
+        (0.5, 0.9)
+    """
     return learning_parameter_schedule(momentum, minibatch_size, epoch_size)
 
 
 def momentum_schedule_per_sample(momentum: Any, epoch_size: int | None = None) -> Schedule:
-    """A schedule of momentum whose values are meant for one sample."""
+    """A schedule of momentum per sample: for a minibatch of `n`, a value is raised to the power `n`.
+
+    Args:
+        momentum: A number, or a list of numbers and `(epochs, number)` pairs, as for `learning_parameter_schedule`.
+        epoch_size: The number of samples in an epoch. By default, an epoch is a sweep over the data.
+    """
     return learning_parameter_schedule(momentum, 1, epoch_size)
 
 
 def momentum_as_time_constant_schedule(momentum: Any, epoch_size: int | None = None) -> Schedule:
-    """A schedule of momentum, given as the number of samples after which a gradient's weight has fallen to 1/e."""
+    """A schedule of momentum, given as the number of samples after which a gradient's weight has fallen to 1/e.
+
+    A time constant `t` gives a minibatch of `n` samples the momentum `exp(-n / t)`. So a momentum `m` on such
+    minibatches has the time constant `-n / log(m)`.
+
+    Args:
+        momentum: The time constant in samples, where 0 means no momentum; or a list as for
+            `learning_parameter_schedule`. A schedule is returned with the values that it has.
+        epoch_size: The number of samples in an epoch. By default, an epoch is a sweep over the data.
+
+    Example:
+        >>> per_sample = C.momentum_as_time_constant_schedule(607)[0]
+        >>> round(per_sample**64, 3)
+        0.9
+    """
     made = training_parameter_schedule(momentum, UnitType.sample, epoch_size)
     return made if made is momentum else made.transform(lambda samples: math.exp(-1 / samples) if samples else 0.0)
 

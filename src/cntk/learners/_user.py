@@ -46,7 +46,25 @@ def _on_host(parameter: Parameter, gradient: Tensor | None) -> np.ndarray:
 class UserLearner(LearnerBase):
     """The base of a learner written in Python: override `update`.
 
-    It gets the gradients as NDArrayViews, which with `as_numpy` also work in NumPy expressions.
+    The trainer keeps the counts that move the schedule on, and saves them in its checkpoints. Nothing is clipped,
+    regularized or scaled for you.
+
+    Args:
+        parameters: The parameters to learn.
+        lr_schedule: A number, a list or a schedule, whose present value `learning_rate()` gives.
+        as_numpy: Whether the gradients, which are `NDArrayView`s, also work in NumPy expressions.
+
+    Example:
+        >>> class SignDescent(C.UserLearner):
+        ...     def update(self, gradient_values, training_sample_count, sweep_end):
+        ...         for parameter, gradient in gradient_values.items():
+        ...             parameter.value = parameter.value - self.learning_rate() * np.sign(gradient)
+        ...         return True
+        >>> x, w = C.input_variable(1), C.parameter(1, init=1)
+        >>> trainer = C.Trainer(None, w * x, SignDescent([w], 0.25))
+        >>> _ = trainer.train_minibatch(np.float32([[3]]))
+        >>> w.value.tolist()
+        [0.75]
     """
 
     _restores_at_once = True
@@ -58,7 +76,16 @@ class UserLearner(LearnerBase):
     def update(  # type: ignore[override]
         self, gradient_values: dict[Parameter, NDArrayView], training_sample_count: int, sweep_end: bool
     ) -> bool:
-        """Change the parameters, given their gradients summed over so many samples. Return False to stop training."""
+        """Override this to change the parameters. A trainer calls it for each minibatch that has samples.
+
+        Args:
+            gradient_values: For each parameter, a dense copy of its gradient, summed over the samples.
+            training_sample_count: The number of samples.
+            sweep_end: Whether the minibatch ends a sweep over the data.
+
+        Returns:
+            False if nothing was learnt, which ends a training session. None counts as True.
+        """
         raise NotImplementedError(f"{type(self).__name__} must override update().")
 
     def create_checkpoint(self) -> dict[str, Any]:
@@ -66,7 +93,11 @@ class UserLearner(LearnerBase):
         return {}
 
     def restore_from_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        """Override this to take back what `create_checkpoint` gave."""
+        """Override this to take back state of your own.
+
+        Args:
+            checkpoint: What `create_checkpoint` gave.
+        """
         if checkpoint:
             raise ValueError(f"{type(self).__name__} has no restore_from_checkpoint() for {sorted(checkpoint)}.")
 
@@ -140,7 +171,23 @@ class GraphLearner(Learner):
 
 
 def universal(update_func: Callable[[Any, Any], Any], parameters: Iterable[Parameter]) -> Learner:
-    """A learner from `update_func(parameters, gradients)`, which returns a function that assigns the new values."""
+    """A learner whose update is a graph of `assign` ops, which is evaluated once for each minibatch.
+
+    Other parameters and constants in that graph, such as running averages, are saved in checkpoints.
+
+    Args:
+        update_func: Is called once, with a list of the parameters and one of constants that will hold their gradients,
+            summed over the minibatch. It returns a function that assigns to every parameter.
+        parameters: The parameters to learn.
+
+    Example:
+        >>> def descend(parameters, gradients):
+        ...     return C.combine([C.assign(p, p - 0.5 * g) for p, g in zip(parameters, gradients)])
+        >>> w = C.parameter(1, init=3)
+        >>> _ = C.universal(descend, [w]).update({w: np.array([2])}, 1)
+        >>> w.value.tolist()
+        [2.0]
+    """
     try:
         inspect.signature(update_func).bind(None, None)
     except TypeError:

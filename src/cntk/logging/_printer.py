@@ -23,10 +23,33 @@ def _deprecated(method: str) -> None:
 
 
 class ProgressPrinter(ProgressWriter):
-    """Prints a line after the `first` minibatches and each `freq`-th, and one for each summary.
+    """Writes progress as lines of text in CNTK's form. Give it to a trainer or an evaluator.
 
-    With `freq=0` it prints a table, at ever longer intervals. `test_` and `distributed_` say the same for testing and
-    for exchanges between workers. `log_to_file` sends the lines to that file, with `rank` added to its name.
+    A line on minibatches has the mean loss and metric since the last line, each followed by `*` and the number of
+    samples. Each summary of an epoch or a test has a line too.
+
+    Args:
+        freq: The number of training minibatches between lines, or None for summaries only. 0 writes a table with a row
+            after the 1st, 3rd, 7th, 15th and so on, and no line on the epoch.
+        first: The number of minibatches at the start of each epoch that each get a line.
+        tag: A word to show in brackets in each epoch's line.
+        log_to_file: A file that gets the lines in place of standard output. It is overwritten.
+        rank: This worker's number, which is added to the file's name as in `logrank1`. It silences no worker.
+        gen_heartbeat: Whether to print `PROGRESS: 0.00%` every ten seconds of training, for a cluster's scheduler.
+        num_epochs: The number of epochs to show, as in `Finished Epoch[1 of 5]`. It does not limit training.
+        test_freq: As `freq`, for test minibatches.
+        test_first: As `first`, for test minibatches.
+        metric_is_pct: Whether the metric is multiplied by 100, and shown as a percentage.
+        distributed_freq: The number of exchanges between workers from one line on them to the next, or None for none.
+        distributed_first: The number of first exchanges that each get a line.
+
+    Example:
+        >>> x, w = C.input_variable(1), C.parameter(1, init=1)
+        >>> trainer = C.Trainer(None, (w * x, x), C.sgd([w], 0.5), C.logging.ProgressPrinter(freq=2))
+        >>> for _ in range(2):
+        ...     _ = trainer.train_minibatch(np.float32([[0.5]]))
+        Learning rate per minibatch: 0.5
+         Minibatch[   1-   2]: loss = 0.437500 * 2, metric = 50.00% * 2;
     """
 
     def __init__(
@@ -76,15 +99,22 @@ class ProgressPrinter(ProgressWriter):
             print(*lines, sep="\n", file=file)
 
     def log(self, message: Any) -> None:
-        """Write a line of your own."""
+        """Write a line of your own.
+
+        Args:
+            message: The text, or anything that `print` takes.
+        """
         self._print(message)
 
     def write(self, key: str, value: float) -> None:
-        """Write a named value."""
         self._print(f"{key}: {value}")
 
     def end_progress_print(self, msg: str = "") -> None:
-        """Mark the end of training. `msg` follows if the lines go to a file."""
+        """Mark the end of training.
+
+        Args:
+            msg: A last line, which is only written if the lines go to a file.
+        """
         self._print("CNTKCommandTrainEnd: train", *([msg] if msg and self.logfilename else []))
 
     def _figures(self, samples: Any, loss: Any, metric: Any) -> str:
@@ -109,15 +139,12 @@ class ProgressPrinter(ProgressWriter):
     def on_write_training_update(
         self, samples: Counts, updates: Counts, aggregate_loss: Sums, aggregate_metric: Sums | None
     ) -> None:
-        """Write a line on the latest training minibatches."""
         self._print_update("Minibatch", self.freq, samples, updates, aggregate_loss, aggregate_metric)
 
     def on_write_test_update(self, samples: Counts, updates: Counts, aggregate_metric: Sums) -> None:
-        """Write a line on the latest test minibatches."""
         self._print_update("Evaluation Minibatch", self.test_freq, samples, updates, None, aggregate_metric)
 
     def on_write_distributed_sync_update(self, samples: Counts, updates: Counts, aggregate_metric: Sums) -> None:
-        """Write a line on the latest exchanges between workers."""
         syncs, seen = updates[1] - updates[0], samples[1] - samples[0]
         self._print(f"Distributed training: #Syncs elapsed = {syncs}, #Samples elapsed = {seen}")
 
@@ -136,7 +163,6 @@ class ProgressPrinter(ProgressWriter):
         aggregate_metric: float | None,
         elapsed_milliseconds: float,
     ) -> None:
-        """Write a line on the epoch, unless the printer writes a table."""
         if self.freq:
             epoch = summaries if self.num_epochs is None else f"{summaries} of {self.num_epochs}"
             figures, seconds = self._figures(samples, aggregate_loss, aggregate_metric), elapsed_milliseconds / 1000
@@ -146,18 +172,28 @@ class ProgressPrinter(ProgressWriter):
     def on_write_test_summary(
         self, samples: int, updates: int, summaries: int, aggregate_metric: float, elapsed_milliseconds: int
     ) -> None:
-        """Write a line on the test."""
         figures = self._figures(samples, None, aggregate_metric)
         self._print(f"Finished Evaluation [{summaries}]: Minibatch[1-{updates}]: {figures};")
 
     def update(self, loss: float, minibatch_size: int, metric: float | None = None) -> None:
-        """Deprecated. Count a minibatch with this mean loss and metric."""
+        """Deprecated. Count a minibatch, and write a line if one is due.
+
+        Args:
+            loss: The minibatch's mean loss.
+            minibatch_size: The number of its samples.
+            metric: Its mean metric, or None to leave that out.
+        """
         if not self.total_updates:
             _deprecated("update")
         self._feed(loss, minibatch_size, metric)
 
     def update_with_trainer(self, trainer: Any, with_metric: bool = False) -> None:
-        """Deprecated. Count the trainer's last minibatch."""
+        """Deprecated. Count a trainer's last minibatch, and write a line if one is due.
+
+        Args:
+            trainer: The trainer.
+            with_metric: Whether to include the metric.
+        """
         if not self.total_updates:
             _deprecated("update_with_trainer")
         if trainer is not None and (samples := trainer.previous_minibatch_sample_count):
@@ -192,7 +228,14 @@ class ProgressPrinter(ProgressWriter):
         return means
 
     def epoch_summary(self, with_metric: bool = False) -> tuple[float, float, int] | None:
-        """Deprecated. Write a line on what `update` has counted, and return as `reset_start` does."""
+        """Deprecated. Write a line on what `update` has counted, and begin the next epoch. With `freq=0`, do neither.
+
+        Args:
+            with_metric: Whether to include the metric.
+
+        Returns:
+            The epoch's mean loss, mean metric and number of samples, or None with `freq=0`.
+        """
         _deprecated("epoch_summary")
         began, self.epoch_start_time = self.epoch_start_time, time.time()
         self.epochs += 1

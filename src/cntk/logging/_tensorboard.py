@@ -26,9 +26,17 @@ def _library(module: str) -> Any:
 
 
 class TensorBoardProgressWriter(ProgressWriter):
-    """Writes the loss and metric of each `freq` minibatches and of each summary to a file in `log_dir`.
+    """Writes progress as curves for `tensorboard --logdir`. It needs the `tensorboard` extra.
 
-    A `model` is shown as a graph. Of several workers, only the one whose `rank` is 0 or None writes.
+    The curves `avg_loss` and `avg_metric` are under `minibatch/` for reports on minibatches, and under `summary/` for
+    epochs. A test's `test_avg_metric` is under `minibatch/`, or under `summary/` if there was no training.
+
+    Args:
+        freq: The number of training minibatches between points, or None for summaries only. 0 gives a point after the
+            1st, 3rd, 7th, 15th and so on.
+        log_dir: The folder for the event file. It is made if it is missing.
+        rank: This worker's number. Only a writer with 0 or None writes anything.
+        model: A function to show as a graph.
     """
 
     def __init__(
@@ -56,11 +64,24 @@ class TensorBoardProgressWriter(ProgressWriter):
             file.flush()
 
     def write_value(self, name: str, value: float, step: int) -> None:
-        """Add a point to the curve `name`."""
+        """Add a point to a curve of your own.
+
+        Args:
+            name: The curve's name. TensorBoard groups curves by what comes before a slash.
+            value: The point's height.
+            step: The position on the horizontal axis, such as the number of minibatches so far.
+        """
         self._record(step=int(step), summary={"value": [{"tag": str(name), "simple_value": float(value)}]})
 
     def write_image(self, name: str, data: Mapping[Any, Any], step: int) -> None:
-        """Add minibatches of images, keyed by variable: channels first, gray or BGR, with values from 0 to 255."""
+        """Add images.
+
+        Args:
+            name: They are shown as `name/image/0` and so on.
+            data: A dictionary from input variables to minibatches of images. An image has its channels first, is gray,
+                BGR or BGRA, and has values from 0 to 255.
+            step: The step under which they are filed.
+        """
         images = []
         for variable, batch in data.items() if self._open_file() is not None else ():
             rows = read_batch(variable, batch).data
@@ -82,7 +103,6 @@ class TensorBoardProgressWriter(ProgressWriter):
     def on_write_training_update(
         self, samples: Counts, updates: Counts, aggregate_loss: Sums, aggregate_metric: Sums
     ) -> None:
-        """Add to the curves under `minibatch/`."""
         self._write_means("minibatch", self.total_training_updates(), samples, aggregate_loss, aggregate_metric)
 
     def on_write_training_summary(
@@ -94,13 +114,11 @@ class TensorBoardProgressWriter(ProgressWriter):
         aggregate_metric: float,
         elapsed_milliseconds: int,
     ) -> None:
-        """Add to the curves under `summary/`."""
         self._write_means("summary", summaries, samples, aggregate_loss, aggregate_metric)
 
     def on_write_test_summary(
         self, samples: int, updates: int, summaries: int, aggregate_metric: float, elapsed_milliseconds: int
     ) -> None:
-        """Add the test's metric beside the training minibatches, or under `summary/` if there were none."""
         trained = self.total_training_updates()
         group = "minibatch" if trained else "summary"
         self.write_value(f"{group}/test_avg_metric", average(aggregate_metric, samples), trained or summaries)

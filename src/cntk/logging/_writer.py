@@ -71,7 +71,19 @@ class Tally:
 
 
 class ProgressWriter:
-    """Override the `on_...` methods and `write`. The arguments say how often updates are reported, as in `Tally`."""
+    """The base of progress writers: override the `on_...` methods and `write`.
+
+    A frequency counts minibatches since the last summary. 0 means reports after the 1st, 3rd, 7th, 15th and so on, and
+    the default means none. A report gets pairs of running totals, which count from the last summary.
+
+    Args:
+        trainingUpdateWriteFrequency: The number of training minibatches between reports.
+        trainingFirstUpdatesToWrite: The number of training minibatches after a summary that each get a report.
+        testUpdateWriteFrequency: The number of test minibatches between reports.
+        testFirstUpdatesToWrite: The number of test minibatches after a summary that each get a report.
+        distributedSyncUpdateWriteFrequency: The number of exchanges between workers from one report to the next.
+        distributedSyncFirstUpdatesToWrite: The number of first exchanges that each get a report.
+    """
 
     def __init__(
         self,
@@ -92,16 +104,35 @@ class ProgressWriter:
     def on_write_training_update(
         self, samples: Counts, updates: Counts, aggregate_loss: Sums, aggregate_metric: Sums
     ) -> None:
-        """Called when a report on training is due."""
+        """Called when a report on training is due.
+
+        Args:
+            samples: The number of samples, at the last report and now.
+            updates: The number of minibatches, likewise.
+            aggregate_loss: The summed loss, likewise.
+            aggregate_metric: The summed metric, likewise.
+        """
 
     def on_training_update_end(self) -> None:
         """Called after every training minibatch."""
 
     def on_write_test_update(self, samples: Counts, updates: Counts, aggregate_metric: Sums) -> None:
-        """Called when a report on testing is due."""
+        """Called when a report on testing is due.
+
+        Args:
+            samples: The number of samples, at the last report and now.
+            updates: The number of minibatches, likewise.
+            aggregate_metric: The summed metric, likewise.
+        """
 
     def on_write_distributed_sync_update(self, samples: Counts, updates: Counts, aggregate_metric: Sums) -> None:
-        """Called when a report on the exchanges between workers is due."""
+        """Called when a report on the exchanges between workers is due.
+
+        Args:
+            samples: The number of all workers' samples, at the last report and now.
+            updates: The number of exchanges, likewise.
+            aggregate_metric: Always a pair of zeros.
+        """
 
     def on_write_training_summary(
         self,
@@ -112,15 +143,37 @@ class ProgressWriter:
         aggregate_metric: float,
         elapsed_milliseconds: int,
     ) -> None:
-        """Called at the end of an epoch, with its totals."""
+        """Called at the end of an epoch.
+
+        Args:
+            samples: The number of its samples.
+            updates: The number of its minibatches.
+            summaries: Its own number, from 1.
+            aggregate_loss: The loss, summed over the samples.
+            aggregate_metric: The metric, summed over the samples.
+            elapsed_milliseconds: The time since the last such summary, or since the writer was made.
+        """
 
     def on_write_test_summary(
         self, samples: int, updates: int, summaries: int, aggregate_metric: float, elapsed_milliseconds: int
     ) -> None:
-        """Called at the end of a test, with its totals."""
+        """Called at the end of a test.
+
+        Args:
+            samples: The number of its samples.
+            updates: The number of its minibatches.
+            summaries: Its own number, from 1.
+            aggregate_metric: The metric, summed over the samples.
+            elapsed_milliseconds: The time since the last such summary, or since the writer was made.
+        """
 
     def write(self, key: str, value: float) -> None:
-        """Called with a named value, such as a learning rate that has changed."""
+        """Called with a named value, such as a learning rate that has changed.
+
+        Args:
+            key: Its name, such as `"Learning rate per minibatch"`.
+            value: The value.
+        """
 
     def total_training_updates(self) -> int:
         """The number of training minibatches so far."""
@@ -151,6 +204,31 @@ class ProgressWriter:
     def _summarize_test(self, totals: Totals) -> None:
         samples, updates, summaries, _, metric, milliseconds = self._test_tally.summary(totals)
         self.on_write_test_summary(samples, updates, summaries, metric, milliseconds)
+
+
+class TrainingSummaryProgressCallback(ProgressWriter):
+    """A progress writer that calls a function at each summary of training.
+
+    Args:
+        epoch_size: Has no effect on the calls, as in CNTK 2.7: a training session's `progress_frequency` decides when
+            summaries come. It only spaces a subclass's `on_write_test_update`.
+        callback: Is called with the epoch's index from 0, its summed loss, its summed metric and its number of samples.
+    """
+
+    def __init__(self, epoch_size: int, callback: Callable[[int, float, float, int], Any]) -> None:
+        super().__init__(NEVER, 0, epoch_size, 0)
+        self._callback = callback
+
+    def on_write_training_summary(
+        self,
+        samples: int,
+        updates: int,
+        summaries: int,
+        aggregate_loss: float,
+        aggregate_metric: float,
+        elapsed_milliseconds: int,
+    ) -> None:
+        self._callback(summaries - 1, aggregate_loss, aggregate_metric, samples)
 
 
 def as_writers(writers: Any) -> list[ProgressWriter]:

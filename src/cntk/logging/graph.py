@@ -1,4 +1,4 @@
-"""Searching and drawing graphs. `depth` is how many levels of blocks a search opens, or -1 for all."""
+"""Searching and drawing graphs."""
 
 from __future__ import annotations
 
@@ -25,22 +25,53 @@ def _as_function(root: Any) -> Function:
 
 
 def depth_first_search(root: Function, visitor: Callable[[Any], Any], depth: int = 0) -> list[Any]:
-    """The ops and leaves that `visitor` is true of. An op comes before its operands."""
+    """The ops and leaves of a graph that pass a test, each once. The search goes from the root to the operands.
+
+    Args:
+        root: The function whose graph is searched.
+        visitor: The test. It gets each op as a `Function`, and each input, parameter and constant as a `Variable`.
+        depth: How many levels of blocks to look inside, or -1 for all. A layer is a block.
+    """
     return _as_function(root)._search(visitor, depth)
 
 
 def find_all_with_name(node: Function, node_name: str, depth: int = 0) -> list[Any]:
-    """Every op and leaf of this name."""
+    """Every op and leaf of a name, in the order of `depth_first_search`.
+
+    Args:
+        node: The function whose graph is searched.
+        node_name: The name, as given with `name=`.
+        depth: How many levels of blocks to look inside, or -1 for all. A layer is a block.
+    """
     return _as_function(node).find_all_with_name(node_name, depth)
 
 
 def find_by_name(node: Function, node_name: str, depth: int = 0) -> Any:
-    """The one op or leaf of this name, or None."""
+    """The one op or leaf of a name, or None. Several are an error.
+
+    Args:
+        node: The function whose graph is searched.
+        node_name: The name, as given with `name=`.
+        depth: How many levels of blocks to look inside, or -1 for all. A layer is a block.
+
+    Example:
+        >>> model = C.relu(C.layers.Dense(3, name="hidden")(C.input_variable(4)))
+        >>> C.logging.find_by_name(model, "hidden").shape
+        (3,)
+        >>> C.logging.find_by_name(model, "W").shape
+        (4, 3)
+    """
     return _as_function(node).find_by_name(node_name, depth)
 
 
 def find_by_uid(node: Function, node_uid: str, depth: int = 0) -> Any:
-    """The one op or leaf with this uid, or None."""
+    """The one op or leaf with a uid, or None. This finds what has no name.
+
+    Args:
+        node: The function whose graph is searched.
+        node_uid: The `uid` of the op or leaf, not that of an op's output.
+        depth: How many levels of blocks to look inside, or -1 for all. A layer is a block.
+    """
     if not isinstance(node_uid, str):
         raise ValueError(f"A uid is a string, got {node_uid!r}.")
     found = depth_first_search(node, lambda item: item.uid == node_uid, depth)
@@ -54,12 +85,28 @@ def _nodes(root: Function, depth: int = 0) -> list[Node]:
 
 
 def get_node_outputs(node: Function, depth: int = 0) -> list[Variable]:
-    """The outputs of all ops, beginning at the root."""
+    """The output variables of all ops, beginning at the root. Their names and shapes show where a model can be cut.
+
+    Args:
+        node: The function whose graph is searched.
+        depth: How many levels of blocks to look inside, or -1 for all. A layer is a block.
+
+    Example:
+        >>> model = C.relu(C.layers.Dense(3, name="hidden")(C.input_variable(4)), name="out")
+        >>> [output.name for output in C.logging.get_node_outputs(model)]
+        ['out', 'hidden']
+    """
     return [output for each in _nodes(node, depth) for output in each.outputs]
 
 
 def plot(root: Function, filename: Any = None) -> str:
-    """The graph as text, a line for each op. With `filename` it is also drawn, as .svg, .pdf, .png or .dot."""
+    """The graph as text, with a line for each op. It can also be drawn.
+
+    Args:
+        root: The function whose graph is shown. A block appears as one op.
+        filename: A file to draw in, ending in `.svg`, `.pdf`, `.png` or `.dot`. All but `.dot` need Graphviz and the
+            `plot` extra.
+    """
     if filename:
         write_image(_as_function(root)._node, filename)
     lines = [

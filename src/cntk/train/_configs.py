@@ -26,7 +26,18 @@ def period_of(frequency: Frequency) -> tuple[int, DataUnit]:
 
 
 def minibatch_size_schedule(schedule: Any, epoch_size: int = 1) -> SizeSchedule:
-    """Minibatch sizes: one number, or a list of numbers and `(epochs, number)` pairs, with `epoch_size` in samples."""
+    """Minibatch sizes that change as training goes on.
+
+    Args:
+        schedule: A number of samples, or a list in which a number lasts for one epoch and a pair `(epochs, number)` for
+            so many. The last size holds for ever.
+        epoch_size: The number of samples in an epoch. A single number takes none.
+
+    Example:
+        >>> sizes = C.minibatch_size_schedule([(2, 32), 64], epoch_size=1000)
+        >>> sizes[1999], sizes[2000]
+        (32, 64)
+    """
     if not isinstance(schedule, numbers.Real):
         return SizeSchedule(schedule, epoch_size)
     if epoch_size != 1:
@@ -47,9 +58,19 @@ def _renamed(value: Any, name: str, old_value: Any, old_name: str) -> Any:
 
 
 class CheckpointConfig:
-    """Saves a checkpoint under `filename`, or with `preserve_all` each under that name and a number.
+    """Has a training session save checkpoints, and go on from the last one when the script is run again.
 
-    With `restore`, the session begins at the last checkpoint if there is one.
+    A checkpoint holds what `Trainer.save_checkpoint` writes, and the position of the training source. It holds neither
+    a callback's own variables nor the decision to stop early.
+
+    Args:
+        filename: The model's file. The rest goes to this name with `.ckp` added. None means no checkpoints.
+        frequency: A number of samples, or a pair such as `(2, DataUnit.sweep)`. None means once, at the end, and 0
+            never.
+        restore: Whether training begins at the checkpoint of this name, or else at that with the highest number, if
+            there is one.
+        preserve_all: Whether each checkpoint gets a file of its own, with a number from 0 added to the name. The plain
+            name is then written when training ends.
     """
 
     def __init__(
@@ -64,10 +85,23 @@ class CheckpointConfig:
 
 
 class CrossValidationConfig:
-    """Tests on held-out data, then calls `callback(index, mean_metric, samples, minibatches)`; False stops training.
+    """Has a training session test on held-out data from time to time, and call a function that may stop it.
 
-    The data is a source, by default with the streams of the training source, or arrays for the arguments of
-    `criterion`. Each round starts at the same place in it. Without data, only the callback is called.
+    Args:
+        minibatch_source: A source, or a tuple with an array for each argument of `criterion`. Each round starts at the
+            same place, and reads to the source's end or once through the arrays. With None, only the callback is
+            called.
+        frequency: A number of samples, or a pair such as `(2, DataUnit.sweep)`. None means once, at the end, and 0
+            never. It counts the training data.
+        minibatch_size: The number of samples to test on at once, or a `minibatch_size_schedule`.
+        callback: Is called after each round, with its index from 0, the mean metric, and the numbers of samples and of
+            minibatches. Returning False stops training. It may also call a learner's `reset_learning_rate`.
+        max_samples: The most samples that a round reads. A source that never ends needs this.
+        model_inputs_to_streams: The source's stream for each input. By default, that of the same name as in training.
+        criterion: The function whose arguments the arrays are for. It only orders them: the trainer's metric is what is
+            measured.
+        source: The older spelling of `minibatch_source`.
+        mb_size: The older spelling of `minibatch_size`.
     """
 
     def __init__(
@@ -94,7 +128,18 @@ class CrossValidationConfig:
 
 
 class TestConfig:
-    """Tests once, after training. The data is given as in `CrossValidationConfig`."""
+    """Has a training session test once, after training. The result goes to the trainer's progress writers.
+
+    Args:
+        minibatch_source: A source that ends, or a tuple with an array for each argument of `criterion`. None means no
+            test.
+        minibatch_size: The number of samples to test on at once, or a `minibatch_size_schedule`.
+        model_inputs_to_streams: The source's stream for each input. By default, that of the same name as in training.
+        criterion: The function whose arguments the arrays are for. It only orders them: the trainer's metric is what is
+            measured.
+        source: The older spelling of `minibatch_source`.
+        mb_size: The older spelling of `minibatch_size`.
+    """
 
     __test__ = False  # Keeps pytest from collecting the class where a test module imports it.
 

@@ -36,7 +36,7 @@ _OF_LOSS = {0: None}
 
 
 class DataUnit(enum.IntEnum):
-    """What progress is counted in."""
+    """What progress is counted in: samples as the loss counts them, minibatches, or sweeps over all the data."""
 
     sweep = 0
     sample = 1
@@ -47,9 +47,28 @@ _PLACE_OF_UNIT = {DataUnit.sample: 0, DataUnit.minibatch: 1, DataUnit.sweep: 2}
 
 
 class Trainer(Evaluator):
-    """Trains the learners' parameters to lower the sum of a loss.
+    """Trains the learners' parameters to lower a loss, which is summed over each minibatch.
 
-    `criterion` is the loss, a pair of loss and metric, or a function with these outputs. `model` may be None.
+    A sample is what the loss has a value for: a step of a sequence, or a whole sequence if the loss has no sequence
+    axis.
+
+    Args:
+        model: The model, which a checkpoint holds along with the criterion. It may be None.
+        criterion: The loss, a pair of loss and metric, or a function with these outputs. The metric is only reported.
+        parameter_learners: A learner, or a list of learners with different parameters. A parameter that none has stays
+            as it is.
+        progress_writers: A progress writer, such as a `ProgressPrinter`, or a list of them.
+
+    Example:
+        >>> x, y = C.input_variable(1), C.input_variable(1)
+        >>> model = C.layers.Dense(1, init=0)(x)
+        >>> trainer = C.Trainer(model, C.squared_error(model, y), C.sgd(model.parameters, 0.125))
+        >>> for _ in range(3):
+        ...     _ = trainer.train_minibatch({x: np.float32([[1]]), y: np.float32([[4]])})
+        ...     print(trainer.previous_minibatch_loss_average)
+        16.0
+        4.0
+        1.0
     """
 
     def __init__(self, model: Any, criterion: Any, parameter_learners: Any, progress_writers: Any = None) -> None:
@@ -132,10 +151,19 @@ class Trainer(Evaluator):
         device: DeviceDescriptor | None = None,
         is_sweep_end: bool | None = None,
     ) -> Any:
-        """Take one step on data as `Function.eval` takes it. Returns whether any learner has learnt.
+        """Compute the gradients for a minibatch, and have the learners apply them. Ctrl-C waits for the step to end.
 
-        With `outputs`, a dictionary of their values before the step comes second in a tuple. A reader's minibatch
-        knows whether it ends a sweep; for other data, `is_sweep_end` says so. Ctrl-C waits for the step to end.
+        Args:
+            arguments: A dictionary from input variables, or their names, to data as `Function.eval` takes it. A single
+                input needs no dictionary. A worker without data gives an empty one.
+            outputs: Variables or functions whose values are wanted too, as they were before the update.
+            device: Where to compute. By default, the default device.
+            is_sweep_end: Whether the minibatch ends a sweep over the data, which moves on the schedules that have no
+                `epoch_size`. It cannot be given with a reader's minibatch, which knows that itself.
+
+        Returns:
+            Whether any learner has learnt: False if there was no data, or if all rates are 0. With `outputs`, a pair of
+                that and a dictionary of their values.
         """
         feeds = match_feeds(self._arguments, arguments)
         sweep_end = bool(is_sweep_end)
@@ -186,7 +214,13 @@ class Trainer(Evaluator):
         return self._loss_total.read(), self._metric_total.read()
 
     def test_minibatch(self, arguments: Any, device: DeviceDescriptor | None = None) -> float:  # type: ignore[override]
-        """The mean metric on data as `Function.eval` takes it. Nothing is learnt."""
+        """The mean metric of a minibatch, without dropout and without learning. The criterion must have a metric.
+
+        Args:
+            arguments: A dictionary from input variables, or their names, to data as `Function.eval` takes it. A single
+                input needs no dictionary.
+            device: Where to compute. By default, the default device.
+        """
         return super().test_minibatch(arguments, device)
 
     @uninterrupted
@@ -200,7 +234,11 @@ class Trainer(Evaluator):
         self._metric_total.clear()
 
     def total_number_of_units_seen(self, unit: DataUnit = DataUnit.sample) -> int:
-        """The samples, minibatches or sweeps that the first learner has learnt from."""
+        """How much the first learner has learnt from, also before a checkpoint.
+
+        Args:
+            unit: Whether to count samples, minibatches or sweeps.
+        """
         return self._leader._counts()[_PLACE_OF_UNIT[DataUnit(unit)]]
 
     def _agreed_units(self, unit: DataUnit) -> int:
@@ -211,15 +249,41 @@ class Trainer(Evaluator):
     @in_plain_modes
     @span("save checkpoint")
     def save_checkpoint(self, filename: FilePath, external_state: dict[str, Any] = {}) -> None:
-        """Write the model to `filename`, and the learners' state with `external_state` to `filename + ".ckp"`.
+        """Write two files from which training can go on. Whatever interrupts this leaves the old pair or the new one.
 
-        Whatever interrupts this, the two names hold either the old pair or the new one.
+        The first is a model, with the criterion's outputs after its own, and the positions of its random streams. The
+        second holds each learner's counts, rate schedule and running averages, and the state that recurrences carry
+        between minibatches. Neither holds a reader's position, unless you put it into `external_state`.
+
+        With distributed learners, every worker must call this, and worker 0 writes.
+
+        Args:
+            filename: The model's file, which `load_model` opens. The second file has `.ckp` added to this name.
+            external_state: Your own numbers, text, arrays, lists and dictionaries, under keys that are strings.
+
+        Example:
+            >>> x, w = C.input_variable(1), C.parameter(1, init=1)
+            >>> trainer = C.Trainer(None, w * x, C.sgd([w], 0.5))
+            >>> trainer.save_checkpoint("model", {"epoch": 3})
+            >>> _ = trainer.train_minibatch(np.float32([[1]]))
+            >>> trainer.restore_from_checkpoint("model"), w.value.tolist()
+            ({'epoch': 3}, [1.0])
         """
         self._watch.report(at_once=True)
         save(filename, self._graph, self._learners.all, external_state, self._group)
 
     def restore_from_checkpoint(self, filename: FilePath) -> dict[str, Any]:
-        """Go on from a checkpoint, and return its external state. If this fails, nothing has changed."""
+        """Go on from a checkpoint of ReCNTK or of CNTK 2.7. If this fails, nothing has changed.
+
+        The trainer must have been built in the same way. The saved rate schedules replace those of its learners, so
+        call `reset_learning_rate` afterwards to change them.
+
+        Args:
+            filename: The name that `save_checkpoint` was given.
+
+        Returns:
+            The external state that was saved.
+        """
         return self._restore(filename)
 
     @uninterrupted

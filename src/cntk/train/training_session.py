@@ -81,7 +81,19 @@ def _goes_on(answer: Any) -> bool:
 
 
 class TrainingSession:
-    """Made by `training_session`, which describes the arguments. A subclass may override the `on_...` methods."""
+    """The loop that `training_session` makes and describes. A subclass may override the `on_...` methods.
+
+    Args:
+        trainer: The trainer that takes the steps.
+        mb_source: A minibatch source, or a tuple of arrays for the loss's arguments.
+        mb_size: The number of samples in a minibatch, or a `minibatch_size_schedule`.
+        model_inputs_to_streams: The source's stream for each input variable, or None for arrays.
+        max_samples: The number of samples at which training ends, or None for the end of the source.
+        progress_frequency: How often the progress writers write a summary.
+        checkpoint_config: A `CheckpointConfig`, or None.
+        cv_config: A `CrossValidationConfig`, or None.
+        test_config: A `TestConfig`, or None.
+    """
 
     def __init__(
         self,
@@ -131,20 +143,43 @@ class TrainingSession:
         return True
 
     def on_checkpoint_start(self, index: int) -> None:
-        """Called before each checkpoint."""
+        """Called before each checkpoint.
+
+        Args:
+            index: The number of the period that has ended, from 0.
+        """
 
     def on_checkpoint_end(self, index: int) -> None:
-        """Called after each checkpoint."""
+        """Called after each checkpoint.
+
+        Args:
+            index: The number of the period that has ended, from 0.
+        """
 
     def on_cross_validation_start(self, index: int) -> None:
-        """Called before each round of cross-validation."""
+        """Called before each round of cross-validation.
+
+        Args:
+            index: The number of the period that has ended, from 0.
+        """
 
     def on_cross_validation_end(self, index: int, average_error: float, num_samples: int, num_minibatches: int) -> bool:
-        """Called after each round of cross-validation, and calls its callback. False stops training."""
+        """Called after each round of cross-validation, and calls its callback. False stops training.
+
+        Args:
+            index: The number of the period that has ended, from 0.
+            average_error: The mean metric on the held-out data, or 0 if no such data was given.
+            num_samples: The number of samples that were tested on.
+            num_minibatches: The number of minibatches that they came in.
+        """
         return self.cv_callback is None or self.cv_callback(index, average_error, num_samples, num_minibatches)
 
     def train(self, device: DeviceDescriptor | None = None) -> None:
-        """Train until `max_samples` are seen, the source ends, the learning rate is 0 or a callback says stop."""
+        """Train until `max_samples` are seen, the source ends, the learning rate is 0 or a callback says stop.
+
+        Args:
+            device: Where to compute. By default, the default device.
+        """
         trainer, saving = self._trainer, self._saving
         self._device = device or use_default_device()
         self._check_sources()
@@ -257,7 +292,11 @@ class TrainingSession:
         return self._trainer.total_number_of_samples_seen, goes_on
 
     def restore_from_checkpoint(self, checkpointFileName: FilePath) -> None:
-        """Put the trainer and the training source back to a session's checkpoint."""
+        """Put the trainer and the training source back to a checkpoint.
+
+        Args:
+            checkpointFileName: The model's file of a checkpoint that a training session saved.
+        """
         self._restore(checkpointFileName)
 
     def _restore(self, path: FilePath) -> dict[str, Any]:
@@ -283,10 +322,32 @@ def training_session(
     cv_config: CrossValidationConfig | None = None,
     test_config: TestConfig | None = None,
 ) -> TrainingSession:
-    """A session, whose `train` feeds the trainer from a minibatch source, or from arrays for the loss's arguments.
+    """A whole training loop, with summaries, checkpoints, cross-validation and a test. Its `train` runs it.
 
-    `mb_size` is a number or a `minibatch_size_schedule`. `progress_frequency` is the length of an epoch in the log: a
-    number of samples, or a pair such as `(1, DataUnit.sweep)`. `max_samples` includes those that were seen before.
+    What is due after a step happens in this order: checkpoint, summary, cross-validation. A period that has begun when
+    training ends counts too. With distributed learners, the data is shared out among the workers.
+
+    Args:
+        trainer: The trainer that takes the steps.
+        mb_source: A minibatch source, or a tuple with an array or a list of sequences for each of the loss's arguments.
+            Arrays repeat for ever.
+        mb_size: The number of samples in a minibatch, or a `minibatch_size_schedule`.
+        model_inputs_to_streams: The source's stream for each input variable, or None for arrays.
+        progress_frequency: How often the progress writers write a summary, which they call an epoch. A number of
+            samples, or a pair such as `(2, DataUnit.sweep)`. None means once, at the end, and 0 never.
+        max_samples: The number of samples at which training ends, including those that the trainer has seen before. By
+            default the source must end.
+        checkpoint_config: A `CheckpointConfig`, or None.
+        cv_config: A `CrossValidationConfig`, or None.
+        test_config: A `TestConfig`, or None.
+
+    Example:
+        >>> x, w = C.input_variable(1), C.parameter(1, init=0)
+        >>> trainer = C.Trainer(None, C.squared_error(w, x), C.sgd([w], 0.25))
+        >>> data = np.full((4, 1), 8, np.float32)
+        >>> C.training_session(trainer, (data,), 2, None, max_samples=6).train()
+        >>> w.value.tolist()
+        [7.0]
     """
     configs = (checkpoint_config, cv_config, test_config)
     return TrainingSession(

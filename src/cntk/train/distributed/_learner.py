@@ -19,7 +19,15 @@ _SAMPLES_KEY, _COUNTS_KEY = "totalNumberOfSamplesSeen", "recntk.counts"
 
 
 class DistributedLearner(LearnerBase):
-    """A learner that works together with its twins in the other workers. The rate is that of the learner inside."""
+    """A learner that works together with its twins in the other workers. The rate is that of the learner inside.
+
+    Make one with `data_parallel_distributed_learner` or `block_momentum_distributed_learner`. All workers must make
+    theirs in the same order.
+
+    Args:
+        learner: The local learner, which applies the gradients.
+        distributed_after: The number of samples for which each worker first trains on its own.
+    """
 
     _fewest_samples = 0
     _steps_apart = False
@@ -64,7 +72,11 @@ class DistributedLearner(LearnerBase):
         return self._local.learning_rate()
 
     def reset_learning_rate(self, learning_rate: Any) -> None:
-        """Have the learner inside follow another schedule."""
+        """Have the learner inside follow another schedule, whose first epoch begins now.
+
+        Args:
+            learning_rate: A number, a list or a schedule, meant for the old schedule's `minibatch_size`.
+        """
         self._local.reset_learning_rate(learning_rate)
 
     def reset_smoothed_gradients(self) -> None:
