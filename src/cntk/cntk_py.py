@@ -63,7 +63,7 @@ _ELSEWHERE = {
     "MinibatchData": "cntk.io:MinibatchData",
     "MinibatchSource": "cntk.io:MinibatchSource",
     "MinibatchSourceConfig": "cntk.io._config:MinibatchSourceConfig",
-    "ProgressWriter": "cntk.logging.progress_print:ProgressWriter",
+    "ProgressWriter": "cntk.logging._writer:ProgressWriter",
     "SizeTWrapper": "cntk._base.dictionary:SizeT",
     "StreamInformation": "cntk.io:StreamInformation",
     "Trainer": "cntk.train:Trainer",

@@ -13,7 +13,7 @@ from cntk._base.interrupts import uninterrupted
 from cntk._base.seeds import take_seed
 from cntk._graph.variables import Parameter
 from cntk._values.arrays import NDArrayView
-from cntk.learners._learner import Commit, Gradients, LearnerBase, Options, Step, stored_array
+from cntk.learners._learner import Commit, Gradients, LearnerBase, Step, UpdateOptions, stored_array
 from cntk.learners._schedules import IGNORE, Schedule, whole_number
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ class Learner(LearnerBase):
         parameters: Iterable[Parameter],
         lr: Schedule,
         rule: Rule,
-        options: Options,
+        options: UpdateOptions,
         minibatch_size: int | None = None,
         reported: Mapping[str, Schedule] | None = None,
     ) -> None:

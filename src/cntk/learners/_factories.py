@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from cntk._base.deprecation import warn_older
 from cntk._graph.variables import Parameter
 from cntk.learners._builtin import Learner
-from cntk.learners._learner import Options
+from cntk.learners._learner import UpdateOptions
 from cntk.learners._schedules import (
     Schedule,
     learning_parameter_schedule,
@@ -52,7 +52,7 @@ class _Common:
         self._parameters, self._epoch_size = given["parameters"], given["epoch_size"]
         lr = copy.copy(_UNIT_RATE) if given["lr"] is _UNIT_RATE else given["lr"]
         self._lr, self._size = rate_and_size(given["use_mean_gradient"], given["minibatch_size"], lr, self._epoch_size)
-        self._options = Options(
+        self._options = UpdateOptions(
             float(given["l1_regularization_weight"]),
             float(given["l2_regularization_weight"]),
             copy.copy(learning_parameter_schedule(given["gaussian_noise_injection_std_dev"])),

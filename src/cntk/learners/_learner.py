@@ -51,7 +51,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Options:
+class UpdateOptions:
     """What is done around any rule. The weights of L1 and L2 and the clipping threshold are per sample."""
 
     l1: float = 0.0

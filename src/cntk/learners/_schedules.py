@@ -26,7 +26,7 @@ class UnitType(enum.Enum):
     minibatch = "minibatch"
 
 
-class _Steps:
+class _BaseSchedule:
     """A step function of the samples seen, or of the sweeps if `epoch_size` is 0. The last value holds for ever.
 
     `schedule` is a number, or a list of numbers and `(epochs, number)` pairs.
@@ -51,7 +51,7 @@ class _Steps:
         return self._values[bisect.bisect_right(self._ends, count, 0, len(self._ends) - 1)]
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Steps) and self.serialize() == other.serialize()
+        return isinstance(other, _BaseSchedule) and self.serialize() == other.serialize()
 
     __hash__ = object.__hash__
 
@@ -121,13 +121,13 @@ def _spans(schedule: Any) -> list[tuple[int, Any]]:
     return spans
 
 
-class Schedule(_Steps):
+class Schedule(_BaseSchedule):
     """A rate or momentum over time. Its values are meant for minibatches of `minibatch_size` samples."""
 
     _convert = float
 
 
-class SizeSchedule(_Steps):
+class SizeSchedule(_BaseSchedule):
     """A minibatch size over time."""
 
     @staticmethod

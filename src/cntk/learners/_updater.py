@@ -16,7 +16,7 @@ from cntk._graph.variables import Parameter
 from cntk._values.arrays import NDArrayView
 from cntk._values.devices import DeviceDescriptor
 from cntk.initializer import normal
-from cntk.learners._learner import Gradients, Options
+from cntk.learners._learner import Gradients, UpdateOptions
 from cntk.learners._rules import Rule, Tensors
 
 
@@ -49,7 +49,7 @@ class _Member:
         return whole.index_fill_(0, stale, 0).index_copy_(0, rows, values)
 
 
-class _Group:
+class _TensorLists:
     """Members whose weights have one type, as the lists that a rule takes."""
 
     def __init__(self, members: Sequence[_Member], slots: int) -> None:
@@ -61,7 +61,7 @@ class _Group:
 class Updater:
     """Holds a rule's state, and updates the parameters in place."""
 
-    def __init__(self, parameters: Sequence[Parameter], rule: Rule, options: Options) -> None:
+    def __init__(self, parameters: Sequence[Parameter], rule: Rule, options: UpdateOptions) -> None:
         self._rule, self._options = rule, options
         self._members = []
         for key, parameter in enumerate(parameters):
@@ -80,7 +80,7 @@ class Updater:
     def _bind(self, device: DeviceDescriptor) -> None:
         for member in self._members:
             member.bind(device)
-        self._groups: dict[tuple[int, ...], _Group] = {}
+        self._groups: dict[tuple[int, ...], _TensorLists] = {}
         self._types = [
             self._group([member for member in self._members if member.weight.dtype is dtype])
             for dtype in dict.fromkeys(member.weight.dtype for member in self._members)
@@ -88,10 +88,10 @@ class Updater:
         self._is_uniform = len(self._types) == 1 and not self._halves
         self._device, self._bound_at = device, NDArrayView.moves
 
-    def _group(self, members: Sequence[_Member]) -> _Group:
+    def _group(self, members: Sequence[_Member]) -> _TensorLists:
         keys = tuple([member.key for member in members])
         if keys not in self._groups:
-            self._groups[keys] = _Group(members, self._rule.slots)
+            self._groups[keys] = _TensorLists(members, self._rule.slots)
         return self._groups[keys]
 
     def update(self, gradients: Gradients, rate: float, samples: int, mean: bool, device: DeviceDescriptor) -> None:
@@ -105,7 +105,7 @@ class Updater:
             self._update_mixed(gradients, rate, samples, mean)
         self._has_run = True
 
-    def _update_dense(self, group: _Group, gradients: Tensors, rate: float, samples: int, mean: bool) -> None:
+    def _update_dense(self, group: _TensorLists, gradients: Tensors, rate: float, samples: int, mean: bool) -> None:
         if self._adjusts or (mean and not self._rule.is_linear):
             gradients = self._adjusted(gradients, samples, mean)
             if self._options.l2 > 0:

@@ -12,7 +12,15 @@ from cntk._function.function import Function
 from cntk._graph.variables import Constant, Parameter, Stored
 from cntk._values.arrays import NDArrayView
 from cntk.learners._builtin import Learner
-from cntk.learners._learner import Commit, Gradients, LearnerBase, Options, Step, checked_parameters, stored_arrays
+from cntk.learners._learner import (
+    Commit,
+    Gradients,
+    LearnerBase,
+    Step,
+    UpdateOptions,
+    checked_parameters,
+    stored_arrays,
+)
 from cntk.learners._schedules import Schedule
 
 if TYPE_CHECKING:
@@ -131,7 +139,7 @@ class GraphLearner(Learner):
     def __init__(self, parameters: Iterable[Parameter], gradients: Sequence[Constant], update: Any) -> None:
         from cntk.learners._rules import Rule
 
-        super().__init__(parameters, Schedule(1.0), Rule(), Options())
+        super().__init__(parameters, Schedule(1.0), Rule(), UpdateOptions())
         if not isinstance(update, Function):
             raise TypeError(f"The update function must return a Function, such as combine([...]); got {update!r}.")
         if len(gradients) != len(self._learned):

@@ -57,6 +57,7 @@ def _run_file(main: ModuleType, path: str) -> None:
     vars(main).update(__file__=path, __cached__=None)
     _search_first(os.path.dirname(os.path.realpath(path)))
     if path.lower().endswith(".ipynb"):
+        # This loads NumPy, which a script may first want to set environment variables for.
         from recntk.launcher.notebook import run_notebook
 
         run_notebook(main, path, source)

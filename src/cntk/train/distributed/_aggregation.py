@@ -1,4 +1,4 @@
-"""Adding up the workers' gradients in one buffer. Of a sparse one, only the rows that some worker has are sent."""
+"""Adding up the workers' gradients in one bucket. Of a sparse one, only the rows that some worker has are sent."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def sum_type(parameters: Sequence[Parameter]) -> torch.dtype:
     return torch.float64 if any(each.dtype is np.float64 for each in parameters) else torch.float32
 
 
-class Buffer:
+class Bucket:
     """A vector, which is kept from step to step and grows when it must."""
 
     def __init__(self, dtype: torch.dtype) -> None:
@@ -56,11 +56,11 @@ _DENSE, _ABSENT = -1, -2
 
 
 class ExactSum:
-    """Sums in one buffer. A worker first tells the others of any gradient that is not dense, in an outline."""
+    """Sums in one bucket. A worker first tells the others of any gradient that is not dense, in an outline."""
 
     def __init__(self, parameters: Sequence[Parameter], collectives: Collectives) -> None:
         self._shapes, self._collectives = [tuple(each.shape) for each in parameters], collectives
-        self._buffer = Buffer(sum_type(parameters))
+        self._bucket = Bucket(sum_type(parameters))
 
     def outline(self, gradients: Gradients) -> Tensor | None:
         """None if all gradients are dense. Else the number of rows of each, and then which rows these are."""
@@ -80,15 +80,15 @@ class ExactSum:
         `outlines` has one for each worker with data, which is empty if its gradients are dense. None says so of all.
         """
         if outlines is None:
-            parts = self._buffer.parts(self._shapes, device)
+            parts = self._bucket.parts(self._shapes, device)
             fill(parts, gradients)
-            self._collectives.all_reduce(self._buffer.whole)
+            self._collectives.all_reduce(self._bucket.whole)
             return parts
         unions = self._unions(outlines, device)
         shapes = [
             self._shapes[key] if rows is None else (len(rows), *self._shapes[key][1:]) for key, rows in unions.items()
         ]
-        parts = self._buffer.parts(shapes, device)
+        parts = self._bucket.parts(shapes, device)
         sums: list[Tensor | None] = [None] * len(gradients)
         for (key, rows), part in zip(unions.items(), parts, strict=True):
             gradient = gradients[key]
@@ -97,7 +97,7 @@ class ExactSum:
             else:
                 places = torch.searchsorted(rows, gradient._indices()[0].contiguous())
                 part.zero_().index_add_(0, places, gradient._values().to(part.dtype))
-        self._collectives.all_reduce(self._buffer.whole)
+        self._collectives.all_reduce(self._bucket.whole)
         for (key, rows), part in zip(unions.items(), parts, strict=True):
             sums[key] = part if rows is None else _by_rows(rows, part, self._shapes[key])
         return sums

@@ -14,7 +14,7 @@ from cntk._values.arrays import NDArrayView
 from cntk._workers.handshake import Purpose, Request, Verdict
 from cntk.learners._learner import BLOCK_KEY, Commit, Gradients, LearnerBase, Step, stored_arrays
 from cntk.learners._schedules import whole_number
-from cntk.train.distributed._aggregation import Buffer, sum_type
+from cntk.train.distributed._aggregation import Bucket, sum_type
 from cntk.train.distributed._learner import DistributedLearner
 
 _OWN_SAMPLES_KEY, _VELOCITY_KEY = "localTotalNumSamplesSeen", "blockLevelSmoothedGradient"
@@ -52,7 +52,7 @@ class BlockMomentum(DistributedLearner):
         self._velocity = [NDArrayView(view.shape, np.promote_types(view.dtype, np.float32)) for view in self._views]
         self._start: list[NDArrayView] = []
         """The weights at the start of the block. They are noted in the first step, as a script may set them before."""
-        self._buffer = Buffer(sum_type(self._learned))
+        self._bucket = Bucket(sum_type(self._learned))
         self._agreed = self._last_alike = (0, 0, 0)
         """The counts at the last exchange, and when last they were the same in all workers."""
         self._own_samples = self._in_block = 0
@@ -113,13 +113,13 @@ class BlockMomentum(DistributedLearner):
         weights, start, velocity = (
             [view.tensor(device) for view in views] for views in (self._views, self._start, self._velocity)
         )
-        changes = self._buffer.parts([view.shape for view in self._views], device.torch_name)
+        changes = self._bucket.parts([view.shape for view in self._views], device.torch_name)
         for change, before, now in zip(changes, start, weights, strict=True):
             change.copy_(before).sub_(now)
         if not self._is_checked and self._have_drifted(self._start, device):
             self._copy_from_main(self._start, device)
         self._is_checked = True
-        self._group.collectives.all_reduce(self._buffer.whole)
+        self._group.collectives.all_reduce(self._bucket.whole)
         momentum = math.exp(-samples / self._time_constant) if self._time_constant else 0.0
         for change, before, now, speed in zip(changes, start, weights, velocity, strict=True):
             speed.mul_(momentum).add_(change, alpha=(1 - momentum) * self._rate)
