@@ -77,7 +77,7 @@ class OwnData(C.io.MinibatchSourceFromData):
         return super().next_minibatch(self.size)
 
 
-class Epochs(C.logging.progress_print.ProgressWriter):
+class Epochs(C.cntk_py.ProgressWriter):
     def __init__(self):
         super().__init__()
         self.training, self.tests = [], []

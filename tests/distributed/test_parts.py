@@ -129,7 +129,7 @@ def test_codes_survive_packing(bits):
 @pytest.mark.parametrize("bits", [1, 2, 5, 16, 31])
 def test_what_rounding_loses_comes_later(bits):
     shapes = [(7, 5), (5,), (), (2, 3, 1), (3, 4)]
-    sums = QuantizedSum([C.parameter(shape) for shape in shapes], Collectives(), bits)
+    sums = QuantizedSum([C.parameter(shape) for shape in shapes], Collectives(Launch()), bits)
     gradients = [torch.tensor(noise(*shape)) for shape in shapes[:-1]]
     steps = [sums.all_reduce([*gradients, None], "cpu") for _ in range(200)]
     means = [torch.stack(each).mean(0).numpy() for each in zip(*steps, strict=True)]

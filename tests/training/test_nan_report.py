@@ -94,3 +94,15 @@ def test_losses_on_a_gpu_are_looked_at_together():
             watch.look(torch.tensor([1.0 if number < 7 else np.nan]).as_subclass(OnGPU), number, None)
             watch.report()
             assert len(caught) == (number >= 100)
+
+
+def test_nan_is_reported_again_after_a_session_has_gone_back(tmp_path):
+    x, weight = C.input_variable(1), C.parameter(1, init=1)
+    trainer = C.Trainer(None, weight * x, C.sgd([weight], 0.5))
+    saving = C.CheckpointConfig(tmp_path / "model")
+    session = C.training_session(trainer, (noise(2, 1),), 2, None, max_samples=2, checkpoint_config=saving)
+    session.train()
+    for _ in range(2):
+        with pytest.warns(RuntimeWarning, match="NaN in minibatch 2"):
+            trainer.train_minibatch(np.float32([[np.nan]]))
+        session.restore_from_checkpoint(tmp_path / "model")

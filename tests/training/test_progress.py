@@ -111,8 +111,8 @@ def test_tensorboard_file_has_curves_graph_and_images(tmp_path):
     assert values["minibatch/avg_loss", 4].simple_value == pytest.approx(np.mean(losses[2:]))
     assert values["summary/avg_loss", 1].simple_value == pytest.approx(np.mean(losses))
     assert values["minibatch/test_avg_metric", 4].simple_value == pytest.approx(1.638842)
-    picture = pillow.open(io.BytesIO(values["blue/image/0", 7].image.encoded_image_string))
-    assert np.array(picture).tolist() == [[[0, 0, 255], [0, 0, 9]]]
+    shown = pillow.open(io.BytesIO(values["blue/image/0", 7].image.encoded_image_string))
+    assert np.array(shown).tolist() == [[[0, 0, 255], [0, 0, 9]]]
     _, product, *leaves = proto.graph_pb2.GraphDef.FromString(events[1].graph_def).node
     assert (product.op, list(product.input)) == ("ElementTimes", ["x", "x(1)"])
     assert [(leaf.name, leaf.op) for leaf in leaves] == [("x", "Input"), ("x(1)", "Parameter")]

@@ -42,62 +42,17 @@ def _as_tensor(data: bytes) -> Tensor:
 
 
 class Collectives:
-    """The connections of a process that is alone: each exchange gives back what it got."""
+    """The connections to other processes. They are our own, and leave PyTorch's default process group alone.
 
-    count = 1
-
-    def gather(self, tensor: Tensor) -> Tensor:
-        """Every worker's tensor, all of one shape, along a new first axis."""
-        return tensor[None]
-
-    def all_reduce(self, tensor: Tensor) -> None:
-        """Replace a contiguous tensor by its sum over the workers. All get the same bits."""
-
-    def all_to_all(self, parts: Tensor) -> Tensor:
-        """Send row n to worker n, and give the rows that came from each."""
-        return parts
-
-    def broadcast(self, tensor: Tensor) -> None:
-        """Overwrite a contiguous tensor with worker 0's."""
-
-    def choose_backend(self, device: torch.device) -> None:
-        """Settle how tensors on this device travel. Each worker calls this before the first exchange of any."""
-
-    def close(self) -> None:
-        """Drop the connections."""
-
-    def gather_lists(self, values: Tensor, lengths: list[int] | None = None) -> list[Tensor]:
-        """Every worker's vector, whatever their lengths. Knowing these saves an exchange."""
-        lengths = lengths or self.gather(torch.tensor(len(values))).tolist()
-        padded = values.new_zeros(max(*lengths, 1))
-        padded[: len(values)] = values
-        return [row[:length] for row, length in zip(self.gather(padded), lengths, strict=True)]
-
-    def gather_bytes(self, data: bytes) -> list[bytes]:
-        """Every worker's bytes."""
-        return [row.numpy().tobytes() for row in self.gather_lists(_as_tensor(data))]
-
-    def send_to_main(self, data: bytes) -> list[bytes]:
-        """On worker 0 every worker's bytes, and elsewhere nothing."""
-        return [data]
-
-    def broadcast_bytes(self, data: bytes) -> bytes:
-        """Worker 0's bytes."""
-        length = torch.tensor([len(data)])
-        self.broadcast(length)
-        content = _as_tensor(data[: int(length)].ljust(int(length)))
-        if len(content):
-            self.broadcast(content)
-        return content.numpy().tobytes()
-
-
-class ConnectedCollectives(Collectives):
-    """The connections to other processes. They are our own, and leave PyTorch's default process group alone."""
+    A process that is alone has none, and can only gather, reduce and send all to all.
+    """
 
     def __init__(self, launch: Launch) -> None:
+        self._launch, self.count = launch, launch.count
+        if self.count == 1:
+            return
         if not dist.is_available() or not dist.is_gloo_available():
             raise RuntimeError("Training with several workers needs a build of PyTorch with torch.distributed.")
-        self._launch, self.count = launch, launch.count
         self._is_local = rendezvous.is_on_one_machine(launch)
         self._timeout = rendezvous.timeout_or(_SECONDS_HERE if self._is_local else _SECONDS_APART)
         self._open = contextlib.ExitStack()
@@ -121,7 +76,10 @@ class ConnectedCollectives(Collectives):
         return gloo(self._store, self._launch.rank, self.count, options)
 
     def choose_backend(self, device: torch.device) -> None:
-        """Start NCCL if every worker has it and a GPU of its own. If not, tensors go through host memory."""
+        """Start NCCL if every worker has it and a GPU of its own. If not, tensors go through host memory.
+
+        Each worker calls this before its first exchange of tensors on this device.
+        """
         if self._has_chosen:
             return
         self._has_chosen = True
@@ -157,15 +115,30 @@ class ConnectedCollectives(Collectives):
         rows = self.all_to_all(tensor.reshape(1, -1).expand(self.count, -1))
         return rows.view(self.count, *tensor.shape)
 
+    def gather_lists(self, values: Tensor, lengths: list[int] | None = None) -> list[Tensor]:
+        """Every worker's vector, whatever their lengths. Knowing these saves an exchange."""
+        lengths = lengths or self.gather(torch.tensor(len(values))).tolist()
+        padded = values.new_zeros(max(*lengths, 1))
+        padded[: len(values)] = values
+        return [row[:length] for row, length in zip(self.gather(padded), lengths, strict=True)]
+
+    def gather_bytes(self, data: bytes) -> list[bytes]:
+        """Every worker's bytes."""
+        return [row.numpy().tobytes() for row in self.gather_lists(_as_tensor(data))]
+
     def all_reduce(self, tensor: Tensor) -> None:
         """Replace a contiguous tensor by its sum over the workers. All get the same bits."""
+        if self.count == 1 or not tensor.numel():
+            return
         if tensor.nbytes * self.count > _FEW_BYTES:
             tensor.copy_(self._run(tensor, lambda backend, data: backend.allreduce([data])))
-        elif tensor.numel():
+        else:
             tensor.copy_(functools.reduce(torch.add, self.gather(tensor)))
 
     def all_to_all(self, parts: Tensor) -> Tensor:
         """Send row n to worker n, and give the rows that came from each."""
+        if self.count == 1:
+            return parts
         received = parts.new_empty(parts.shape, device=parts.device if self._nccl is not None else "cpu")
         self._run(parts.contiguous(), lambda backend, data: backend.alltoall_base(received, data, [], []))
         return received.to(parts.device)
@@ -182,6 +155,15 @@ class ConnectedCollectives(Collectives):
     def broadcast(self, tensor: Tensor) -> None:
         """Overwrite a contiguous tensor with worker 0's."""
         tensor.copy_(self._run(tensor, lambda backend, data: backend.broadcast([data])))
+
+    def broadcast_bytes(self, data: bytes) -> bytes:
+        """Worker 0's bytes."""
+        length = torch.tensor([len(data)])
+        self.broadcast(length)
+        content = _as_tensor(data[: int(length)].ljust(int(length)))
+        if len(content):
+            self.broadcast(content)
+        return content.numpy().tobytes()
 
     def close(self) -> None:
         """Drop the connections."""

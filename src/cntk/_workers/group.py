@@ -39,22 +39,19 @@ class Group:
         self.rank, self.count, self.hosts = launch.rank, launch.count, [socket.gethostname()]
         self._partners: weakref.WeakValueDictionary[int, Partner] = weakref.WeakValueDictionary()
         self._numbering = itertools.count()
-        self._has_left = False
+        self._launch, self._has_left = launch, False
         if launch.count > 1:
-            load_torch()
-            from cntk._workers.collectives import ConnectedCollectives
-
-            self.collectives = ConnectedCollectives(launch)
             places = [json.loads(each) for each in self.collectives.gather_bytes(json.dumps(_place()).encode())]
             self.hosts = [host for host, _ in places]
             _share_cores(places[self.rank][1], [cores for host, cores in places if host == self.hosts[self.rank]])
 
     @functools.cached_property
     def collectives(self) -> Collectives:
-        """The connections. Use them only after a handshake has shown that all workers are about to."""
+        """The connections, made on first use. Exchange only after a handshake has shown that all are about to."""
+        load_torch()
         from cntk._workers.collectives import Collectives
 
-        return Collectives()
+        return Collectives(self._launch)
 
     def register(self, partner: Partner) -> int:
         """The number by which all workers know a learner. They must make their learners in the same order."""

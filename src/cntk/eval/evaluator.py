@@ -41,7 +41,7 @@ def as_function(operand: Any, what: str) -> Function:
         return combine([operand], name=operand.name)
     if not isinstance(operand, Function):
         raise TypeError(f"{what} must be a Function or a Variable, got {type(operand).__name__}.")
-    return operand if operand.is_composite else operand._composite(operand._node)
+    return operand._whole()
 
 
 def with_sum(criterion: Variable, counted: Variable, name: str) -> list[Variable]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from cntk.learners._schedules import SizeSchedule, whole_number
 from cntk.logging._writer import NEVER
-from cntk.train._feed import Feed
+from cntk.train._feed import SourceFeed
 from cntk.train.trainer import DataUnit, FilePath
 
 Frequency = int | tuple[int, DataUnit] | None
@@ -120,7 +120,7 @@ class CrossValidationConfig:
         size = _renamed(minibatch_size, "minibatch_size", mb_size, "mb_size")
         self.callback, self._period, self._sizes = callback, period_of(frequency), as_sizes(1 if size is None else size)
         self._limit = NEVER if max_samples is None else whole_number(max_samples, "max_samples")
-        self._feed = None if data is None else Feed.of(data, model_inputs_to_streams, criterion)
+        self._feed = None if data is None else SourceFeed.of(data, model_inputs_to_streams, criterion)
         if data is None and callback is None:
             if self._period[0] not in (0, NEVER):
                 raise ValueError("Cross-validation needs a minibatch source or a callback.")
@@ -154,4 +154,4 @@ class TestConfig:
     ) -> None:
         data = _renamed(minibatch_source, "minibatch_source", source, "source")
         self._sizes = as_sizes(_renamed(minibatch_size, "minibatch_size", mb_size, "mb_size"))
-        self._feed = None if data is None else Feed.of(data, model_inputs_to_streams, criterion)
+        self._feed = None if data is None else SourceFeed.of(data, model_inputs_to_streams, criterion)

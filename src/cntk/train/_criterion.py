@@ -12,7 +12,7 @@ from cntk._values.devices import use_default_device
 from cntk.eval.evaluator import Evaluator
 from cntk.logging._writer import NEVER, Counts, ProgressWriter, Sums, as_writers, average
 from cntk.train._configs import CheckpointConfig, CrossValidationConfig, Frequency, TestConfig, as_sizes, period_of
-from cntk.train._feed import Feed, is_source, per_argument
+from cntk.train._feed import SourceFeed, is_source, per_argument
 from cntk.train.trainer import DataUnit, Trainer
 from cntk.train.training_session import training_session
 
@@ -22,7 +22,7 @@ _CONFIGS = (CheckpointConfig, CrossValidationConfig, TestConfig)
 class _Collector(ProgressWriter):
     """Keeps the means of each report as a record."""
 
-    def __init__(self, frequency: int = NEVER) -> None:
+    def __init__(self, frequency: int) -> None:
         super().__init__(frequency)
         self.updates: list[Record] = []
         self.epochs: list[Record] = []
@@ -127,11 +127,11 @@ def test(
     callbacks: Any,
 ) -> Record:
     """See `Function.test`."""
-    feed, collector = Feed.of(data, _mapping(criterion, streams, mapping), criterion), _Collector()
+    feed = SourceFeed.of(data, _mapping(criterion, streams, mapping), criterion)
     if not feed.streams:
         raise ValueError("Testing on a minibatch source needs streams or model_inputs_to_streams.")
     if not feed.from_arrays:
         feed.require_end("Test")
-    evaluator = Evaluator(criterion.outputs[:2][-1], [*_sorted_callbacks(callbacks, ())[0], collector])
-    feed.test(evaluator, as_sizes(minibatch_size), use_default_device())
-    return collector.tests[-1]
+    evaluator = Evaluator(criterion.outputs[:2][-1], _sorted_callbacks(callbacks, ())[0])
+    total, samples, _ = feed.test(evaluator, as_sizes(minibatch_size), use_default_device())
+    return _means(samples, metric=total)

@@ -28,7 +28,7 @@ def per_argument(data: Any, criterion: Any) -> tuple[Any, ...]:
 
 
 @dataclass(frozen=True)
-class Feed:
+class SourceFeed:
     """A source, and the stream that each input gets."""
 
     source: Any
@@ -37,10 +37,12 @@ class Feed:
     """Such a source repeats for ever, so a test stops at the end of a sweep."""
 
     @staticmethod
-    def of(data: Any, streams: Mapping[Any, Any] | None, criterion: Any, max_samples: int = INFINITELY_REPEAT) -> Feed:
+    def of(
+        data: Any, streams: Mapping[Any, Any] | None, criterion: Any, max_samples: int = INFINITELY_REPEAT
+    ) -> SourceFeed:
         """`data` is a source, or has an array or list of sequences for each argument of `criterion`."""
         if is_source(data):
-            return Feed(data, streams)
+            return SourceFeed(data, streams)
         if criterion is None:
             raise ValueError("Data that is given as arrays needs the criterion, whose arguments they are for.")
         if streams is not None:
@@ -51,7 +53,7 @@ class Feed:
         names = {variable: f"{place}: {variable.name or variable.uid}" for place, variable in enumerate(inputs)}
         typed = {names[variable]: (array, variable._type) for variable, array in zip(inputs, arrays, strict=True)}
         source = MinibatchSourceFromData(typed, max_samples)
-        return Feed(source, {variable: source.streams[name] for variable, name in names.items()}, True)
+        return SourceFeed(source, {variable: source.streams[name] for variable, name in names.items()}, True)
 
     def require_end(self, role: str, limit: int = NEVER) -> None:
         """Refuse to read, without a `limit` on the samples, from a source that never ends."""

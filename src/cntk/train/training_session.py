@@ -28,7 +28,7 @@ from cntk.train._configs import (
     minibatch_size_schedule,
     period_of,
 )
-from cntk.train._feed import Feed
+from cntk.train._feed import SourceFeed
 from cntk.train._file_pair import FilePair
 from cntk.train._progress_bar import ProgressBar
 from cntk.train.trainer import DataUnit, FilePath, Trainer
@@ -110,7 +110,7 @@ class TrainingSession:
         if not isinstance(trainer, Trainer) or mb_source is None:
             raise ValueError(f"A session needs a Trainer and a minibatch source, got {trainer!r} and {mb_source!r}.")
         self._trainer, self._sizes = trainer, as_sizes(mb_size)
-        self._feed = Feed.of(mb_source, model_inputs_to_streams, trainer.loss_function)
+        self._feed = SourceFeed.of(mb_source, model_inputs_to_streams, trainer.loss_function)
         if not self._feed.streams:
             raise ValueError("A session needs model_inputs_to_streams, which says which stream each input gets.")
         self._limit = NEVER if max_samples is None else whole_number(max_samples, "max_samples", 1)
@@ -128,7 +128,7 @@ class TrainingSession:
         if minibatch_source is None:
             return None, model_inputs_to_streams
         limit = INFINITELY_REPEAT if infinitely_repeat else FULL_DATA_SWEEP
-        feed = Feed.of(minibatch_source, model_inputs_to_streams, criterion, limit)
+        feed = SourceFeed.of(minibatch_source, model_inputs_to_streams, criterion, limit)
         return feed.source, feed.streams
 
     def get_minibatch_size(self) -> int:
@@ -213,7 +213,7 @@ class TrainingSession:
             if feed is not None and self._trainer.evaluation_function is None:
                 raise ValueError(f"{role} needs a metric, but the trainer's criterion has only a loss.")
 
-    def _with_streams(self, feed: Feed) -> Feed:
+    def _with_streams(self, feed: SourceFeed) -> SourceFeed:
         """By default an input gets the stream of the same name as in training, where truncation may make it dense."""
         if feed.streams or not self._feed.streams:
             return feed
