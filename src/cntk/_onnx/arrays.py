@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from onnx import helper, numpy_helper
 
+from cntk._onnx import graphs
 from cntk._onnx.builder import GraphBuilder, Value, apply
 from cntk._onnx.schemas import Size
 
@@ -18,16 +19,13 @@ END = 2**63 - 1
 """Ends a slice that runs to the end of an axis."""
 Dim = int | Value
 """A size: a number, or an int64 value of shape `[1]` if only the data tells it."""
-Sizes = Value | Sequence[Dim]
+Dims = Value | Sequence[Dim]
 """A vector of integers, or its pieces."""
 
 
 def axis_of(x: Value, axis: int, extra: int = 0) -> int:
     """An axis counted from the front, among those of `x` and `extra` new ones."""
-    rank = max(x.rank + extra, 1)
-    if not -rank <= axis < rank:
-        raise ValueError(f"there is no axis {axis} among {rank}")
-    return axis % rank
+    return graphs.axis_of(axis, max(x.rank + extra, 1))
 
 
 def fixed(size: Size, what: str) -> int:
@@ -65,7 +63,7 @@ def stack(parts: Sequence[Value], axis: int) -> Value:
     return concat([unsqueeze(part, [axis]) for part in parts], axis)
 
 
-def _pieces(sizes: Sizes) -> list[Dim]:
+def _pieces(sizes: Dims) -> list[Dim]:
     return [
         cast(item if item.rank == 1 else reshape(item, [-1]), np.int64) if isinstance(item, Value) else int(item)
         for item in ([sizes] if isinstance(sizes, Value) else sizes)
@@ -76,7 +74,7 @@ def _elements(pieces: Sequence[Dim]) -> list[Size]:
     return [size for item in pieces for size in (item.graph.elements(item) if isinstance(item, Value) else [item])]
 
 
-def vector(graph: GraphBuilder, sizes: Sizes) -> Value:
+def vector(graph: GraphBuilder, sizes: Dims) -> Value:
     """Numbers, scalars and vectors joined to one vector of int64."""
     pieces = _pieces(sizes)
     if not any(isinstance(item, Value) for item in pieces):
@@ -85,7 +83,7 @@ def vector(graph: GraphBuilder, sizes: Sizes) -> Value:
 
 
 def dim(x: Value, axis: int) -> Dim:
-    """The size of one axis. Sizes that are known to be equal give the same object."""
+    """The size of one axis. Dims that are known to be equal give the same object."""
     return x.graph.dim(x.shape[axis])
 
 
@@ -157,7 +155,7 @@ def _has_shape(x: Value, shape: Sequence[Size]) -> bool:
     return x.rank == len(shape) and len(differing) <= 1 and not any(isinstance(new, int) for new in differing)
 
 
-def reshape(x: Value, sizes: Sizes) -> Value:
+def reshape(x: Value, sizes: Dims) -> Value:
     """`x` in another shape, in which 0 keeps the size of that axis and -1 takes what is left.
 
     If all the sizes are positive numbers or dims, reshapes in a row become one, or none.
@@ -220,7 +218,7 @@ def take(x: Value, indices: Any, axis: int) -> Value:
     return apply("Gather", x, indices, axis=axis_of(x, axis))
 
 
-def sliced(x: Value, axes: Sequence[int], starts: Sizes, ends: Sizes, steps: Sizes | None = None) -> Value:
+def sliced(x: Value, axes: Sequence[int], starts: Dims, ends: Dims, steps: Dims | None = None) -> Value:
     """A slice of `x` along several axes."""
     axes = [axis_of(x, axis) for axis in axes]
     bounds = [vector(x.graph, sizes) for sizes in (starts, ends, steps or [1] * len(axes))]
@@ -249,7 +247,7 @@ def reverse(x: Value, axes: Sequence[int]) -> Value:
     return sliced(x, axes, *([bound] * len(axes) for bound in (-1, -END, -1)))
 
 
-def expand(x: Value, sizes: Sizes) -> Value:
+def expand(x: Value, sizes: Dims) -> Value:
     """`x` broadcast against a shape."""
     pieces = _pieces(sizes)
     wanted = _elements(pieces)
@@ -259,7 +257,7 @@ def expand(x: Value, sizes: Sizes) -> Value:
     return x if tuple(shape) == x.shape else apply("Expand", x, vector(x.graph, pieces), shape=shape)
 
 
-def full(graph: GraphBuilder, sizes: Sizes, value: Any, dtype: Any) -> Value:
+def full(graph: GraphBuilder, sizes: Dims, value: Any, dtype: Any) -> Value:
     """A tensor with one value everywhere."""
     if isinstance(value, Value):
         value = reshape(cast(value, dtype), [])

@@ -197,7 +197,7 @@ class GraphBuilder:
             inputs.pop()
         attributes = {name: item for name, item in attributes.items() if item is not None}
         reads, written = self._for_opset(op, inputs, attributes)
-        types = tuple(x and _operand(x) for x in reads)
+        types = tuple(_operand(x) if x else None for x in reads)
         if (key := (op, types, repr(written), count)) not in self._inferred:
             self._inferred[key] = infer_types(op, self.opset, types, written, count)
         checked, results = self._inferred[key]
@@ -211,7 +211,8 @@ class GraphBuilder:
     def _append(
         self, op: str, inputs: Sequence[Value | None], attributes: Iterable[ir.Attr], outputs: list[Value]
     ) -> list[Value]:
-        self.nodes.append(ir.Node("", op, [x and x.raw for x in inputs], attributes, outputs=[x.raw for x in outputs]))
+        reads = [x.raw if x else None for x in inputs]
+        self.nodes.append(ir.Node("", op, reads, attributes, outputs=[x.raw for x in outputs]))
         self.values.update((x.raw, x) for x in (*inputs, *outputs) if x)
         for x in outputs:
             x.op = op

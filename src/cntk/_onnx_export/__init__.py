@@ -11,7 +11,8 @@ from cntk._onnx_export.options import Options
 
 def save_onnx(target: Any, root: Node, external: bool) -> None:
     """Write a graph with the names and shapes that CNTK 2.7 gives it."""
-    require("onnx", "onnx", "Saving a model as ONNX")
+    for package in ("onnx", "onnx_ir"):
+        require(package, "onnx", "Saving a model as ONNX")
     from cntk._onnx.files import write_onnx
     from cntk._onnx_export.model import export
 

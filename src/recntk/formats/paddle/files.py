@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,19 +31,20 @@ class ModelFiles:
         return "PIR" if is_json(self.graph) else "ProgramDesc"
 
 
+def _start(path: Path) -> str:
+    with open(path, "rb") as file:
+        start = file.read(4096)
+    return start.decode(json.detect_encoding(start), "replace")
+
+
 def is_json(path: Path) -> bool:
     """Whether a graph is PIR's JSON rather than a ProgramDesc."""
-    with open(path, "rb") as file:
-        start = file.read(256)
-    text = start.translate(None, b"\0\xef\xbb\xbf\xff\xfe \t\r\n")
-    return text.startswith(b'{"')
+    return bool(re.match(r'\s*{\s*"', _start(path)))
 
 
 def _is_pir(path: Path) -> bool:
-    if path.suffix.lower() != ".json" or not path.is_file():
-        return False
-    with open(path, "rb") as file:
-        return b'"base_code"' in file.read(4096).replace(b"\0", b"") or path.with_suffix(".pdiparams").exists()
+    is_named = path.suffix.lower() == ".json" and path.is_file()
+    return is_named and ('"base_code"' in _start(path) or path.with_suffix(".pdiparams").exists())
 
 
 def is_paddle(path: str | os.PathLike[str]) -> bool:

@@ -6,8 +6,28 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
+from cntk._base.protobuf import message_classes
+from cntk._base.text import decode
 from recntk.formats.paddle.program import DTYPE_CODES, Declared, Op, Program, dtype_of
-from recntk.formats.paddle.schema import ProgramMessage
+
+# The fields that inference needs.
+_MESSAGES = message_classes({
+    "Program": "1 blocks *Block, 4 version Version, 5 op_versions bytes",
+    "Version": "1 release int64",
+    "Block": "1 index int32, 2 parent int32, 3 variables *Variable, 4 ops *Op",
+    "Variable": "1 name bytes, 2 type Type, 3 persistable bool",
+    "Type": "1 kind int32, 3 dense Dense",
+    "Dense": "1 tensor Tensor, 2 lod_level int32",
+    "Tensor": "1 dtype int32, 2 dims *int64",
+    "Op": "1 inputs *Slot, 2 outputs *Slot, 3 type bytes, 4 attributes *Attribute",
+    "Slot": "1 name bytes, 2 variables *bytes",
+    "Attribute": "1 name bytes, 2 kind int32, 3 int int32, 4 float float, 5 string bytes, 6 ints *int32,"
+    "7 floats *float, 8 strings *bytes, 10 bool bool, 11 bools *bool, 12 block int32, 13 long int64, 14 blocks *int32,"
+    "15 longs *int64, 16 doubles *double, 17 variable bytes, 18 variables *bytes, 19 double double, 20 scalar Scalar,"
+    "21 scalars *Scalar",
+    "Scalar": "1 kind int32, 2 bool bool, 3 long int64, 4 double double",
+})  # fmt: skip
+ProgramMessage, TensorMessage = _MESSAGES["Program"], _MESSAGES["Tensor"]
 
 _DENSE = 7
 # The field that holds an attribute, in the order of the kinds' numbers.
@@ -18,13 +38,9 @@ _FIELDS = (
 _SCALAR_FIELDS = {1: "bool", 2: "long", 3: "double"}
 
 
-def _text(data: bytes) -> str:
-    return data.decode(errors="backslashreplace")
-
-
 def _plain(value: Any) -> Any:
     if isinstance(value, bytes):
-        return _text(value)
+        return decode(value)
     if isinstance(value, int | float):
         return value
     if hasattr(value, "kind"):
@@ -34,11 +50,11 @@ def _plain(value: Any) -> Any:
 
 def _read_op(message: Any) -> Op:
     inputs, outputs = (
-        {_text(slot.name): _plain(slot.variables) for slot in slots} for slots in (message.inputs, message.outputs)
+        {decode(slot.name): _plain(slot.variables) for slot in slots} for slots in (message.inputs, message.outputs)
     )
-    op = Op(_text(message.type), inputs, outputs, {})
+    op = Op(decode(message.type), inputs, outputs, {})
     for attribute in message.attributes:
-        name = _text(attribute.name)
+        name = decode(attribute.name)
         if name.startswith("op_") or not 0 <= attribute.kind < len(_FIELDS):
             continue
         field = _FIELDS[attribute.kind]
@@ -65,7 +81,7 @@ def read_desc(data: bytes) -> Program:
         raise ValueError("it is damaged, or is not a Paddle graph")
     # Early releases and development builds give no number. Only Paddle 2 lists versions of ops.
     program = Program(False, saved.version.release or (2_000_000 if saved.HasField("op_versions") else 1_000_000))
-    variables = {_text(item.name): item for block in reversed(blocks) for item in block.variables}
+    variables = {decode(item.name): item for block in reversed(blocks) for item in block.variables}
     program.parameters = {
         name: _declared(item) for name, item in variables.items() if item.persistable and item.type.kind == _DENSE
     }

@@ -12,21 +12,18 @@ from typing import BinaryIO
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from cntk._base.source import bytes_left
 from recntk.formats.paddle.files import ModelFiles
 from recntk.formats.paddle.program import Declared, dtype_of
-from recntk.formats.paddle.schema import TensorMessage
+from recntk.formats.paddle.program_desc import TensorMessage
 
 MAX_LOD_LEVELS = 16
 """The most levels of sequence offsets that may precede a parameter."""
 
 
-def _left(file: BinaryIO) -> int:
-    return os.fstat(file.fileno()).st_size - file.tell()
-
-
 def _take(file: BinaryIO, count: int) -> bytes:
-    if not 0 <= count <= _left(file):
-        raise ValueError(f"it needs {count} bytes at offset {file.tell()}, and {_left(file)} are left")
+    if not 0 <= count <= bytes_left(file):
+        raise ValueError(f"it needs {count} bytes at offset {file.tell()}, and {bytes_left(file)} are left")
     return file.read(count)
 
 
@@ -56,8 +53,8 @@ def _read_file(path: Path, parameters: Mapping[str, Declared]) -> dict[str, np.n
                 arrays[name] = _record(file, parameters[name])
             except (ValueError, DecodeError) as error:
                 raise ValueError(f"Cannot read the parameter {name!r} from {path}: {error}.") from None
-        if _left(file):
-            raise ValueError(f"{path} has {_left(file)} bytes more than the graph's parameters take.")
+        if bytes_left(file):
+            raise ValueError(f"{path} has {bytes_left(file)} bytes more than the graph's parameters take.")
     return arrays
 
 

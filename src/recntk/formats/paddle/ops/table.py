@@ -2,7 +2,7 @@
 
 Rules use a ProgramDesc's names. PIR's operands have no names, so a rule lists them in order: each is the name of a
 slot, or of the attribute that the operand has replaced. Where the formats name an attribute differently, a rule gives
-both names in one string, parted by a space. The slot "*" gathers all of a PIR op's operands or results.
+both names in one string, separated by a space. The slot "*" gathers all of a PIR op's operands or results.
 """
 
 from __future__ import annotations
