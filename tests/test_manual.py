@@ -18,7 +18,7 @@ from recntk.retarget import retarget
 from tests.compile.conftest import quick_command, quick_compiler  # noqa: F401
 from tests.helpers import noise
 from tests.paddle.conftest import saved  # noqa: F401
-from tests.paddle.writing import B, W, write_linear
+from tests.paddle.fluid_writer import B, W, write_linear
 from tests.readers.helpers import feature_file
 from tests.retarget.test_resnet import twin, weights_of  # noqa: F401
 

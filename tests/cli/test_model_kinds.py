@@ -14,7 +14,7 @@ from recntk.check import CheckFailed, compare
 from recntk.models import Format, open_model
 from tests.compile.conftest import quick_command, quick_compiler  # noqa: F401
 from tests.helpers import assert_close, noise
-from tests.paddle.writing import record, write_graph
+from tests.paddle.fluid_writer import record, write_graph
 
 cv2 = pytest.importorskip("cv2")
 

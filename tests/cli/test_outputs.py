@@ -10,7 +10,7 @@ import onnx
 import pytest
 
 import cntk as C
-from tests.paddle.writing import write_linear
+from tests.paddle.fluid_writer import write_linear
 
 cv2 = pytest.importorskip("cv2")
 

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.paddle.writing import B, W, write_linear
+from tests.paddle.fluid_writer import B, W, write_linear
 
 X = np.float32([[1, 2, 3], [0, -1, 5]])
 

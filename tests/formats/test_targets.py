@@ -26,7 +26,7 @@ from cntk._readers.statistics import FileStatistics
 from cntk.train._file_pair import FilePair
 from recntk.c.build.folder import MANIFEST, replacing
 from recntk.models import to_onnx
-from tests.paddle.writing import write_linear
+from tests.paddle.fluid_writer import write_linear
 from tests.training.test_checkpoints import before_each_change
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs modes, links and pipes")

@@ -11,7 +11,7 @@ import cntk as C
 from cntk._onnx import files
 from recntk.check import Case, check_onnx
 from tests.helpers import noise
-from tests.onnx_export.agreeing import FREE
+from tests.onnx_export.agreement import FREE
 
 ONNX = C.ModelFormat.ONNX
 
@@ -53,6 +53,11 @@ def test_every_name_keeps_a_node():
     assert {"dropped", "product", "alias"} <= {node.name for node in model.graph.node}
     ones = np.ones((1, 2), np.float32)
     check_onnx(model, [Case({"same": ones}, [ones * 3, ones, ones])])
+
+
+def test_an_output_keeps_a_name_that_is_also_its_ops():
+    graph = saved(C.relu(C.input_variable(2), name="relu")).graph
+    assert [(node.name, *node.output) for node in graph.node] == [("relu", "relu_Output")]
 
 
 def test_labels_travel_and_constants_are_listed():

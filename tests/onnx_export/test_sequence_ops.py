@@ -6,7 +6,7 @@ import pytest
 import cntk as C
 from cntk._onnx_export.options import Options
 from cntk.ops._reductions import reduce_elements
-from tests.onnx_export.agreeing import (
+from tests.onnx_export.agreement import (
     FREE,
     assert_agrees,
     assert_agrees_on,

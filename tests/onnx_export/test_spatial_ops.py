@@ -6,7 +6,7 @@ import numpy as np
 
 import cntk as C
 from tests.helpers import noise
-from tests.onnx_export.agreeing import FREE, batch, on, sequence, static, table, weight
+from tests.onnx_export.agreement import FREE, batch, on, sequence, static, table, weight
 
 WINDOWS = list(itertools.product((1, 2, 3), (1, 2, 4), (False, True)))
 CONVOLUTIONS = [

@@ -10,7 +10,7 @@ from cntk.ops._build import apply
 from recntk.check import open_session
 from recntk.models.graph_cases import case_for
 from tests.helpers import noise
-from tests.onnx_export.agreeing import (
+from tests.onnx_export.agreement import (
     FREE,
     assert_agrees,
     assert_agrees_on,

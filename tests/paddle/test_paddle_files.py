@@ -9,7 +9,7 @@ from recntk.check import open_session
 from recntk.formats.paddle.convert import convert_files
 from recntk.formats.paddle.files import is_paddle, locate
 from recntk.models import to_onnx
-from tests.paddle.writing import B, W, record, write_graph, write_linear
+from tests.paddle.fluid_writer import B, W, record, write_graph, write_linear
 
 
 def assert_linear(model):

@@ -4,7 +4,7 @@ import pytest
 from recntk.check import open_session
 from recntk.formats.paddle.convert import convert_files
 from recntk.formats.paddle.files import locate
-from tests.paddle.writing import record, write_graph
+from tests.paddle.fluid_writer import record, write_graph
 
 FAMILIES = ["activations", "arithmetic", "shapes", "indexing", "spatial", "images", "recurrent", "transformer"]
 MODELS = [f"{kind}_{family}" for kind in ("pdmodel", "pir") for family in (*FAMILIES, "detection", "control")]

@@ -81,18 +81,18 @@ def _describe(body: ir.Graph, ports: Sequence[Value]) -> None:
         raw.shape = ir.Shape(None if str(size).startswith(UNNAMED) else size for size in x.shape)
 
 
-def _fix_names(model: ir.Model, bodies: Iterable[ir.Graph], outputs: Sequence[str], constants: Iterable[Value]) -> None:
+def _fix_names(model: ir.Model, graph: GraphBuilder, outputs: Mapping[Value, str], constants: Iterable[Value]) -> None:
     """Make names unique. A node is called like its first output, or keeps the name that a port takes from that.
 
     The pass keeps names apart only within a scope, so bodies get a prefix, and all else poses as an output meanwhile.
     """
     main, titles = model.graph, {}
-    prefixes = {body: f"body_{number}/" for number, body in enumerate(bodies)}
+    prefixes = {body: f"body_{number}/" for number, body in enumerate(graph.bodies)}
     for body, prefix in prefixes.items():
         for raw in (*body.inputs, *(raw for node in body for raw in node.outputs)):
             raw.name = f"{prefix}{raw.name}"
-    for raw, name in zip(main.outputs, outputs, strict=True):
-        if (maker := raw.producer()) and raw.name not in (name, maker.op_type.lower()):
+    for raw, (x, name) in zip(main.outputs, outputs.items(), strict=True):
+        if raw.name != name and (x.pinned or raw.name != x.op.lower()):
             titles[raw] = ir.Value(name=raw.name)
         raw.name = name
     main.outputs.extend([*(x.raw for x in constants), *titles.values()])
@@ -128,7 +128,7 @@ def assemble(
     for x in reversed(literals):
         value = ir.AttrTensor("value", ir.Tensor(constants.pop(x)))
         main.insert_before(main[0], ir.Node("", "Constant", [], [value], outputs=[x.raw]))
-    _fix_names(model, graph.bodies, [*results.values()], constants)
+    _fix_names(model, graph, results, constants)
     main.opset_imports[""] = graph.opset  # Only now: with it, the first pass also trims outputs and adds attributes.
     arrays = {x.name: array for x, array in constants.items()}
     return Assembled(ir.to_proto(model), arrays, [x.name for x in constants if x.stored and not x.learnable])

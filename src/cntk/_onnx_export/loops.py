@@ -25,10 +25,10 @@ from cntk._onnx.arrays import (
 from cntk._onnx.builder import Value, ancestors, apply, fold_weights
 from cntk._onnx_export.rules.recurrence import history, int32_lengths, joint_sizes
 from cntk._onnx_export.rules.table import translate
-from cntk._onnx_export.scope import Scope, Steps, dtype_of
+from cntk._onnx_export.scope import Extent, Scope, dtype_of
 
 
-def _frames(scope: Scope, slot: Slot, steps: Steps) -> Value:
+def _frames(scope: Scope, slot: Slot, steps: Extent) -> Value:
     """A captured sequence over the loop's steps. One of another axis is as long, or has a single frame."""
     x = scope.over_time(slot)
     return x if scope.steps(slot) is steps else expand(x, [steps.time, steps.batch, *scope.sizes(slot)])
@@ -53,7 +53,7 @@ def _initial_states(scope: Scope, loop: Loop, delay: Instruction) -> list[Value]
 def scan(scope: Scope, loop: Loop) -> None:
     """Give the outputs of a loop their tensors."""
     graph, steps = scope.graph, scope.layouts[loop.layout]
-    start, step = len(graph.nodes), Steps(graph, 1, steps.batch)
+    start, step = len(graph.nodes), Extent(graph, 1, steps.batch)
     inner = dataclasses.replace(scope, values={}, makers={}, indices={}, hot={}, step=step)
     scanned: dict[Value, Value] = {}
     for slot in loop.captured:
@@ -126,7 +126,7 @@ def _stacked(blocks: list[Value], label: str) -> Value:
     return x if x.array is None else x.graph.weight(x.array, label, x.learnable)
 
 
-def _cell_node(scope: Scope, cell: Cell, steps: Steps, backwards: bool) -> list[Value]:
+def _cell_node(scope: Scope, cell: Cell, steps: Extent, backwards: bool) -> list[Value]:
     """The hidden state at every step, and the last value of each state."""
     gates, size, sources, dtype = cell.gates, cell.size, cell.sources, dtype_of(cell.states[0].output)
 

@@ -21,7 +21,7 @@ from cntk._onnx.assembly import assemble, with_initializers
 from cntk._onnx.builder import GraphBuilder, Value, check_opset
 from cntk._onnx_export.loops import scan, standard_cell
 from cntk._onnx_export.options import OLDEST_OPSET, Options
-from cntk._onnx_export.ports import Port, Ports, nested_outputs
+from cntk._onnx_export.ports import Ports, VariablePort, nested_outputs
 from cntk._onnx_export.rules.table import translate
 from cntk._onnx_export.scope import ExportBuilder, Scope, Unsupported, dtype_of
 from cntk._values.sparse import Sparse
@@ -43,20 +43,10 @@ class Exported:
 
     skeleton: onnx.ModelProto
     arrays: dict[str, np.ndarray]
-    inputs: list[Port]
-    outputs: list[Port]
+    inputs: list[VariablePort]
+    outputs: list[VariablePort]
     is_random: bool
     """Whether it draws random numbers, which will not be the source's."""
-
-    def signature(self) -> list[str]:
-        """A line for each input and output, with its type and shape."""
-        lines = []
-        for role, side in (("input", self.skeleton.graph.input), ("output", self.skeleton.graph.output)):
-            for value in side:
-                kind = value.type.tensor_type
-                shape = ", ".join(dim.dim_param or str(dim.dim_value) for dim in kind.shape.dim)
-                lines.append(f"  {role:6} {value.name}: {helper.tensor_dtype_to_np_dtype(kind.elem_type)}[{shape}]")
-        return lines
 
     def whole(self) -> onnx.ModelProto:
         """The model with all its initializers in it."""
@@ -109,10 +99,10 @@ def _uid_table(ports: Ports) -> str:
     return "<<<Uid, ONNXNodeName>>> pair: " + "".join(f"<<<{uid}, {name}>>> " for uid, name in pairs)
 
 
-def export(root: Node, options: Options, metadata: Node | None = None) -> Exported:
-    """The graph below `root` in ONNX. Labels and preprocessing come from the node `metadata`, or else from the root."""
+def export(root: Node, options: Options) -> Exported:
+    """The graph below `root` in ONNX. Its labels and preprocessing become metadata."""
     check_opset(options.opset, OLDEST_OPSET)
-    custom = (metadata or root).attrs.get(CUSTOM_ATTRIBUTES, {})
+    custom = root.attrs.get(CUSTOM_ATTRIBUTES, {})
     if inputs := inputs_for_placeholders(root):
         root = clone(root, "share", inputs)
     program = lower(root.outputs)

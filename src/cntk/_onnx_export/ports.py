@@ -24,7 +24,7 @@ from cntk._onnx.builder import Value, apply
 from cntk._onnx.schemas import Size
 from cntk._onnx_export.options import Options
 from cntk._onnx_export.rules.indexing import one_hot
-from cntk._onnx_export.scope import Scope, Steps, dtype_of
+from cntk._onnx_export.scope import Extent, Scope, dtype_of
 
 _BLOCKS_THAT_ARE_OPS = {
     "And", "Ceil", "DepthToSpace", "ELU", "ElementDivide", "ElementMax", "ElementMin", "Embedding", "Flatten",
@@ -53,7 +53,7 @@ def _classic_name(output: Variable) -> str:
 
 
 @dataclass
-class Port:
+class VariablePort:
     """An input or output of the ONNX model, and the variable that it stands for."""
 
     name: str
@@ -72,14 +72,14 @@ class Ports:
 
     scope: Scope
     options: Options
-    inputs: list[Port] = field(default_factory=list)
-    outputs: list[Port] = field(default_factory=list)
+    inputs: list[VariablePort] = field(default_factory=list)
+    outputs: list[VariablePort] = field(default_factory=list)
     values: dict[str, Value] = field(default_factory=dict)
     """The value of each port, by its name."""
     _names: Uids = field(default_factory=Uids)
     _taken_sizes: Uids = field(default_factory=Uids)
     _batch: Size | None = None
-    _given: dict[LayoutSlot | None, tuple[Size, Port | None]] = field(default_factory=dict)
+    _given: dict[LayoutSlot | None, tuple[Size, VariablePort | None]] = field(default_factory=dict)
     """For the layouts of arguments, the size of the time axis as it was given, and the input with the lengths."""
 
     def _free(self, wish: str) -> str:
@@ -102,7 +102,7 @@ class Ports:
         self.inputs = [self._input(name, *pair) for name, pair in zip(names, arguments.items(), strict=True)]
         self.inputs += [lengths for _, lengths in self._given.values() if lengths]
 
-    def _input(self, name: str, variable: Variable, slot: Slot) -> Port:
+    def _input(self, name: str, variable: Variable, slot: Slot) -> VariablePort:
         scope, axes = self.scope, _meanings(slot)
         as_indices = self.options.sparse_as_indices and variable.is_sparse
         if as_indices and (not slot.shape or slot.shape[-1] < 0):
@@ -115,7 +115,7 @@ class Ports:
         shape = slot.shape[: slot.rank - as_indices]
         sample = [n if n >= 0 else self._free(f"{name}_{at}") for at, n in enumerate(shape, len(axes))]
         x = self.values[name] = scope.graph.value(name, np.int64 if as_indices else dtype_of(slot), [*lead, *sample])
-        port = Port(name, variable, axes, "indices" if as_indices else "values")
+        port = VariablePort(name, variable, axes, "indices" if as_indices else "values")
         if slot.layout is not None:
             if slot.layout not in self._given:
                 self._add_layout(slot.layout, port, x)
@@ -129,11 +129,11 @@ class Ports:
         scope.define(slot, x)
         return port
 
-    def _add_layout(self, layout: LayoutSlot, first: Port, x: Value) -> None:
+    def _add_layout(self, layout: LayoutSlot, first: VariablePort, x: Value) -> None:
         graph, lengths = x.graph, None
-        steps = Steps(graph, dim(x, 0), dim(x, 1))
+        steps = Extent(graph, dim(x, 0), dim(x, 1))
         if self.options.lengths:
-            lengths = Port(self._names.fresh(f"{first.name}_lengths"), first.variable, [_BATCH], "lengths")
+            lengths = VariablePort(self._names.fresh(f"{first.name}_lengths"), first.variable, [_BATCH], "lengths")
             steps.lengths = self.values[lengths.name] = graph.value(lengths.name, np.int64, x.shape[1:2])
             steps.time = graph.as_dim(reduce("Max", steps.lengths, [0], keep=True))
         self._given[layout], self.scope.layouts[layout] = (x.shape[0], lengths), steps
@@ -141,15 +141,15 @@ class Ports:
     def add_outputs(self, variables: Sequence[Variable], slots: Sequence[Slot]) -> None:
         """Make an output for each result, and after them the lengths of sequences that the model itself decides."""
         wishes = [_classic_name(v) if self.options.classic else v.name or v.uid for v in variables]
-        extra: dict[Steps, Port] = {}
+        extra: dict[Extent, VariablePort] = {}
         for name, variable, slot in zip(list(map(self._names.fresh, wishes)), variables, slots, strict=True):
-            port = Port(name, variable, _meanings(slot))
+            port = VariablePort(name, variable, _meanings(slot))
             self.values[name] = self._padded(slot) if slot.layout else self.scope[slot]
             if slot.layout in self._given:
                 port.lengths = given.name if (given := self._given[slot.layout][1]) else None
             elif slot.layout and (lengths := (steps := self.scope.steps(slot)).lengths):
                 if steps not in extra:
-                    extra[steps] = Port(self._names.fresh(f"{name}_lengths"), variable, [_BATCH], "lengths")
+                    extra[steps] = VariablePort(self._names.fresh(f"{name}_lengths"), variable, [_BATCH], "lengths")
                     self.values[extra[steps].name] = assume(lengths, [steps.batch])
                 port.lengths = extra[steps].name
             self.outputs.append(port)

@@ -61,7 +61,7 @@ def dtype_of(slot: Slot) -> Any:
 
 
 @dataclass(eq=False)
-class Steps:
+class Extent:
     """The extent of a batch of sequences. `time` is the length of the longest."""
 
     graph: GraphBuilder
@@ -112,24 +112,24 @@ class Scope:
     keeps_names: bool
     values: dict[Slot, Value] = field(default_factory=dict)
     makers: dict[Slot, Instruction] = field(default_factory=dict)
-    layouts: dict[LayoutSlot | None, Steps] = field(default_factory=dict)
+    layouts: dict[LayoutSlot | None, Extent] = field(default_factory=dict)
     indices: dict[Slot, Value] = field(default_factory=dict)
     """The exact int64 values of slots that count frames."""
     hot: dict[Slot, tuple[Value, Value | None]] = field(default_factory=dict)
     """For one-hot slots, the places of the ones, and which of those are real if some lines may be all zeros."""
     ends: dict[tuple[Slot, int], Value] = field(default_factory=dict)
     """The first (0) or last (-1) frames of a slot, where they can be had without the others."""
-    step: Steps | None = None
+    step: Extent | None = None
     """In a loop, its one step, which stands for every layout."""
     refused: list[str] = field(default_factory=list)
 
     def __getitem__(self, slot: Slot) -> Value:
         return self.values[slot]
 
-    def steps(self, slot: Slot) -> Steps:
+    def steps(self, slot: Slot) -> Extent:
         """The extent of a slot with dynamic axes. A plain batch counts as sequences of one frame."""
         if slot.layout is None:
-            return Steps(self.graph, 1, dim(self[slot], 0))
+            return Extent(self.graph, 1, dim(self[slot], 0))
         return self.step or self.layouts[slot.layout]
 
     def lead(self, slot: Slot) -> list[Dim]:
@@ -150,7 +150,7 @@ class Scope:
         x = reshape(self[slot], [steps.time, steps.batch, *self.sizes(slot)])
         return x if filler is None else steps.masked(x, filler)
 
-    def as_rows(self, x: Value, steps: Steps, sample: list[Dim]) -> Value:
+    def as_rows(self, x: Value, steps: Extent, sample: list[Dim]) -> Value:
         """The reverse of `over_time`."""
         return reshape(x, [steps.rows, *sample])
 
@@ -188,6 +188,6 @@ class Scope:
         """Note something that cannot be written, and stand in for its outputs so that any later ones are found too."""
         self.refused.append(title)
         for slot in outputs:
-            self.layouts.setdefault(slot.layout, Steps(self.graph, 1, 1))
+            self.layouts.setdefault(slot.layout, Extent(self.graph, 1, 1))
             shape = [*[None] * slot.is_dynamic, *(n if n >= 0 else None for n in slot.shape)]
             self.values[slot] = self.graph.value(title, dtype_of(slot), shape)

@@ -12,7 +12,7 @@ import cntk
 from cntk._graph.variables import Variable
 from cntk._lower.lowering import lower
 from cntk._onnx_export.model import Exported
-from cntk._onnx_export.ports import Port
+from cntk._onnx_export.ports import VariablePort
 from cntk._runtime.paths import on_path
 from recntk.models.model import Case
 
@@ -45,7 +45,7 @@ def _padded(sequences: Sequence[np.ndarray], time: int, filler: float) -> np.nda
     return result
 
 
-def _in_onnx_form(port: Port, value: Any, time: int | None, filler: float) -> np.ndarray:
+def _in_onnx_form(port: VariablePort, value: Any, time: int | None, filler: float) -> np.ndarray:
     shape = port.variable.shape
     if port.holds == "lengths":
         return np.array([frames.shape[0] for frames in value], np.int64)

@@ -24,7 +24,7 @@ from cntk._onnx.arrays import (
 )
 from cntk._onnx.builder import Value, apply
 from cntk._onnx_export.rules.table import rule
-from cntk._onnx_export.scope import Scope, Steps, Unsupported
+from cntk._onnx_export.scope import Extent, Scope, Unsupported
 
 _STACKS: dict[str, tuple[str, list[int], dict[str, Any]]] = {
     "lstm": ("LSTM", [0, 3, 1, 2], {}),
@@ -92,7 +92,7 @@ def _delay(scope: Scope, instruction: Instruction, x: Slot, initial: Slot) -> Va
     )
 
 
-def int32_lengths(steps: Steps) -> Value | None:
+def int32_lengths(steps: Extent) -> Value | None:
     """The lengths as LSTM, GRU and RNN take them."""
     return steps.lengths and cast(steps.lengths, np.int32)
 

@@ -24,7 +24,7 @@ from cntk._onnx.arrays import (
 )
 from cntk._onnx.builder import Value, apply
 from cntk._onnx_export.rules.table import rule
-from cntk._onnx_export.scope import Scope, Steps, Unsupported, dtype_of
+from cntk._onnx_export.scope import Extent, Scope, Unsupported, dtype_of
 
 _SCATTER_ADD_SINCE = 16
 
@@ -33,9 +33,9 @@ def _swapped(x: Value) -> Value:
     return transpose(x, [1, 0, *range(2, x.rank)])
 
 
-def _steps_of(lengths: Value, batch: Dim) -> Steps:
+def _steps_of(lengths: Value, batch: Dim) -> Extent:
     graph = lengths.graph
-    return Steps(graph, graph.as_dim(reduce("Max", lengths, [0], keep=True)), batch, None if batch == 1 else lengths)
+    return Extent(graph, graph.as_dim(reduce("Max", lengths, [0], keep=True)), batch, None if batch == 1 else lengths)
 
 
 class _Range(NamedTuple):
@@ -85,7 +85,7 @@ def _where(scope: Scope, instruction: Instruction, condition: Slot) -> Value:
         taken = _times_taken(scope, condition)
         steps = _steps_of(reduce("Max", taken, [0]), given.batch)
         if span is not None and given.lengths is None:
-            steps = Steps(scope.graph, dim(cut(given.clock, 0, span.begin, span.end or END), 0), given.batch)
+            steps = Extent(scope.graph, dim(cut(given.clock, 0, span.begin, span.end or END), 0), given.batch)
         reached = apply("Greater", taken, unsqueeze(steps.clock, [2]))
         at = scope.as_rows(apply("ArgMax", cast(reached, np.int32), axis=1, keepdims=0), steps, [])
         scope.layouts[instruction.new_layout] = steps
@@ -155,7 +155,7 @@ def _unpack(scope: Scope, instruction: Instruction, x: Slot) -> list[Value]:
 @rule("ToSequenceOp", "ToSequenceLikeOp")
 def _to_sequence(scope: Scope, instruction: Instruction, x: Slot, other: Slot | None = None) -> Value:
     (batch,), (time, *sample) = scope.lead(x), scope.sizes(x)
-    frames, steps = _swapped(scope[x]), Steps(scope.graph, time, batch)
+    frames, steps = _swapped(scope[x]), Extent(scope.graph, time, batch)
     if other is not None and instruction.new_layout is None:
         steps = scope.steps(other)
     elif other is not None:
