@@ -14,9 +14,9 @@ from pathlib import Path
 import pytest
 
 from recntk.c import compile_model
-from recntk.c.build.check import Comparison, random_frames
+from recntk.c.build.comparison import Comparison, random_frames
+from recntk.c.build.pipeline import Build
 from recntk.c.build.toolchain import TARGETS, find_emulator
-from recntk.c.building import Build
 from recntk.c.codegen.sources import source_files
 from tests.compile.graphs import Graph, every_kernel, relu_model
 

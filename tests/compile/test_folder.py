@@ -184,6 +184,20 @@ def test_cmake_rebuilds_a_model_whose_weights_are_a_file(tmp_path):
     np.testing.assert_allclose(load(folder).predict(x), run_onnx(g.model(), {"x": x})["y"], atol=1e-4)
 
 
+def test_a_layer_of_an_onnx_model_can_be_chosen(tmp_path, capsys):
+    g = Graph()
+    g.output("y", g.Det(g.Neg(g.input("x", [2, 2]), name="negated")))
+    onnx.save(g.model(), path := tmp_path / "net.onnx")
+    assert command(capsys, path, "-o", tmp_path / "out", "--node", "negated")[0] == 0
+    assert load(tmp_path / "out").predict([1, 2, 3, 4]).tolist() == [[-1, -2], [-3, -4]]
+
+
+def test_a_model_for_positive_data_is_checked_on_that(tmp_path):
+    g = Graph()
+    g.output("y", g.MaxPool(g.Log(g.input("x", [1, 2, 8, 8])), kernel_shape=[2, 2]))
+    assert compile_model(g.model(), tmp_path).errors["host"] < 1e-5
+
+
 def test_a_model_that_magnifies_rounding_passes_the_check(tmp_path):
     g = Graph()
     g.output("y", g.Sin(g.MatMul(g.input("x", [1, 200]), g.random(200, 50) * 1e4)))
@@ -196,5 +210,5 @@ def test_a_wrong_build_is_an_error(tmp_path, monkeypatch):
     g.output("y", g.Cos(g.input("x", [1, 8])))
     (tmp_path / "wrong.h").write_text("#include <math.h>\n#define cosf(x) (1.01f * cosf(x))\n")
     monkeypatch.setenv("CC", f"cc -DRECNTK_PORTABLE -include '{tmp_path / 'wrong.h'}'")
-    with pytest.raises(RuntimeError, match=r"on the host, output 'y' differs from the source by 0\.01 "):
+    with pytest.raises(RuntimeError, match=r"output 'y' is off by 0\.01 on the host.*--no-check"):
         compile_model(g.model(), tmp_path / "out")

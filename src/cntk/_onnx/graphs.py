@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import onnx
 from onnx import helper
 
+from cntk._base.extras import require
+
 _STANDARD_DOMAINS = ("", "ai.onnx")
 
 
@@ -59,6 +61,7 @@ def needed_nodes(nodes: Sequence[onnx.NodeProto], results: Iterable[str]) -> tup
 
     onnx-ir gets only the wiring, since it would copy the weights and cannot hold sparse tensors.
     """
+    require("onnx_ir", "onnx", "Working with an ONNX graph")
     import onnx_ir as ir
     from onnx_ir.passes.common import RemoveUnusedNodesPass, TopologicalSortPass
 

@@ -11,10 +11,14 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from recntk.c.build.folder import replacing
+import cntk
+from cntk._base.extras import require
+from recntk.c.build.folder import Compilation, replacing
 from recntk.c.build.toolchain import TARGETS
-from recntk.c.results import Compilation
+from recntk.check import CheckFailed
+from recntk.convert import checked_onnx
 from recntk.formats.compiled import NAME_PATTERN
+from recntk.models import open_model
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -35,7 +39,7 @@ def _default_name(path: str | None) -> str:
 
 
 def compile_model(
-    model: ModelProto | str | os.PathLike[str],
+    model: str | os.PathLike[str] | cntk.Function | ModelProto,
     output: str | os.PathLike[str],
     *,
     target: str = "host",
@@ -46,30 +50,61 @@ def compile_model(
     check: bool = True,
     progress: Callable[[str], None] = lambda stage: None,
 ) -> Compilation:
-    """Compile a CNTK, ONNX or Paddle model to C and build it for `target`, in the folder `output`.
+    """Compile a model to C that needs only libm, and build it as a library. This needs the `onnx` extra.
 
-    `name` prefixes the files and the C names. `input_shapes` gives the sizes of an input's last axes, by name if there
-    are several inputs. `nodes` names layers of a CNTK model to compute in place of its predictions. `profile` builds
-    timers into the library. With `check`, a build that disagrees with the source is an error. `progress` hears of each
-    stage. After an error, `output` is as it was.
+    The folder gets the C files, the library, an example program, a CMake file and a Python module that needs only
+    NumPy. A call of the library takes one sample or, if the model has recurrences or delays along time, one frame.
+
+    Args:
+        model: The path of a CNTK, ONNX or Paddle model, or a CNTK function or an ONNX model in memory.
+        output: A new or empty folder, or an earlier compile, whose generated files are replaced. After an error it
+            is as it was.
+        target: The processor: "host" for this computer's, or "aarch64", "pi3_64", "pi3", "orangepi0", "pi0" or
+            "cortex-m4", which need the `cross` extra.
+        name: The prefix of the files and the C names. By default the file's stem, with `model_` before one that is
+            no free identifier, or `model` if there is no file.
+        input_shapes: The sizes of an input's last axes, where the model leaves them free; for several inputs, a
+            dictionary of them by name. Free axes among the first two are time and batch, and by default become 1.
+        nodes: The names or uids of the layers to compute. By default a CNTK model's predictions, without its losses
+            and metrics, and all outputs of any other model.
+        profile: Build timers into the library, and report each layer's time on this computer.
+        check: Run the build on random samples, also under qemu-user where that is installed, and raise RuntimeError
+            if it disagrees with the source.
+        progress: Called with a line of text as each stage begins.
+
+    Returns:
+        The shapes, the flash and RAM that the model takes, and its error against the source.
+
+    Example:
+        >>> from recntk.c import load
+        >>> C.layers.Dense(2, init=1, name="y")(C.input_variable(3, name="x")).save("sums.model")
+        >>> result = compile_model("sums.model", "sums", check=False)
+        >>> result.name, result.inputs, result.outputs
+        ('sums', {'x': (1, 3)}, {'y': (1, 2)})
+        >>> load("sums").predict([1, 2, 3]).tolist()
+        [[6.0, 6.0]]
     """
     if target not in TARGETS:
         raise ValueError(f"there is no target {target!r}; the targets are {', '.join(TARGETS)}")
     if name is not None and not _is_usable(name):
         raise ValueError(f"the name {name!r} must be letters, digits and underscores, and not a C or Python library's")
-    try:
-        from recntk.c.building import Build
-        from recntk.c.opening import open_model
-    except ModuleNotFoundError as error:
-        advice = "In your copy of ReCNTK, run: pip install '.[onnx]'"
-        raise ImportError(f"Compiling needs the package {error.name!r}. {advice}") from error
+    for package in "onnx", "onnxruntime", "elftools":
+        require(package, "onnx", "Compiling")
+    from cntk._onnx.graphs import inlined
+    from recntk.c.build.pipeline import Build
+
     path = os.fspath(model) if isinstance(model, str | os.PathLike) else None
     progress("Reading the model")
-    source = open_model(model, [nodes] if isinstance(nodes, str) else nodes, check)
+    opened = open_model(model).select(nodes)
+    try:
+        source = inlined(checked_onnx(opened) if check else opened.as_onnx())
+    except CheckFailed as error:
+        advice = "To go on anyway, use --no-check"
+        raise CheckFailed(f"{opened.title}: on its way through ONNX, {error}. {advice}.") from error
     with replacing(Path(output)) as draft, tempfile.TemporaryDirectory(prefix="recntk-") as work:
         try:
             build = Build(source, name or _default_name(path), TARGETS[target], input_shapes, profile)
             return build.run(draft, Path(work), Path(output), check, progress)
         except (ValueError, RuntimeError) as error:
             kind = ValueError if isinstance(error, ValueError) else RuntimeError
-            raise kind(f"{path or 'the model'}: {error}") from error
+            raise kind(f"{opened.title}: {error}") from error

@@ -31,7 +31,19 @@ def library_name(name: str, system: str = sys.platform) -> str:
 
 
 class CompiledModel:
-    """A compiled library. `inputs` and `outputs` map names to shapes; `labels` and `preprocessing` may be None."""
+    """A compiled library. Calls from several threads take turns.
+
+    Args:
+        description: What `compiled.json` holds.
+        library: The path of the shared library, which is loaded at the first call.
+
+    Attributes:
+        inputs: Each input's shape in one call, by name.
+        outputs: Each output's shape in one call, by name.
+        labels: The names of the classes, or None.
+        preprocessing: How images become the input (height, width, channels, scale, mean and std), or None.
+        is_recurrent: Whether a call takes one frame of a sequence, and keeps state until `reset`.
+    """
 
     def __init__(self, description: dict[str, Any], library: Path) -> None:
         self.inputs = {port["name"]: tuple(port["shape"]) for port in description["inputs"]}
@@ -57,9 +69,11 @@ class CompiledModel:
         return function
 
     def predict(self, *inputs: Any) -> Any:
-        """Run one sample or frame. Gives an array, or a tuple of them for several outputs.
+        """Run one sample or frame. Gives a float32 array, or a tuple of them for several outputs.
 
-        An input has the model's shape, apart from axes of size 1. If either shape is flat, only the size counts.
+        Args:
+            *inputs: An array for each input, in the order of `inputs`. It has that input's shape, apart from axes of
+                size 1. If either shape is flat, only the size counts.
         """
         if len(inputs) != len(self.inputs):
             raise ValueError(f"the model takes the inputs {list(self.inputs)}, but got {len(inputs)} arrays")
@@ -82,12 +96,17 @@ class CompiledModel:
             self._function("reset")()
 
     def prepare(self, picture: Any, order: str = "RGB") -> np.ndarray:
-        """Turn a picture of 0 to 255, (height, width, 3) in `order` or (height, width), into the model's input."""
+        """Crop, resize and scale an image as the model's preprocessing says, and give it with its channels first.
+
+        Args:
+            picture: Values from 0 to 255, of shape (height, width, 3) or (height, width).
+            order: The order of its colours: "RGB", or "BGR" as OpenCV has them.
+        """
         steps, pixels = self.preprocessing, np.asarray(picture)
         if steps is None:
-            raise ValueError("the model does not say how its pictures are prepared")
+            raise ValueError("the model does not say how its images are prepared")
         if order not in ("RGB", "BGR") or not pixels.size or (pixels.ndim != 2 and pixels.shape[2:] != (3,)):
-            raise ValueError(f"expected an RGB or BGR picture, but got {order!r} with shape {pixels.shape}")
+            raise ValueError(f"expected an RGB or BGR image, but got {order!r} with shape {pixels.shape}")
         pixels = np.atleast_3d(pixels)[:, :, :: 1 if order == "RGB" else -1]
         sizes = steps["height"], steps["width"]
         zoom = min(pixels.shape[0] / sizes[0], pixels.shape[1] / sizes[1])
@@ -108,10 +127,8 @@ class CompiledModel:
     def profile(self) -> list[tuple[str, float]]:
         """Each layer's name, and its seconds in all predictions so far. Needs a library compiled with --profile."""
         try:
-            name, seconds = (
-                self._function("layer_name", ctypes.c_char_p),
-                self._function("layer_seconds", ctypes.c_double),
-            )
+            name = self._function("layer_name", ctypes.c_char_p)
+            seconds = self._function("layer_seconds", ctypes.c_double)
         except AttributeError:
             raise RuntimeError("the library keeps no times; compile the model with --profile") from None
         return [(name(layer).decode(), seconds(layer)) for layer in range(self._description["layers"])]
@@ -138,7 +155,11 @@ def read_manifest(folder: Path) -> dict[str, Any]:
 def load(folder: str | os.PathLike[str]) -> CompiledModel:
     """Open a folder that was compiled for this computer. Each call gives a model with a state of its own.
 
-    This runs the folder's native library, so open only folders that you trust.
+    This runs the folder's native library, so open only folders that you trust. It needs no extra.
+
+    Args:
+        folder: What `compile_model` or `recntk compile` wrote. The library is copied, so the folder may be compiled
+            anew while the model is in use.
     """
     manifest = read_manifest(Path(folder))
     library = Path(folder, library_name(manifest["name"]))

@@ -1,14 +1,45 @@
-"""A compiled model's folder: replacing it in one step."""
+"""A compiled model's folder: what is reported of it, and replacing it in one step."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from cntk._base.atomic import copy_access, drafting, taking_turns
 from recntk.formats.compiled import MANIFEST, read_manifest
+
+
+@dataclass(frozen=True)
+class Compilation:
+    """What `compile_model` made and measured.
+
+    Attributes:
+        folder: The folder that was written.
+        name: The prefix of its files and C names.
+        library: The built library, in that folder.
+        inputs: Each input's shape in one call, by name.
+        outputs: Each output's shape in one call, by name.
+        is_recurrent: Whether a call takes one frame of a sequence, and keeps state for the next.
+        flash_bytes: The size of the code and the weights, without libm.
+        ram_bytes: The size of the arena and the state, without the stack and the caller's inputs and outputs.
+        errors: The largest error as a share of an output's largest value, for "host" and for the emulator if it ran.
+            Empty without `check`.
+        layer_seconds: With `profile`, each layer's name and its time in one prediction on the host.
+    """
+
+    folder: Path
+    name: str
+    library: Path
+    inputs: dict[str, tuple[int, ...]]
+    outputs: dict[str, tuple[int, ...]]
+    is_recurrent: bool
+    flash_bytes: int
+    ram_bytes: int
+    errors: dict[str, float]
+    layer_seconds: list[tuple[str, float]]
 
 
 @contextlib.contextmanager

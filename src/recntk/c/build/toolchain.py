@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import os
 import platform
 import shlex
@@ -70,9 +69,8 @@ _FLAGS = ["-std=c11", "-O3", "-ffp-contract=fast", "-fno-math-errno", "-fno-trap
 
 
 def _zig(target: Target) -> list[str]:
-    if importlib.util.find_spec("ziglang") is None:
-        need = f"Compiling for {target.name} needs" if target.triple else "There is no `cc`, so compiling needs"
-        raise ImportError(f"{need} the package 'ziglang'. In your copy of ReCNTK, run: pip install '.[cross]'")
+    purpose = f"Compiling for {target.name}" if target.triple else "There is no `cc`, so compiling"
+    require("ziglang", "cross", purpose)
     return [sys.executable, "-P", "-m", "ziglang"]
 
 
@@ -132,7 +130,6 @@ class Toolchain:
 
 def flash_size(compiled: Path) -> int:
     """The bytes of code and constants in an ELF object. Any other format counts with its whole file."""
-    require("elftools", "onnx", "Compiling")
     from elftools.common.exceptions import ELFError
     from elftools.elf.constants import SH_FLAGS
     from elftools.elf.elffile import ELFFile

@@ -1,11 +1,13 @@
-"""Compares a compiled model with ONNX Runtime on a few random samples, which for a sequence model are its frames."""
+"""Runs a build and its source on a few random samples, which for a sequence model are its frames.
+
+A build is run as its example program, which an emulator can run too. `recntk.check` judges the results.
+"""
 
 from __future__ import annotations
 
 import subprocess
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import onnx
@@ -13,35 +15,19 @@ import onnx
 from cntk._onnx.ports import input_ports
 from cntk._onnx.runtime import Session
 from recntk.c.ir import Argument, Program
+from recntk.check import TOLERANCES, CheckFailed, check_result, largest_error, magnitude, random_values
+from recntk.spec import Preprocessing
 
 _FEWEST_FRAMES, _MOST_FRAMES = 3, 256
-TOLERANCE = 1e-3
-"""The largest error that passes, as a share of an output's largest magnitude."""
-_HALF_TOLERANCE = 3e-2
-_SMALLEST_SCALE = 1e-3
 _NUDGE = 1e-5
 """An error also passes if the source moves as far when its inputs change by this share: it then magnifies rounding."""
 
 
-def random_frames(model: onnx.ModelProto, program: Program, steps: dict[str, Any] | None) -> list[np.ndarray]:
-    """For each input, samples of its type: pictures if the model says how, and 0 or 1 for integers.
-
-    There are enough for the first frame to pass through every delay and state.
-    """
-    random, frames = np.random.default_rng(0), []
-    count = min(_FEWEST_FRAMES + program.reach + len(program.states), _MOST_FRAMES)
+def random_frames(model: onnx.ModelProto, program: Program, preprocessing: Preprocessing | None) -> list[np.ndarray]:
+    """For each input, enough samples for the first frame to pass through every delay and state."""
+    random, count = np.random.default_rng(0), min(_FEWEST_FRAMES + program.reach + len(program.states), _MOST_FRAMES)
     types = {port.name: port.dtype for port in input_ports(model.graph)}
-    for port in program.inputs:
-        dtype, values = types[port.name], random.random((count, *port.shape))
-        if dtype.kind != "f":
-            values = values.round()
-        elif steps and port.shape[-3:] == (len(steps["mean"]), steps["height"], steps["width"]):
-            mean, std = (np.reshape(steps[key], (-1, 1, 1)) for key in ("mean", "std"))
-            values = (values * 255 * steps["scale"] - mean) / std
-        else:
-            values[1] = values[1] * 2 - 1
-        frames.append(values.astype(dtype))
-    return frames
+    return [random_values(random, (count, *port.shape), types[port.name], preprocessing) for port in program.inputs]
 
 
 def run_frames(command: Sequence[str], frames: Sequence[np.ndarray]) -> tuple[np.ndarray, str]:
@@ -65,11 +51,15 @@ def _as_frames(port: Argument, whole: np.ndarray, count: int) -> np.ndarray:
     raise RuntimeError(f"output {port.name!r} has shape {port.shape} for one frame, but {whole.shape} for {count}")
 
 
-def _difference(actual: np.ndarray, expected: np.ndarray) -> float:
-    """The largest error where `expected` is finite, as a share of its largest magnitude."""
-    finite = np.isfinite(expected)
-    wanted = expected[finite].astype(float)
-    return float(abs(actual[finite] - wanted).max(initial=0) / abs(wanted).max(initial=_SMALLEST_SCALE))
+def _with_signs(values: np.ndarray) -> np.ndarray:
+    """Frames of floats from 0 to 1, with the second stretched to reach -1."""
+    if values.dtype.kind != "f" or values.min() < 0 or values.max() > 1:
+        return values
+    return np.concatenate([values[:1], values[1:2] * 2 - 1, values[2:]])
+
+
+def _relative_error(got: np.ndarray, want: np.ndarray) -> float:
+    return largest_error(got, want) / magnitude(want)
 
 
 class Comparison:
@@ -78,10 +68,7 @@ class Comparison:
     def __init__(self, model: onnx.ModelProto, program: Program, frames: list[np.ndarray]) -> None:
         self.program, self._reference = program, Session(model, threads=1, optimize=False)
         self.is_sequence = any(port.time_axis is not None for port in program.inputs)
-        self.frames = [
-            values[[0] * len(values)] if self.is_sequence and port.time_axis is None else values
-            for port, values in zip(program.inputs, frames, strict=True)
-        ]
+        self.frames = self._held(frames)
         used = {port.name for port in program.inputs}
         self._unused = {
             port.name: np.zeros([size if isinstance(size, int) else 1 for size in port.sizes or ()], port.dtype)
@@ -97,14 +84,22 @@ class Comparison:
             inputs = [port if port.time_axis is None else replace(port, time_axis=1) for port in program.inputs]
             self.program = replace(program, inputs=inputs)
             self.expected = self._results(self.frames)
+        signed = self._results(frames := self._held(list(map(_with_signs, frames))))
+        if all(np.isfinite(result).all() for result in signed):  # Otherwise the model is not meant for negative data.
+            self.frames, self.expected = frames, signed
         random = np.random.default_rng(1)
         nudged = [
             (x * random.normal(1, _NUDGE, x.shape)).astype(x.dtype) if x.dtype.kind == "f" else x for x in self.frames
         ]
         self._tolerances = [
-            max(_HALF_TOLERANCE if expected.dtype == np.float16 else TOLERANCE, _difference(moved, expected))
+            max(TOLERANCES.get(expected.dtype.name, 0), _relative_error(moved, expected))
             for moved, expected in zip(self._results(nudged), self.expected, strict=True)
         ]
+
+    def _held(self, frames: list[np.ndarray]) -> list[np.ndarray]:
+        """The frames, where an input without time keeps its first value throughout a sequence."""
+        pairs = zip(self.program.inputs, frames, strict=True)
+        return [x[[0] * len(x)] if self.is_sequence and port.time_axis is None else x for port, x in pairs]
 
     def _results(self, frames: list[np.ndarray], time_axis: int | None = None) -> list[np.ndarray]:
         """For each output, a row for each frame. `time_axis` overrides that of the inputs which have one."""
@@ -131,7 +126,7 @@ class Comparison:
         for port, other, expected, limit in zip(
             self.program.outputs, others, self.expected, self._tolerances, strict=True
         ):
-            if not _difference(other[-1:], expected[-1:]) <= limit:
+            if not _relative_error(other[-1:], expected[-1:]) <= limit:
                 raise RuntimeError(
                     f"output {port.name!r} mixes the frames along axis 1; fix their number with --input-shape"
                 )
@@ -144,12 +139,10 @@ class Comparison:
                 raise RuntimeError(
                     f"output {port.name!r} has shape {port.shape}, but the source gives {expected.shape[1]} values"
                 )
-            error = _difference(rows[-len(expected) :, start : start + port.buffer.size], expected)
-            if not error <= limit:
-                raise RuntimeError(
-                    f"{where}, output {port.name!r} differs from the source by {error:.2g} of its largest value."
-                    + self.is_sequence * " If the model looks across frames, fix their number with --input-shape."
-                    + " To keep the build anyway, use --no-check."
-                )
-            worst, start = max(worst, error), start + port.buffer.size
+            got, start = rows[-len(expected) :, start : start + port.buffer.size], start + port.buffer.size
+            try:
+                worst = max(worst, check_result(port.name, got, expected, where, limit) / magnitude(expected))
+            except CheckFailed as error:
+                advice = self.is_sequence * " If the model looks across frames, fix their number with --input-shape."
+                raise CheckFailed(f"{error}.{advice} To keep the build anyway, use --no-check.") from error
         return worst

@@ -11,16 +11,17 @@ from typing import Any
 import numpy as np
 import onnx
 
-from recntk.c.build.check import Comparison, random_frames, run_frames
+from cntk._onnx.graphs import metadata_of
+from recntk.c.build.comparison import Comparison, random_frames, run_frames
+from recntk.c.build.folder import Compilation
 from recntk.c.build.toolchain import TARGETS, Target, Toolchain, find_emulator, flash_size
 from recntk.c.codegen.emitter import emit
 from recntk.c.codegen.sources import source_files
 from recntk.c.frontend.input_shapes import import_model
 from recntk.c.ir import Argument
-from recntk.c.metadata import read_labels, read_preprocessing
 from recntk.c.passes.fusion import optimise
-from recntk.c.results import Compilation
 from recntk.formats.compiled import FORMAT, MANIFEST
+from recntk.spec import ModelSpec
 
 _PROFILED_RUNS = 20
 
@@ -41,6 +42,8 @@ class Build:
         profile: bool,
     ) -> None:
         self.model, self.name, self.target, self.profile = model, name, target, profile
+        spec = ModelSpec(metadata=metadata_of(model))
+        self.preprocessing = spec.preprocessing
         self.program = optimise(import_model(model, input_shapes))
         self.code = emit(self.program, target.panel)
         self.defines = [f"-D{name.upper()}_PROFILE"] if profile else []
@@ -55,8 +58,8 @@ class Build:
             "layers": len(self.code.labels),
             "inputs": list(map(_described, self.program.inputs)),
             "outputs": list(map(_described, self.program.outputs)),
-            "preprocessing": read_preprocessing(model),
-            "labels": read_labels(model),
+            "preprocessing": self.preprocessing and self.preprocessing.as_dict(),
+            "labels": spec.labels,
         }
 
     def run(self, draft: Path, work: Path, output: Path, check: bool, progress: Callable[[str], None]) -> Compilation:
@@ -73,7 +76,7 @@ class Build:
         errors, layer_seconds = {}, []
         if check or self.profile:
             progress("Running on the host")
-            frames = random_frames(self.model, self.program, self.description["preprocessing"])
+            frames = random_frames(self.model, self.program, self.preprocessing)
             on_host = self._runner(TARGETS["host"], draft, compiled)
             errors = self._errors(frames, on_host, draft, compiled, progress) if check else {}
             layer_seconds = self._layer_seconds(frames, on_host) if self.profile else []
