@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -92,19 +91,15 @@ def _add_paddle(conversion: Conversion, python: str, files: ModelFiles) -> None:
 
 
 def convert_model(
-    old: Path,
-    new: Path,
-    *,
-    nodes: Sequence[str] = (),
-    any_name: bool = False,
-    **options: Any,
+    old: Path, new: Path, *, nodes: Sequence[str] = (), any_name: bool = False, **options: Any
 ) -> Conversion | None:
     """Write the model `old` as `new`, and give what was written if that is ONNX. The options are `recntk convert`'s.
 
     It is ONNX if `new` ends in .onnx. With `any_name` that is so anyway for a model of another framework.
     """
     model, rest = open_with(old, options)
-    check_output(new, itertools.chain([rest.get("expect"), rest.get("paddle")], model.files()), MODEL)
+    check_output(new, [rest.get("expect"), rest.get("paddle"), *model.files], MODEL)
+    # A reader that translates to ONNX has done the work. Anything else goes through a CNTK graph.
     is_translated = not isinstance(model, GraphModel) and model.format != "ONNX"
     is_onnx = new.suffix.lower() == ".onnx" or (any_name and is_translated)
     judges = ("expect", *["paddle"] * (model.format == PADDLE and not nodes))

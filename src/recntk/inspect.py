@@ -10,9 +10,8 @@ from recntk.spec import Port
 
 
 def _facts(port: Port) -> dict[str, Any]:
-    return {key: getattr(port, key) for key in ("name", "uid", "shape", "dtype", "dynamic_axes")} | {
-        "sparse": port.is_sparse
-    }
+    facts = {key: getattr(port, key) for key in ("name", "uid", "shape", "dtype", "dynamic_axes")}
+    return facts | {"sparse": port.is_sparse}
 
 
 def describe(model: Model[Any]) -> dict[str, Any]:

@@ -66,7 +66,7 @@ class Predictor:
         """Whether the output is one of several, or an inner layer, that the user did not name."""
         names = [port.title for port in self._model.spec.inputs]
         self._files = [[path for name, path in named if name in (None, own)] for own in names]
-        self.files = [*self._kinds, *model.files(), labels]
+        self.files = [*self._kinds, *model.files, labels]
         self.images = [path for _, path in named if self._kinds[path] == "image"]
 
         unnamed = [path for name, path in named if name is None and self._kinds[path] != "ctf"]

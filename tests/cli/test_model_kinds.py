@@ -89,6 +89,7 @@ def test_every_command_ends_at_a_nested_layer(recntk, kind):
         recntk(f"{command} {result} --node inner")
         assert_close(predicted(recntk, result), INNER)
         assert compare(open_model("net").select("inner"), open_model(result)) < 1e-4
+    assert "(5,)" in recntk("retarget net --list --node inner").splitlines()[-1]
     recntk("retarget net photos -o new.model --node inner")
     assert_close(predicted(recntk, "new.model", "--node head.input"), INNER)
     for line in (

@@ -141,6 +141,7 @@ def test_ell_s_command_line_works(recntk, pretrained, photos):
         ("old.model nowhere -o new.model", "nowhere"),
         ("old.model photos/red -o new.model", "no subfolders"),
         ("old.model photos -o new.model --node last", "old.model has no layers called 'last'"),
+        ("judged.model photos -o new.model --node ce", "and not an image alone"),
         ("old.model photos -o new.model --remove-layers 5", "has 4 convolutions and dense layers"),
         ("old.model photos -o new.model --size 9", "(3, 9, 9) do not suit the input 'image' of shape (3, 8, 8)"),
         ("old.model photos -o new.model --pool", "no rows and columns"),
@@ -154,6 +155,7 @@ def test_what_cannot_be_done_is_named(recntk, pretrained, photos, tmp_path, line
     (tmp_path / "four.txt").write_text("red\ngreen\nmauve\nblue\n")
     onnx_classifier("odd.onnx", "N,3,8,8", "Det")
     C.layers.Dense(2)(C.sequence.last(C.sequence.input_variable((3, 8, 8)))).save("steps.model")
+    C.squared_error(C.layers.Dense(2)(C.input_variable((3, 8, 8))), C.input_variable(2), "ce").save("judged.model")
     assert message in recntk(f"retarget {line}", 1) and not list(tmp_path.glob("new.*"))
 
 

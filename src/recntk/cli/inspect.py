@@ -62,7 +62,7 @@ def inspect(
     opened = open_model(model).select(node) if node else open_model(model)
     facts = describe(opened)
     if plot is not None:
-        check_output(plot, opened.files())
+        check_output(plot, opened.files)
         graph.plot(opened.as_function(), plot)
     if as_json:
         print(json.dumps(facts, indent=2))

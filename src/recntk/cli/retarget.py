@@ -105,7 +105,7 @@ def retarget(
     import recntk.retarget
 
     if list_cuts or data is None:
-        points = recntk.retarget.cut_points(model, size=images.get("size"))
+        points = recntk.retarget.cut_points(model, size=images.get("size"), node=node)
         rows = [(one.name, one.op_name, one.shape, one.layers_after) for one in points]
         print_table(("--node", "Op", "Shape", "Layers after"), rows, texts=3)
         return

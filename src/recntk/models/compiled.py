@@ -25,9 +25,7 @@ class CompiledFolder(Model[int]):
         self.title, self.format, self.version = str(path), "Compiled C", self._manifest["format"]
         carried = {LABELS_KEY: self._manifest["labels"], PREPROCESSING_KEY: self._manifest["preprocessing"]}
         self.metadata = {key: json.dumps(value) for key, value in carried.items() if value}
-
-    def files(self) -> Iterator[Path]:
-        return (self._path / str(name) for name in (MANIFEST, *self._manifest["files"]))
+        self.files = [path / str(name) for name in (MANIFEST, *self._manifest["files"])]
 
     def _port(self, port: dict[str, Any], batch_axes: Collection[int]) -> Port:
         shape = tuple(size for axis, size in enumerate(port["shape"]) if size != 1 or axis not in batch_axes)

@@ -40,7 +40,7 @@ class GraphModel(Model[Variable]):
     """A CNTK graph. One that treats every step of a sequence alone is run as a model of single samples."""
 
     def __init__(self, loaded: assembly.Model, title: str, files: Sequence[Path] = (), is_cut: bool = False) -> None:
-        self._loaded, self._files, self._is_cut = loaded, files, is_cut
+        self._loaded, self.files, self._is_cut = loaded, files, is_cut
         self.title, self.format, self.version = title, loaded.format, loaded.version
         custom = loaded.root.attrs.get(CUSTOM_ATTRIBUTES, {})
         self.metadata = {key: value for key, value in custom.items() if isinstance(value, str)}
@@ -66,9 +66,6 @@ class GraphModel(Model[Variable]):
     def _arguments(self) -> list[Variable]:
         return [leaf for leaf in leaves_of(self._loaded.root, True) if not isinstance(leaf, Stored)]
 
-    def files(self) -> Iterator[Path]:
-        return iter(self._files)
-
     def ports(self) -> tuple[list[Port], list[Port]]:
         return [*map(_port, self._arguments())], [*map(_port, self._loaded.root.outputs)]
 
@@ -92,12 +89,12 @@ class GraphModel(Model[Variable]):
         yield ((name, output) for output in self._root.outputs for name in (output.name, output.uid))
         for nodes in nodes_of(self._root), all_nodes(self._root):
             # A block, and the op that gives its result, may have the same name and are then one layer.
-            first: dict[tuple[str, Variable], Variable] = {}
+            outermost: dict[tuple[str, Variable], Variable] = {}
             for node in nodes:
                 named = [(node.name, node.outputs[0]), (node.uid, node.outputs[0]), *((x.uid, x) for x in node.outputs)]
                 for name, output in named if node.primitive is not COMBINE else ():
-                    first[name, inlined(output)] = output
-            yield ((name, output) for (name, _), output in first.items())
+                    outermost[name, inlined(output)] = output
+            yield ((name, output) for (name, _), output in outermost.items())
 
     def predictions(self, fed: Collection[str] = ()) -> list[Variable]:
         return predictions(self._root, fed)
@@ -116,9 +113,8 @@ class GraphModel(Model[Variable]):
                 block = around.get(block)
             outputs.append(result)
         root = make_node(COMBINE, outputs, {CUSTOM_ATTRIBUTES: dict(self.metadata)} if self.metadata else None)
-        return GraphModel(
-            dataclasses.replace(self._loaded, root=root, name="", uid=None), self.title, self._files, True
-        )
+        part = dataclasses.replace(self._loaded, root=root, name="", uid=None)
+        return GraphModel(part, self.title, self.files, is_cut=True)
 
     @functools.cached_property
     def _function(self) -> cntk.Function:
@@ -164,8 +160,8 @@ class GraphModel(Model[Variable]):
 def _port(variable: Variable) -> Port:
     axes = variable.dynamic_axes
     kinds = None if axes == UNKNOWN_AXES else tuple("sequence" if axis.is_ordered else "batch" for axis in axes)
-    dtype, uid = variable.dtype and np.dtype(variable.dtype).name, (variable._node or variable).uid
-    return Port(variable.name, variable.shape, dtype, kinds, variable.is_sparse, uid)
+    dtype = np.dtype(variable.dtype).name if variable.dtype else None
+    return Port(variable.name, variable.shape, dtype, kinds, variable.is_sparse, (variable._node or variable).uid)
 
 
 def _packed(argument: Variable, port: Port, items: Sequence[Any]) -> Any:

@@ -39,10 +39,8 @@ class Model(abc.ABC, Generic[Result]):
     format: str
     version: int | str
     metadata: Mapping[str, str]
-
-    @abc.abstractmethod
-    def files(self) -> Iterator[Path]:
-        """The files that it was read from."""
+    files: Sequence[Path]
+    """Those that it was read from."""
 
     @abc.abstractmethod
     def ports(self) -> tuple[list[Port], list[Port]]:

@@ -39,7 +39,7 @@ class OnnxModel(Model[Output]):
         arrays: dict[str, np.ndarray] | None = None,
         origin: tuple[str, int | str] | None = None,
     ) -> None:
-        self._skeleton, self._arrays, self._paths = proto, arrays or {}, paths
+        self._skeleton, self._arrays, self.files = proto, arrays or {}, paths
         self._folder = files.weights_folder(paths[0]) if paths else None
         self.title, (self.format, self.version) = title, origin or ("ONNX", graphs.opset_of(proto))
         self.metadata = {key: value for key, value in graphs.metadata_of(proto).items() if key != checksum.KEY}
@@ -53,8 +53,10 @@ class OnnxModel(Model[Output]):
     @property
     def _proto(self) -> onnx.ModelProto:
         """The model, into which the arrays now move."""
-        for name in list(self._arrays):
-            self._skeleton.graph.initializer.add().CopyFrom(onnx.numpy_helper.from_array(self._arrays.pop(name), name))
+        if self._arrays:
+            from cntk._onnx.assembly import with_initializers
+
+            self._skeleton, self._arrays = with_initializers(self._skeleton, self._arrays), {}
         return self._skeleton
 
     @functools.cached_property
@@ -64,9 +66,6 @@ class OnnxModel(Model[Output]):
     @functools.cached_property
     def _runner(self) -> Runner:
         return Runner(self._shaped, self.title, self._folder)
-
-    def files(self) -> Iterator[Path]:
-        return iter(self._paths)
 
     def ports(self) -> tuple[list[Port], list[Port]]:
         graph = self._shaped.graph
@@ -103,7 +102,7 @@ class OnnxModel(Model[Output]):
     def _names(self) -> Iterator[Iterable[tuple[str, Output]]]:
         graph = self._proto.graph
         tensors = [*(info.name for info in graph.output), *(name for node in graph.node for name in node.output)]
-        taken = {held.name for held in (*graph.input, *graph.initializer)}
+        taken = {info.name for info in graph.input} | {tensor.name for tensor in graph.initializer}
         yield ((name, (name, name)) for name in tensors)
         yield ((x.name, (_result(x) if x.name in taken else x.name, _result(x))) for x in graph.node)
         # What a function holds gets the number of the call after its name.
@@ -126,14 +125,16 @@ class OnnxModel(Model[Output]):
     def cut(self, results: Sequence[Output]) -> OnnxModel:
         whole = graphs.with_shapes(graphs.inlined(self._proto)) if self._proto.functions else self._shaped
         part, origin = graphs.cut(whole, dict(results)), (self.format, self.version)
-        return OnnxModel(part, self.title, self._paths, origin=origin)
+        model = OnnxModel(part, self.title, self.files, origin=origin)
+        model._shaped = part
+        return model
 
     def run(self, batch: Batch) -> Batch:
         return self._runner.run(batch)
 
     def as_onnx(self) -> onnx.ModelProto:
-        if self._paths:
-            files.load_weights(self._proto, self._paths[0])
+        if self.files:
+            files.load_weights(self._proto, self.files[0])
         return self._proto
 
     def onnx_parts(self) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:

@@ -7,7 +7,6 @@ import math
 import os
 import warnings
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -40,6 +39,25 @@ def _image_port(model: Model[Any]) -> Port:
     return Port(port.name, port.shape[has_fixed_batch:][-3:])
 
 
+def _open(source: Source, given: Mapping[str, Any]) -> tuple[Model[Any], _Settled | None]:
+    if isinstance(source, str) and source == "resnet18" and not os.path.isfile(source):
+        settled = _settle(ModelSpec(is_from_cntk=False), Port("image", (3, -1, -1)), given)
+        return GraphModel.of(resnet.resnet18(resnet.fetch_weights(), *settled[1][1:]), source), settled
+    return open_model(source), None
+
+
+def _imported(model: Model[Any], given: Mapping[str, Any], node: str | None) -> tuple[GraphModel, _Settled]:
+    """The image's size is settled first, since a CNTK graph cannot compute with it. What follows `node` is not read."""
+    if node and model.find(node):
+        model, node = model.select(node), None
+    model = model.cut(model.predictions())
+    port = _image_port(model)
+    settled = _settle(model.spec, port, given)
+    graph = GraphModel.of(model.as_function({port.name: settled[1]}), model.title)
+    # `cut_points` also lists layers that only the import makes.
+    return graph if node is None else graph.select(node), settled
+
+
 class Backbone:
     """A model without its labels, criteria and sequence axis, up to `node` if that is given.
 
@@ -47,35 +65,19 @@ class Backbone:
     """
 
     def __init__(self, source: Source, given: Mapping[str, Any], node: str | None = None) -> None:
-        self.files: list[Path] = []
-        self._node = node
-        model, settled = self._open(source, given)
-        self._title = model.title
+        opened, settled = _open(source, given)
+        self._title, self._node, self.files = opened.title, node, opened.files
+        if isinstance(opened, GraphModel):
+            model = opened if node is None else opened.select(node)
+        else:
+            model, settled = _imported(opened, given, node)
         try:
-            prediction, argument, port = _prediction(model)
+            prediction, argument, port = _prediction(model, is_chosen=node is not None)
             self.preprocessing, shape = settled or _settle(model.spec, port, given)
             self.image = cntk.input_variable(shape, argument.dtype or np.float32, name=argument.name or "picture")
             self.cuts = Cuts(model, prediction, argument, self.image)
         except (ValueError, RuntimeError) as error:
             raise self.refusal(error) from error
-
-    def _open(self, source: Source, given: Mapping[str, Any]) -> tuple[GraphModel, _Settled | None]:
-        """The CNTK graph, and the preprocessing if that had to be settled first, to give the graph its sizes."""
-        node, settled = self._node, None
-        if isinstance(source, str) and source == "resnet18" and not os.path.isfile(source):
-            settled = _settle(ModelSpec(is_from_cntk=False), Port("image", (3, -1, -1)), given)
-            model: Model[Any] = GraphModel.of(resnet.resnet18(resnet.fetch_weights(), *settled[1][1:]), source)
-        else:
-            model = open_model(source)
-            self.files = list(model.files())
-        if not isinstance(model, GraphModel):
-            # What follows the cut is not imported, so it may be anything. Some names exist only after the import.
-            model, node = (model.select(node), None) if node and model.find(node) else (model, node)
-            model = model.cut(model.predictions())
-            port = _image_port(model)
-            settled = _settle(model.spec, port, given)
-            model = GraphModel.of(model.as_function({port.name: settled[1]}), model.title)
-        return (model if node is None else model.select(node)), settled
 
     def refusal(self, cause: Exception) -> ValueError:
         """An error that names the model."""
@@ -97,9 +99,9 @@ class Backbone:
         return cut, cntk.reshape(features, math.prod(features.shape), name="head.input")
 
 
-def _prediction(model: GraphModel) -> tuple[cntk.Variable, cntk.Variable, Port]:
+def _prediction(model: GraphModel, is_chosen: bool) -> tuple[cntk.Variable, cntk.Variable, Port]:
     """The class scores, and the one input that they need, also as a port."""
-    choices = model.predictions() or list(model.as_function().outputs)
+    choices = (not is_chosen and model.predictions()) or list(model.as_function().outputs)
     chosen = next((output for output in choices if math.prod(output.shape) != 1), choices[0])
     if len(choices) > 1:
         warnings.warn(f"The model has several outputs; taking {chosen.name or chosen.uid!r}.", stacklevel=2)

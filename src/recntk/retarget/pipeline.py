@@ -56,19 +56,20 @@ class Retargeted:
     epochs: int
 
 
-def cut_points(model: Source, *, size: int | Sequence[int] | None = None) -> list[CutPoint]:
+def cut_points(model: Source, *, size: int | Sequence[int] | None = None, node: str | None = None) -> list[CutPoint]:
     """The layers through which everything passes, in order. Each has `name`, `op_name`, `shape` and `layers_after`.
 
     Args:
         model: A Function, a CNTK, ONNX or Paddle model's path, or "resnet18".
         size: The images' side, or their height and width. By default that of the input, or 224 where it is free.
+        node: The name or uid of the layer at which the list ends. By default, it ends at the prediction.
 
     Example:
         >>> hidden = C.layers.Dense(7, name="hidden")(C.input_variable((3, 4, 4)))
         >>> [(cut.name, cut.layers_after) for cut in cut_points(C.layers.Dense(2, name="z")(hidden))]
         [('hidden', 1), ('z', 0)]
     """
-    return Backbone(model, preprocessing_fields(size)).cuts.points()
+    return Backbone(model, preprocessing_fields(size), node).cuts.points()
 
 
 def _check_name(output: Path) -> None:
