@@ -1,12 +1,15 @@
 """What tests of every area share."""
 
+import contextlib
 import itertools
 import signal
 import sys
+from unittest import mock
 
 import numpy as np
 
 import cntk as C
+from cntk._native.job import Job
 from cntk._runtime.paths import on_path
 from cntk.ops.functions import UserFunction
 
@@ -30,14 +33,30 @@ def assert_close(got, want, tolerance=1e-5):
         np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance)
 
 
-def on_both_paths(compute, tolerance=1e-4):
-    """The result of `compute()` on the tuned path, after checking it, and native code's, against the interpreter's."""
-    results = {}
-    for path in ("interpreter", "native", "tuned"):
-        with on_path(path):
-            results[path] = compute()
-        assert_close(results[path], results["interpreter"], tolerance)
-    return results["tuned"]
+@contextlib.contextmanager
+def native_calls():
+    """A list that grows by one for each tape that runs inside the block."""
+    calls, run = [], Job.__call__
+    with mock.patch.object(Job, "__call__", lambda job: calls.append(None) or run(job)):
+        yield calls
+
+
+def on_both_paths(compute, tolerance=1e-4, native=None):
+    """The result of `compute()` on the tuned path, after checking it, and native code's, against the interpreter's.
+
+    `native` says whether a tape must run or must not. If none does, the native path was the tuned one already.
+    """
+    with on_path("interpreter"):
+        expected = compute()
+    with on_path("native"), native_calls() as calls:
+        result = compute()
+    assert native in (None, bool(calls)), f"native is {native}, but {len(calls)} tapes ran; RECNTK_EXPLAIN=1 says why"
+    assert_close(result, expected, tolerance)
+    if calls:
+        with on_path("tuned"):
+            result = compute()
+        assert_close(result, expected, tolerance)
+    return result
 
 
 def interrupted(action, moment, events=("call", "return", "c_return", "c_exception")):

@@ -7,8 +7,8 @@ from torch import nn
 
 import cntk as C
 from cntk._lower.lowering import lower
-from cntk._runtime.context import Context
 from cntk._runtime.fusion import fuse
+from cntk._runtime.kernel import Context
 from tests.helpers import assert_close, noise, on_both_paths
 from tests.onnx_import.networks import Encoder, Mobile, Reader, exported, resnet18
 

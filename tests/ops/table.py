@@ -1,4 +1,4 @@
-"""One line per op: its values against a NumPy twin and its gradients, in each element type and on both paths.
+"""One line per op: its values against a NumPy twin and its gradients, in each element type and on each path.
 
     test_sums = table(
         plus=Row(C.plus, np.add, batch(2, 3), static(3)),
@@ -10,6 +10,8 @@ The twin gets one item of the minibatch at a time, where a sequence is `[steps, 
 each operand at once: an array with the batch axis first, or a list of sequences. It returns a tuple for several
 outputs. Gradients are checked by finite differences in float64, and the other types against float64. Where CNTK's
 gradient is not the derivative, `gradients` states that of the output's sum for each operand that has one.
+
+In float32 a row has to run as native code, or with `native=False` has not to. It fails if that is wrong either way.
 """
 
 from typing import Any, NamedTuple
@@ -87,8 +89,10 @@ def _joined(value):
 class Row:
     """`build(*variables)` must compute `twin(*arrays)`. A `tolerance` widens those of `TOLERANCES`."""
 
-    def __init__(self, build, twin, *operands, gradients=None, whole=False, dtypes=tuple(TOLERANCES), tolerance=0):
-        self.build, self.twin, self.operands = build, twin, operands
+    def __init__(
+        self, build, twin, *operands, gradients=None, whole=False, dtypes=tuple(TOLERANCES), tolerance=0, native=True
+    ):
+        self.build, self.twin, self.operands, self.native = build, twin, operands, native
         self.gradients, self.whole, self.dtypes, self.tolerance = gradients, whole, dtypes, tolerance
 
     def check(self):
@@ -99,7 +103,8 @@ class Row:
         seed = random.uniform(0.5, 1, expected[0].shape) if wanted is None else np.ones(expected[0].shape)
         for dtype in self.dtypes:
             run, tolerance = _Run(self, dtype), max(TOLERANCES[dtype], self.tolerance)
-            values = on_both_paths(lambda run=run: run.values(data), tolerance)
+            native = self.native and dtype is np.float32
+            values = on_both_paths(lambda run=run: run.values(data), tolerance, native)
             assert [value.dtype for value in values] == [output.dtype for output in run.function.outputs]
             assert_close(values, expected, tolerance)
             for output, value in zip(run.function.outputs, values, strict=True):
@@ -107,7 +112,7 @@ class Row:
                 assert all(size in (own, C.FreeDimension) for size, own in zip(output.shape, sizes, strict=True))
             if not run.wrt:
                 continue
-            gradients = on_both_paths(lambda run=run: run.gradients(data, seed), tolerance)
+            gradients = on_both_paths(lambda run=run: run.gradients(data, seed), tolerance, native)
             if wanted is None and dtype is np.float64:
                 self._check_slopes(run, data, seed, gradients, random)
             wanted = gradients if wanted is None else wanted

@@ -12,7 +12,7 @@ from tests.ops.table import Row, batch, fixed, given, sequences, static, table
 X, CUBE, POSITIVE = batch(2, 3), batch(2, 3, 4), batch(2, 3, low=0.5, high=2)
 WIDE, INSIDE = batch(2, 3, low=-3, high=3), batch(2, 3, low=-0.8, high=0.8)
 BATCH, ALL = C.Axis.default_batch_axis(), C.Axis.all_axes()
-FLAGS, OTHER_FLAGS = fixed([2, 1, 0, 0, -1, -1]), fixed([1, 0, 3, 0, 1, -1])
+FLAGS, OTHER_FLAGS = fixed([[2, 1, 0, 0, -1, -1]] * 3, 1), fixed([1, 0, 3, 0, 1, -1])
 NOT_HALF = (np.float64, np.float32)
 
 
@@ -28,17 +28,17 @@ test_functions_of_one_operand = table(
     log=Row(C.log, np.log, POSITIVE),
     sqrt=Row(C.sqrt, np.sqrt, POSITIVE),
     square=Row(C.square, np.square, sequences(2)),
-    sin=Row(C.sin, np.sin, WIDE),
-    cos=Row(C.cos, np.cos, WIDE),
-    tan=Row(C.tan, np.tan, X),
-    asin=Row(C.asin, np.arcsin, INSIDE),
-    acos=Row(C.acos, np.arccos, INSIDE),
-    atan=Row(C.atan, np.arctan, WIDE),
-    sinh=Row(C.sinh, np.sinh, X),
-    cosh=Row(C.cosh, np.cosh, X),
+    sin=Row(C.sin, np.sin, WIDE, native=False),
+    cos=Row(C.cos, np.cos, WIDE, native=False),
+    tan=Row(C.tan, np.tan, X, native=False),
+    asin=Row(C.asin, np.arcsin, INSIDE, native=False),
+    acos=Row(C.acos, np.arccos, INSIDE, native=False),
+    atan=Row(C.atan, np.arctan, WIDE, native=False),
+    sinh=Row(C.sinh, np.sinh, X, native=False),
+    cosh=Row(C.cosh, np.cosh, X, native=False),
     tanh=Row(C.tanh, np.tanh, X),
-    asinh=Row(C.asinh, np.arcsinh, WIDE),
-    atanh=Row(C.atanh, np.arctanh, INSIDE),
+    asinh=Row(C.asinh, np.arcsinh, WIDE, native=False),
+    atanh=Row(C.atanh, np.arctanh, INSIDE, native=False),
     floor=Row(C.floor, np.floor, WIDE),
     ceil=Row(C.ceil, np.ceil, WIDE),
     round=Row(C.round, np.round, WIDE),
@@ -52,23 +52,23 @@ test_functions_of_one_operand = table(
     steep_softplus=Row(partial(C.softplus, steepness=4), lambda x: np.logaddexp(4 * x, 0) / 4, X),
     softsign=Row(C.softsign, lambda x: x / (1 + abs(x)), WIDE),
     hard_sigmoid=Row(lambda x: C.hard_sigmoid(x, 0.5, 0.25), lambda x: np.clip(x / 2 + 0.25, 0, 1), WIDE),
-    alias=Row(C.alias, lambda x: x, X),
-    cast=Row(partial(C.cast, dtype=np.float64), lambda x: x, X),
-    ones_like=Row(C.ones_like, np.ones_like, sequences(2)),
-    zeros_like=Row(C.zeros_like, np.zeros_like, X),
+    alias=Row(C.alias, lambda x: x, X, native=False),
+    cast=Row(partial(C.cast, dtype=np.float64), lambda x: x, X, native=False),
+    ones_like=Row(C.ones_like, np.ones_like, sequences(2), native=False),
+    zeros_like=Row(C.zeros_like, np.zeros_like, X, native=False),
     element_not=Row(C.element_not, lambda x: x <= 0, FLAGS),
 )
 
 test_functions_of_several_operands = table(
     plus=Row(C.plus, lambda a, b, c: a + b + c, X, static(3), batch()),
-    plus_over_sequence=Row(C.plus, np.add, sequences(3), batch(3)),
-    minus=Row(C.minus, np.subtract, batch(2, 1), static(4, 1, 3)),
+    plus_over_sequence=Row(C.plus, np.add, sequences(3), batch(3), native=False),
+    minus=Row(C.minus, np.subtract, batch(2, 1), static(4, 1, 3), native=False),
     element_times=Row(C.element_times, np.multiply, X, batch(3)),
     element_divide=Row(C.element_divide, np.divide, static(3), POSITIVE),
     log_add_exp=Row(C.log_add_exp, np.logaddexp, X, batch(2, 1)),
-    pow=Row(C.pow, np.power, POSITIVE, static(3)),
+    pow=Row(C.pow, np.power, POSITIVE, static(3), native=False),
     sum=Row(C.sum, lambda a, b, c: a + b + c, X, X, static(3)),
-    sum_of_one=Row(C.sum, lambda x: x, X),
+    sum_of_one=Row(C.sum, lambda x: x, X, native=False),
     mean=Row(lambda *x: C.mean(list(x)), lambda a, b, c: (a + b + c) / 3, X, static(), X),
     element_max=Row(C.element_max, lambda a, b, c: np.maximum(np.maximum(a, b), c), X, X, static(3)),
     element_min=Row(C.element_min, np.minimum, X, batch(3)),
@@ -89,15 +89,19 @@ test_functions_of_several_operands = table(
 
 test_products = table(
     times=Row(C.times, np.dot, X, static(3, 4)),
-    both_batched=Row(C.times, np.dot, X, batch(3, 4)),
-    batched_weight=Row(C.times, np.dot, static(2, 3), batch(3, 4)),
+    both_batched=Row(C.times, np.dot, X, batch(3, 4), native=False),
+    batched_weight=Row(C.times, np.dot, static(2, 3), batch(3, 4), native=False),
     two_axes_summed=Row(C.times, np.tensordot, X, static(2, 3, 4)),
     two_axes_kept=Row(partial(C.times, output_rank=2), partial(np.tensordot, axes=1), X, static(3, 2, 4)),
     outer=Row(C.times, np.multiply.outer, X, static(3)),
-    over_sequence=Row(partial(C.times, infer_input_rank_to_map=-2), np.tensordot, sequences(3), sequences(3, 2)),
+    over_sequence=Row(
+        partial(C.times, infer_input_rank_to_map=-2), np.tensordot, sequences(3), sequences(3, 2), native=False
+    ),
     transposed=Row(C.times_transpose, lambda x, w: x @ w.T, X, static(4, 3)),
     transposed_vector=Row(C.times_transpose, lambda x, w: x @ w[:, None], X, batch(3)),
-    sparse=Row(lambda i, w: C.one_hot(i, 4, True) @ w, lambda i, w: w[int(i)], fixed([3, 0, 3], 1), static(4, 2)),
+    sparse=Row(
+        lambda i, w: C.one_hot(i, 4, True) @ w, lambda i, w: w[int(i)], fixed([3, 0, 3], 1), static(4, 2), native=False
+    ),
 )
 
 REDUCTIONS = {
@@ -114,12 +118,12 @@ REDUCTIONS = {
 
 
 def reduction_rows(name, twin):
-    op = getattr(C, f"reduce_{name}")
-    yield f"{name}_sample", Row(op, twin, X)
-    yield f"{name}_axis", Row(lambda x: op(x, 1), lambda x: twin(x, 1, keepdims=True), CUBE)
-    yield f"{name}_dropping", Row(lambda x: op(x, [-1, 0], False), lambda x: twin(x, (0, 2)), batch(2, 3, 2))
-    yield f"{name}_batch", Row(lambda x: op(x, [BATCH, 0]), lambda x: twin(x, (0, 1))[None], X, whole=True)
-    yield f"{name}_all", Row(lambda x: op(x, ALL), lambda x: twin(np.concatenate(x)), sequences(2), whole=True)
+    op, row = getattr(C, f"reduce_{name}"), partial(Row, native=False)
+    yield f"{name}_sample", Row(op, twin, X, native=name != "prod")
+    yield f"{name}_axis", row(lambda x: op(x, 1), lambda x: twin(x, 1, keepdims=True), CUBE)
+    yield f"{name}_dropping", row(lambda x: op(x, [-1, 0], False), lambda x: twin(x, (0, 2)), batch(2, 3, 2))
+    yield f"{name}_batch", row(lambda x: op(x, [BATCH, 0]), lambda x: twin(x, (0, 1))[None], X, whole=True)
+    yield f"{name}_all", row(lambda x: op(x, ALL), lambda x: twin(np.concatenate(x)), sequences(2), whole=True)
 
 
 def hardmax(x):
@@ -129,14 +133,20 @@ def hardmax(x):
 test_reductions = table(
     **dict(row for name, twin in REDUCTIONS.items() for row in reduction_rows(name, twin)),
     dropping_all=Row(partial(C.reduce_sum, keepdims=False), np.sum, X),
-    dropping_batch=Row(lambda x: C.reduce_max(x, [BATCH, 1], False), lambda x: x.max((0, 2)), X, whole=True),
-    dropping_later=Row(lambda x: C.reduce_l2(C.placeholder(), 1, False)(x), partial(np.linalg.norm, axis=1), CUBE),
-    min_over_time=Row(lambda x: C.reduce_min(x, x.dynamic_axes[1]), lambda x: x.min(0)[None], sequences(2)),
+    dropping_batch=Row(
+        lambda x: C.reduce_max(x, [BATCH, 1], False), lambda x: x.max((0, 2)), X, whole=True, native=False
+    ),
+    dropping_later=Row(
+        lambda x: C.reduce_l2(C.placeholder(), 1, False)(x), partial(np.linalg.norm, axis=1), CUBE, native=False
+    ),
+    min_over_time=Row(
+        lambda x: C.reduce_min(x, x.dynamic_axes[1]), lambda x: x.min(0)[None], sequences(2), native=False
+    ),
     min_dropping_time=Row(
-        lambda x: C.reduce_min(x, [0, x.dynamic_axes[1]], False), lambda x: x.min((0, 1)), sequences(2, 3)
+        lambda x: C.reduce_min(x, [0, x.dynamic_axes[1]], False), lambda x: x.min((0, 1)), sequences(2, 3), native=False
     ),
     argmax=Row(C.argmax, np.argmax, CUBE),
-    argmax_axis=Row(partial(C.argmax, axis=1), lambda x: x.argmax(1)[:, None], CUBE),
+    argmax_axis=Row(partial(C.argmax, axis=1), lambda x: x.argmax(1)[:, None], CUBE, native=False),
     argmin=Row(partial(C.argmin, axis=0), lambda x: x.argmin(0)[None], X),
     hardmax=Row(C.hardmax, hardmax, X),
     softmax=Row(C.softmax, special.softmax, WIDE),
@@ -144,9 +154,11 @@ test_reductions = table(
     softmax_axis=Row(partial(C.softmax, axis=0), partial(special.softmax, axis=0), WIDE),
     log_softmax=Row(C.log_softmax, partial(special.log_softmax, axis=-1), WIDE),
     log_softmax_axis=Row(partial(C.log_softmax, axis=0), partial(special.log_softmax, axis=0), WIDE),
-    log_softmax_batch=Row(partial(C.log_softmax, axis=BATCH), partial(special.log_softmax, axis=0), X, whole=True),
+    log_softmax_batch=Row(
+        partial(C.log_softmax, axis=BATCH), partial(special.log_softmax, axis=0), X, whole=True, native=False
+    ),
     old_log_softmax=Row(lambda x: apply("LogSoftmax", [x]), special.log_softmax, WIDE),
-    old_sum=Row(lambda x: apply("SumAll", [x]), np.sum, X, whole=True),
+    old_sum=Row(lambda x: apply("SumAll", [x]), np.sum, X, whole=True, native=False),
 )
 
 WIDTHS = [(1, 0), (1, 2)]
@@ -171,31 +183,40 @@ test_shapes_and_indices = table(
     expand_dims_last=Row(partial(C.expand_dims, axis=-1), lambda x: x[..., None], X),
     expand_dims_first=Row(partial(C.expand_dims, axis=C.Axis.new_leading_axis()), lambda x: x[None], X),
     expand_vector=Row(partial(C.expand_dims, axis=1), lambda x: x[:, None], batch(3)),
-    transpose=Row(partial(C.transpose, perm=(-1, 0, 1)), lambda x: x.transpose(2, 0, 1), CUBE),
-    swapaxes=Row(lambda x: C.swapaxes(x, 0, -1), lambda x: x.swapaxes(0, 2), CUBE),
-    pad=Row(partial(C.pad, pattern=WIDTHS, constant_value=7), lambda x: np.pad(x, WIDTHS, constant_values=7), X),
-    pad_reflect=Row(lambda x: C.pad(x, WIDTHS, C.REFLECT_PAD), lambda x: np.pad(x, WIDTHS, "reflect"), X),
-    pad_symmetric=Row(lambda x: C.pad(x, WIDTHS, C.SYMMETRIC_PAD), lambda x: np.pad(x, WIDTHS, "symmetric"), X),
-    slice=Row(lambda x: C.slice(x, [1, 2], [1, 0], [0, -1], [1, 2]), lambda x: x[:, 1:, :-1:2], CUBE),
-    slice_backwards=Row(lambda x: C.slice(x, 2, 0, 4, -2), lambda x: x[..., ::-2], CUBE),
+    transpose=Row(partial(C.transpose, perm=(-1, 0, 1)), lambda x: x.transpose(2, 0, 1), CUBE, native=False),
+    swapaxes=Row(lambda x: C.swapaxes(x, 0, -1), lambda x: x.swapaxes(0, 2), CUBE, native=False),
+    pad=Row(
+        partial(C.pad, pattern=WIDTHS, constant_value=7),
+        lambda x: np.pad(x, WIDTHS, constant_values=7),
+        X,
+        native=False,
+    ),
+    pad_reflect=Row(lambda x: C.pad(x, WIDTHS, C.REFLECT_PAD), lambda x: np.pad(x, WIDTHS, "reflect"), X, native=False),
+    pad_symmetric=Row(
+        lambda x: C.pad(x, WIDTHS, C.SYMMETRIC_PAD), lambda x: np.pad(x, WIDTHS, "symmetric"), X, native=False
+    ),
+    slice=Row(lambda x: C.slice(x, [1, 2], [1, 0], [0, -1], [1, 2]), lambda x: x[:, 1:, :-1:2], CUBE, native=False),
+    slice_backwards=Row(lambda x: C.slice(x, 2, 0, 4, -2), lambda x: x[..., ::-2], CUBE, native=False),
     index=Row(lambda x: x[1, ..., -1], lambda x: x[1:, :, 3:], CUBE),
     index_list=Row(lambda x: x[:, [2, 0, 2]], lambda x: x[:, [2, 0, 2]], CUBE),
-    index_step=Row(lambda x: x[:, ::2], lambda x: x[:, ::2], CUBE),
+    index_step=Row(lambda x: x[:, ::2], lambda x: x[:, ::2], CUBE, native=False),
     splice=Row(partial(C.splice, axis=0), lambda *x: np.concatenate(x), X, batch(1, 3), static(3, 3)),
     splice_broadcast=Row(C.splice, lambda a, b: np.hstack([a, [b, b]]), X, static(2)),
     stack=Row(partial(C.splice, axis=C.Axis.new_leading_axis()), lambda *x: np.stack(x), X, X),
-    one_hot=Row(partial(C.one_hot, num_classes=3), lambda i: np.eye(3)[i.astype(int)], PLACES),
-    one_hot_axis=Row(lambda i: C.one_hot(i, 3, axis=0), lambda i: np.eye(3)[i.astype(int)].T, PLACES),
-    one_hot_sparse=Row(lambda i: C.one_hot(i, 3, True), lambda i: np.eye(3)[int(i)], fixed([2, 0], 1), dtypes=NOT_HALF),
-    gather=Row(C.gather, lambda x, i: x[i.astype(int)], static(3, 2, 2), PLACES),
-    gather_axis=Row(partial(C.gather, axis=1), lambda x, i: x[:, i.astype(int)], static(2, 3, 4), PLACES),
-    gather_per_sample=Row(C.gather, lambda x, i: x[i.astype(int)], batch(3, 2), PLACES),
-    gather_same_places=Row(C.gather, lambda x, i: x[i.astype(int)], batch(3, 2), fixed([[2], [0]])),
-    top_k=Row(partial(C.top_k, k=2), partial(top_k, k=2, axis=-1), CUBE),
-    top_k_axis=Row(partial(C.top_k, k=3, axis=1), partial(top_k, k=3, axis=1), CUBE),
-    assign=Row(lambda x: C.assign(C.constant(0, 3, x.dtype), x), lambda x: x, static(3)),
-    eye_like=Row(partial(C.eye_like, sparse_output=False), lambda x: np.eye(2, 3), static(2, 3)),
-    eye_like_batch=Row(C.eye_like, lambda x: np.eye(3, 2), batch(2), whole=True, dtypes=NOT_HALF),
+    one_hot=Row(partial(C.one_hot, num_classes=3), lambda i: np.eye(3)[i.astype(int)], PLACES, native=False),
+    one_hot_axis=Row(lambda i: C.one_hot(i, 3, axis=0), lambda i: np.eye(3)[i.astype(int)].T, PLACES, native=False),
+    one_hot_sparse=Row(
+        lambda i: C.one_hot(i, 3, True), lambda i: np.eye(3)[int(i)], fixed([2, 0], 1), dtypes=NOT_HALF, native=False
+    ),
+    gather=Row(C.gather, lambda x, i: x[i.astype(int)], static(3, 2, 2), PLACES, native=False),
+    gather_axis=Row(partial(C.gather, axis=1), lambda x, i: x[:, i.astype(int)], static(2, 3, 4), PLACES, native=False),
+    gather_per_sample=Row(C.gather, lambda x, i: x[i.astype(int)], batch(3, 2), PLACES, native=False),
+    gather_same_places=Row(C.gather, lambda x, i: x[i.astype(int)], batch(3, 2), fixed([[2], [0]]), native=False),
+    top_k=Row(partial(C.top_k, k=2), partial(top_k, k=2, axis=-1), CUBE, native=False),
+    top_k_axis=Row(partial(C.top_k, k=3, axis=1), partial(top_k, k=3, axis=1), CUBE, native=False),
+    assign=Row(lambda x: C.assign(C.constant(0, 3, x.dtype), x), lambda x: x, static(3), native=False),
+    eye_like=Row(partial(C.eye_like, sparse_output=False), lambda x: np.eye(2, 3), static(2, 3), native=False),
+    eye_like_batch=Row(C.eye_like, lambda x: np.eye(3, 2), batch(2), whole=True, dtypes=NOT_HALF, native=False),
 )
 
 SCORES, CHANCES = batch(4, low=-3, high=3), batch(4, low=0.1, high=0.9)
@@ -238,10 +259,16 @@ test_losses_and_metrics = table(
         *(given([0.25, 0.5], 1), fixed([1, 0], 1), fixed([1, 3], 1)),
         gradients=[[-4, 6]],
         whole=True,
+        native=False,
     ),
-    cosine=Row(C.cosine_distance, cosine, X, X),
+    cosine=Row(C.cosine_distance, cosine, X, X, native=False),
     negative_samples=Row(
-        lambda x, y: C.cosine_distance_with_negative_samples(x, y, 2, 2), with_negatives, SCORES, SCORES, whole=True
+        lambda x, y: C.cosine_distance_with_negative_samples(x, y, 2, 2),
+        with_negatives,
+        SCORES,
+        SCORES,
+        whole=True,
+        native=False,
     ),
     fmeasure=Row(partial(C.fmeasure, beta=2), partial(fmeasure, beta=2), CHANCES, CHANCES),
     fmeasure_channels=Row(C.fmeasure, partial(fmeasure, axis=(1, 2)), *[batch(2, 2, 3, low=0.1)] * 2),
@@ -257,19 +284,28 @@ test_losses_and_metrics = table(
         lambda x, y: 2,
         *(fixed([[3, 4, 1, 2], [1, 4, 2, 3], [4, 3, 2, 1]], 1), LABELS),
         whole=True,
+        native=False,
     ),
-    old_squared_error=Row(old("SquaredError"), lambda a, b: ((a - b) ** 2).sum(), X, X, whole=True),
+    old_squared_error=Row(old("SquaredError"), lambda a, b: ((a - b) ** 2).sum(), X, X, whole=True, native=False),
     old_cross_entropy=Row(
-        old("CrossEntropyWithSoftmax"), lambda *x: cross_entropy(*x).sum(), SCORES, LABELS, whole=True
+        old("CrossEntropyWithSoftmax"), lambda *x: cross_entropy(*x).sum(), SCORES, LABELS, whole=True, native=False
     ),
-    old_error=Row(old("ClassificationError"), lambda x, y: sum(x.argmax(1) != y.argmax(1)), SCORES, LABELS, whole=True),
-    old_logistic=Row(old("Logistic"), lambda *x: binary(*x).sum(), CHANCES, LABELS, whole=True),
+    old_error=Row(
+        old("ClassificationError"),
+        lambda x, y: sum(x.argmax(1) != y.argmax(1)),
+        SCORES,
+        LABELS,
+        whole=True,
+        native=False,
+    ),
+    old_logistic=Row(old("Logistic"), lambda *x: binary(*x).sum(), CHANCES, LABELS, whole=True, native=False),
 )
 
 
 def odd(op, operands, value, gradients, **details):
     """A row with a stated value, for a point where CNTK differs from NumPy or from the derivative."""
-    return Row(op, lambda *_: np.array(value), *map(given, operands), gradients=gradients, **details)
+    items = [given([operand], 1) for operand in operands]
+    return Row(op, lambda *_: np.array(value), *items, gradients=[[each] for each in gradients], **details)
 
 
 test_odd_points = table(
@@ -277,22 +313,24 @@ test_odd_points = table(
     sqrt=odd(C.sqrt, [[-4, 0, 4]], [0, 0, 2], [[np.inf, np.inf, 0.25]]),
     divide=odd(C.element_divide, [[3, 3], [0, 2]], [0, 1.5], [[0, 0.5], [0, -0.75]]),
     round=odd(C.round, [[-2.5, -1.5, 0.5, 2.5]], [-2, -1, 1, 3], [[0] * 4]),
-    pow=odd(C.pow, [[0, 0, 0, 0, -2], [0.5, 0, 1, -1, 3]], [0, 1, 0, 0, -8], [[0, 0, 1, 0, 12], [0] * 5]),
+    pow=odd(C.pow, [[0, 0, 0, 0, -2], [0.5, 0, 1, -1, 3]], [0, 1, 0, 0, -8], [[0, 0, 1, 0, 12], [0] * 5], native=False),
     relu=odd(C.relu, [[0]], [0], [[0]]),
     leaky_relu=odd(C.leaky_relu, [[0]], [0], [[1]]),
     abs=odd(C.abs, [[0]], [0], [[0]]),
     softplus=odd(C.softplus, [[-1000, 1000]], [0, 1000], [[0, 1]]),
     softmax=odd(C.softmax, [[-1000, 1000]], [0, 1], [[0, 0]]),
-    straight_through=odd(C.straight_through_impl, [[-2, -1, 0, 0.5, 2]], [-1, -1, -1, 1, 1], [[0, 1, 1, 1, 0]]),
+    straight_through=odd(
+        C.straight_through_impl, [[-2, -1, 0, 0.5, 2]], [-1, -1, -1, 1, 1], [[0, 1, 1, 1, 0]], native=False
+    ),
     stop_gradient=odd(lambda x: C.stop_gradient(x) * x, [[2, 3]], [4, 9], [[2, 3]]),
     clip=odd(C.clip, [[-1, 0, 1, 2], 0, 1], [0, 0, 1, 1], [[0, 1, 1, 0], 0, 0]),
     element_max=odd(C.element_max, [[1], [1]], [1], [[0], [1]]),
     element_min=odd(C.element_min, [[1], [1]], [1], [[0], [1]]),
     reduce_max=odd(C.reduce_max, [[2, 1, 2]], 2, [[1, 0, 1]]),
-    reduce_prod=odd(C.reduce_prod, [[2, 0, 3]], 0, [[0, 0, 0]]),
+    reduce_prod=odd(C.reduce_prod, [[2, 0, 3]], 0, [[0, 0, 0]], native=False),
     argmax=odd(C.argmax, [[1, 2, 2]], 1, [[0, 0, 0]]),
     hardmax=odd(C.hardmax, [[1, 2, 2]], [0, 1, 0], [[0, 0, 0]]),
-    top_k=odd(lambda x: C.combine(C.top_k(x, 2).outputs[1]), [[1, 2, 2, 2]], [1, 2], [[0] * 4]),
-    one_hot=odd(partial(C.one_hot, num_classes=2), [[2, -1, 1.75]], [[0, 0], [0, 0], [0, 1]], [[0] * 3]),
-    cosine=odd(C.cosine_distance, [[0, 0], [1, 2]], 0, [[0, 0], [0, 0]]),
+    top_k=odd(lambda x: C.combine(C.top_k(x, 2).outputs[1]), [[1, 2, 2, 2]], [1, 2], [[0] * 4], native=False),
+    one_hot=odd(partial(C.one_hot, num_classes=2), [[2, -1, 1.75]], [[0, 0], [0, 0], [0, 1]], [[0] * 3], native=False),
+    cosine=odd(C.cosine_distance, [[0, 0], [1, 2]], 0, [[0, 0], [0, 0]], native=False),
 )

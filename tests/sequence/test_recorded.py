@@ -8,10 +8,12 @@ import pytest
 
 import cntk as C
 from cntk._runtime.paths import on_path
-from tests.helpers import assert_close
+from tests.helpers import assert_close, native_calls
 from tests.sequence.cases import CASES, build, observe
 
 RECORDED = json.loads(Path(__file__).with_name("cases.json").read_text())
+NATIVE = ("loop of past_value by 1 ", "loop of future_value by 1 ", "converted ", "hierarchy groups")
+"""How the names of the cases that reach a tape begin. All others must not."""
 
 
 def check(name, dtype, tolerance):
@@ -23,7 +25,12 @@ def check(name, dtype, tolerance):
 
 @pytest.mark.parametrize("name", CASES)
 def test_types_values_and_gradients(name):
-    check(name, np.float32, 3e-4)
+    with on_path("native"), native_calls() as calls:
+        check(name, np.float32, 3e-4)
+    assert bool(calls) == name.startswith(NATIVE)
+    if calls:
+        with on_path("tuned"):
+            check(name, np.float32, 3e-4)
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 3e-4), (np.float16, 3e-2)])

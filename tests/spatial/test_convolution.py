@@ -14,11 +14,11 @@ NO, SAME = [False], [False, True, True]
 
 
 def forward(options, twin, weight, operand, **details):
-    return Row(lambda w, x: C.convolution(w, x, **options), twin, static(*weight), operand, **details)
+    return Row(lambda w, x: C.convolution(w, x, **options), twin, static(*weight), operand, native=False, **details)
 
 
 def backward(options, twin, weight, operand):
-    return Row(lambda w, x: C.convolution_transpose(w, x, **options), twin, static(*weight), operand)
+    return Row(lambda w, x: C.convolution_transpose(w, x, **options), twin, static(*weight), operand, native=False)
 
 
 def by(twin, *args, **kwargs):
@@ -72,6 +72,7 @@ test_convolutions = table(
         by(correlate, (5,), left=2),
         static(2, 2, 3),
         batch(2, 4),
+        native=False,
     ),
     transposed=backward({"auto_padding": NO, "strides": 2}, by(spread, (5, 6), 2), (2, 3, 3, 2), batch(2, 2, 3)),
     transposed_padded=backward({"strides": 2}, by(spread, (3, 5), 2, (1, 0)), (2, 3, 3, 2), batch(2, 2, 3)),

@@ -11,7 +11,9 @@ def neighbours(x):
 
 
 test_image_ops = table(
-    response=Row(lambda x: C.local_response_normalization(x, 1, 2, 0.5, 0.75), neighbours, batch(4, 2, 3)),
+    response=Row(
+        lambda x: C.local_response_normalization(x, 1, 2, 0.5, 0.75), neighbours, batch(4, 2, 3), native=False
+    ),
     per_channel=Row(
         lambda x: C.mean_variance_normalization(x, 0.25),
         lambda x: (x - x.mean((1, 2), keepdims=True)) / (x.std((1, 2), keepdims=True) + 0.25),
@@ -23,13 +25,20 @@ test_image_ops = table(
         lambda x: C.depth_to_space(x, 2),
         lambda x: x.reshape(2, 2, 2, 1, 3).transpose(2, 3, 0, 4, 1).reshape(2, 2, 6),
         batch(8, 1, 3),
+        native=False,
     ),
-    there_and_back=Row(lambda x: C.depth_to_space(C.space_to_depth(x, 2), 2), lambda x: x, batch(3, 2, 4)),
+    there_and_back=Row(
+        lambda x: C.depth_to_space(C.space_to_depth(x, 2), 2), lambda x: x, batch(3, 2, 4), native=False
+    ),
     crop=Row(
-        lambda x, y: C.crop_manual(x, y, 2, 1), lambda x, y: x[:, 1:3, 2:], batch(2, 4, 5), fixed(np.ones((1, 2, 3)))
+        lambda x, y: C.crop_manual(x, y, 2, 1),
+        lambda x, y: x[:, 1:3, 2:],
+        batch(2, 4, 5),
+        fixed(np.ones((1, 2, 3))),
+        native=False,
     ),
     crop_to_windows=Row(
-        lambda x: C.crop_automatic(x, C.pooling(x, 0, (3, 5))), lambda x: x[:, 1:-1, 2:-2], batch(1, 4, 6)
+        lambda x: C.crop_automatic(x, C.pooling(x, 0, (3, 5))), lambda x: x[:, 1:-1, 2:-2], batch(1, 4, 6), native=False
     ),
 )
 

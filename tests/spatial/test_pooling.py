@@ -26,6 +26,7 @@ def row(kind, include_pad, shape, window, stride, pad, ceil, counts, left):
         lambda x: C.pooling(x, kind, window, stride, [pad], ceil, include_pad),
         lambda x: pool(reduce, x, window, counts, stride, left) / divisor,
         batch(*shape),
+        native=False,
     )
 
 
@@ -44,20 +45,26 @@ def regions_by_hand(x, regions):
 
 
 test_others = table(
-    across_channels=Row(lambda x: C.pooling(x, MAX, (2, 1), (2, 1)), lambda x: x.reshape(2, 2, 3).max(1), batch(4, 3)),
-    frames=Row(lambda x: C.pooling(x, AVG, (3,)), lambda x: x.mean(-1, keepdims=True), sequences(3)),
-    first_tie_wins=Row(lambda x: C.pooling(x, MAX, (3,)), lambda x: x[:1], given([2, 1, 2]), gradients=[[1, 0, 0]]),
+    across_channels=Row(
+        lambda x: C.pooling(x, MAX, (2, 1), (2, 1)), lambda x: x.reshape(2, 2, 3).max(1), batch(4, 3), native=False
+    ),
+    frames=Row(lambda x: C.pooling(x, AVG, (3,)), lambda x: x.mean(-1, keepdims=True), sequences(3), native=False),
+    first_tie_wins=Row(
+        lambda x: C.pooling(x, MAX, (3,)), lambda x: x[:1], given([2, 1, 2]), gradients=[[1, 0, 0]], native=False
+    ),
     unpooling=Row(
         lambda x, y: C.unpooling(x, y, C.MAX_UNPOOLING, (2,), (2,), [True]),
         lambda x, y: np.array([[0, x[0, 0], x[0, 1], 0, x[0, 2]]]),
         batch(1, 3),
         fixed([[1, 3, 2, 2, -5]]),
+        native=False,
     ),
     regions=Row(
         lambda x, regions: C.roipooling(x, regions, MAX, (2, 2), 0.5),
         regions_by_hand,
         batch(2, 4, 5),
         fixed([[[1, 0, 6, 5], [8, 6, 14, 12]]] * 3, axes=1),
+        native=False,
     ),
 )
 

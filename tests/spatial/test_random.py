@@ -7,7 +7,7 @@ import pytest
 import cntk as C
 from cntk._base import twister
 from cntk._base.twister import Twister, normals
-from cntk._runtime import random_streams
+from cntk._runtime.kernels import sampling
 from tests.helpers import assert_close, on_both_paths
 from tests.spatial import seeded_masks
 from tests.spatial.record_streams import PATH, streams
@@ -93,8 +93,8 @@ def test_a_dropout_without_a_seed_keeps_its_generator_in_a_file():
 def test_jumps_and_compiled_code_give_the_twisters_words(monkeypatch):
     expected = Twister(3).draw(31000)[30000:]
     monkeypatch.setattr(twister, "_WORTH_A_JUMP", 1000)
-    monkeypatch.setattr(random_streams, "_WORDS_TO_LOAD_NUMBA", 10)
-    stream = random_streams._Stream(3)
+    monkeypatch.setattr(sampling, "_WORDS_TO_LOAD_NUMBA", 10)
+    stream = sampling._CompiledTwister(3)
     stream.draw(10)
     stream.skip(29990)
     assert np.array_equal(stream.draw(1000), expected)

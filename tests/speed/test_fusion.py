@@ -9,8 +9,8 @@ import scipy.sparse
 import cntk as C
 from cntk._lower.lowering import lower
 from cntk._runtime import matmul
-from cntk._runtime.context import Context
 from cntk._runtime.fusion import fuse, lstm
+from cntk._runtime.kernel import Context
 from cntk._runtime.paths import on_path
 from cntk.layers import LSTM, BatchNormalization, Convolution2D, Dense, Fold, MaxPooling, Recurrence, Sequential
 from tests.helpers import assert_close, noise, on_both_paths

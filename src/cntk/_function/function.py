@@ -32,7 +32,7 @@ from cntk._onnx_export import save_onnx
 from cntk._values.devices import DeviceDescriptor
 
 if TYPE_CHECKING:
-    from cntk._runtime.program_cache import Session
+    from cntk._runtime.program_cache import ProgramCache
 
 _LEFT_OUT = {
     "clone_flattened": "clone",
@@ -122,7 +122,7 @@ class Function(TensorOpsMixin):
     _uid: str
     _closed_leaves: dict[bool, list[Variable]]
     _is_composite = False
-    _cached_session: Session | None = None
+    _cached_session: ProgramCache | None = None
     _placeholders_under_construction = UNDER_CONSTRUCTION
     _udf_callback_map = _factories
 
@@ -511,11 +511,11 @@ class Function(TensorOpsMixin):
     # Running it
 
     @property
-    def _session(self) -> Session:
+    def _session(self) -> ProgramCache:
         if self._cached_session is None:
-            from cntk._runtime.program_cache import Session
+            from cntk._runtime.program_cache import ProgramCache
 
-            self._cached_session = Session(self._node)
+            self._cached_session = ProgramCache(self._node)
         return self._cached_session
 
     def eval(

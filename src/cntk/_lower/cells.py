@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from cntk._lower.patterns import Pattern, matches, run_start
+from cntk._lower.patterns import Pattern, matches_among, run_start
 from cntk._lower.program import Instruction, Loop, Slot
 
 _ACTIVATIONS = ("Tanh", "ReLU", "Sigmoid")
@@ -79,7 +79,8 @@ class Cell:
 class _Matcher:
     def __init__(self, loop: Loop, outside: Mapping[Slot, Instruction], number: Callable[[Slot], float | None]) -> None:
         self.loop, self.number, self.size = loop, number, loop.delays[0].output.shape[0]
-        self.inside = {instruction.output: instruction for instruction in (*loop.delays, *loop.body)}
+        self.body = {instruction.output: instruction for instruction in loop.body}
+        self.inside = self.body | {delay.output: delay for delay in loop.delays}
         self.outside = outside
 
     def _maker(self, slot: Slot) -> Instruction | None:
@@ -135,7 +136,7 @@ class _Matcher:
     def _drive(self, value: Slot, activation: str) -> tuple[Slot, int] | None:
         """The vector that a gate's value is this activation of, and the column at which the gate begins there."""
         whole, start = self._sliced(value) or (value, 0)
-        found = next(matches(self.loop, [((activation, "drive"), whole)]), None)
+        found = next(matches_among(self.body, [((activation, "drive"), whole)]), None)
         return (found["drive"], start) if found and value.shape == (self.size,) else None
 
     def gate(self, drive: _Drive, state: Slot | None, memory: Slot | None = None) -> tuple[Gate, list[Term]] | None:
@@ -177,7 +178,7 @@ class _Matcher:
             h, c, before = hidden.inputs[0], memory.inputs[0], memory.output
             update = ("Plus", ("ElementTimes", "f", "before"), ("ElementTimes", "i", "g"))
             goals: list[tuple[Pattern, Slot]] = [("c", c), ("before", before), (update, c)]
-            for found in matches(self.loop, [*goals, (("ElementTimes", "o", (last, "c")), h)]):
+            for found in matches_among(self.body, [*goals, (("ElementTimes", "o", (last, "c")), h)]):
                 i, o, f = (self._drive(found[name], "Sigmoid") for name in "iof")
                 drives = (i, before), (o, c), (f, before), (self._drive(found["g"], first), None)
                 if gates := self.gates(hidden.output, *drives):
@@ -188,7 +189,7 @@ class _Matcher:
         gate, others = self.gate(drive, None) or (Gate(), [])
         if len(others) != 1 or (term := others[0]).source is None:
             return
-        for found in matches(self.loop, [(("ElementTimes", "reset", "x"), term.source)]):
+        for found in matches_among(self.body, [(("ElementTimes", "reset", "x"), term.source)]):
             if term.is_product and found["x"] is state:
                 yield replace(gate, state=[term]), found["reset"], False
             elif term == Term(term.source, None, 0, self.size, ()) and found["x"].shape == (self.size,):
@@ -200,7 +201,7 @@ class _Matcher:
         """The loop as a GRU."""
         (hidden,) = self.loop.delays
         for mixture, activation in itertools.product(_MIXTURES, _ACTIVATIONS):
-            for found in matches(self.loop, [("before", hidden.output), (mixture, hidden.inputs[0])]):
+            for found in matches_among(self.body, [("before", hidden.output), (mixture, hidden.inputs[0])]):
                 if "one" in found and self.number(found["one"]) != 1:
                     continue
                 for candidate, reset, after in self._candidates(self._drive(found["n"], activation), hidden.output):

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from cntk._graph.primitives.shaping import slice_ranges
-from cntk._lower.program import Instruction, Loop, Slot
+from cntk._lower.program import Instruction, Slot
 
 Pattern = str | tuple[Any, ...]
 """A name, which stands for any one slot, or an op followed by a pattern for each of its operands."""
@@ -16,29 +16,20 @@ _COMMUTATIVE = ("Plus", "ElementTimes")
 _SAME_AS = {"StableSigmoid": "Sigmoid"}
 
 
-def matches(loop: Loop, goals: list[tuple[Pattern, Slot]]) -> Iterator[dict[str, Slot]]:
-    """Each way to give the names slots so that the loop's body computes every goal's slot by its pattern."""
-    return matches_among({instruction.output: instruction for instruction in loop.body}, goals)
-
-
-def matches_among(makers: Mapping[Slot, Instruction], goals: list[tuple[Pattern, Slot]]) -> Iterator[dict[str, Slot]]:
-    """Like `matches`, for any instructions, given by their outputs."""
-    return _solve(makers, goals, {})
-
-
-def _solve(
-    makers: Mapping[Slot, Instruction], goals: list[tuple[Pattern, Slot]], bound: dict[str, Slot]
+def matches_among(
+    makers: Mapping[Slot, Instruction], goals: list[tuple[Pattern, Slot]], bound: dict[str, Slot] = {}
 ) -> Iterator[dict[str, Slot]]:
+    """Each way to give the names slots so that `makers`, by their outputs, compute every goal's slot by its pattern."""
     if not goals:
-        yield bound
+        yield dict(bound)
         return
     (pattern, slot), *rest = goals
     if isinstance(pattern, str):
         if bound.get(pattern, slot) is slot:
-            yield from _solve(makers, rest, {**bound, pattern: slot})
+            yield from matches_among(makers, rest, {**bound, pattern: slot})
     elif (maker := makers.get(slot)) and _SAME_AS.get(maker.op, maker.op) == pattern[0]:
         for operands in itertools.permutations(maker.inputs) if maker.op in _COMMUTATIVE else [maker.inputs]:
-            yield from _solve(makers, [*zip(pattern[1:], operands, strict=True), *rest], bound)
+            yield from matches_among(makers, [*zip(pattern[1:], operands, strict=True), *rest], bound)
 
 
 def run_start(step: Instruction) -> int | None:

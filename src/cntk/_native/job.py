@@ -155,7 +155,7 @@ class Code:
         elif not set(axes[-1][1]) <= {0, 1}:
             axes.append((1, [1] * len(views)))
         if len(axes) > 2:
-            raise Unsupported(f"{statement.formula} would loop over more than two groups of axes")
+            raise Unsupported("an op strides, broadcasts or reduces over more than two groups of axes")
         (middle, middle_strides), (inner, steps) = [(1, [0] * len(views)), *axes][-2:]
         flat = middle == 1 and lane_strides == [inner * step for step in steps]
         head = [

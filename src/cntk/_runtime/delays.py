@@ -10,7 +10,7 @@ from torch import Tensor
 
 from cntk._base.shapes import Shape
 from cntk._lower.program import Instruction
-from cntk._runtime.context import Context
+from cntk._runtime.kernel import Context
 from cntk._values.layout import Layout
 
 _NOTHING = Layout([])

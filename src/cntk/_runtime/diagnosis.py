@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,9 +12,8 @@ from cntk._graph.nodes import Node
 from cntk._graph.variables import Parameter, Stored
 from cntk._graph.walk import nodes_of
 from cntk._lower.program import Instruction, Loop, Program, Slot
-from cntk._runtime.context import Context
 from cntk._runtime.executable import Executable
-from cntk._runtime.kernel import Run
+from cntk._runtime.kernel import Context, Run
 from cntk._values.batches import Batch
 from cntk._values.devices import DeviceDescriptor
 from cntk._values.sparse import Sparse
@@ -37,32 +35,24 @@ def explain_nan(
         Executable(program, context, (), [isinstance(data, Sparse) for data, _ in batches], "interpreter")(batches)
 
     streams = [(step.attrs, step.attrs["rngOffset"]) for step in program.instructions() if "rngOffset" in step.attrs]
-    with _statistics_kept(program):
-        try:
-            if streams:
-                # How far a pass moves each stream tells where the last one began.
-                run(None)
-                for attrs, offset in streams:
-                    attrs["rngOffset"] = type(offset)((2 * offset - attrs["rngOffset"]) % 2**64)
-            run(trace)
-        finally:
+    slots = [slot for step in program.instructions() if step.op == "BatchNormalization" for slot in step.inputs[3:]]
+    statistics = {slot.origin: slot.origin.value for slot in slots if isinstance(slot.origin, Stored)}
+    try:
+        if streams:
+            # How far a pass moves each stream tells where the last one began.
+            run(None)
             for attrs, offset in streams:
-                attrs["rngOffset"] = offset
+                attrs["rngOffset"] = type(offset)((2 * offset - attrs["rngOffset"]) % 2**64)
+        run(trace)
+    finally:
+        for attrs, offset in streams:
+            attrs["rngOffset"] = offset
+        for statistic, value in statistics.items():
+            statistic.value = value
     step = trace.first_behind(program)
     if step is None:
         return "No single op gives it: the loss adds up infinities of both signs, or is at the edge of its range."
     return f"The first op that gave it is {_title(step, root)}{trace.causes[step]}."
-
-
-@contextlib.contextmanager
-def _statistics_kept(program: Program) -> Iterator[None]:
-    slots = [slot for step in program.instructions() if step.op == "BatchNormalization" for slot in step.inputs[3:]]
-    before = {slot.origin: slot.origin.value for slot in slots if isinstance(slot.origin, Stored)}
-    try:
-        yield
-    finally:
-        for statistic, value in before.items():
-            statistic.value = value
 
 
 def _numbers(data: Any) -> np.ndarray:

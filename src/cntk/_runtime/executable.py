@@ -18,12 +18,11 @@ from cntk._graph.variables import Variable
 from cntk._lower.program import Loop, Program
 from cntk._lower.text import Remark, program_text
 from cntk._native.statements import Unsupported
-from cntk._runtime.context import Context
 from cntk._runtime.forward_pass import Pass, by_autograd
 from cntk._runtime.fusion import fuse, lstm
 from cntk._runtime.fusion.loops import TunedLoop
 from cntk._runtime.interpreter import Planner, Ref, generate, interpret
-from cntk._runtime.kernel import Run
+from cntk._runtime.kernel import Context, Run
 from cntk._runtime.loops import StepwiseLoop
 from cntk._runtime.paths import EFFORT_OF_A_STEP, HOT_AFTER_CALLS, HOT_AFTER_STEPS
 from cntk._values.arrays import NDArrayView
@@ -51,7 +50,8 @@ class Executable:
         self._leaves: dict[Variable, Tensor] = {}
         self._bound_at = -1
         self._shapes: list[Shape] = []
-        self._calls = self._steps = 0
+        self.hot_counts = [0, 0]
+        """The calls and the loop steps that have counted towards going native."""
         self._warming = path == "auto" and context.device == CPU
         self._native: NativeProgram | None = None
         self._loop_kinds: dict[Loop, type[StepwiseLoop]] = {}
@@ -118,20 +118,6 @@ class Executable:
             self._explained = dict(self.context.verdicts)
             print(program_text(self.program, self._explained), end="\n\n", file=sys.stderr)
 
-    @property
-    def hot_counts(self) -> list[int]:
-        """The calls and the loop steps that have counted towards going native."""
-        return [self._calls, self._steps]
-
-    @hot_counts.setter
-    def hot_counts(self, counts: Sequence[int]) -> None:
-        self._calls, self._steps = counts
-
-    def _warm_up(self, steps: int) -> None:
-        self._calls, self._steps = self._calls + 1, self._steps + steps
-        if self._calls > HOT_AFTER_CALLS or self._steps > HOT_AFTER_STEPS:
-            self._go_native()
-
     def _bind_stored(self) -> None:
         plain = [variable.get_value().tensor(self.context.device) for variable in self.program.stored]
         self._arrays = [tensor.numpy() for tensor in plain if tensor.is_cpu]
@@ -147,7 +133,9 @@ class Executable:
             self._bind_stored()
         steps = max([layout.longest for _, layout in batches if layout], default=0) if self._has_loops else 0
         if self._warming:
-            self._warm_up(steps)
+            self.hot_counts = [self.hot_counts[0] + 1, self.hot_counts[1] + steps]
+            if self.hot_counts[0] > HOT_AFTER_CALLS or self.hot_counts[1] > HOT_AFTER_STEPS:
+                self._go_native()
         done = (self._native and self._native.run(batches, self._arrays)) or self._run_kernels(batches, steps)
         if self._explained is not None:
             self._explain()
@@ -174,7 +162,7 @@ class Executable:
             torch._C._set_grad_enabled(callers_mode)
             context.to_carry = {}
         if self._warming:
-            self._steps, context.effort = self._steps + context.effort // EFFORT_OF_A_STEP, 0
+            self.hot_counts[1], context.effort = self.hot_counts[1] + context.effort // EFFORT_OF_A_STEP, 0
         if context.is_step:
             context.blocks.fence()
         values = returned[: len(returned) // 2]

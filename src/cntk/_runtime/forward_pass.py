@@ -12,7 +12,7 @@ from torch import Tensor
 from cntk._base.interrupts import uninterrupted
 from cntk._base.spans import span
 from cntk._graph.variables import Variable
-from cntk._runtime.context import Context
+from cntk._runtime.kernel import Context
 from cntk._values.batches import Batch
 from cntk._values.layout import Layout
 from cntk._values.sparse import Sparse

@@ -13,8 +13,7 @@ from typing import Any, NamedTuple
 from cntk._base.shapes import Shape, is_concrete
 from cntk._lower.program import Instruction, LayoutSlot, Loop, Slot
 from cntk._lower.semantics import bind_sizes
-from cntk._runtime.context import Context
-from cntk._runtime.kernel import KERNELS, Kernel, Run, dense
+from cntk._runtime.kernel import KERNELS, Context, Kernel, Run, dense
 from cntk._runtime.layout_checks import Agreement
 from cntk._runtime.timing import timed
 

@@ -7,12 +7,13 @@ another number of sequences. Kernels would broadcast a single row silently, or p
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 from cntk._graph.user import USER
 from cntk._lower.program import Instruction, LayoutSlot, Slot
 from cntk._runtime.kernel import Run
+from cntk._values.batches import Batch
 from cntk._values.layout import Layout
 
 _COMPARE_FOR_THEMSELVES = frozenset(
@@ -62,15 +63,27 @@ class Agreement:
                     yield functools.partial(_same_count, first, slot), (first, slot)
 
 
+def check_arguments(slots: Iterable[Slot], batches: Sequence[Batch]) -> None:
+    """Arguments with the same dynamic axes must agree on their sizes. Others may be regrouped within the graph."""
+    first_on: dict[Any, tuple[Slot, Any]] = {}
+    for slot, (data, layout) in zip(slots, batches, strict=True):
+        first, expected = first_on.setdefault(slot.spec.axes, (slot, layout or data))
+        if layout is not None:
+            _same_count(first, slot, expected.lengths, layout.lengths)
+            _same_lengths(first, slot, expected, layout, " Give one of them its own axis.")
+        elif slot.is_dynamic:
+            _same_count(first, slot, expected, data)
+
+
 def _title(slot: Slot) -> str:
     return repr(slot.origin) if slot.origin else "an intermediate result"
 
 
-def _same_lengths(left: Slot, right: Slot, one: Layout, other: Layout) -> None:
+def _same_lengths(left: Slot, right: Slot, one: Layout, other: Layout, advice: str = "") -> None:
     if not one.same_lengths(other):
         raise ValueError(
             f"{_title(left)} and {_title(right)} share a sequence axis, but their sequences have the lengths "
-            f"{one.lengths.tolist()} and {other.lengths.tolist()}."
+            f"{one.lengths.tolist()} and {other.lengths.tolist()}.{advice}"
         )
 
 

@@ -17,10 +17,11 @@ from cntk._graph.walk import infer_types
 from cntk._lower.lowering import arguments_of, lower
 from cntk._lower.program import Program
 from cntk._lower.text import program_text
-from cntk._runtime.context import Carried, Context
 from cntk._runtime.diagnosis import explain_nan
 from cntk._runtime.executable import Executable
 from cntk._runtime.forward_pass import Pass
+from cntk._runtime.kernel import Carried, Context
+from cntk._runtime.layout_checks import check_arguments
 from cntk._runtime.paths import current_path, first_path
 from cntk._values.batches import Batch
 from cntk._values.devices import DeviceDescriptor
@@ -31,7 +32,7 @@ Feeds = Mapping[Variable, tuple[Any, Any]]
 """For each argument, its data as the user gave it and its sequence start flags."""
 
 
-class Session:
+class ProgramCache:
     """Runs variables of the graph below `root`. Each choice of outputs, mode and device is compiled once."""
 
     def __init__(self, root: Node) -> None:
@@ -45,7 +46,7 @@ class Session:
         """How near evaluation and training are to going native. That changes the rounding, so checkpoints keep it."""
         seen = [
             *self._head_start.items(),
-            *((one.context.training, one.hot_counts) for one in self._executables.values()),
+            *((one.context.training, list(one.hot_counts)) for one in self._executables.values()),
         ]
         return [max((counts for mode, counts in seen if mode == wanted), default=[0, 0]) for wanted in (False, True)]
 
@@ -74,7 +75,7 @@ class Session:
         if lasting:
             batches = [batch._replace(data=batch.data.copy()) for batch in batches]
         if len({id(layout) if layout else data.shape[:1] for data, layout in batches}) > 1:
-            _check_agreement(list(program.arguments), batches)
+            check_arguments(program.arguments.values(), batches)
         sparse = tuple([isinstance(batch.data, Sparse) for batch in batches])
         key = (program, wrt, sparse, device, current_path(), apart, lasting)
         executable = self._executables.get(key)
@@ -136,23 +137,3 @@ def _read(variable: Variable, feeds: Feeds, wrt: tuple[Variable, ...]) -> Batch:
         # Its gradient is dense.
         return batch._replace(data=data.toarray())
     return batch
-
-
-def _check_agreement(variables: Sequence[Variable], batches: Sequence[Batch]) -> None:
-    """Arguments with the same dynamic axes must agree on their sizes. Others may be regrouped within the graph."""
-    first_on: dict[Any, tuple[Variable, Any]] = {}
-    for variable, (data, layout) in zip(variables, batches, strict=True):
-        axes = variable.dynamic_axes
-        if not axes:
-            continue
-        count = data.shape[0] if layout is None else layout.count
-        other, expected = first_on.setdefault((axes, "count"), (variable, count))
-        if count != expected:
-            raise ValueError(f"The minibatch has {expected} items for {other} but {count} for {variable}.")
-        if layout is not None:
-            other, lengths = first_on.setdefault(axes, (variable, layout))
-            if not layout.same_lengths(lengths):
-                raise ValueError(
-                    f"{other} and {variable} share a sequence axis, but their sequences have the lengths "
-                    f"{lengths.lengths.tolist()} and {layout.lengths.tolist()}. Give one of them its own axis."
-                )

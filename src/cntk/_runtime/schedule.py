@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from cntk._runtime.context import Context
+from cntk._runtime.kernel import Context
 from cntk._values.layout import Layout
 
 

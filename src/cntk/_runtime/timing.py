@@ -6,13 +6,13 @@ import time
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import torch
 
 from cntk._base.options import get_global_option
 from cntk._graph.nodes import Node
-
-if TYPE_CHECKING:
-    from cntk._values.devices import DeviceDescriptor
+from cntk._values.devices import DeviceDescriptor
 
 
 @dataclass
@@ -34,8 +34,6 @@ def is_timing_nodes() -> bool:
 
 def _now(device: DeviceDescriptor) -> float:
     if device.type():
-        import torch
-
         torch.cuda.synchronize(device.torch_name)
     return time.perf_counter()
 

@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from cntk._lower.program import Loop, Program
-from cntk._runtime.context import Context
 from cntk._runtime.fusion import dense, lstm, sequences, spatial
 from cntk._runtime.fusion.rewrite import Rule, rewrite
+from cntk._runtime.kernel import Context
 
 _RULES: dict[str, list[Rule]] = {}
 for _family in (dense, spatial, sequences):

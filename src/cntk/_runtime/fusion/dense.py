@@ -12,9 +12,8 @@ from cntk._base.shapes import is_concrete
 from cntk._graph.primitives.reductions import reduced_positions
 from cntk._lower.program import Instruction
 from cntk._lower.semantics import product_sizes
-from cntk._runtime.context import Context
 from cntk._runtime.fusion.rewrite import Graph, either_order
-from cntk._runtime.kernel import KERNELS, Run, dense, full_shape, kernel
+from cntk._runtime.kernel import KERNELS, Context, Run, dense, full_shape, kernel
 from cntk._runtime.matmul import affine
 from cntk._values.sparse import Sparse
 
@@ -117,14 +116,10 @@ def _softmax_loss(instruction: Instruction, context: Context) -> Run:
 def _hit(times: Instruction, graph: Graph) -> list[Instruction] | None:
     labels, best = times.inputs
     hardmax = graph.sole_source(best, "Hardmax")
-    alike = (
-        best.rank == 1 and is_concrete(best.shape) and (labels.shape, labels.spec.axes) == (best.shape, best.spec.axes)
-    )
-    return (
-        [Instruction("LabelOfBest", (hardmax.inputs[0], labels), times.outputs)]
-        if hardmax and alike and best.is_dynamic
-        else None
-    )
+    alike = (labels.shape, labels.spec.axes) == (best.shape, best.spec.axes)
+    if hardmax and alike and best.is_dynamic and best.rank == 1 and is_concrete(best.shape):
+        return [Instruction("LabelOfBest", (hardmax.inputs[0], labels), times.outputs)]
+    return None
 
 
 @kernel("LabelOfBest", sparse=True)

@@ -16,9 +16,8 @@ from cntk._base.shapes import is_concrete
 from cntk._lower.patterns import run_start
 from cntk._lower.program import Instruction, Loop, Slot
 from cntk._runtime import matmul
-from cntk._runtime.context import Context
 from cntk._runtime.fusion.rewrite import either_order
-from cntk._runtime.kernel import KERNELS, Run, broadcasting, kernel
+from cntk._runtime.kernel import KERNELS, Context, Run, elementwise_kernels, kernel
 from cntk._runtime.loops import StepwiseLoop
 from cntk._runtime.schedule import Schedule
 
@@ -113,6 +112,4 @@ def _with_products_added(loop: Loop, body: Sequence[Instruction]) -> list[Instru
     return [new for step in body if (new := merged.get(step, step))]
 
 
-@kernel("AddProduct", any_size=True)
-def _add_product(instruction: Instruction, context: Context) -> Run:
-    return broadcasting(torch.addcmul, instruction.inputs, instruction.output.rank)
+elementwise_kernels({"AddProduct": torch.addcmul})

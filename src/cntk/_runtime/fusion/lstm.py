@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,11 +15,10 @@ from cntk._base.host import in_plain_modes
 from cntk._base.shapes import Shape
 from cntk._lower.cells import Cell, Term, match_cell
 from cntk._lower.program import Instruction, Loop, Program, Slot
-from cntk._runtime.context import Context
 from cntk._runtime.delays import Delay
 from cntk._runtime.fusion.rewrite import Graph
-from cntk._runtime.kernel import Run, kernel
-from cntk._runtime.onednn_lstm import run_lstm
+from cntk._runtime.kernel import Context, Run, kernel
+from cntk._runtime.kernels.recurrence import run_lstm
 from cntk._runtime.schedule import Schedule
 
 _WIDEST_INPUT = 4096
@@ -86,21 +85,6 @@ def _joined(parts: list[Tensor], axis: int) -> Tensor:
     return torch.cat(parts, axis) if len(parts) > 1 else parts[0]
 
 
-class _Operands(NamedTuple):
-    """In PyTorch's arrangement: frames in step order, sequences longest first, and its order of the gates."""
-
-    frames: Tensor
-    initial: Sequence[Tensor]
-    weights: Sequence[Tensor]
-
-
-def _packed(operands: _Operands, schedule: Schedule, training: bool) -> tuple[Tensor, ...]:
-    counts = torch.tensor(schedule.counts, device="cpu")
-    return torch.lstm(
-        operands.frames, counts, list(operands.initial), list(operands.weights), True, 1, 0.0, training, False
-    )
-
-
 @kernel("FusedLSTM", layouts=True, any_size=True)
 def _lstm(instruction: Instruction, context: Context) -> Run:
     cell: Cell = instruction.attrs["cell"]
@@ -122,31 +106,29 @@ def _lstm(instruction: Instruction, context: Context) -> Run:
             delay.history(first, own, layout, (size,))
             for delay, first, own in zip(delays, given, layouts, strict=False)
         ]
-        bias = biases(values, x)
-        operands = _Operands(
-            x.index_select(0, schedule.by_step),
-            [history.index_select(1, schedule.order) for history in histories],
-            [
-                _joined([part(values, x) for part in from_inputs], 1),
-                from_state(values, x),
-                bias,
-                torch.zeros_like(bias),
-            ],
-        )
+        # In PyTorch's arrangement: frames in step order, sequences longest first, and its order of the gates.
+        frames, bias = x.index_select(0, schedule.by_step), biases(values, x)
+        initial = [history.index_select(1, schedule.order) for history in histories]
+        from_frames = _joined([part(values, x) for part in from_inputs], 1)
+        weights = [from_frames, from_state(values, x), bias, torch.zeros_like(bias)]
+
+        def packed(training: bool) -> tuple[Tensor, ...]:
+            counts = torch.tensor(schedule.counts, device="cpu")
+            return torch.lstm(frames, counts, initial, weights, True, 1, 0.0, training, False)
 
         @functools.cache
         @in_plain_modes
         def last_states() -> list[Tensor]:
             # Needed only if the next minibatch goes on with these sequences. The operands are copies, so still valid.
             with torch.no_grad():
-                return [state.index_select(1, schedule.places) for state in _packed(operands, schedule, False)[1:]]
+                return [state.index_select(1, schedule.places) for state in packed(False)[1:]]
 
         for index, delay in enumerate(delays):
             delay.keep(layout, functools.partial(lambda index: last_states()[index], index))
         if x.is_cpu:
-            rows = run_lstm(operands.frames, schedule.counts, operands.initial, operands.weights, context.training)
+            rows = run_lstm(frames, schedule.counts, initial, weights, context.training)
         else:
-            rows = _packed(operands, schedule, context.training)[0]
+            rows = packed(context.training)[0]
         return rows.index_select(0, schedule.by_sequence)
 
     return run

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
 from cntk._lower.program import Instruction, Loop, Program, Slot, Step
-from cntk._runtime.context import Context
+from cntk._runtime.kernel import Context
 
 
 class Graph:

@@ -16,9 +16,8 @@ from cntk._graph.primitives.shaping import permutation
 from cntk._graph.primitives.spatial import with_time
 from cntk._graph.variables import Constant
 from cntk._lower.program import Instruction, Slot
-from cntk._runtime.context import Context
 from cntk._runtime.fusion.rewrite import Graph
-from cntk._runtime.kernel import Run, kernel
+from cntk._runtime.kernel import Context, Run, kernel
 from cntk._runtime.kernels.reductions import reduce_sequences
 from cntk._values.layout import Layout
 from cntk._values.sparse import Sparse
@@ -111,7 +110,7 @@ def _along_sequence(cut: Instruction, graph: Graph) -> list[Instruction] | None:
         for step in chain
     ]
     operands = (chain[-1].output, cut.inputs[1], x)
-    return [*chain, dataclasses.replace(cut, op="PartSequences", inputs=operands, attrs={"slide": slide})]
+    return [*chain, dataclasses.replace(cut, op="SplitSequences", inputs=operands, attrs={"slide": slide})]
 
 
 def _first_places(layout: Layout, slide: WindowAxis) -> np.ndarray:
@@ -134,13 +133,11 @@ def _join(instruction: Instruction, context: Context) -> Run:
     return run
 
 
-@kernel("PartSequences", layouts=True, any_size=True)
-def _part(instruction: Instruction, context: Context) -> Run:
+@kernel("SplitSequences", layouts=True, any_size=True)
+def _split(instruction: Instruction, context: Context) -> Run:
     def run(joined: Tensor, lengths: Tensor, x: Tensor, *layouts: Layout) -> tuple[Tensor, Layout]:
-        layout, starts = (
-            Layout(lengths.numpy(force=True).ravel()),
-            _first_places(layouts[2], instruction.attrs["slide"]),
-        )
+        layout = Layout(lengths.numpy(force=True).ravel())
+        starts = _first_places(layouts[2], instruction.attrs["slide"])
         return joined[0].index_select(0, context.tensor(starts[layout.sequence_of_row] + layout.step_of_row)), layout
 
     return run

@@ -16,11 +16,9 @@ from cntk._base.shapes import is_concrete
 from cntk._graph.geometry import MAX_POOLING, Geometry, geometry
 from cntk._graph.variables import Stored, Variable
 from cntk._lower.program import Instruction, Slot
-from cntk._runtime.context import Context
 from cntk._runtime.fusion.rewrite import Graph, either_order
-from cntk._runtime.kernel import Run, kernel
-from cntk._runtime.kernels.spatial import convolve, convolve_back
-from cntk._runtime.windows import padded
+from cntk._runtime.kernel import Context, Run, elementwise_kernels, kernel
+from cntk._runtime.kernels.spatial import convolve, convolve_back, padded
 from cntk._values.devices import CPU
 
 _WIDEST_VECTOR = 16
@@ -191,10 +189,7 @@ def _pool_first(pooling: Instruction, graph: Graph) -> list[Instruction] | None:
     return [first, Instruction("ReLU", (pooled,), pooling.outputs)]
 
 
-@kernel("ReLUInPlace", any_size=True)
-def _relu_in_place(instruction: Instruction, context: Context) -> Run:
-    return lambda x: x.relu() if x.requires_grad and x._base is not None else x.relu_()
-
+elementwise_kernels({"ReLUInPlace": lambda x: x.relu() if x.requires_grad and x._base is not None else x.relu_()})
 
 RULES = [
     ("Convolution", _convolution),

@@ -12,8 +12,7 @@ from torch import Tensor
 from cntk._graph.user import USER, UserNode
 from cntk._graph.variables import Stored
 from cntk._lower.program import Instruction, Slot
-from cntk._runtime.context import Context, torch_dtype
-from cntk._runtime.kernel import Run, kernel
+from cntk._runtime.kernel import Context, Run, kernel, torch_dtype
 from cntk._values.batches import Batch
 from cntk._values.layout import Layout
 from cntk._values.sparse import Sparse
@@ -62,7 +61,7 @@ def _tensor(batch: Batch, context: Context) -> Tensor:
     return context.tensor(batch.data.toarray() if isinstance(batch.data, Sparse) else batch.data.copy())
 
 
-class _Call:
+class _UserCall:
     """One call of the user's `forward`, with what its `backward` needs."""
 
     def __init__(self, instruction: Instruction, context: Context, operands: Sequence[Batch]) -> None:
@@ -97,19 +96,14 @@ class _Call:
 
 class _Differentiable(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, call: _Call, context: Context, anchor: Tensor, *operands: Any) -> tuple[Tensor, ...]:
+    def forward(ctx: Any, call: _UserCall, context: Context, anchor: Tensor, *operands: Any) -> tuple[Tensor, ...]:
         results, call.results, ctx.call = call.results, [], call
         return tuple(_tensor(batch, context) for batch in results)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> Any:
-        found = ctx.call.backward(gradients)
-        return (
-            None,
-            None,
-            None,
-            *(each if used else None for each, used in zip(found, ctx.needs_input_grad[3:], strict=True)),
-        )
+        pairs = zip(ctx.call.backward(gradients), ctx.needs_input_grad[3:], strict=True)
+        return None, None, None, *(gradient if is_needed else None for gradient, is_needed in pairs)
 
 
 @kernel(USER.name, layouts=True, sparse=True, any_size=True)
@@ -122,7 +116,7 @@ def _user(instruction: Instruction, context: Context) -> Run:
 
     def run(*arguments: Any) -> Any:
         operands, layouts = arguments[:count], arguments[count:]
-        call = _Call(instruction, context, list(map(_batch, instruction.inputs, operands, layouts)))
+        call = _UserCall(instruction, context, list(map(_batch, instruction.inputs, operands, layouts)))
         outputs: list[Any]
         if any(passes_gradient):
             tensors = _Differentiable.apply(call, context, anchor, *operands)

@@ -7,8 +7,7 @@ from torch import Tensor
 
 from cntk._lower.program import Instruction
 from cntk._lower.semantics import LOG_FLOOR, LOG_OF_FLOOR
-from cntk._runtime.context import Context, torch_dtype
-from cntk._runtime.kernel import Run, broadcasting, kernel, with_gradient
+from cntk._runtime.kernel import Context, Run, elementwise_kernels, kernel, torch_dtype, with_gradient
 
 
 def floored_log(x: Tensor) -> Tensor:
@@ -69,11 +68,7 @@ FUNCTIONS: dict[str, Run] = {
     "Clip": lambda x, low, high: torch.where(x < low, low.detach(), torch.where(x > high, high.detach(), x)),
     "Select": lambda flag, yes, no: torch.where(flag != 0, yes, no),
 }
-
-
-@kernel(*FUNCTIONS, any_size=True)
-def _elementwise(instruction: Instruction, context: Context) -> Run:
-    return broadcasting(FUNCTIONS[instruction.op], instruction.inputs, instruction.output.rank)
+elementwise_kernels(FUNCTIONS)
 
 
 @kernel("Cast", any_size=True)

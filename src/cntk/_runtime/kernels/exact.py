@@ -12,8 +12,7 @@ from torch import Tensor
 
 from cntk._graph.exact import PREFIX
 from cntk._lower.program import Instruction
-from cntk._runtime.context import Context
-from cntk._runtime.kernel import Run, broadcasting, kernel, with_gradient
+from cntk._runtime.kernel import Context, Run, elementwise_kernels, kernel, with_gradient
 
 
 def _quiet(forward: Run, slopes: Callable[..., list[Tensor]]) -> Run:
@@ -56,11 +55,7 @@ _ELEMENTWISE: dict[str, Run] = {
     "Round": lambda x: x.detach().round(),
     "Sqrt": _quiet(torch.sqrt, lambda y, x: [0.5 / y]),
 }
-
-
-@kernel(*(PREFIX + name for name in _ELEMENTWISE), any_size=True)
-def _elementwise(instruction: Instruction, context: Context) -> Run:
-    return broadcasting(_ELEMENTWISE[instruction.op.removeprefix(PREFIX)], instruction.inputs, instruction.output.rank)
+elementwise_kernels({PREFIX + name: run for name, run in _ELEMENTWISE.items()})
 
 
 @kernel(PREFIX + "Integer", any_size=True)

@@ -12,8 +12,7 @@ from torch import Tensor
 from cntk._graph.variables import Parameter
 from cntk._lower.program import Instruction
 from cntk._lower.semantics import product_sizes
-from cntk._runtime.context import Context
-from cntk._runtime.kernel import Run, dense, full_shape, kernel
+from cntk._runtime.kernel import Context, Run, dense, full_shape, kernel
 from cntk._runtime.kernels.reductions import reduce_sequences
 from cntk._values.layout import Layout
 from cntk._values.sparse import Sparse

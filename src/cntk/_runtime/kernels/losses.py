@@ -12,13 +12,18 @@ from torch import Tensor
 from cntk._graph.primitives.losses import LAST_TOKEN, PENALTIES
 from cntk._lower.program import Instruction
 from cntk._runtime.alignment import count_edits, ctc_occupancy
-from cntk._runtime.context import Context
-from cntk._runtime.kernel import Run, broadcasting, kernel, with_gradient
+from cntk._runtime.kernel import Context, Run, broadcasting, elementwise_kernels, kernel, with_gradient
 from cntk._runtime.kernels.elementwise import FUNCTIONS, floored_log
 from cntk._runtime.kernels.sequences import layout_or_single
 from cntk._values.layout import Layout
 
-SMALLEST_DIVISOR = 1e-30
+_SMALLEST_DIVISOR = 1e-30
+_SAME_GAIN = 1e-7
+"""Two gains that differ by less make no pair in a ranking."""
+_BEGINS = 2
+"""CTC's label value on the first frame of a token."""
+_IMPOSSIBLE = 1e11
+"""The loss of a sequence whose labels have no alignment. CNTK takes its negative as the logarithm of 0."""
 
 
 def _on_matrices(compare: Run, instruction: Instruction, count: int) -> Run:
@@ -45,7 +50,7 @@ def _logistic(chance: Tensor, target: Tensor, weight: Tensor | None = None) -> T
 def _logistic_gradients(gradient: Tensor, output: Tensor, chance: Tensor, target: Tensor, *weights: Tensor) -> Any:
     """As in CNTK, the gradient is that of the weighted sum, without the scaling that the value has."""
     right = target * chance + (1 - target) * (1 - chance)
-    slope = gradient * (1 - 2 * target) / right.clamp(min=max(SMALLEST_DIVISOR, torch.finfo(right.dtype).tiny))
+    slope = gradient * (1 - 2 * target) / right.clamp(min=max(_SMALLEST_DIVISOR, torch.finfo(right.dtype).tiny))
     return (slope * weights[0], None, None) if weights else (slope, None)
 
 
@@ -57,7 +62,7 @@ def _misses(scores: Tensor, labels: Tensor, top: Tensor | int = 1) -> Tensor:
     return ((ahead >= top) | own[:, 0].isnan()).sum().to(scores.dtype)
 
 
-TOTALS: dict[str, Run] = {
+_TOTALS: dict[str, Run] = {
     "SquaredError": lambda output, target: (output - target).square().sum(),
     # The gradient of the scores is the one for labels that sum to 1, whether they do or not.
     "CrossEntropyWithSoftmax": with_gradient(
@@ -68,9 +73,9 @@ TOTALS: dict[str, Run] = {
 }
 
 
-@kernel(*TOTALS, any_size=True)
+@kernel(*_TOTALS, any_size=True)
 def _total(instruction: Instruction, context: Context) -> Run:
-    return _on_matrices(TOTALS[instruction.op], instruction, len(instruction.inputs))
+    return _on_matrices(_TOTALS[instruction.op], instruction, len(instruction.inputs))
 
 
 @kernel("ClassificationError", any_size=True)
@@ -91,10 +96,7 @@ def _cosine(instruction: Instruction, context: Context) -> Run:
 
 def _partners(count: int, offsets: np.ndarray, layout: Layout | None) -> np.ndarray:
     """For each row, the rows that lie these offsets further on. Frames are counted step by step across sequences."""
-    order = np.arange(count)
-    if layout is not None:
-        steps = order - np.repeat(np.cumsum(layout.lengths) - layout.lengths, layout.lengths)
-        order = np.argsort(steps, kind="stable")
+    order = np.arange(count) if layout is None else np.argsort(layout.step_of_row, kind="stable")
     return order[(np.argsort(order)[:, None] + offsets) % count]
 
 
@@ -111,9 +113,6 @@ def _negative_samples(instruction: Instruction, context: Context) -> Run:
         return cosines if instruction.output.is_dynamic else cosines[0]
 
     return run
-
-
-_SAME_GAIN = 1e-7
 
 
 class _Queries:
@@ -186,15 +185,7 @@ def _ndcg_at_1(instruction: Instruction, context: Context) -> Run:
     return run
 
 
-_BEGINS = 2
-"""The label value on the first frame of a token."""
-_IMPOSSIBLE = 1e11
-"""The loss of a sequence whose labels have no alignment. CNTK takes its negative as the logarithm of 0."""
-
-
-@kernel("LabelsToGraph", any_size=True)
-def _labels(instruction: Instruction, context: Context) -> Run:
-    return lambda labels: labels
+elementwise_kernels({"LabelsToGraph": lambda labels: labels})
 
 
 def _align(scores: np.ndarray, tokens: np.ndarray, begins: np.ndarray, blank: int, delay: int) -> tuple[float, Any]:

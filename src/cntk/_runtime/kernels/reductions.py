@@ -10,8 +10,7 @@ from torch import Tensor
 
 from cntk._graph.primitives.reductions import reduced_positions
 from cntk._lower.program import Instruction
-from cntk._runtime.context import Context
-from cntk._runtime.kernel import Run, kernel, with_gradient
+from cntk._runtime.kernel import Context, Run, kernel, with_gradient
 from cntk._values.layout import Layout
 
 Dims = tuple[int, ...]

@@ -1,12 +1,15 @@
 """Kernels that draw random numbers. These depend only on a node's seed and offset, so training resumes exactly.
 
+A node's `rngOffset` counts the words that it has used of CNTK 2.7's stream, so a saved model goes on where it was.
 With a seed of the user's, masks are those of CNTK 2.7. With an automatic one they come from a faster generator.
 """
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -16,13 +19,66 @@ from torch import Tensor
 
 from cntk._base.dictionary import SizeT
 from cntk._base.twister import Twister, normals
+from cntk._graph.nodes import Node
 from cntk._graph.primitives.sampling import LIKE_CNTK
 from cntk._lower.program import Instruction
-from cntk._runtime.context import Context
-from cntk._runtime.kernel import Run, kernel
-from cntk._runtime.random_streams import stream_of
+from cntk._readers.jit import Loop
+from cntk._runtime.kernel import Context, Run, kernel
 from cntk._values.layout import Layout
 from cntk._values.sparse import Sparse
+
+_WORDS_TO_LOAD_NUMBA = 2**24
+
+
+def _fill(state: np.ndarray, words: np.ndarray) -> None:
+    """The Twister's words, a whole state at a time. Only for Numba."""
+    one, low_bits = np.uint64(1), np.uint64(2**31 - 1)
+    both = np.empty(624, np.uint64)
+    for start in range(0, len(words), 312):
+        both[:312] = state
+        for index in range(312):
+            mixed = (both[index] & ~low_bits) | (both[index + 1] & low_bits)
+            both[index + 312] = both[index + 156] ^ (mixed >> one) ^ (mixed & one) * np.uint64(0xB5026F5AA96619E9)
+        block = words[start : start + 312]
+        for index in range(312):
+            word = state[index] = both[index + 312]
+            word ^= (word >> np.uint64(29)) & np.uint64(0x5555555555555555)
+            word ^= (word << np.uint64(17)) & np.uint64(0x71D67FFFEDA60000)
+            word ^= (word << np.uint64(37)) & np.uint64(0xFFF7EEE000000000)
+            block[index] = word ^ (word >> np.uint64(43))
+
+
+_FILL = Loop(_fill)
+
+
+class _CompiledTwister(Twister):
+    """Changes to compiled code once it has drawn enough to pay for loading that."""
+
+    def _generate(self, count: int) -> np.ndarray:
+        if self.position < _WORDS_TO_LOAD_NUMBA:
+            return super()._generate(count)
+        words = np.empty(-(-count // len(self._state)) * len(self._state), np.uint64)
+        _FILL.compiled(self._state, words)
+        return words
+
+
+_streams = weakref.WeakKeyDictionary[Node, tuple[int, Twister]]()
+
+
+@contextlib.contextmanager
+def _stream_of(instruction: Instruction) -> Iterator[Twister]:
+    """The node's stream at its offset, which then moves on by what was drawn."""
+    node = instruction.node
+    assert node is not None
+    seed, position = node.attrs["rngSeed"], node.attrs["rngOffset"]
+    kept = _streams.get(node)
+    if kept is None or kept[0] != seed or kept[1].position > position:
+        kept = _streams[node] = seed, _CompiledTwister(seed)
+    stream = kept[1]
+    stream.skip(position - stream.position)
+    yield stream
+    node.attrs["rngOffset"] = SizeT(stream.position % 2**64)
+
 
 _TRIALS = 10
 """How many samplings estimate the number of draws that one without duplicates needs."""
@@ -44,7 +100,7 @@ def _distribution(instruction: Instruction, context: Context) -> Run:
 
     def run(like: Tensor | Sparse | None = None) -> Tensor:
         shape = instruction.output.shape if like is None else tuple(like.shape)
-        with stream_of(instruction) as stream:
+        with _stream_of(instruction) as stream:
             return context.tensor(draw(stream, math.prod(shape), *arguments).astype(dtype).reshape(shape))
 
     return run
@@ -89,7 +145,7 @@ def _random_sample(instruction: Instruction, context: Context) -> Run:
 
     def run(weights: Tensor) -> Sparse:
         totals = _checked(instruction, weights).cumsum()
-        with stream_of(instruction) as stream:
+        with _stream_of(instruction) as stream:
             classes = _sample(stream, totals, attrs["numSamples"], attrs["allowDuplicates"])
         return Sparse.one_hot(output.shape, classes, output.spec.dtype)
 
@@ -201,7 +257,7 @@ class _DrawsLikeCntk:
 
     def _draw(self, x: Tensor, rate: float, count: int) -> Tensor:
         first, keep = _first_kept(rate, np.float64 if x.dtype == torch.float64 else np.float32), np.empty(count, bool)
-        with stream_of(self._instruction) as stream:
+        with _stream_of(self._instruction) as stream:
             for start in range(0, count, _PIECE):
                 piece = keep[start : start + _PIECE]
                 np.greater_equal(stream.draw(len(piece)), first, piece)

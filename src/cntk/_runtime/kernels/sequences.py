@@ -14,8 +14,7 @@ from torch import Tensor
 
 from cntk._graph.primitives.sequences import NO_MASK, PADDING
 from cntk._lower.program import Instruction
-from cntk._runtime.context import Context, torch_dtype
-from cntk._runtime.kernel import Run, dense, kernel
+from cntk._runtime.kernel import Context, Run, dense, kernel, torch_dtype
 from cntk._values.layout import Layout
 from cntk._values.sparse import Sparse
 

@@ -18,8 +18,7 @@ from cntk._graph.primitives.shaping import (
     squeezed_axes,
 )
 from cntk._lower.program import Instruction
-from cntk._runtime.context import Context
-from cntk._runtime.kernel import Run, broadcasting, kernel
+from cntk._runtime.kernel import Context, Run, broadcasting, kernel
 
 
 @kernel("Reshape", sparse=True)

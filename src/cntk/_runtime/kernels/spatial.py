@@ -1,4 +1,7 @@
-"""Kernels for images: convolution, pooling, cropping and batch normalization."""
+"""Kernels for images: convolution, pooling, cropping and batch normalization.
+
+None of them changes the memory layout of an ordinary image.
+"""
 
 from __future__ import annotations
 
@@ -12,17 +15,47 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cntk._base.shapes import Shape
 from cntk._graph.crop_offsets import crop_offsets
 from cntk._graph.geometry import MAX_POOLING, Geometry, filters, geometry
 from cntk._graph.primitives.spatial import with_time
 from cntk._graph.variables import Stored
-from cntk._lower.program import Instruction
-from cntk._runtime.context import Context, torch_dtype
-from cntk._runtime.kernel import Run, full_shape, kernel, with_gradient
-from cntk._runtime.windows import edges, in_standard_form, padded, reshaping
+from cntk._lower.program import Instruction, Slot
+from cntk._runtime.kernel import Context, Run, full_shape, kernel, torch_dtype, with_gradient
 from cntk._values.layout import Layout
 
 _CHANNEL_BLOCK = 16
+
+
+def _reshaping(have: Shape, want: Shape) -> Run:
+    """The function that reshapes from one shape to the other, and does nothing if they are the same."""
+    return (lambda x: x) if have == want else (lambda x: x.reshape(want))
+
+
+def _edges(form: Geometry) -> list[int]:
+    """The padding in the order that `torch.nn.functional.pad` takes it."""
+    return [edge for pair in zip(form.left[::-1], form.right[::-1], strict=True) for edge in pair]
+
+
+def padded(x: Tensor, form: Geometry, value: float = 0.0) -> Tensor:
+    """`x` extended and trimmed to just the cells that the windows cover."""
+    return F.pad(x, _edges(form), value=value) if any(form.left + form.right) else x
+
+
+def _in_standard_form(core: Run, operand: Slot, output: Slot, takes: Shape, gives: Shape) -> Run:
+    """Wrap a function from `[N, *takes]` to `[N, *gives]` so that it works on the tensors of these slots.
+
+    Further operands are passed on. The CPU works in float32 for float16, which is both quicker and more exact.
+    """
+    before, after = _reshaping(full_shape(operand), (-1, *takes)), _reshaping((-1, *gives), full_shape(output))
+
+    def run(x: Tensor, *others: Tensor) -> Tensor:
+        return after(core(before(x), *others))
+
+    def run_half(x: Tensor, *others: Tensor) -> Tensor:
+        return run(x.float(), *[other.float() for other in others]).half() if x.is_cpu else run(x, *others)
+
+    return run_half if output.spec.dtype is np.float16 else run
 
 
 def _needs_slices(form: Geometry) -> bool:
@@ -53,7 +86,7 @@ def convolve_back(form: Geometry) -> Run:
         return lambda x, weight, bias=None: op(
             x, weight, bias, form.strides, form.left, extra, form.groups, form.dilation
         )
-    trim = [-edge for edge in edges(form)]
+    trim = [-edge for edge in _edges(form)]
     return _with_bias(lambda x, w: F.pad(op(x, w, None, form.strides, 0, 0, form.groups, form.dilation), trim), form)
 
 
@@ -87,15 +120,9 @@ def _adjoint(forward: Run, form: Geometry) -> Run:
 def _convolution(instruction: Instruction, context: Context) -> Run:
     weight_slot, x_slot = instruction.inputs
     form = geometry("Convolution", instruction.attrs, [weight_slot.shape, x_slot.shape])
-    core, shapes = (
-        (convolve_back(form), (form.target, form.source))
-        if form.transposed
-        else (convolve(form), (form.source, form.target))
-    )
-    run, as_weight = (
-        in_standard_form(core, x_slot, instruction.output, *shapes),
-        reshaping(weight_slot.shape, form.weight),
-    )
+    core, ends = (convolve_back if form.transposed else convolve)(form), (form.source, form.target)
+    run = _in_standard_form(core, x_slot, instruction.output, *(ends[::-1] if form.transposed else ends))
+    as_weight = _reshaping(weight_slot.shape, form.weight)
     return lambda weight, x: run(x, as_weight(weight))
 
 
@@ -148,7 +175,7 @@ def _windows(x: Tensor, form: Geometry) -> Tensor:
     return x.flatten(-form.rank)
 
 
-def max_pool(form: Geometry, context: Context) -> Run:
+def _max_pool(form: Geometry, context: Context) -> Run:
     """The function from `[N, *source]` to the maxima. The first of equal maxima gets the gradient."""
     ceil = _own_rounding(form)
     if ceil is not None:
@@ -166,7 +193,7 @@ def max_pool(form: Geometry, context: Context) -> Run:
     return lambda x: run(x).masked_fill(empty, 0)
 
 
-def average_pool(form: Geometry, include_pad: bool, dtype: torch.dtype, context: Context) -> Run:
+def _average_pool(form: Geometry, include_pad: bool, dtype: torch.dtype, context: Context) -> Run:
     """The function from `[N, *source]` to the means, in which padding counts as zeros or not at all."""
     ceil = _own_rounding(form)
     if ceil is not None and not (ceil and include_pad):
@@ -188,10 +215,10 @@ def _pooling(instruction: Instruction, context: Context) -> Run:
     (operand,), attrs = instruction.inputs, instruction.attrs
     form = geometry("Pooling", attrs, [operand.shape])
     if attrs["poolingType"] == MAX_POOLING:
-        core = max_pool(form, context)
+        core = _max_pool(form, context)
     else:
-        core = average_pool(form, attrs["includePad"], torch_dtype(operand), context)
-    return in_standard_form(core, operand, instruction.output, form.source, form.target)
+        core = _average_pool(form, attrs["includePad"], torch_dtype(operand), context)
+    return _in_standard_form(core, operand, instruction.output, form.source, form.target)
 
 
 @kernel("Unpooling")
@@ -209,7 +236,7 @@ def _unpooling(instruction: Instruction, context: Context) -> Run:
         spread = values.new_zeros(len(values), form.source[0], size + 1).scatter(2, winners, values)
         return spread[..., :size].unflatten(2, form.source[1:])
 
-    return in_standard_form(core, instruction.inputs[0], instruction.output, form.target, form.source)
+    return _in_standard_form(core, instruction.inputs[0], instruction.output, form.target, form.source)
 
 
 @kernel("Crop")
@@ -259,7 +286,7 @@ def _roi_pooling(instruction: Instruction, context: Context) -> Run:
     return run
 
 
-def new_share(time_constant: float, samples: int, seen: Any) -> Any:
+def _new_share(time_constant: float, samples: int, seen: Any) -> Any:
     """The weight of a minibatch in the running statistics, after `seen` samples (a number or a tensor).
 
     The first minibatch replaces them. With a negative time constant all samples count alike.
@@ -270,12 +297,12 @@ def new_share(time_constant: float, samples: int, seen: Any) -> Any:
     return share + (1 - share) * (seen == 0)
 
 
-def update_statistics(attrs: Mapping[str, Any], samples: int, batch: list[Tensor], running: list[Tensor]) -> None:
+def _update_statistics(attrs: Mapping[str, Any], samples: int, batch: list[Tensor], running: list[Tensor]) -> None:
     """Blend a minibatch's mean and unbiased variance into the running mean, variance and count, in place."""
     *moments, count = running
     # Reading the count would make the host wait for a GPU.
     seen = count.item() if count.is_cpu else count.reshape(()).to(moments[0].dtype)
-    share = new_share(attrs["normalizationTimeConstant"], samples, seen)
+    share = _new_share(attrs["normalizationTimeConstant"], samples, seen)
     for kept, fresh in zip(moments, batch, strict=True):
         kept.lerp_(fresh.to(kept.dtype).view_as(kept), share if count.is_cpu else share.to(kept.dtype))
     count.add_(samples)
@@ -289,7 +316,7 @@ def _blended(attrs: Mapping[str, Any], x: Tensor, scale: Tensor, bias: Tensor, r
     data = x.to(scale.dtype)
     variance, mean = torch.var_mean(data.detach(), axes, correction=0)
     if blend < 1 or attrs["normalizationTimeConstant"] != math.inf:
-        update_statistics(attrs, samples, [mean, variance * (values / max(values - 1, 1))], running)
+        _update_statistics(attrs, samples, [mean, variance * (values / max(values - 1, 1))], running)
     kept_mean, kept_variance = (moment.reshape(-1).to(mean.dtype) for moment in running[:2])
     centre = mean.lerp(kept_mean, blend).view(per_unit)
     gain = (variance + epsilon).rsqrt().lerp((kept_variance + epsilon).rsqrt(), blend).view(per_unit)
@@ -308,7 +335,7 @@ def _batch_normalization(instruction: Instruction, context: Context) -> Run:
     units, size, epsilon = math.prod(scale_slot.shape), math.prod(operand.shape), attrs["epsilon"]
     is_image = operand.shape[:1] == (units,) and operand.rank <= 4
     standard = (-1, *operand.shape) if is_image else (-1, units) if units == size else (-1, units, size // units)
-    before, after = reshaping(full_shape(operand), standard), reshaping(standard, full_shape(operand))
+    before, after = _reshaping(full_shape(operand), standard), _reshaping(standard, full_shape(operand))
     writable = [isinstance(slot.origin, Stored) for slot in statistics]
     written = [slot.origin.get_value() for slot in statistics if isinstance(slot.origin, Stored)]
 
@@ -335,12 +362,12 @@ def _batch_normalization(instruction: Instruction, context: Context) -> Run:
         mean, variance, count = running
         if count.is_cpu and mean.dim() == variance.dim() == 1 and mean.dtype is variance.dtype is scale.dtype:
             # PyTorch can then blend the minibatch in by itself.
-            share = new_share(attrs["normalizationTimeConstant"], len(x), count.item())
+            share = _new_share(attrs["normalizationTimeConstant"], len(x), count.item())
             count.add_(len(x))
             return after(normalize(x, [scale, bias, mean, variance], True, share))
         batch = [scale.new_zeros(units), scale.new_zeros(units)]
         result = normalize(x, [scale, bias, *batch], learn=True)
-        update_statistics(attrs, len(x), batch, running)
+        _update_statistics(attrs, len(x), batch, running)
         return after(result)
 
     return train if context.training else infer

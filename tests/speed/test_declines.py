@@ -1,0 +1,105 @@
+"""`RECNTK_EXPLAIN` prints each program with what runs as native code, and the reason for all that does not."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+import cntk as C
+from cntk._runtime import executable
+from cntk._runtime.paths import on_path
+from cntk.layers import Convolution2D, Recurrence
+from tests.helpers import noise
+
+
+@pytest.fixture
+def explained(monkeypatch, capsys):
+    monkeypatch.setenv("RECNTK_EXPLAIN", "1")
+
+    def run(action, path="native"):
+        with on_path(path):
+            action()
+        return capsys.readouterr().err
+
+    return run
+
+
+def evaluation(build, x, data):
+    return lambda: build(x).eval({x: data})
+
+
+def one_hot(width):
+    return C.input_variable(width, is_sparse=True), scipy.sparse.eye(2, width, dtype=np.float32).tocsr()
+
+
+@pytest.mark.parametrize(
+    ("case", "reason"),
+    [
+        (lambda: (C.sin, C.input_variable(2), noise(1, 2)), "Sin has no native rule"),
+        (lambda: (C.exp, C.input_variable(2, np.float64), np.ones((1, 2))), "Exp is not in float32"),
+        (lambda: (C.reduce_prod, C.input_variable(2), noise(1, 2)), "the reduction Prod has no native rule"),
+        (lambda: (lambda x: x @ C.parameter((2, 2**21)), C.input_variable(2), noise(1, 2)), "it reads 4194304 weights"),
+        (lambda: (C.alias, C.input_variable(2), noise(1, 2)), "it computes nothing"),
+        (lambda: (C.exp, C.input_variable(2, dynamic_axes=[]), noise(2)), "it has no batch axis"),
+        (lambda: (lambda x: C.reduce_sum(x, C.Axis.all_axes()), C.input_variable(2), noise(1, 2)), "an op reduces"),
+        (lambda: (C.exp, C.input_variable(C.FreeDimension), noise(1, 2)), "a size is free"),
+        (lambda: (lambda x: x + -C.parameter(2000), C.input_variable(1), noise(1, 1)), "a value without a batch axis"),
+        (lambda: (C.exp, *one_hot(2000)), "a sparse input has over 1024 elements"),
+        (lambda: (lambda x: x @ C.parameter((4, 2)), *one_hot(4)), "a weight multiplies sparse data"),
+        (lambda: (C.exp, C.input_variable(2**19), noise(3, 2**19)), "a minibatch has more than 2 rows"),
+        (lambda: (lambda x: C.reduce_sum(x, 1), C.input_variable((2, 3, 4)), noise(1, 2, 3, 4)), "an op strides"),
+    ],
+)
+def test_a_whole_program(explained, case, reason):
+    assert f"\n# not native: {reason}" in explained(evaluation(*case()))
+
+
+def delayed_twice(x):
+    before = C.placeholder(x.shape, x.dynamic_axes)
+    z = x + before
+    return z.replace_placeholder(C.sequence.past_value(z, time_step=2).output)
+
+
+@pytest.mark.parametrize(
+    ("build", "verdict"),
+    [
+        (Recurrence(C.plus), "native"),
+        (Recurrence(lambda h, x: C.sin(h) + x), "not native: Sin has no native rule"),
+        (delayed_twice, "not native: a delay is longer than one step"),
+        (Recurrence(lambda h, x: C.reduce_sum(h + x, 1) + x), "not native: an op strides"),
+    ],
+)
+def test_a_loop(explained, build, verdict):
+    text = explained(evaluation(build, C.sequence.input_variable((2, 3, 4)), [noise(3, 2, 3, 4)]))
+    assert f"  # {verdict}" in next(line for line in text.splitlines() if "PastValue" in line)
+    assert "\n# not native: it has loops" in text
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"strides": 2}, "it is not a plain 3 x 3 convolution of stride 1"),
+        ({"num_filters": 4}, "it has under 16 channels or filters"),
+        ({}, "there are"),
+    ],
+)
+def test_a_convolution(explained, options, reason):
+    z, images = Convolution2D(3, **{"num_filters": 16, **options})(C.input_variable((16, 6, 6))), noise(1, 16, 6, 6)
+    trainer = C.Trainer(z, C.reduce_sum(z), C.sgd(z.parameters, 0.1))
+    text = explained(lambda: trainer.train_minibatch(images))
+    assert f"  # not native: {reason}" in next(line for line in text.splitlines() if "= Convolution(" in line)
+    assert "# not native: Winograd's method is only for a trainer's step" in explained(lambda: z.eval(images))
+
+
+def test_a_program_is_printed_again_only_when_there_is_news(explained, monkeypatch):
+    monkeypatch.setattr(executable, "HOT_AFTER_CALLS", 2)
+    f = C.exp(C.input_variable(2))
+    texts = [explained(lambda: f.eval(noise(1, 2)), "auto").splitlines()[1:] for _ in range(4)]
+    program = ["%1 = Exp(%0) [2]", "return %1"]
+    assert texts == [[*program, "# not native: it is not hot yet", ""], [], [*program, "# native", ""], []]
+    assert "# not native: the path is 'tuned'" in explained(lambda: f.eval(noise(1, 2)), "tuned")
+
+
+def test_nothing_is_printed_without_the_switch(capsys):
+    with on_path("native"):
+        C.sin(C.input_variable(2)).eval(noise(1, 2))
+    assert not capsys.readouterr().err
