@@ -51,6 +51,12 @@ def test_an_op_that_cannot_be_imported(recntk):
     assert_close(np.array(recntk("predict model.onnx x.npy").split(), float), np.linalg.det(noise(3, 2, 2)))
 
 
+def test_an_output_of_text_is_refused(recntk):
+    onnx.save(parsed("(float[n, 3] x) => (string[n, 3] y) { y = Cast <to = 8> (x) }"), "model.onnx")
+    np.save("x.npy", noise(5, 3))
+    assert "'y' of model.onnx is text" in recntk("predict model.onnx x.npy", 1)
+
+
 @pytest.mark.parametrize("how", ["save", "convert", "convert --lengths"])
 def test_sequences_with_a_loss_beside_them(recntk, how):
     x, labels = C.sequence.input_variable(3, name="x"), C.sequence.input_variable(2, name="labels")

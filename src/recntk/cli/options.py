@@ -14,7 +14,7 @@ def in_panel(panel: str, text: str, *flags: str, **more: Any) -> Any:
     return typer.Option(*flags, help=text, rich_help_panel=panel, **more)
 
 
-_IMAGES = "Images (by default, as the model says or as is usual for its kind)"
+_IMAGES = "Images"
 _LAYER = "The name or uid of an output or layer, also one inside a block, at which the model ends."
 
 ModelPath = Annotated[

@@ -55,6 +55,8 @@ def predict(
 
     Prints CSV with a row for each sample. For images it prints the path, the label and the score, separated by tabs.
 
+    By default, images are prepared as the model says, or else as BGR from 0 to 255 at the size of its input.
+
     \b
     Examples:
       recntk predict iris.model flowers.csv --columns 1-4

@@ -90,6 +90,8 @@ def retarget(
 ) -> None:
     """Teach a pretrained model new classes from a few images of each.
 
+    By default, images are prepared as the model says, or else as is usual for its kind. The values are printed.
+
     The long options of ELL's retargetTrainer, such as --inputModelFilename and --lossFunction, work too.
 
     \b

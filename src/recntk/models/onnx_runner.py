@@ -80,6 +80,8 @@ class Runner:
 
     @functools.cached_property
     def _session(self) -> Session:
+        if texts := [port.name for port in self._outputs if port.element_type == onnx.TensorProto.STRING]:
+            raise ValueError(f"The output {texts[0]!r} of {self._title} is text; choose a layer with --node.")
         return Session(self._model, self._title, folder=self._folder)
 
     def run(self, batch: Batch) -> Batch:
