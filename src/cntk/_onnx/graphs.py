@@ -51,7 +51,8 @@ def names_read(node: onnx.NodeProto) -> set[str]:
     """The node's inputs, and the tensors that its subgraphs take from outside."""
     names = set(node.input)
     for graph in subgraphs(node):
-        own = {held.name for held in (*graph.input, *graph.initializer)}.union(*(each.output for each in graph.node))
+        own = {info.name for info in graph.input} | {tensor.name for tensor in graph.initializer}
+        own.update(*(each.output for each in graph.node))
         names |= {output.name for output in graph.output}.union(*map(names_read, graph.node)) - own
     return names - {""}
 

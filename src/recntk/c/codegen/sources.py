@@ -121,6 +121,6 @@ def source_files(program: Program, code: Code, description: dict[str, Any], pane
     linkage, profile = "SHARED" if description["shared"] else "STATIC", "ON" if description["profile"] else "OFF"
     files["CMakeLists.txt"] = filled("CMakeLists.txt", linkage=linkage, profile=profile)
     literal = pprint.pformat(description, width=100, compact=True, sort_dicts=False)
-    runtime = "\n\n".join(map(inspect.getsource, (library_name, CompiledModel)))
+    runtime = f"{inspect.getsource(library_name)}\n\n{inspect.getsource(CompiledModel)}"
     files[f"{name}.py"] = filled("module.py", runtime=runtime, description=literal)
     return files
