@@ -19,6 +19,19 @@ def test_needed_nodes_are_put_in_order_and_subgraphs_count_as_readers():
     assert ([node.op_type for node in nodes], read) == (["Relu", "If"], {"x", "c", "late", "y"})
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "a = Relu (x) y = Neg (a)",
+        "y = Neg (a) a = Relu (x)",
+        "a = Relu (x) b = Exp (a) c = Abs (b) y = Neg (a)",
+    ],
+)
+def test_order_and_dead_nodes_make_no_difference(body):
+    nodes, read = needed_nodes(parsed(f"(float[2] x) => (y) {{ {body} }}").graph.node, ["y"])
+    assert ([node.op_type for node in nodes], read) == (["Relu", "Neg"], {"x", "a", "y"})
+
+
 def test_a_cut_keeps_only_what_its_outputs_need():
     text = "(float[n, 3] x, float[n, 2] labels) => (loss) { h = MatMul (x, w) s = Mul (h, v) loss = Sub (s, labels) }"
     model, x = parsed(text, w=noise(3, 2), v=noise(2)), noise(4, 3)

@@ -57,26 +57,32 @@ def names_read(node: onnx.NodeProto) -> set[str]:
     return names - {""}
 
 
-def needed_nodes(nodes: Sequence[onnx.NodeProto], results: Iterable[str]) -> tuple[list[onnx.NodeProto], set[str]]:
-    """The nodes on which the named tensors depend, each after those it reads, and all names that are then read.
+def _sorted_and_pruned(sources: Sequence[list[int]], ends: list[int]) -> list[int]:
+    """The nodes that the `ends` need, in order, given each node's sources. A node is here just its place in a list.
 
-    onnx-ir gets only the wiring, since it would copy the weights and cannot hold sparse tensors.
+    onnx-ir gets only this wiring, since it would copy the weights and cannot hold sparse tensors.
     """
-    require("onnx_ir", "onnx", "Working with an ONNX graph")
+    require("onnx_ir", "onnx", "Sorting an ONNX graph")
     import onnx_ir as ir
     from onnx_ir.passes.common import RemoveUnusedNodesPass, TopologicalSortPass
 
-    wanted, reads, wires = set(results), [names_read(node) for node in nodes], [ir.Value() for _ in nodes]
-    wire_of = {name: wire for node, wire in zip(nodes, wires, strict=True) for name in node.output}
-
-    def wires_of(names: set[str]) -> list[ir.Value]:
-        return [wire_of[name] for name in sorted(names) if name in wire_of]
-
-    places = {ir.Node("", "Op", wires_of(names), outputs=[wires[at]]): at for at, names in enumerate(reads)}
-    wiring = ir.Model(ir.Graph([], wires_of(wanted), nodes=places), ir_version=onnx.IR_VERSION)
+    wires = [ir.Value() for _ in sources]
+    places = {ir.Node("", "Op", [wires[n] for n in own], outputs=[wires[at]]): at for at, own in enumerate(sources)}
+    wiring = ir.Model(ir.Graph([], [wires[at] for at in ends], nodes=places), ir_version=onnx.IR_VERSION)
     TopologicalSortPass()(wiring)
     RemoveUnusedNodesPass()(wiring)
-    kept = [places[node] for node in wiring.graph]
+    return [places[node] for node in wiring.graph]
+
+
+def needed_nodes(nodes: Sequence[onnx.NodeProto], results: Iterable[str]) -> tuple[list[onnx.NodeProto], set[str]]:
+    """The nodes on which the named tensors depend, each after those it reads, and all names that are then read."""
+    wanted, reads = set(results), [names_read(node) for node in nodes]
+    makers = {name: at for at, node in enumerate(nodes) for name in node.output}
+    ends, *sources = (sorted({makers[name] for name in names if name in makers}) for names in (wanted, *reads))
+    # Most graphs are in order and have no dead node. They are spared onnx-ir, which loads SymPy.
+    is_sorted = all(source < at for at, own in enumerate(sources) for source in own)
+    is_tidy = is_sorted and len(set(ends).union(*sources)) == len(nodes)
+    kept = range(len(nodes)) if is_tidy else _sorted_and_pruned(sources, ends)
     return [nodes[at] for at in kept], wanted.union(*(reads[at] for at in kept))
 
 
