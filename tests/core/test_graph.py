@@ -136,3 +136,13 @@ def test_a_graph_ten_thousand_nodes_deep_builds_clones_and_runs():
 def test_leaves_that_are_outputs_are_listed_first():
     x, y, z = (C.input_variable(1) for _ in range(3))
     assert C.combine([x + y, z, y]).arguments == (z, y, x)
+
+
+def test_annotations_that_are_text_give_types_too():
+    def total(x: "C.layers.Tensor[3]", y: "np.float32", remark: "any text"):  # noqa: F722
+        return x + y + remark
+
+    assert [argument.is_input and argument.shape for argument in C.Function(total).arguments] == [(3,), (), False]
+    total.__annotations__["x"] = "C.layers.Tensor[a_local_size]"
+    with pytest.raises(TypeError, match=r"a_local_size.*@Signature"):
+        C.Function(total)

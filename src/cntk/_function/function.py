@@ -742,7 +742,7 @@ class Function(TensorOpsMixin):
 
         Args:
             model: A path, the file's bytes or an open binary file.
-            device: Where the parameters are to lie.
+            device: The device that its values are meant for.
             format: Either `ModelFormat` will do.
         """
         return load_model(model, device, format)
@@ -818,7 +818,7 @@ def load_model(
 
     Args:
         model: A path, the file's bytes or an open binary file.
-        device: Where the parameters are to lie. By default, on `use_default_device()`.
+        device: The device that its values are meant for. They move to wherever the model runs.
         format: Either `ModelFormat` will do, as the file's content tells its format.
 
     Example:

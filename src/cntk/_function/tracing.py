@@ -12,7 +12,7 @@ from cntk._graph.blocks import make_block
 from cntk._graph.nodes import COMBINE, Node, make_node
 from cntk._graph.operators import TensorOpsMixin
 from cntk._graph.primitives import PRIMITIVES
-from cntk._graph.specs import Spec
+from cntk._graph.specs import Spec, TypeRecord
 from cntk._graph.variables import Kind, Variable, placeholder_like
 
 if TYPE_CHECKING:
@@ -30,7 +30,21 @@ def python_arguments(f: Callable[..., Any]) -> tuple[list[str], dict[str, Any]]:
     required = [
         p for p in parameters if p.default is p.empty and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
     ]
-    return [p.name for p in required], {p.name: p.annotation for p in required if p.annotation is not p.empty}
+    annotations = {p.name: _evaluated(p.annotation, f) for p in required if p.annotation is not p.empty}
+    return [p.name for p in required], annotations
+
+
+def _evaluated(annotation: Any, f: Callable[..., Any]) -> Any:
+    """The tensor type that an annotation spells, as `from __future__ import annotations` leaves it as text."""
+    if not isinstance(annotation, str):
+        return annotation
+    try:
+        value = eval(annotation, getattr(inspect.unwrap(f), "__globals__", {}))
+    except (NameError, SyntaxError) as error:
+        if "Tensor[" in annotation:
+            raise TypeError(f"{_title(f)} has the annotation {annotation!r}, but {error}; use @Signature.") from None
+        return annotation
+    return value if isinstance(value, TypeRecord | type) else annotation
 
 
 def _call(f: Callable[..., Any], given: Sequence[Variable], own: Sequence[Variable], composite: Composite) -> Function:
