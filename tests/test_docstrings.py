@@ -18,7 +18,14 @@ MODULES = """
     cntk.debugging cntk.misc cntk recntk.models recntk.c recntk.retarget
 """.split()  # noqa: SIM905
 # What is defined here is public only by CNTK's accident, or for old code.
-UNDOCUMENTED = ("cntk.cntk_py", "cntk.internal", "cntk.tests", "cntk._base.deprecation", "cntk.ops._older")
+UNDOCUMENTED = (
+    "cntk.cntk_py",
+    "cntk.internal",
+    "cntk.tests",
+    "cntk._base.deprecation",
+    "cntk._older",
+    "cntk.ops._older",
+)
 
 
 def is_ours(value):

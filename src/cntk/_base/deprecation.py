@@ -30,6 +30,5 @@ def renamed(old: str, new: str, function: Callable[..., Any]) -> Callable[..., A
         warn_older(old, new)
         return function(*args, **kwargs)
 
-    older.__name__ = older.__qualname__ = old
-    older.__doc__ = f"The older spelling of `{new}`.\n\nArgs:\n    *args: Its arguments.\n    **kwargs: Those by name."
+    older.__name__, older.__doc__ = old, f"The older spelling of `{new}`."
     return older
