@@ -14,7 +14,6 @@ import numpy as np
 from cntk._base.text import DataError, open_for_scanning
 
 BLOCK_BYTES = 1 << 20
-NEWLINE = 10
 
 
 def locate(path: str, listed_in: str | None = None) -> str:
@@ -69,7 +68,7 @@ class TextFile(DataFile):
         """The bytes of a range, and then a line feed, at which a scan stops without checking for the end."""
         buffer = np.empty(end - begin + 1, np.uint8)
         self.read_into(begin, buffer[:-1])
-        buffer[-1] = NEWLINE
+        buffer[-1] = ord("\n")
         return buffer
 
     def lines(self) -> Iterator[tuple[int, int, bytes]]:

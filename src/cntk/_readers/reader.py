@@ -6,35 +6,23 @@ import functools
 import os
 import threading
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from cntk._readers.checkpoints import State
 from cntk._readers.columns import Column
-from cntk._readers.deserializer import Stream
 from cntk._readers.packer import Minibatch
+from cntk._readers.repartition import Repartitioner
 from cntk._readers.sampler import Partition
+from cntk._readers.truncation import Truncator
 
 Result = TypeVar("Result")
 Snapshot = Callable[[], State]
 Reread = Callable[[], list[Column]]
 """Gives a minibatch once more, with text parsed into float64."""
-
-
-class Batcher(Protocol):
-    """What cuts the minibatches. After an error or Ctrl-C in any method, `restore` makes it whole again."""
-
-    streams: list[Stream]
-
-    def read(self, size: int, partition: Partition) -> Minibatch | None:
-        """A worker's part of the next `size` samples, or None at the end."""
-
-    def snapshot(self) -> Snapshot:
-        """What gives the present state later on. It is quick, and does not keep the source alive."""
-
-    def restore(self, state: State) -> None:
-        """Go to a state."""
+Batcher = Repartitioner | Truncator
+"""What cuts the minibatches. After an error or Ctrl-C in any method, `restore` makes it whole again."""
 
 
 class _Locks(dict[int, Any]):

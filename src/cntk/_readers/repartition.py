@@ -138,7 +138,7 @@ class Repartitioner:
         return state
 
     def snapshot(self) -> Callable[[], State]:
-        """What gives the present state later on."""
+        """What gives the present state later on. It is quick, and does not keep the source alive."""
         return self.state().copy
 
     def restore(self, state: State) -> None:

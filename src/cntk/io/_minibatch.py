@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from cntk._values.devices import DeviceDescriptor
 from cntk._values.layout import Layout
 from cntk._values.sparse import Sparse
 from cntk._values.value import Value
+from cntk.io._config import FULL_DATA_SWEEP, INFINITELY_REPEAT
 
 __all__ = ["MinibatchData", "StreamInformation"]
 
@@ -86,16 +87,33 @@ class StreamInformation:
         return f"{self.m_name}([{' x '.join(map(str, self.sample_shape))}])"
 
 
-def find_stream(infos: Sequence[StreamInformation], wanted: Any) -> StreamInformation:
-    """The one stream that has a name, or a variable's shape, element type and storage."""
-    if isinstance(wanted, str):
-        found = [info for info in infos if info.m_name == wanted]
-    else:
-        kind = (wanted.shape, CODE_OF_DTYPE[wanted.dtype], int(wanted.is_sparse))
-        found = [info for info in infos if (info.sample_shape, info.m_element_type, info.m_storage_format) == kind]
-    if len(found) != 1:
-        raise RuntimeError(f"{len(found) or 'No'} streams match {wanted!r}; the source has {list(infos)}.")
-    return found[0]
+class SourceBase:
+    """What built-in sources and users' sources have in common: finding a stream."""
+
+    infinitely_repeat, full_data_sweep = INFINITELY_REPEAT, FULL_DATA_SWEEP
+
+    def stream_infos(self) -> list[StreamInformation]:
+        """The descriptions of all streams. A source of your own overrides this."""
+        raise NotImplementedError(f"{type(self).__name__} must define stream_infos().")
+
+    def stream_info(self, name: Any) -> StreamInformation:
+        """One stream's description. `source[name]` gives the same.
+
+        Args:
+            name: The stream's name, or a variable whose shape, element type and sparseness only that stream has.
+        """
+        infos = self.stream_infos()
+        if isinstance(name, str):
+            found = [info for info in infos if info.m_name == name]
+        else:
+            kind = (name.shape, CODE_OF_DTYPE[name.dtype], int(name.is_sparse))
+            found = [info for info in infos if (info.sample_shape, info.m_element_type, info.m_storage_format) == kind]
+        if len(found) != 1:
+            raise RuntimeError(f"{len(found) or 'No'} streams match {name!r}; the source has {list(infos)}.")
+        return found[0]
+
+    def __getitem__(self, name: Any) -> StreamInformation:
+        return self.stream_info(name)
 
 
 class MinibatchData:

@@ -23,14 +23,13 @@ from cntk._values.devices import DeviceDescriptor, use_default_device
 from cntk._values.value import Value
 from cntk.io._config import (
     DEFAULT_RANDOMIZATION_WINDOW_IN_CHUNKS,
-    FULL_DATA_SWEEP,
     INFINITELY_REPEAT,
     MinibatchSourceConfig,
     plain,
     whole_number,
 )
 from cntk.io._deserializers import CTFDeserializer, Path, StreamDef
-from cntk.io._minibatch import STORAGE_FORMATS, MinibatchData, RoundedValue, StreamInformation, find_stream
+from cntk.io._minibatch import STORAGE_FORMATS, MinibatchData, RoundedValue, SourceBase, StreamInformation
 from cntk.io._user import UserDeserializer
 
 __all__ = ["MinibatchSource", "StreamConfiguration", "text_format_minibatch_source"]
@@ -74,7 +73,7 @@ def _taking_epoch_size(constructor: Callable[P, None]) -> Callable[P, None]:
     return call
 
 
-class MinibatchSource:
+class MinibatchSource(SourceBase):
     r"""Minibatches from files, or from a `UserDeserializer`: shuffled, loaded ahead of time, and resumable.
 
     A *sample* is one row, image or frame, and a *sequence* is one or more samples that belong together. A *chunk* is
@@ -113,7 +112,6 @@ class MinibatchSource:
         [11.0] True
     """
 
-    infinitely_repeat, full_data_sweep = INFINITELY_REPEAT, FULL_DATA_SWEEP
     default_randomization_window_in_chunks = DEFAULT_RANDOMIZATION_WINDOW_IN_CHUNKS
 
     @_taking_epoch_size
@@ -167,17 +165,6 @@ class MinibatchSource:
     def streams(self) -> Record:
         """The descriptions of the streams, as attributes named after them."""
         return self._streams
-
-    def stream_info(self, name: Any) -> StreamInformation:
-        """One stream's description. `source[name]` gives the same.
-
-        Args:
-            name: The stream's name, or a variable whose shape, element type and sparseness only that stream has.
-        """
-        return find_stream(self._infos, name)
-
-    def __getitem__(self, name: Any) -> StreamInformation:
-        return self.stream_info(name)
 
     def is_infinite(self) -> bool:
         """Whether the source never ends."""

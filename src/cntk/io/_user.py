@@ -15,8 +15,7 @@ from cntk._readers.randomizer import Randomization
 from cntk._readers.sampler import Limits
 from cntk._readers.user_chunks import Chunks, UserPacker
 from cntk._values.devices import DeviceDescriptor
-from cntk.io._config import FULL_DATA_SWEEP, INFINITELY_REPEAT
-from cntk.io._minibatch import MinibatchData, StreamInformation, find_stream
+from cntk.io._minibatch import MinibatchData, SourceBase, StreamInformation
 
 __all__ = ["UserDeserializer", "UserMinibatchSource"]
 
@@ -76,32 +75,15 @@ class UserDeserializer:
         return UserPacker(chunks, limits)
 
 
-class UserMinibatchSource:
+class UserMinibatchSource(SourceBase):
     """The base of sources in Python, which make their own minibatches and keep their own position.
 
     Override `stream_infos` and `next_minibatch`, and for checkpoints `get_checkpoint_state` and
     `restore_from_checkpoint`. Call this constructor once `stream_infos` can answer: it fills in `streams`.
     """
 
-    infinitely_repeat, full_data_sweep = INFINITELY_REPEAT, FULL_DATA_SWEEP
-
     def __init__(self) -> None:
         self.streams = Record(**{info.m_name: info for info in self.stream_infos()})
-
-    def stream_infos(self) -> list[StreamInformation]:
-        """Override this to describe the streams."""
-        raise NotImplementedError(f"{type(self).__name__} must define stream_infos().")
-
-    def stream_info(self, name: Any) -> StreamInformation:
-        """One stream's description. `source[name]` gives the same.
-
-        Args:
-            name: The stream's name, or a variable whose shape, element type and sparseness only that stream has.
-        """
-        return find_stream(self.stream_infos(), name)
-
-    def __getitem__(self, name: Any) -> StreamInformation:
-        return self.stream_info(name)
 
     def next_minibatch(
         self, num_samples: int, number_of_workers: int, worker_rank: int, device: DeviceDescriptor | None = None

@@ -33,12 +33,7 @@ _PLAIN_OPS = {primitive: (op, first) for op, (primitive, first) in PLAIN.items()
 
 def write_v1(file: BinaryIO, model: Model) -> None:
     """Write a model to an open binary file."""
-    write_network(file, network_of(model.root))
-
-
-def network_of(root: Node) -> Network:
-    """The records for the graph below `root`."""
-    infer_types(root)
+    infer_types(root := model.root)
     uids, dtype = Uids(), root.outputs[0].dtype
     names: dict[Variable, str] = {}
     waiting: list[Variable] = []
@@ -59,7 +54,7 @@ def network_of(root: Node) -> Network:
         records[names[variable]] = Record(op, names[variable], dtype, fields, [name_of(x) for x in operands])
         if variable.is_input and fields["axis"]:
             records[fields["axis"]] = Record("DynamicAxis", fields["axis"], dtype)
-    return Network(dict(sorted(records.items())), {"OutputNodes": list(dict.fromkeys(outputs))})
+    write_network(file, Network(dict(sorted(records.items())), {"OutputNodes": list(dict.fromkeys(outputs))}))
 
 
 def _axis_name(axes: Axes) -> str:

@@ -18,17 +18,8 @@ from cntk._base.dtypes import DTYPE_OF_CODE
 from cntk._base.seeds import take_seed
 from cntk._base.shapes import FREE, is_concrete
 from cntk._formats.assembly import BackEdges, LoadOptions, Model, Recipe, assemble
+from cntk._formats.v2 import schema
 from cntk._formats.v2.dictionary import parse_dictionary
-from cntk._formats.v2.schema import (
-    BLOCK_ACTUALS,
-    BLOCK_BODY,
-    BLOCK_FORMALS,
-    BLOCK_OP_NAME,
-    GRAPH_VERSION,
-    MAX_BLOCK_DEPTH,
-    OUTPUT_MARK,
-    USER_FUNCTION,
-)
 from cntk._graph.blocks import BLOCK, Block
 from cntk._graph.nodes import COMBINE, Node, make_node
 from cntk._graph.primitives import PRIMITIVES
@@ -46,16 +37,11 @@ def read_v2(file: BinaryIO, options: LoadOptions) -> Model:
     content = parse_dictionary(file)
     if "Learners" in content:
         raise ValueError("it holds a trainer's state; the model is the file of the same name without .ckp")
-    return model_from_dictionary(content, options)
-
-
-def model_from_dictionary(content: Record, options: LoadOptions) -> Model:
-    """The model that a dictionary describes."""
     if _field(content, "type", str) != "CompositeFunction":
         raise ValueError(f"it holds a dictionary of type {content['type']!r}, not a model")
     version = _field(content, "version", int)
-    if version > GRAPH_VERSION:
-        raise ValueError(f"its graph has version {version}, and CNTK's last was {GRAPH_VERSION}")
+    if version > schema.GRAPH_VERSION:
+        raise ValueError(f"its graph has version {version}, and CNTK's last was {schema.GRAPH_VERSION}")
     root = GraphBuilder(content, options).graph(_field(content, "root", str))
     return Model(root, _field(content, "name", str, ""), _field(content, "uid", str), "CNTK v2", int(version))
 
@@ -122,7 +108,7 @@ class GraphBuilder:
 
     def _operand(self, uid: str) -> Recipe:
         leaf = self._leaves.get(uid)
-        owner, _, index = uid.rpartition(OUTPUT_MARK)
+        owner, _, index = uid.rpartition(schema.OUTPUT_MARK)
         if leaf is not None and not (leaf.is_placeholder and owner in self._records):
             return leaf
         if owner not in self._records:
@@ -148,7 +134,7 @@ class GraphBuilder:
             raise ValueError(f"it is damaged: the function {uid!r} is used and never defined")
         record = self._records[uid]
         name = _field(record, "name", str, "")
-        if record.get("type") == USER_FUNCTION:
+        if record.get("type") == schema.USER_FUNCTION:
             node = _user_function(record, (yield from self._operands(record, "inputs")), name, self._options)
         elif _field(record, "op", int) == BLOCK.code:
             node = yield from self._block(record, name)
@@ -157,7 +143,7 @@ class GraphBuilder:
         self._back_edges.watch([node])
         for index, output in enumerate(() if node.primitive is COMBINE else node.outputs):
             self._known_axes.add(output.dynamic_axes)
-            if self._back_edges.close(f"{uid}{OUTPUT_MARK}{index}", output):
+            if self._back_edges.close(f"{uid}{schema.OUTPUT_MARK}{index}", output):
                 self._cut.append(output)
         return node
 
@@ -176,8 +162,8 @@ class GraphBuilder:
         return make_node(primitive, operands, attrs, name, uid)
 
     def _block(self, record: Record, name: str) -> Recipe:
-        uid, keys = record["uid"], _list(record, BLOCK_FORMALS, str)
-        actuals = yield from self._operands(record, BLOCK_ACTUALS)
+        uid, keys = record["uid"], _list(record, schema.BLOCK_FORMALS, str)
+        actuals = yield from self._operands(record, schema.BLOCK_ACTUALS)
         if len(keys) != len(actuals):
             raise ValueError(f"it is damaged: {uid} has {len(keys)} placeholders and {len(actuals)} operands")
         bindings = []
@@ -188,13 +174,15 @@ class GraphBuilder:
             formal._actual, formal._spec = actual, actual._spec.over(formal._spec._replace(axes=UNKNOWN_AXES))
             bindings.append((formal, actual))
         self._depth += 1
-        if self._depth > MAX_BLOCK_DEPTH:
-            raise ValueError(f"its blocks lie more than {MAX_BLOCK_DEPTH} deep")
-        body = yield _field(_field(record, BLOCK_BODY, dict), "root", str)
+        if self._depth > schema.MAX_BLOCK_DEPTH:
+            raise ValueError(f"its blocks lie more than {schema.MAX_BLOCK_DEPTH} deep")
+        body = yield _field(_field(record, schema.BLOCK_BODY, dict), "root", str)
         self._depth -= 1
         if body is None:
             raise ValueError(f"it is damaged: the block {uid} contains itself")
-        return Block(body, bindings, _field(record, BLOCK_OP_NAME, str), _field(record, "attributes", dict), name, uid)
+        return Block(
+            body, bindings, _field(record, schema.BLOCK_OP_NAME, str), _field(record, "attributes", dict), name, uid
+        )
 
 
 def _stands_for(variable: Variable | None, placeholder: Variable) -> bool:
@@ -224,7 +212,7 @@ def _user_function(record: Record, operands: list[Variable], name: str, options:
     node.infer()
     node.uid = record["uid"]
     for index, output in enumerate(node.outputs):
-        output._uid = f"{node.uid}{OUTPUT_MARK}{index}"
+        output._uid = f"{node.uid}{schema.OUTPUT_MARK}{index}"
     return node
 
 

@@ -20,12 +20,7 @@ from cntk._graph.walk import infer_types, leaves_of
 
 
 def write_v2(file: BinaryIO, model: Model) -> None:
-    """Write a model to an open binary file."""
-    write_dictionary(file, model_dictionary(model))
-
-
-def model_dictionary(model: Model) -> dict[str, Any]:
-    """The dictionary for a model. It refers to the parameters' storage and copies none of it."""
+    """Write a model to an open binary file, straight from the parameters' storage."""
     infer_types(model.root)
     uids, nodes = Uids(), all_nodes(model.root)
     variables: dict[Variable, dict[str, Any]] = {}
@@ -38,7 +33,7 @@ def model_dictionary(model: Model) -> dict[str, Any]:
         functions.append(function_record(node, uids))
         done.add(node)
     composite = composite_record(uids[model.root], model.name, model.uid or "CompositeFunction", uids)
-    return {**composite, "inputs": list(variables.values()), "primitive_functions": functions}
+    write_dictionary(file, {**composite, "inputs": list(variables.values()), "primitive_functions": functions})
 
 
 def _header(kind: str, version: int, uid: str, name: str) -> dict[str, Any]:
