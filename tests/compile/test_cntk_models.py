@@ -8,15 +8,19 @@ from tests.helpers import assert_close, noise
 pytestmark = pytest.mark.usefixtures("quick_compiler")
 
 
-@pytest.mark.parametrize("cell", [C.layers.LSTM, C.layers.GRU])
-def test_a_recurrence_runs_a_frame_at_a_time(tmp_path, cell):
-    model = C.layers.Dense(2)(C.layers.Recurrence(cell(4))(C.sequence.input_variable(3)))
-    model.save(str(tmp_path / "steps.model"))
-    assert compile_model(tmp_path / "steps.model", tmp_path / "out").is_recurrent
-    compiled, frames = load(tmp_path / "out"), noise(5, 3)
+def assert_streams(model, frames, folder):
+    model.save(str(folder / "net.model"))
+    assert compile_model(folder / "net.model", folder / "out").is_recurrent
+    compiled = load(folder / "out")
     for _ in range(2):
         assert_close(np.array([compiled.predict(frame).ravel() for frame in frames]), model.eval([frames])[0])
         compiled.reset()
+
+
+@pytest.mark.parametrize("cell", [C.layers.LSTM, C.layers.GRU])
+def test_a_recurrence_runs_a_frame_at_a_time(tmp_path, cell):
+    model = C.layers.Dense(2)(C.layers.Recurrence(cell(4))(C.sequence.input_variable(3)))
+    assert_streams(model, noise(5, 3), tmp_path)
 
 
 def test_criteria_are_left_out_and_a_layer_can_be_chosen(tmp_path):
@@ -39,12 +43,7 @@ def looped(x, steps):
 def test_delays_of_any_length_keep_their_frames(tmp_path):
     x, past = C.sequence.input_variable(2), C.sequence.past_value
     model = C.splice(x - past(x, time_step=4) / 2, past(past(x * 2, noise(2), 7)), looped(past(x, 1, 3), 5))
-    model.save(str(tmp_path / "delays.model"))
-    assert compile_model(tmp_path / "delays.model", tmp_path / "out").is_recurrent
-    compiled, frames = load(tmp_path / "out"), noise(20, 2)
-    for _ in range(2):
-        assert_close(np.array([compiled.predict(frame).ravel() for frame in frames]), model.eval([frames])[0])
-        compiled.reset()
+    assert_streams(model, noise(20, 2), tmp_path)
 
 
 ACROSS_FRAMES = {
