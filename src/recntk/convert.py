@@ -20,8 +20,6 @@ from recntk.models.model import Case, Model
 if TYPE_CHECKING:
     import onnx
 
-    from cntk._onnx_export.model import Exported
-
 _EXPORT_OPTIONS = ("opset", "lengths", "sparse_as_indices")
 
 
@@ -39,8 +37,9 @@ class Conversion:
     """The largest that `write` found."""
 
     @classmethod
-    def of(cls, exported: Exported) -> Conversion:
-        """An exported CNTK graph, with the graph's own results on random data."""
+    def of(cls, model: GraphModel, **options: Any) -> Conversion:
+        """A CNTK graph with its own results on random data. The options are those of its `export`."""
+        exported = model.export(**options)
         from recntk.models.graph_cases import random_cases
 
         cases, reason = random_cases(exported)
@@ -67,8 +66,10 @@ def checked_onnx(model: Model[Any]) -> onnx.ModelProto:
     """A model in ONNX. For a CNTK graph, this raises `CheckFailed` unless the two agree."""
     if not isinstance(model, GraphModel):
         return model.as_onnx()
-    exported = model.export()
-    check_onnx(whole := exported.whole(), Conversion.of(exported).cases)
+    conversion = Conversion.of(model)
+    from cntk._onnx.assembly import with_initializers
+
+    check_onnx(whole := with_initializers(conversion.skeleton, conversion.arrays), conversion.cases)
     return whole
 
 
@@ -125,6 +126,6 @@ def convert_model(
         if not is_onnx:
             graph.save(new)
             return None
-        conversion = Conversion.of(graph.export(**{name: rest[name] for name in _EXPORT_OPTIONS if name in rest}))
+        conversion = Conversion.of(graph, **{name: rest[name] for name in _EXPORT_OPTIONS if name in rest})
     conversion.write(new, rest.get("external_data", False), rest.get("tolerance"))
     return conversion

@@ -98,7 +98,7 @@ def _with_head(features: cntk.Function, head: Head, labels: list[str], steps: Pr
 
 def _save(model: cntk.Function, output: Path) -> None:
     if output.suffix.lower() == ".onnx":
-        Conversion.of(GraphModel.of(model).export()).write(output)
+        Conversion.of(GraphModel.of(model)).write(output)
     else:
         model.save(os.fspath(output))
 
