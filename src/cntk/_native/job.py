@@ -12,7 +12,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cntk._base.shapes import Shape
 from cntk._native import routines, tiles
 from cntk._native.statements import Buffer, Map, Origin, OuterSum, Product, Statement, Unsupported, View
 from cntk._native.tape import Tape
@@ -27,7 +26,7 @@ _PANEL_IN_CACHE = 2**18
 """Our product does not copy its operands into blocks, so it is for those that stay in the cache as they are."""
 
 _Routine = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
-_start_of = (ctypes.c_char * 0).from_buffer
+_start_of: Callable[..., ctypes.Array[ctypes.c_char]] = (ctypes.c_char * 0).from_buffer
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +79,7 @@ class LaneCounts:
         """How many rows a buffer has."""
         if buffer.origin is Origin.FRAME:
             return self.rows + self.lanes * buffer.is_state
-        return {Origin.SHARED: 1, Origin.LANE: self.lanes, Origin.SHARE: self.shares}[buffer.origin]
+        return self.lanes if buffer.origin is Origin.LANE else self.shares if buffer.origin is Origin.SHARE else 1
 
 
 class Job:
@@ -118,8 +117,9 @@ class Code:
         sizes = [-(-buffer.size * counts.rows_of(buffer) // _ALIGNMENT) * _ALIGNMENT for buffer in self.tape.hidden]
         job = Job(self._entries, len(self.tape.index), counts, backwards)
         job.arena = empty(sum(sizes))
-        starts = itertools.accumulate(sizes, lambda start, size: start + 4 * size, initial=address(job.arena))
-        job.addresses[len(self.tape.index) - len(sizes) :] = array.array("q", starts)[:-1]
+        start = address(job.arena)
+        for place, size in enumerate(sizes, len(self.tape.index) - len(sizes)):
+            job.addresses[place], start = start, start + 4 * size
         return job
 
     def _operand(self, view: View, lane_stride: int = 0, middle_stride: int = 0) -> list[int]:
@@ -187,21 +187,13 @@ def _merged_axes(views: Sequence[View], extent: tuple[int, ...]) -> list[tuple[i
     return axes
 
 
-def transposed_product(
-    rows: int, inner: int, columns: int, shape: Shape, backend: Backend
-) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
-    """The function for `x.T @ y` in `shape`, given the elements of `[rows, inner]` and of `[rows, columns]`."""
+def product_job(rows: int, inner: int, columns: int, backend: Backend) -> Job | None:
+    """A job for `result = x.T @ y`, with `x` of `[rows, inner]` and `y` of `[rows, columns]`, unless those are large.
+
+    It is one call of the product routine, whose lanes are the columns of `x`. Its addresses are those of the three.
+    """
     if rows * columns > _PANEL_IN_CACHE or (pitch(columns) != columns and rows > _ALIGNMENT):
-        return lambda x, y: backend.transposed_product(x.reshape(rows, inner), y.reshape(rows, columns)).reshape(shape)
-    # This is one call of the product routine, whose lanes are the columns of `x`.
+        return None
     target, left = [0, 0, Origin.LANE, columns, columns, 0], [1, 0, Origin.LANE, 1, 1, inner]
     words = [routines.product("set"), 1, rows, columns, *target, *left, 2, 0, Origin.SHARED, 0, columns, 0]
-    job = Job(array.array("q", _entry(words)), 3, LaneCounts([inner], rows * columns, backend), False)
-
-    def run(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        result, at = empty(*shape), job.addresses
-        at[0], at[1], at[2] = address(result), address(x), address(y)
-        job()
-        return result
-
-    return run
+    return Job(array.array("q", _entry(words)), 3, LaneCounts([inner], rows * columns, backend), False)

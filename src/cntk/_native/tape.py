@@ -20,13 +20,13 @@ class Tape:
 
     def __init__(self, statements: Sequence[Statement], exposed: Iterable[Buffer], earlier: Tape | None = None) -> None:
         self.statements, self.exposed, self.earlier = statements, list(exposed), earlier
-        before: dict[Buffer | Matrix, int] = earlier.index if earlier else {}
+        before = earlier.index if earlier else {}
         matrices = dict.fromkeys(step.right for step in statements if isinstance(step, Product))
         buffers = dict.fromkeys(view.buffer for step in statements for view in (step.target, *step.sources))
         self.matrices = [matrix for matrix in matrices if matrix not in before]
         given = dict.fromkeys([*before, *self.exposed, *self.matrices])
         self.hidden = [buffer for buffer in buffers if buffer not in given]
-        self.index = {storage: place for place, storage in enumerate([*given, *self.hidden])}
+        self.index: dict[Buffer | Matrix, int] = {each: place for place, each in enumerate([*given, *self.hidden])}
         if is_verifying():
             verify(self)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from cntk._base.shapes import Shape
 from cntk._native.gradients import BackwardStep
-from cntk._native.job import Code, LaneCounts, address, empty, pitch, transposed_product
+from cntk._native.job import Code, LaneCounts, address, empty, pitch, product_job
 from cntk._native.statements import Buffer, Origin, Product
 from cntk._values.arrays import NDArrayView
 
@@ -90,16 +90,28 @@ class _BackwardStage(_Stage):
         for buffer in made:
             if buffer not in self._returned:
                 self.hold(buffer)
-        self._products = [self._product(product, step, plan.inputs[product.right.source]) for product in step.products]
+        self._products = [
+            (self.index[x.right.source], self._product(x, step.gradients[x.target.buffer], plan.inputs[x.right.source]))
+            for x in step.products
+        ]
 
-    def _product(
-        self, product: Product, step: BackwardStep, shape: Shape
-    ) -> tuple[int, Buffer, Callable[[np.ndarray], np.ndarray]]:
-        """Which input is the weight, which buffer it multiplied, and the function from that one to its gradient."""
-        right, left, y = product.right, product.left.buffer, self.arrays[step.gradients[product.target.buffer]]
-        rows = self.counts.rows * left.size // right.shape[0]
-        times = transposed_product(rows, right.rows, right.columns, shape, self.counts.backend)
-        return self.index[right.source], left, (lambda x: times(y, x)) if right.transposed else (lambda x: times(x, y))
+    def _product(self, product: Product, gradient: Buffer, shape: Shape) -> Callable[[RegionRun], np.ndarray]:
+        """The function for a product's part of its weight's gradient, which is one product over all steps."""
+        right, left, held, backend = product.right, product.left.buffer, self.arrays[gradient], self.counts.backend
+        rows, order = self.counts.rows * left.size // right.shape[0], -1 if right.transposed else 1
+        job, addresses = product_job(rows, right.rows, right.columns, backend), self.job.addresses
+        first, second = (self.index[left], self.index[gradient])[::order]
+
+        def multiply(run: RegionRun) -> np.ndarray:
+            if job is None:
+                x, y = (run.value_of(left), held)[::order]
+                return backend.transposed_product(x.reshape(rows, -1), y.reshape(rows, -1)).reshape(shape)
+            result, at = empty(*shape), job.addresses
+            at[0], at[1], at[2] = address(result), addresses[first], addresses[second]
+            job()
+            return result
+
+        return multiply
 
     def __call__(self, run: RegionRun, seeds: Mapping[int, np.ndarray | None]) -> Gradients:
         addresses, lanes, found = self.job.addresses, self.counts.lanes, dict[Buffer | None, np.ndarray]()
@@ -119,8 +131,8 @@ class _BackwardStage(_Stage):
         for buffer in self._summed:
             found[buffer] = _total(found[buffer])
         gradients = list(map(found.get, self._inputs))
-        for source, left, multiply in self._products:
-            part, other = multiply(run.value_of(left)), gradients[source]
+        for source, multiply in self._products:
+            part, other = multiply(run), gradients[source]
             gradients[source] = part if other is None else _total([other, part])
         return gradients, [found[state][:lanes] for state in self._states]
 
