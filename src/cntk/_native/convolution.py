@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cntk._native.job import Backend, Code, LaneCounts, address, pitch
+from cntk._native.job import Backend, Code, Job, LaneCounts, address, pitch
 from cntk._native.statements import (
     Buffer,
     Matrix,
@@ -124,14 +124,23 @@ class Convolver:
         whole, rest = divmod(sizes.images * math.prod(tiling), lanes)
         self.counts = LaneCounts([lanes] * whole + [rest] * (rest > 0), PLANES * channels * filters, backend)
 
-    def __call__(self, images: np.ndarray, results: np.ndarray, weights: np.ndarray, bias: np.ndarray | None) -> None:
+    def job(self) -> Job:
+        """A job to `run` as often as needed, with memory of its own for the planes of some tiles."""
+        job = self._code.job(self.counts, False)
+        job.addresses[2] = address(self._zeros)
+        return job
+
+    def run(
+        self, job: Job, images: np.ndarray, results: np.ndarray, weights: np.ndarray, bias: np.ndarray | None = None
+    ) -> None:
         """Run on channels-last arrays.
 
         `weights` has a row for each plane, with a matrix `[channels, filters]` at its pitch. With `to_weights` it is
         zeros, `[shares, planes, filters, pitch]`, to add to, and `results` holds their gradient.
         """
-        job, start = self._code.job(self.counts, False), address(weights)
-        given = [*map(address, (images, results, self._zeros, self._zeros if bias is None else bias))]
-        given += range(start, start + weights.nbytes, weights.strides[0]) if self._code.tape.matrices else [start]
-        job.addresses[: len(given)] = array.array("q", given)
+        at, start = job.addresses, address(weights)
+        # In the order of the exposed buffers. The third holds zeros.
+        at[0], at[1], at[3], at[4] = address(images), address(results), at[2] if bias is None else address(bias), start
+        if self._code.tape.matrices:
+            at[4 : 4 + PLANES] = array.array("q", range(start, start + weights.nbytes, weights.strides[0]))
         job()

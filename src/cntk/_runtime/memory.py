@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,10 +20,12 @@ class Blocks:
     def __init__(self) -> None:
         self._by_size: dict[int, list[Tensor]] = {}
         self._fence: Tensor | None = None
+        self.jobs: dict[object, Any] = {}
+        """Those kernels' jobs, which hold their scratch memory."""
 
     def clear(self) -> None:
         """Let go of all blocks, as other sizes are wanted from now on."""
-        self._by_size, self._fence = {}, None
+        self._by_size, self._fence, self.jobs = {}, None, {}
 
     def fence(self) -> None:
         """Keep the room for PyTorch's own results too. This is for the end of a forward pass, when most are alive.

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from cntk._native import convolution, tiles
 from cntk._native.convolution import Convolver, Sizes
-from cntk._native.job import empty, pitch
+from cntk._native.job import Job, empty, pitch
 from cntk._runtime.memory import Blocks
 from cntk._runtime.native import backend
 
@@ -27,6 +27,13 @@ def why_not(x: Tensor, filters: int, padding: tuple[int, int]) -> str | None:
     """The reason to convolve these images directly, if there is one."""
     no_gain = convolution.why_no_gain(_sizes(x, filters, padding), backend(torch.get_num_threads()))
     return no_gain or convolution.why_unavailable()
+
+
+def _prepared(sizes: Sizes, to_weights: bool, blocks: Blocks) -> tuple[Convolver, Job]:
+    convolver = _convolver(sizes, to_weights, backend(torch.get_num_threads()))
+    if convolver not in blocks.jobs:
+        blocks.jobs[convolver] = convolver.job()
+    return convolver, blocks.jobs[convolver]
 
 
 @functools.cache
@@ -46,17 +53,18 @@ def convolve(x: Tensor, windows: Tensor, turned: bool, bias: Tensor | None, padd
     windows = torch.nn.functional.pad(windows, (0, 0, 0, spare)) if spare else windows
     planes = torch.mm(_weight_transform(turned), windows.reshape(-1, 9).t())
     result = blocks.take(math.prod(sizes.result), lambda size: torch.from_numpy(empty(size))).view(sizes.result)
-    run = _convolver(sizes, False, backend(torch.get_num_threads()))
-    run(_cells(x), result.numpy(), planes.numpy(), bias if bias is None else bias.contiguous().numpy())
+    convolver, job = _prepared(sizes, False, blocks)
+    convolver.run(job, _cells(x), result.numpy(), planes.numpy(), bias if bias is None else bias.contiguous().numpy())
     # As `data` it is no view, and so may be written to in place.
     return result.permute(0, 3, 1, 2).data
 
 
-def _weight_gradient(x: Tensor, gradient: Tensor, padding: tuple[int, int]) -> Tensor:
+def _weight_gradient(x: Tensor, gradient: Tensor, padding: tuple[int, int], blocks: Blocks) -> Tensor:
     sizes = _sizes(x, gradient.shape[1], padding)
-    run = _convolver(sizes, True, backend(torch.get_num_threads()))
-    sums = torch.from_numpy(empty(run.counts.shares, tiles.PLANES, sizes.filters * pitch(sizes.channels))).zero_()
-    run(_cells(x), _cells(gradient), sums.numpy(), None)
+    convolver, job = _prepared(sizes, True, blocks)
+    shape = convolver.counts.shares, tiles.PLANES, sizes.filters * pitch(sizes.channels)
+    sums = torch.from_numpy(empty(*shape)).zero_()
+    convolver.run(job, _cells(x), _cells(gradient), sums.numpy())
     windows = torch.mm(functools.reduce(Tensor.add_, sums.unbind()).t(), _weight_transform(False))
     return windows.view(sizes.filters, -1, 3, 3)[:, : sizes.channels].contiguous()
 
@@ -77,5 +85,5 @@ class Convolution(torch.autograd.Function):
         (x, weight), (top, left), needed = ctx.saved_tensors, ctx.padding, ctx.needs_input_grad
         gradient = gradients[0].contiguous(memory_format=torch.channels_last)
         to_x = convolve(gradient, weight.flatten(2), True, None, (2 - top, 2 - left), ctx.blocks) if needed[0] else None
-        to_weight = _weight_gradient(x, gradient, ctx.padding) if needed[1] else None
+        to_weight = _weight_gradient(x, gradient, ctx.padding, ctx.blocks) if needed[1] else None
         return to_x, to_weight, gradient.sum((0, 2, 3)) if needed[2] else None, None, None
