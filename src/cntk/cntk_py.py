@@ -11,14 +11,13 @@ import numpy as np
 
 from cntk._base.axes import Axis as Axis
 from cntk._base.borrowed import absent
-from cntk._base.dtypes import CODE_OF_DTYPE
 from cntk._base.options import get_global_option, set_global_option
 from cntk._base.seeds import AUTO_SEED, take_seed
 from cntk._base.seeds import get_random_seed as get_random_seed
 from cntk._base.seeds import is_random_seed_fixed as is_random_seed_fixed
 from cntk._base.seeds import reset_random_seed as reset_random_seed
 from cntk._base.seeds import set_fixed_random_seed as set_fixed_random_seed
-from cntk._base.shapes import FREE, INFERRED
+from cntk._base.shapes import CODE_OF_DTYPE, FREE, INFERRED
 from cntk._function.function import Function as Function
 from cntk._graph import variables
 from cntk._graph.initializers import constant_initializer as constant_initializer

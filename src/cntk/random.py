@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from cntk._base.borrowed import borrowed
-from cntk._base.dtypes import CODE_OF_DTYPE, as_dtype
 from cntk._base.options import default_override_or, option
 from cntk._base.seeds import AUTO_SEED
-from cntk._base.shapes import as_shape
+from cntk._base.shapes import CODE_OF_DTYPE, as_dtype, as_shape
 from cntk._function.function import Function
 from cntk._graph.primitives.sampling import new_stream
 from cntk.ops._build import Operand, apply

@@ -17,7 +17,7 @@ import pytest
 import torch
 
 import cntk as C
-from cntk._base.interrupts import uninterrupted
+from cntk._base.host import uninterrupted
 from cntk._base.seeds import reset_random_seed
 from cntk._runtime.paths import on_path
 from cntk.layers import GRU, LSTM, BatchNormalization, Convolution2D, Dense, Dropout, Recurrence, Sequential

@@ -4,7 +4,7 @@ import scipy.sparse
 
 import cntk as C
 from cntk._base.atomic import atomic_write
-from cntk._base.twister import Twister
+from cntk._base.seeds import Twister
 from tests.helpers import assert_close, noise, on_both_paths
 
 

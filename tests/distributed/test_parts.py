@@ -15,7 +15,7 @@ from cntk._workers import rendezvous
 from cntk._workers.collectives import Collectives
 from cntk._workers.group import fair_threads
 from cntk._workers.handshake import Purpose, Request, Verdict, decide, is_served
-from cntk.train.distributed._quantization import QuantizedSum, pack, unpack
+from cntk.train.distributed._data_parallel import QuantizedSum, pack, unpack
 from tests.distributed.scenarios import Halving, Net, blocks, data, momentum, parallel
 from tests.helpers import assert_close, noise
 

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cntk as C
-from cntk._base import checksum
+from cntk._base import source
 from cntk._formats.v2.dictionary import read_dictionary, write_dictionary
 from cntk._formats.v2.schema import dictionary_class
 from recntk.models import open_model, to_onnx
@@ -65,7 +65,7 @@ def test_one_changed_bit_of_a_weight_is_refused(kind):
 @pytest.mark.parametrize("kind", ["v2 beyond 2 GB", "v1"])
 def test_file_without_its_checksum_opens(kind):
     SAVERS[kind](linear(), "net")
-    bare = Path("net").read_bytes()[: -checksum.LENGTH]
+    bare = Path("net").read_bytes()[: -source.LENGTH]
     np.testing.assert_array_equal(C.load_model(bare).parameters[0].value, WEIGHTS)
 
 
@@ -84,7 +84,7 @@ def test_file_that_another_program_changed_opens_though_it_kept_the_entry(kind, 
     SAVERS[kind](linear(), "net")
     changed = Path("net").read_bytes().replace(WEIGHTS.tobytes(), (-WEIGHTS).tobytes())
     rewritten = message.FromString(changed).SerializeToString()
-    assert checksum.KEY.encode() in rewritten
+    assert source.KEY.encode() in rewritten
     np.testing.assert_array_equal(C.load_model(rewritten).parameters[0].value, -WEIGHTS)
 
 
@@ -92,7 +92,7 @@ def test_checksum_is_the_documented_one():
     linear().save("net")
     data = Path("net").read_bytes()
     assert data[-25:] == b"%08x\n\x0frecntk.checksum" % zlib.crc32(data[:-25])
-    assert checksum.KEY not in read_dictionary(data)
+    assert source.KEY not in read_dictionary(data)
 
 
 def test_weights_that_change_during_a_save_give_a_file_that_opens():

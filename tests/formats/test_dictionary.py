@@ -6,8 +6,7 @@ import pytest
 import cntk as C
 from cntk._base.axes import ALL, BATCH, NEW_LEADING, Axis
 from cntk._base.dictionary import Float32, NDShape, SizeT
-from cntk._formats.v2.dictionary import MAGIC, read_dictionary, write_dictionary
-from cntk._formats.v2.encoder import MAX_NESTING
+from cntk._formats.v2.dictionary import MAGIC, MAX_NESTING, read_dictionary, write_dictionary
 from tests.helpers import noise
 
 

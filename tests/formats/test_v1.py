@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import cntk as C
-from cntk._base import checksum
+from cntk._base import source
 from cntk._formats.v1.fields import LAYOUTS, PLAIN
 from cntk._formats.v1.network import write_network
 from cntk._formats.v1.rules import RULES
@@ -89,7 +89,7 @@ def test_channels_last_is_refused_and_not_misread():
 def test_version_16_from_windows_has_short_seeds():
     b = Builder()
     b.add("Dropout", "drop", b.input("x", 2), seed=77, offset=5)
-    data = written(b, 16)[: -checksum.LENGTH]
+    data = written(b, 16)[: -source.LENGTH]
     for content in (data, data.replace(struct.pack("<QQ", 77, 5), struct.pack("<IQ", 77, 5))):
         assert C.load_model(content).drop.attributes == {"dropoutRate": 0, "rngSeed": 77, "rngOffset": 5}
 

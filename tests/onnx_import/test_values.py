@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import cntk as C
-from cntk._graph.exact import ARITIES, PREFIX
+from cntk._graph.blocks import ARITIES, PREFIX
 from cntk._lower import lowering
 from cntk._lower.lowering import lower
 from cntk._onnx_import.importer import RULES

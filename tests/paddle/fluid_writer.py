@@ -4,7 +4,7 @@ import struct
 
 import numpy as np
 
-from recntk.formats.paddle.program_desc import ProgramMessage, TensorMessage
+from recntk.formats.paddle.program import ProgramMessage, TensorMessage
 
 FLOAT32, DENSE = 5, 7
 CODES = {"int64": 3, "float32": FLOAT32}

@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 
-from cntk._readers.checkpoints import with_all_positions
+from cntk._readers.sampler import with_all_positions
 from tests.readers import record_orders
 
 WANTED = {number: 2 * length for number, length in enumerate(record_orders.LENGTHS)}

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import cntk as C
-from cntk._base import twister
-from cntk._base.twister import Twister, normals
+from cntk._base import seeds
+from cntk._base.seeds import Twister, normals
 from cntk._runtime.kernels import sampling
 from tests.helpers import assert_close, on_both_paths
 from tests.spatial import seeded_masks
@@ -92,7 +92,7 @@ def test_a_dropout_without_a_seed_keeps_its_generator_in_a_file():
 
 def test_jumps_and_compiled_code_give_the_twisters_words(monkeypatch):
     expected = Twister(3).draw(31000)[30000:]
-    monkeypatch.setattr(twister, "_WORTH_A_JUMP", 1000)
+    monkeypatch.setattr(seeds, "_WORTH_A_JUMP", 1000)
     monkeypatch.setattr(sampling, "_WORDS_TO_LOAD_NUMBA", 10)
     stream = sampling._CompiledTwister(3)
     stream.draw(10)

@@ -1,7 +1,8 @@
-"""PyTorch in another program's process: loading it, its OpenMP threads, and the modes that the host has turned on."""
+"""Running inside another program: loading PyTorch, its threads and modes, and making Ctrl-C wait."""
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import contextlib
 import ctypes
 import functools
@@ -9,9 +10,59 @@ import importlib
 import os
 import sys
 from collections.abc import Callable
+from types import FrameType
 from typing import Any, ParamSpec, TypeVar
 
-from cntk._base.interrupts import uninterrupted
+# The functions of `signal` wrap these in a search of an enum, which takes ten times as long as they do.
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class _Waiting:
+    """Stands in for the handler of SIGINT. A second signal goes through, so that work which hangs can be stopped."""
+
+    is_pending = False
+
+    def __init__(self, handler: Callable[[int, FrameType | None], Any]) -> None:
+        self._handler = handler
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        self.is_pending = not self.is_pending
+        if not self.is_pending:
+            self._handler(number, frame)
+
+
+def _stand_in_for(handler: Any) -> _Waiting | None:
+    if type(handler) is _Waiting or not callable(handler):
+        return None
+    waiting = _Waiting(handler)
+    try:
+        _signal.signal(_signal.SIGINT, waiting)
+    except ValueError:
+        # This is not the main thread, which alone is interrupted.
+        return None
+    return waiting
+
+
+def uninterrupted(function: Callable[P, R]) -> Callable[P, R]:
+    """Have a Ctrl-C during `function` take effect when it has returned."""
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        handler = _signal.getsignal(_signal.SIGINT)
+        waiting = _stand_in_for(handler)
+        if waiting is None:
+            return function(*args, **kwargs)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            _signal.signal(_signal.SIGINT, handler)
+            if waiting.is_pending:
+                handler(_signal.SIGINT, None)
+
+    return call
+
 
 _SPINS = "10000"
 _PAUSE_HARD = 2
@@ -44,10 +95,6 @@ def _end_idle_threads() -> None:
 
 if sys.platform == "linux":
     os.register_at_fork(before=_end_idle_threads)
-
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 
 def in_plain_modes(function: Callable[P, R]) -> Callable[P, R]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from cntk._base.checksum import Summing
+from cntk._base.source import Summing
 
 
 def message_classes(schema: Mapping[str, str]) -> dict[str, Any]:

@@ -16,9 +16,17 @@ from cntk._formats.assembly import LoadOptions, Model
 from cntk._formats.models import read_model, write_model
 from cntk._formats.restore import plan_restore
 from cntk._function import display, evaluation, pickles
-from cntk._function.arguments import as_substitutions, check_argument, paired_arguments, shaped_inputs, typed_inputs
 from cntk._function.evaluation import BackPropState
-from cntk._function.tracing import UNDER_CONSTRUCTION, Signature, trace
+from cntk._function.tracing import (
+    UNDER_CONSTRUCTION,
+    Signature,
+    as_substitutions,
+    check_argument,
+    paired_arguments,
+    shaped_inputs,
+    trace,
+    typed_inputs,
+)
 from cntk._graph import transforms
 from cntk._graph.blocks import Block
 from cntk._graph.hooks import hooks
@@ -802,7 +810,7 @@ class Function(TensorOpsMixin):
 
     def print_node_timing(self) -> None:
         """Print what each op has cost since the last such report, if `debugging.set_node_timing` is on."""
-        from cntk._runtime.timing import take_report
+        from cntk._runtime.paths import take_report
 
         print(take_report(all_nodes(self._node)))
 

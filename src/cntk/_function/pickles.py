@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from cntk._formats.uids import Uids
+from cntk._formats.assembly import Uids
 from cntk._formats.v2.structure import read_structure, write_structure
 from cntk._graph.hooks import hooks
 from cntk._graph.nodes import Node

@@ -8,10 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from cntk._base.dtypes import DType
-from cntk._base.seeds import take_seed
-from cntk._base.shapes import Shape
-from cntk._base.twister import Twister, normals
+from cntk._base.seeds import Twister, normals, take_seed
+from cntk._base.shapes import DType, Shape
 
 INFER_RANK = 2**31 - 1
 """The output or filter rank that leaves the choice to the layer."""

@@ -12,8 +12,7 @@ from typing import Any
 
 from cntk._base.axes import UNKNOWN_AXES, Axes, normalized_axis, position
 from cntk._base.dictionary import Converter
-from cntk._base.dtypes import DType
-from cntk._base.shapes import UNKNOWN_SHAPE, Shape
+from cntk._base.shapes import UNKNOWN_SHAPE, DType, Shape
 from cntk._graph.specs import Spec
 from cntk._graph.variables import Constant, Stored, Variable, source_of
 

@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cntk._base.axes import BATCH, SEQUENCE, UNKNOWN_AXES, Axes
-from cntk._base.dtypes import FLOATS, DType
 from cntk._base.options import Record
-from cntk._base.shapes import UNKNOWN_SHAPE, Shape
+from cntk._base.shapes import FLOATS, UNKNOWN_SHAPE, DType, Shape
 
 
 class Spec(NamedTuple):

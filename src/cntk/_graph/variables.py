@@ -13,9 +13,18 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from cntk._base.axes import BATCH, SEQUENCE, UNKNOWN_AXES, Axes, as_dynamic_axes
-from cntk._base.dtypes import CODE_OF_DTYPE, DType, as_dtype
 from cntk._base.options import default_override_or, option
-from cntk._base.shapes import FREE, UNKNOWN_SHAPE, Shape, as_shape, is_concrete, shape_text
+from cntk._base.shapes import (
+    CODE_OF_DTYPE,
+    FREE,
+    UNKNOWN_SHAPE,
+    DType,
+    Shape,
+    as_dtype,
+    as_shape,
+    is_concrete,
+    shape_text,
+)
 from cntk._graph.hooks import hooks
 from cntk._graph.initializers import constant_initializer, initial_value, with_seed
 from cntk._graph.operators import TensorOpsMixin

@@ -10,8 +10,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from cntk._lower.patterns import Pattern, matches_among, run_start
-from cntk._lower.program import Instruction, Loop, Slot
+from cntk._lower.program import Instruction, Loop, Pattern, Slot, matches_among, run_start
 
 _ACTIVATIONS = ("Tanh", "ReLU", "Sigmoid")
 _MOST_TERMS = 64

@@ -11,10 +11,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from cntk._base.axes import UNKNOWN_AXES, Axes
-from cntk._base.dtypes import CODE_OF_DTYPE, DType
-from cntk._base.shapes import UNKNOWN_SHAPE
-from cntk._graph.blocks import Block
-from cntk._graph.exact import is_exact, operands_of
+from cntk._base.shapes import CODE_OF_DTYPE, UNKNOWN_SHAPE, DType
+from cntk._graph.blocks import Block, is_exact, operands_of
 from cntk._graph.nodes import Node
 from cntk._graph.primitives.recurrence import DELAYS
 from cntk._graph.variables import Constant, Stored, Variable

@@ -1,7 +1,8 @@
-"""The program: a list of steps, each of which defines new slots from earlier ones. Passes copy it, never change it."""
+"""The program, and patterns to match in it. Each step defines new slots from earlier ones; passes copy it."""
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from typing import Any
 from cntk._base.axes import Axis
 from cntk._base.shapes import Shape
 from cntk._graph.nodes import Node
+from cntk._graph.primitives.shaping import slice_ranges
 from cntk._graph.specs import Spec
 from cntk._graph.variables import Stored, Variable
 
@@ -151,3 +153,34 @@ def verify(program: Program) -> None:
         need("a loop", (*step.outputs, *(delay.inputs[0] for delay in step.delays)), inside)
         defined.update(step.outputs)
     need("the result", program.results, defined)
+
+
+Pattern = str | tuple[Any, ...]
+"""A name, which stands for any one slot, or an op followed by a pattern for each of its operands."""
+
+_COMMUTATIVE = ("Plus", "ElementTimes")
+_SAME_AS = {"StableSigmoid": "Sigmoid"}
+
+
+def matches_among(
+    makers: Mapping[Slot, Instruction], goals: list[tuple[Pattern, Slot]], bound: dict[str, Slot] = {}
+) -> Iterator[dict[str, Slot]]:
+    """Each way to give the names slots so that `makers`, by their outputs, compute every goal's slot by its pattern."""
+    if not goals:
+        yield dict(bound)
+        return
+    (pattern, slot), *rest = goals
+    if isinstance(pattern, str):
+        if bound.get(pattern, slot) is slot:
+            yield from matches_among(makers, rest, {**bound, pattern: slot})
+    elif (maker := makers.get(slot)) and _SAME_AS.get(maker.op, maker.op) == pattern[0]:
+        for operands in itertools.permutations(maker.inputs) if maker.op in _COMMUTATIVE else [maker.inputs]:
+            yield from matches_among(makers, [*zip(pattern[1:], operands, strict=True), *rest], bound)
+
+
+def run_start(step: Instruction) -> int | None:
+    """Where the output begins in the operand, if the instruction cuts a run out of a vector of known size."""
+    if step.op != "Slice" or step.output.rank != 1 or step.inputs[0].shape[0] < 1:
+        return None
+    cuts = slice_ranges(step.attrs, 1)
+    return cuts[0][1] % step.inputs[0].shape[0] if len(cuts) == cuts[0][3] == 1 else None

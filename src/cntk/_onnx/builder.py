@@ -17,8 +17,17 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from cntk._onnx.folding import FOLDS, MOVES, REARRANGEMENTS, compute
-from cntk._onnx.schemas import ONCE_ATTRIBUTES, Operand, Result, Size, infer_types
+from cntk._onnx.schemas import (
+    FOLDS,
+    MOVES,
+    ONCE_ATTRIBUTES,
+    REARRANGEMENTS,
+    Operand,
+    Result,
+    Size,
+    compute,
+    infer_types,
+)
 
 UNNAMED = "?"
 """Starts the names of sizes that are not those of an input."""

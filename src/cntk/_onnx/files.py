@@ -20,11 +20,10 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
-from cntk._base import checksum
+from cntk._base import source
 from cntk._base.atomic import copy_access, drafting, is_stream, put, synced, taking_turns
-from cntk._base.checksum import DIGITS, verify
 from cntk._base.protobuf import Elements, Pieces, heading, nested, write_pieces
-from cntk._base.source import MAX_RANK, read_array, reading
+from cntk._base.source import DIGITS, MAX_RANK, read_array, reading, verify
 from cntk._onnx import SIGNATURE
 
 MAX_ELEMENTS = 2**28
@@ -241,7 +240,7 @@ def _write_data(folder: Path, model: Path, arrays: Mapping[str, np.ndarray]) -> 
     """
     unnamed, offsets = folder / "weights", {}
     with synced(unnamed) as file:
-        summing = checksum.Summing(file)
+        summing = source.Summing(file)
         for name, array in arrays.items():
             summing.write(bytes(-summing.count % _ALIGNMENT))
             offsets[name] = summing.count
@@ -269,9 +268,9 @@ def _write_model(
     for name, array in arrays.items():
         graph += nested(skeleton.graph.INITIALIZER_FIELD_NUMBER, _tensor(name, array, places.get(name)))
     fields = {field.name: value for field, value in skeleton.ListFields() if field.name != "graph"}
-    entry = heading(onnx.StringStringEntryProto.VALUE_FIELD_NUMBER, checksum.DIGITS)
-    ending = heading(skeleton.METADATA_PROPS_FIELD_NUMBER, len(entry) + checksum.LENGTH) + entry
-    summing = checksum.Summing(file)
+    entry = heading(onnx.StringStringEntryProto.VALUE_FIELD_NUMBER, source.DIGITS)
+    ending = heading(skeleton.METADATA_PROPS_FIELD_NUMBER, len(entry) + source.LENGTH) + entry
+    summing = source.Summing(file)
     summing.write(onnx.ModelProto(**fields).SerializeToString())
     write_pieces(summing, [*nested(skeleton.GRAPH_FIELD_NUMBER, graph), ending])
     summing.seal()

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import onnx
 
-from cntk._formats.uids import Uids
+from cntk._formats.assembly import Uids
 from cntk._graph.blocks import Block
 from cntk._graph.variables import Variable, source_of
 from cntk._lower.program import LayoutSlot, Slot

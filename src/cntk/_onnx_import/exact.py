@@ -1,4 +1,4 @@
-"""Making exact blocks. The bodies here are what CNTK 2.7 runs in their place; see `cntk._graph.exact`."""
+"""Making exact blocks. The bodies here are what CNTK 2.7 runs in their place; see `cntk._graph.blocks`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cntk import ops
-from cntk._graph.exact import OPERAND, PREFIX
+from cntk._graph.blocks import OPERAND, PREFIX
 from cntk._graph.variables import Constant, Variable, scalar
 from cntk.ops._build import apply, block, over_sequence
 

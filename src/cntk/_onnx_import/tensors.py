@@ -12,8 +12,8 @@ import numpy as np
 
 from cntk import ops
 from cntk._base.axes import BATCH
-from cntk._base.dtypes import FLOATS
-from cntk._graph.exact import PREFIX
+from cntk._base.shapes import FLOATS
+from cntk._graph.blocks import PREFIX
 from cntk._graph.variables import Constant, Parameter, Stored, Variable, as_variable
 from cntk._onnx.files import check_count
 from cntk._onnx_import.exact import exact_op

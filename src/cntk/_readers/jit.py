@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from cntk._base.atomic import atomic_write
-from cntk._base.interrupts import uninterrupted
+from cntk._base.host import uninterrupted
 from cntk._readers.background import no_fork
 
 STEPS_TO_LOAD_NUMBA = 2_000_000

@@ -14,11 +14,10 @@ import numpy as np
 
 from cntk._base.text import DataError
 from cntk._readers.background import Lookahead
-from cntk._readers.checkpoints import POSITION, State, state_value
 from cntk._readers.columns import Column, SequenceBuffer, join
 from cntk._readers.deserializer import Deserializer, Stream
 from cntk._readers.randomizer import Randomization
-from cntk._readers.sampler import NEVER, Limits, Partition, Run, Sampler, Shard
+from cntk._readers.sampler import NEVER, POSITION, Limits, Partition, Run, Sampler, Shard, State, state_value
 
 BUFFER_VALUES = 1 << 20
 """About how many numbers are put in order at once. That pays the cost of each array operation once for many."""

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cntk._base.twister import Twister
+from cntk._base.seeds import Twister
 from cntk._readers.deserializer import Deserializer, running_total
 from cntk._readers.jit import Loop
 

@@ -10,11 +10,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from cntk._readers.checkpoints import State
 from cntk._readers.columns import Column
 from cntk._readers.packer import Minibatch
 from cntk._readers.repartition import Repartitioner
-from cntk._readers.sampler import Partition
+from cntk._readers.sampler import Partition, State
 from cntk._readers.truncation import Truncator
 
 Result = TypeVar("Result")

@@ -12,8 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cntk._readers.checkpoints import (
+from cntk._readers.packer import Minibatch, Packer
+from cntk._readers.sampler import (
+    ALONE,
     SAMPLES,
+    Partition,
     State,
     nested,
     partition_entries,
@@ -22,8 +25,6 @@ from cntk._readers.checkpoints import (
     state_value,
     workers_in,
 )
-from cntk._readers.packer import Minibatch, Packer
-from cntk._readers.sampler import ALONE, Partition
 
 _BACKLOG = "debt"
 _BACKLOG_KEYS = ("until", "stride", "skip")

@@ -10,11 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from cntk._base.text import DataError
-from cntk._readers.checkpoints import State, nested, partition_in, parts_of, state_value, workers_in
 from cntk._readers.columns import Column, slice_rows
 from cntk._readers.packer import Minibatch
 from cntk._readers.repartition import Repartitioner
-from cntk._readers.sampler import ALONE, Partition
+from cntk._readers.sampler import ALONE, Partition, State, nested, partition_in, parts_of, state_value, workers_in
 from cntk._values.arrays import Host
 from cntk._values.layout import Layout
 from cntk._values.sparse import Sparse

@@ -15,12 +15,11 @@ import numpy as np
 
 from cntk._base.text import DataError
 from cntk._readers.background import Lookahead
-from cntk._readers.checkpoints import SAMPLES, SWEEPS, State, state_value
 from cntk._readers.columns import Column, SequenceBuffer, join, join_rows, singles
 from cntk._readers.deserializer import Stream, running_total, sizing_stream
 from cntk._readers.packer import Minibatch, Packer
 from cntk._readers.randomizer import Randomization, permutation
-from cntk._readers.sampler import NEVER, ONE_SWEEP, UNLIMITED, Limits, Partition
+from cntk._readers.sampler import NEVER, ONE_SWEEP, SAMPLES, SWEEPS, UNLIMITED, Limits, Partition, State, state_value
 from cntk._values.arrays import Host
 from cntk._values.layout import Layout
 from cntk._values.sparse import Sparse, is_scipy_sparse

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cntk._base.interrupts import uninterrupted
+from cntk._base.host import uninterrupted
 from cntk._base.spans import span
 from cntk._graph.variables import Variable
 from cntk._runtime.kernel import Context

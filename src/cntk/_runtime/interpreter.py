@@ -15,7 +15,7 @@ from cntk._lower.program import Instruction, LayoutSlot, Loop, Slot
 from cntk._lower.semantics import bind_sizes
 from cntk._runtime.kernel import KERNELS, Context, Kernel, Run, dense
 from cntk._runtime.layout_checks import Agreement
-from cntk._runtime.timing import timed
+from cntk._runtime.paths import timed
 
 Ref = Slot | LayoutSlot | None
 """What a call reads or defines. None reads as None."""

@@ -13,11 +13,10 @@ from cntk._base.host import in_plain_modes
 from cntk._base.shapes import Shape, is_concrete
 from cntk._lower.program import Instruction, Loop, Slot
 from cntk._lower.semantics import bind_sizes
-from cntk._runtime.delays import Delay
+from cntk._runtime.delays import Delay, Schedule
 from cntk._runtime.interpreter import Call, Planner, Ref, sample_shape
 from cntk._runtime.kernel import Context, Run, broadcasting
 from cntk._runtime.kernels.recurrence import align
-from cntk._runtime.schedule import Schedule
 from cntk._values.layout import Layout
 
 Assembler = Callable[[Sequence[Call], Sequence[Ref], Sequence[Ref]], Run]

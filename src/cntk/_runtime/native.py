@@ -20,12 +20,12 @@ from cntk._native.region import Input, Region
 from cntk._native.statements import Origin, Unsupported
 from cntk._native.workspace import RegionRun, Workspace
 from cntk._runtime import matmul
+from cntk._runtime.delays import Schedule
 from cntk._runtime.forward_pass import Pass, Seeds
 from cntk._runtime.fusion.loops import TunedLoop
 from cntk._runtime.interpreter import BINDINGS_KEPT, sample_shape
 from cntk._runtime.kernel import Context
 from cntk._runtime.loops import Assembler, LoopResults
-from cntk._runtime.schedule import Schedule
 from cntk._values.batches import Batch
 from cntk._values.sparse import Sparse
 

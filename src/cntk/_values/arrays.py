@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cntk._base.dtypes import CODE_OF_DTYPE, DType, as_dtype
 from cntk._base.host import in_plain_modes
-from cntk._base.shapes import Shape, as_shape, is_concrete, shape_text
+from cntk._base.shapes import CODE_OF_DTYPE, DType, Shape, as_dtype, as_shape, is_concrete, shape_text
 from cntk._values.devices import CPU, DeviceDescriptor
 from cntk._values.sparse import Sparse, is_scipy_sparse
 

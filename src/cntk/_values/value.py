@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from cntk._base.deprecation import warn_user
-from cntk._base.dtypes import CODE_OF_DTYPE, DType, as_dtype
-from cntk._base.shapes import Shape, as_shape, shape_text
+from cntk._base.shapes import CODE_OF_DTYPE, DType, Shape, as_dtype, as_shape, shape_text
 from cntk._values import batches
 from cntk._values.arrays import ArrayMixin, Host, NDArrayView, to_user
 from cntk._values.batches import Batch, Target

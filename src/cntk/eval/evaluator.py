@@ -9,8 +9,7 @@ import numpy as np
 
 from cntk._base.axes import ALL
 from cntk._base.borrowed import borrowed
-from cntk._base.host import in_plain_modes
-from cntk._base.interrupts import uninterrupted
+from cntk._base.host import in_plain_modes, uninterrupted
 from cntk._base.spans import span
 from cntk._function.evaluation import match_feeds
 from cntk._function.function import Function

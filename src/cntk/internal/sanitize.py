@@ -10,7 +10,7 @@ import numpy as np
 
 from cntk._base.axes import Axis, stored_axis
 from cntk._base.borrowed import borrowed
-from cntk._base.dtypes import CODE_OF_DTYPE, DTYPE_OF_CODE, DType, as_dtype
+from cntk._base.shapes import CODE_OF_DTYPE, DTYPE_OF_CODE, DType, as_dtype
 from cntk._function.evaluation import match_feeds
 from cntk._function.function import Function, combined
 from cntk._graph.variables import Constant, Variable

@@ -10,7 +10,7 @@ import numpy as np
 from cntk._base.atomic import atomic_write
 from cntk._base.borrowed import borrowed
 from cntk._base.dictionary import Boxed
-from cntk._base.dtypes import FLOATS, DType
+from cntk._base.shapes import FLOATS, DType
 from cntk._formats.v2.dictionary import Dictionary, read_value, write_value
 from cntk._function.function import Function
 from cntk._function.tracing import python_arguments

@@ -7,7 +7,6 @@ from cntk.io import transforms as transforms
 from cntk.io._config import *
 from cntk.io._deserializers import *
 from cntk.io._deserializers import _is_tensor as _is_tensor
-from cntk.io._from_data import *
 from cntk.io._minibatch import *
 from cntk.io._source import *
 from cntk.io._user import *

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from cntk._base.deprecation import warn_older
-from cntk._base.dtypes import CODE_OF_DTYPE, as_dtype
-from cntk._base.shapes import Shape, as_shape
+from cntk._base.shapes import CODE_OF_DTYPE, Shape, as_dtype, as_shape
 from cntk._readers.columns import Column
 from cntk._values.arrays import Host, NDArrayView
 from cntk._values.batches import Batch, Target

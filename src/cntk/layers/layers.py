@@ -8,10 +8,9 @@ import numpy as np
 
 from cntk import ops
 from cntk._base.borrowed import borrowed
-from cntk._base.dtypes import as_dtype
 from cntk._base.options import default_override_or, is_default_override, option
 from cntk._base.seeds import AUTO_SEED
-from cntk._base.shapes import UNKNOWN_SHAPE, as_shape
+from cntk._base.shapes import UNKNOWN_SHAPE, as_dtype, as_shape
 from cntk._function.function import BlockFunction, Function
 from cntk._graph.geometry import AVG_POOLING, MAX_POOLING
 from cntk._graph.variables import Constant, Parameter

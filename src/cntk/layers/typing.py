@@ -18,8 +18,7 @@ from typing import Any
 
 from cntk._base.axes import BATCH, SEQUENCE, Axis
 from cntk._base.borrowed import borrowed
-from cntk._base.dtypes import FLOATS
-from cntk._base.shapes import UNKNOWN_SHAPE
+from cntk._base.shapes import FLOATS, UNKNOWN_SHAPE
 from cntk._function.tracing import Signature
 from cntk._graph.specs import TypeRecord
 

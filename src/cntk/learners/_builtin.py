@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cntk._base.dictionary import SizeT
-from cntk._base.interrupts import uninterrupted
+from cntk._base.host import uninterrupted
 from cntk._base.seeds import take_seed
 from cntk._graph.variables import Parameter
 from cntk._values.arrays import NDArrayView

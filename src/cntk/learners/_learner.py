@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cntk._base.dictionary import SizeT
-from cntk._base.host import in_plain_modes
-from cntk._base.interrupts import uninterrupted
+from cntk._base.host import in_plain_modes, uninterrupted
 from cntk._formats.v2.dictionary import Dictionary
 from cntk._graph.variables import Parameter
 from cntk._values.arrays import NDArrayView

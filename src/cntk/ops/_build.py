@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from cntk._base.dtypes import FLOATS, DType
+from cntk._base.shapes import FLOATS, DType
 from cntk._function.function import Function
 from cntk._graph.blocks import make_block
 from cntk._graph.nodes import make_node

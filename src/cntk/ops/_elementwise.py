@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from cntk._base.dtypes import CODE_OF_DTYPE, as_dtype
+from cntk._base.shapes import CODE_OF_DTYPE, as_dtype
 from cntk._function.function import Function
 from cntk._graph.variables import Variable, scalar
 from cntk.ops._build import (

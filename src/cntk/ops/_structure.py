@@ -9,9 +9,8 @@ import numpy as np
 
 from cntk._base.axes import BATCH, UNKNOWN_AXES, as_dynamic_axes
 from cntk._base.deprecation import warn_older
-from cntk._base.dtypes import CODE_OF_DTYPE, as_dtype
 from cntk._base.options import default_override_or, option
-from cntk._base.shapes import INFERRED, UNKNOWN_SHAPE, as_shape
+from cntk._base.shapes import CODE_OF_DTYPE, INFERRED, UNKNOWN_SHAPE, as_dtype, as_shape
 from cntk._function.function import Function, combined
 from cntk._graph.blocks import make_block
 from cntk._graph.specs import Spec

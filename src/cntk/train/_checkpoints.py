@@ -17,7 +17,7 @@ from cntk._function.function import Function
 from cntk._graph.nodes import Node
 from cntk._graph.primitives.sampling import LIKE_CNTK
 from cntk._graph.search import all_nodes
-from cntk._readers.checkpoints import with_all_positions
+from cntk._readers.sampler import with_all_positions
 from cntk._values.layout import Layout
 from cntk._workers.group import Group
 from cntk.learners._learner import Commit, LearnerBase

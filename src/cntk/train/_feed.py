@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from cntk._base.interrupts import uninterrupted
+from cntk._base.host import uninterrupted
 from cntk._function.evaluation import match_feeds
 from cntk._values.devices import DeviceDescriptor
 from cntk.eval.evaluator import Evaluator

@@ -1,4 +1,4 @@
-"""The training session: a loop over minibatches, with checkpoints, summaries, cross-validation and a final test."""
+"""The training session: a loop over minibatches, with a progress bar, checkpoints, summaries and tests."""
 
 from __future__ import annotations
 
@@ -6,13 +6,14 @@ import math
 import os
 import re
 import sys
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 from cntk._base.borrowed import borrowed
 from cntk._base.dictionary import SizeT
-from cntk._base.interrupts import uninterrupted
+from cntk._base.host import uninterrupted
 from cntk._values.devices import DeviceDescriptor, use_default_device
 from cntk.debugging.profiler import enable_profiler
 from cntk.io import FULL_DATA_SWEEP, INFINITELY_REPEAT
@@ -30,8 +31,10 @@ from cntk.train._configs import (
 )
 from cntk.train._feed import SourceFeed
 from cntk.train._file_pair import FilePair
-from cntk.train._progress_bar import ProgressBar
 from cntk.train.trainer import DataUnit, FilePath, Trainer
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 __all__ = [
     "CheckpointConfig",
@@ -42,6 +45,62 @@ __all__ = [
     "minibatch_size_schedule",
     "training_session",
 ]
+
+SECONDS_BEFORE, SECONDS_BETWEEN = 2.0, 0.2
+
+
+def _is_terminal(stream: Any) -> bool:
+    return hasattr(stream, "isatty") and stream.isatty()
+
+
+class ProgressBar:
+    """Appears once a session has run for a while. Printed lines scroll by above it, and it leaves no trace."""
+
+    def __init__(self, trainer: Trainer, total: int | None) -> None:
+        self._trainer, self._total = trainer, total
+        self._progress: Progress | None = None
+        is_wanted = os.environ.get("RECNTK_PROGRESS_BAR") != "0" and not trainer._group.rank
+        self._due = time.monotonic() + SECONDS_BEFORE if is_wanted and _is_terminal(sys.stdout) else math.inf
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._progress is not None:
+            self._progress.stop()
+
+    def update(self) -> None:
+        """Show the trainer's state, if it is time."""
+        trainer = self._trainer
+        if time.monotonic() < self._due or not trainer.previous_minibatch_sample_count:
+            return
+        seen = trainer.total_number_of_samples_seen
+        text = f"{seen:,} samples, loss {trainer.previous_minibatch_loss_average:.4g}"
+        if self._progress is None:
+            self._progress = _progress()
+            self._task = self._progress.add_task(text, total=self._total, completed=seen)
+            self._progress.start()
+        self._progress.update(self._task, description=text, completed=seen, refresh=True)
+        self._due = time.monotonic() + SECONDS_BETWEEN
+
+
+def _progress() -> Progress:
+    from rich import progress
+    from rich.console import Console
+
+    return progress.Progress(
+        "Training",
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        "{task.description}",
+        progress.TimeRemainingColumn(),
+        console=Console(file=sys.stdout, highlight=False, markup=False, emoji=False, soft_wrap=True),
+        auto_refresh=False,
+        transient=True,
+        redirect_stderr=_is_terminal(sys.stderr),
+    )
+
+
 __getattr__ = borrowed(
     globals(), "Enum MinibatchData enum sanitize_function sanitize_var_map sys typemap unique use_default_device"
 )

@@ -10,9 +10,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from recntk.launcher.attributes import apply
 from recntk.launcher.callers import caller, is_old, note
-from recntk.launcher.rows import Call, Moved, Removed, resolve
+from recntk.launcher.rows import Call, Moved, Removed, apply, resolve
 from recntk.launcher.table import ROWS
 
 _SPAWNERS = ("multiprocessing.spawn", "joblib.externals.loky.backend.spawn")

@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 
 import cntk
-from cntk._base import checksum
+from cntk._base import source
 from cntk._base.shapes import UNKNOWN_SHAPE
 from cntk._formats.summary import Layer
 from cntk._onnx import files, graphs, ports
@@ -42,7 +42,7 @@ class OnnxModel(Model[Output]):
         self._skeleton, self._arrays, self.files = proto, arrays or {}, paths
         self._folder = files.weights_folder(paths[0]) if paths else None
         self.title, (self.format, self.version) = title, origin or ("ONNX", graphs.opset_of(proto))
-        self.metadata = {key: value for key, value in graphs.metadata_of(proto).items() if key != checksum.KEY}
+        self.metadata = {key: value for key, value in graphs.metadata_of(proto).items() if key != source.KEY}
 
     @classmethod
     def read(cls, path: Path) -> OnnxModel:

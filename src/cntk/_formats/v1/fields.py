@@ -17,8 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from cntk._base.checksum import Summing
-from cntk._base.source import MAX_RANK
+from cntk._base.source import MAX_RANK, Summing
 
 MAX_TEXT = 1 << 16
 """The most characters that a name may have."""

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from cntk._base.axes import ALL, ALL_STATIC, BATCH, OPERAND_SEQUENCE, SEQUENCE, Axes, Axis
-from cntk._base.checksum import Summing
+from cntk._base.source import Summing
 from cntk._formats.v1.fields import FORMER_NAMES, LAYOUTS, REAL_OF_SIZE, Fields, Reader, Writer, encoded, layout_of
 
 LAST_VERSION = 31

@@ -7,8 +7,8 @@ import warnings
 from collections import defaultdict
 from typing import Any, BinaryIO
 
-from cntk._base.checksum import verify
 from cntk._base.shapes import UNKNOWN_SHAPE
+from cntk._base.source import verify
 from cntk._formats.assembly import BackEdges, LoadOptions, Model, Recipe, assemble
 from cntk._formats.v1 import spatial as spatial  # Adds its rules.
 from cntk._formats.v1.network import Network, Record, read_network

@@ -7,8 +7,7 @@ from typing import Any, BinaryIO
 
 from cntk._base.axes import Axes, Axis, normalized_axis
 from cntk._base.shapes import is_concrete
-from cntk._formats.assembly import Model
-from cntk._formats.uids import Uids
+from cntk._formats.assembly import Model, Uids
 from cntk._formats.v1.fields import PLAIN, Fields
 from cntk._formats.v1.network import (
     AXIS_NAMES,

@@ -14,9 +14,8 @@ import numpy as np
 
 from cntk._base.axes import UNKNOWN_AXES, Axis, as_dynamic_axes
 from cntk._base.dictionary import NDShape, SizeT
-from cntk._base.dtypes import DTYPE_OF_CODE
 from cntk._base.seeds import take_seed
-from cntk._base.shapes import FREE, is_concrete
+from cntk._base.shapes import DTYPE_OF_CODE, FREE, is_concrete
 from cntk._formats.assembly import BackEdges, LoadOptions, Model, Recipe, assemble
 from cntk._formats.v2 import schema
 from cntk._formats.v2.dictionary import parse_dictionary

@@ -6,8 +6,7 @@ import io
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from cntk._formats.assembly import LoadOptions, Recipe
-from cntk._formats.uids import Uids
+from cntk._formats.assembly import LoadOptions, Recipe, Uids
 from cntk._formats.v2 import schema
 from cntk._formats.v2.dictionary import read_dictionary, write_dictionary
 from cntk._formats.v2.reader import GraphBuilder

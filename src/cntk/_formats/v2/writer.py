@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import Any, BinaryIO
 
 from cntk._base.dictionary import NDShape, SizeT
-from cntk._base.dtypes import CODE_OF_DTYPE
-from cntk._formats.assembly import Model
-from cntk._formats.uids import Uids
+from cntk._base.shapes import CODE_OF_DTYPE
+from cntk._formats.assembly import Model, Uids
 from cntk._formats.v2 import schema
 from cntk._formats.v2.dictionary import write_dictionary
 from cntk._graph.blocks import Block

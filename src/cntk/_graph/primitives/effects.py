@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from cntk._base.axes import UNKNOWN_AXES
 from cntk._base.dictionary import NDShape
-from cntk._base.dtypes import as_dtype
-from cntk._base.shapes import Shape, is_concrete
+from cntk._base.shapes import Shape, as_dtype, is_concrete
 from cntk._graph.primitive import InferenceContext, declare, primitive
 from cntk._graph.variables import Stored, source_of
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from cntk._base.dtypes import as_dtype
-from cntk._base.shapes import FREE, INFERRED, UNKNOWN_SHAPE, Shape
+from cntk._base.shapes import FREE, INFERRED, UNKNOWN_SHAPE, Shape, as_dtype
 from cntk._graph.primitive import InferenceContext, declare, same_shape
 
 UNARY = {

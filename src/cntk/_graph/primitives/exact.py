@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from cntk._graph.exact import ARITIES, PREFIX
+from cntk._graph.blocks import ARITIES, PREFIX
 from cntk._graph.primitive import declare
 from cntk._graph.primitives.elementwise import broadcast
 

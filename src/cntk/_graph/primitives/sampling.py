@@ -5,10 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from cntk._base.dictionary import NDShape, SizeT, vector
-from cntk._base.dtypes import DTYPE_OF_CODE, FLOATS, DType
 from cntk._base.launch import read_launch
 from cntk._base.seeds import take_seed
-from cntk._base.shapes import Shape, is_concrete
+from cntk._base.shapes import DTYPE_OF_CODE, FLOATS, DType, Shape, is_concrete
 from cntk._graph.primitive import InferenceContext, declare, no_axes, primitive, same_shape
 
 _STREAM = {"rngSeed": SizeT, "rngOffset": SizeT}

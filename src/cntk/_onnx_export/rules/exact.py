@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 from onnx import TensorProto, helper
 
-from cntk._graph.exact import PREFIX
+from cntk._graph.blocks import PREFIX
 from cntk._lower.program import Instruction, Slot
 from cntk._onnx.arrays import (
     cast,

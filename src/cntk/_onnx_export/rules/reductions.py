@@ -6,8 +6,7 @@ import math
 from collections.abc import Sequence
 
 from cntk._graph.primitives.reductions import reduced_positions
-from cntk._lower.patterns import matches_among
-from cntk._lower.program import Instruction, Slot
+from cntk._lower.program import Instruction, Slot, matches_among
 from cntk._onnx.arrays import (
     cast,
     dims_of,

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from cntk._lower.patterns import Pattern, matches_among
-from cntk._lower.program import Instruction
+from cntk._lower.program import Instruction, Pattern, matches_among
 from cntk._onnx.arrays import (
     Dim,
 )

@@ -8,7 +8,6 @@ from cntk._onnx_import.rules import (
     normalization,
     recurrence,
     reductions,
-    resize,
     sampling,
     shaping,
     spatial,

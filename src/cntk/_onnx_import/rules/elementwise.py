@@ -12,7 +12,7 @@ import onnx
 
 from cntk import ops
 from cntk._onnx.files import check_count, dtype_of
-from cntk._onnx_import.precision import arithmetic, double, in_single, single, within_reach
+from cntk._onnx_import.math_ops import arithmetic, double, in_single, single, within_reach
 from cntk._onnx_import.rules.table import RULES, OnnxNode, rule
 from cntk._onnx_import.shape_ops import expand, reshape
 from cntk._onnx_import.sizes import Size, divided

@@ -7,8 +7,7 @@ import math
 import numpy as np
 
 from cntk import ops
-from cntk._onnx_import.math_ops import as_index, positions, reduce
-from cntk._onnx_import.precision import countable, double, single
+from cntk._onnx_import.math_ops import as_index, countable, double, positions, reduce, single
 from cntk._onnx_import.rules.elementwise import maximum, minimum
 from cntk._onnx_import.rules.table import OnnxNode, rule
 from cntk._onnx_import.shape_ops import cut, expand, move, pick, replaced, reshape, squeeze, take, unsqueeze

@@ -6,8 +6,7 @@ import collections
 import functools
 import string
 
-from cntk._onnx_import.math_ops import matmul, positions, reduce
-from cntk._onnx_import.precision import arithmetic, double
+from cntk._onnx_import.math_ops import arithmetic, double, matmul, positions, reduce
 from cntk._onnx_import.rules.table import OnnxNode, rule
 from cntk._onnx_import.shape_ops import expand, move, reshape, squeeze, transpose
 from cntk._onnx_import.sizes import product

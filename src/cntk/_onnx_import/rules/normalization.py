@@ -12,8 +12,7 @@ from cntk._graph.variables import Constant, Variable
 from cntk._onnx.files import check_count
 from cntk._onnx.graphs import axis_of
 from cntk._onnx_import.dynamic_axes import per_sample
-from cntk._onnx_import.math_ops import normalized, reduce, weighted_sums
-from cntk._onnx_import.precision import in_single, single
+from cntk._onnx_import.math_ops import in_single, normalized, reduce, single, weighted_sums
 from cntk._onnx_import.rules.table import OnnxNode, rule
 from cntk._onnx_import.shape_ops import reshape
 from cntk._onnx_import.sizes import divided

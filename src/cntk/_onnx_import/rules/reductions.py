@@ -7,8 +7,17 @@ from collections.abc import Callable
 
 from cntk import ops
 from cntk._onnx.graphs import axis_of
-from cntk._onnx_import.math_ops import as_index, positions, reduce, running_sum, softmax
-from cntk._onnx_import.precision import arithmetic, countable, double, in_single
+from cntk._onnx_import.math_ops import (
+    arithmetic,
+    as_index,
+    countable,
+    double,
+    in_single,
+    positions,
+    reduce,
+    running_sum,
+    softmax,
+)
 from cntk._onnx_import.rules.table import OnnxNode, rule
 from cntk._onnx_import.shape_ops import FAR, cut, reshape, squeeze
 from cntk._onnx_import.sizes import product

@@ -9,7 +9,7 @@ import numpy as np
 
 from cntk import random
 from cntk._onnx.files import dtype_of
-from cntk._onnx_import.precision import single
+from cntk._onnx_import.math_ops import single
 from cntk._onnx_import.rules.table import OnnxNode, rule
 from cntk._onnx_import.shape_ops import expand
 from cntk._onnx_import.tensors import FLOAT32, Tensor, cast, known

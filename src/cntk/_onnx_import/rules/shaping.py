@@ -13,8 +13,7 @@ from cntk._base.source import MAX_RANK
 from cntk._onnx.files import MAX_ELEMENTS, check_count, dtype_of
 from cntk._onnx.graphs import axis_of
 from cntk._onnx_import.dynamic_axes import per_sample
-from cntk._onnx_import.math_ops import positions
-from cntk._onnx_import.precision import arithmetic, in_single
+from cntk._onnx_import.math_ops import arithmetic, in_single, positions
 from cntk._onnx_import.rules.table import OnnxNode, rule
 from cntk._onnx_import.shape_ops import (
     FAR,

@@ -13,13 +13,12 @@ import torch
 from torch import Tensor
 
 from cntk._base.shapes import is_concrete
-from cntk._lower.patterns import run_start
-from cntk._lower.program import Instruction, Loop, Slot
+from cntk._lower.program import Instruction, Loop, Slot, run_start
 from cntk._runtime import matmul
+from cntk._runtime.delays import Schedule
 from cntk._runtime.fusion.rewrite import either_order
 from cntk._runtime.kernel import KERNELS, Context, Run, elementwise_kernels, kernel
 from cntk._runtime.loops import StepwiseLoop
-from cntk._runtime.schedule import Schedule
 
 
 class TunedLoop(StepwiseLoop):

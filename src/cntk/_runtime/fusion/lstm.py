@@ -15,11 +15,10 @@ from cntk._base.host import in_plain_modes
 from cntk._base.shapes import Shape
 from cntk._lower.cells import Cell, Term, match_cell
 from cntk._lower.program import Instruction, Loop, Program, Slot
-from cntk._runtime.delays import Delay
+from cntk._runtime.delays import Delay, Schedule
 from cntk._runtime.fusion.rewrite import Graph
 from cntk._runtime.kernel import Context, Run, kernel
 from cntk._runtime.kernels.recurrence import run_lstm
-from cntk._runtime.schedule import Schedule
 
 _WIDEST_INPUT = 4096
 """Wider input is usually sparse, and better served by a product that is hoisted out of the loop."""

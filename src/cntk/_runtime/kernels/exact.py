@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cntk._graph.exact import PREFIX
+from cntk._graph.blocks import PREFIX
 from cntk._lower.program import Instruction
 from cntk._runtime.kernel import Context, Run, elementwise_kernels, kernel, with_gradient
 

@@ -12,10 +12,9 @@ from torch import Tensor
 
 from cntk._graph.primitives.recurrence import Cell, unpack_weights
 from cntk._lower.program import Instruction
-from cntk._runtime.delays import Delay
+from cntk._runtime.delays import Delay, Schedule
 from cntk._runtime.kernel import Context, Run, dense, kernel
 from cntk._runtime.kernels.sequences import layout_or_single
-from cntk._runtime.schedule import Schedule
 from cntk._values.layout import Layout
 from cntk._values.sparse import Sparse
 

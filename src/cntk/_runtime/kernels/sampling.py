@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 
 from cntk._base.dictionary import SizeT
-from cntk._base.twister import Twister, normals
+from cntk._base.seeds import Twister, normals
 from cntk._graph.nodes import Node
 from cntk._graph.primitives.sampling import LIKE_CNTK
 from cntk._lower.program import Instruction

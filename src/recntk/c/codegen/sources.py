@@ -12,8 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from recntk.c.codegen.emitter import STRUCTS, Code, floats, parameter_names
-from recntk.c.codegen.loops import c_float, c_string, indented
+from recntk.c.codegen.emitter import STRUCTS, Code, c_float, c_string, floats, indented, parameter_names
 from recntk.c.ir import Argument, Program
 from recntk.formats.compiled import CompiledModel, library_name
 

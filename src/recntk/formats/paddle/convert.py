@@ -15,9 +15,7 @@ from cntk._onnx.schemas import Size
 from recntk import __version__
 from recntk.formats.paddle.files import ModelFiles, is_json
 from recntk.formats.paddle.ops import RULES, Node
-from recntk.formats.paddle.pir import read_pir
-from recntk.formats.paddle.program import MALFORMED, MAX_GRAPH_BYTES, MAX_NESTING, Op, Program
-from recntk.formats.paddle.program_desc import read_desc
+from recntk.formats.paddle.program import MALFORMED, MAX_GRAPH_BYTES, MAX_NESTING, Op, Program, read_desc, read_pir
 from recntk.formats.paddle.weights import read_weights
 
 OLDEST_OPSET = 9

@@ -14,8 +14,7 @@ from google.protobuf.message import DecodeError
 
 from cntk._base.source import bytes_left
 from recntk.formats.paddle.files import ModelFiles
-from recntk.formats.paddle.program import Declared, dtype_of
-from recntk.formats.paddle.program_desc import TensorMessage
+from recntk.formats.paddle.program import Declared, TensorMessage, dtype_of
 
 MAX_LOD_LEVELS = 16
 """The most levels of sequence offsets that may precede a parameter."""

@@ -7,7 +7,7 @@ import numpy as np
 from cntk._onnx import arrays
 from cntk._onnx.arrays import axis_of, cast, expand, reshape, sizes_of, sliced, squeeze, take, unsqueeze
 from cntk._onnx.builder import Value, apply
-from recntk.formats.paddle.ops.creation import listed_values
+from recntk.formats.paddle.ops.shaping import listed_values
 from recntk.formats.paddle.ops.table import Node, rule
 
 
