@@ -66,7 +66,7 @@ def op_table(rules: Any) -> str:
     """The ops of a package of rules, by the file that has each."""
     families = defaultdict(set)
     for key, rule in rules.RULES.items():
-        family = inspect.getmodule(getattr(rule, "function", rule)).__name__.rpartition(".")[2]
+        family = inspect.getmodule(getattr(rule, "convert", rule)).__name__.rpartition(".")[2]
         families[family].add(key if isinstance(key, str) else key[-1])
     rows = [f"| {family.capitalize()} | `{'`, `'.join(sorted(ops))}` |" for family, ops in sorted(families.items())]
     return "\n".join(["| Family | Ops |", "|---|---|", *rows])
