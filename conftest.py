@@ -8,6 +8,8 @@ import pytest
 
 import cntk
 
+collect_ignore = ["src/cntk/contrib.py"]  # Importing it raises.
+
 
 @pytest.fixture(autouse=True)
 def _example_setting(request: pytest.FixtureRequest, doctest_namespace: dict[str, Any]) -> None:

@@ -57,6 +57,7 @@ def indices(x, count):
 test_elementwise = table(
     unary=on(lambda: sequence(2, 3), *UNARY),
     unary_scalars=on(static, *UNARY[:-2]),
+    softmax_of_static=on(lambda: static(2, 2, 3), C.softmax, C.hardmax),
     unary_free=on(lambda: batch(FREE, 2), *UNARY),
     broadcast=on(lambda: (batch(2, 1, 3), batch(4, 1)), *BINARY),
     batch_over_sequence=on(lambda: (sequence(), batch(3)), *BINARY),

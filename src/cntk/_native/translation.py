@@ -141,19 +141,26 @@ def _reduce(t: Translator, instruction: Instruction, x: View) -> View:
     return t.reshaped(result, instruction.output.shape)
 
 
+def _normalized(instruction: Instruction, x: View) -> Shape:
+    """The shape of the sums of a softmax: one for a sample, or without dynamic axes one for each line."""
+    return (1,) * len(x.shape) if instruction.output.is_dynamic or not x.shape else (*x.shape[:-1], 1)
+
+
 def _softmax(t: Translator, instruction: Instruction, x: View) -> View:
-    powers = t.compute("ExpBelow", x.shape, x, t.compute("StopGradient", (), x, merge="maximum"))
-    return t.compute("Divide", x.shape, powers, t.compute("Copy", (), powers, merge="add"))
+    kept = _normalized(instruction, x)
+    powers = t.compute("ExpBelow", x.shape, x, t.compute("StopGradient", kept, x, merge="maximum"))
+    return t.compute("Divide", x.shape, powers, t.compute("Copy", kept, powers, merge="add"))
 
 
 def _log_softmax(t: Translator, instruction: Instruction, x: View) -> View:
-    top = t.compute("StopGradient", (), x, merge="maximum")
-    log_of_sum = t.compute("Log", (), t.compute("ExpBelow", (), x, top, merge="add"))
+    kept = _normalized(instruction, x)
+    top = t.compute("StopGradient", kept, x, merge="maximum")
+    log_of_sum = t.compute("Log", kept, t.compute("ExpBelow", kept, x, top, merge="add"))
     return t.compute("Minus", x.shape, t.compute("Minus", x.shape, x, top), log_of_sum)
 
 
 def _hardmax(t: Translator, instruction: Instruction, x: View) -> View:
-    return t.compute("Equal", x.shape, *_first_extreme(t, x, (1,) * len(x.shape), "maximum"))
+    return t.compute("Equal", x.shape, *_first_extreme(t, x, _normalized(instruction, x), "maximum"))
 
 
 RULES: dict[str, Callable[..., View]] = {

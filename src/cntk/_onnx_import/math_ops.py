@@ -214,7 +214,8 @@ def softmax(x: Tensor, axis: int) -> Tensor:
     """Exponentials that sum to 1 along an axis."""
     if is_time(x.dims[axis]):
         return x.holding(ops.sequence.softmax(x.spread()))
-    place, is_whole = x.place(axis), product(static_dims(x.dims)) == x.dims[axis]
+    place = x.place(axis)
+    is_whole = x.variable.dynamic_axes and product(static_dims(x.dims)) == x.dims[axis]
     return x.holding(ops.softmax(x.exact()) if is_whole else ops.softmax(x.variable, place))
 
 

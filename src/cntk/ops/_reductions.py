@@ -283,6 +283,8 @@ def argmin(x: Operand, axis: Any = None, name: str = "") -> Function:
 def hardmax(x: Operand, name: str = "") -> Function:
     """1 at the largest element of each sample, over all its static axes, and 0 elsewhere. Of equal ones the first wins.
 
+    In an operand without dynamic axes, each line along the last axis counts as a sample.
+
     Args:
         x: The operand.
         name: A name for the node.
@@ -301,7 +303,8 @@ def softmax(x: Operand, axis: Any = None, name: str = "") -> Function:
 
     Args:
         x: The scores.
-        axis: The static axis along which the result sums to 1. By default the whole sample does, not its last axis.
+        axis: The static axis along which the result sums to 1. By default the whole sample does, not its last axis;
+            but in an operand without dynamic axes, each line along the last axis does.
         name: A name for the node.
 
     Example:

@@ -68,7 +68,8 @@ def _sum_all(scope: Scope, instruction: Instruction, x: Slot) -> Value:
 @rule("Softmax", "LogSoftmax", "Hardmax")
 def _normalize(scope: Scope, instruction: Instruction, x: Slot) -> Value:
     lead, sizes = scope.lead(x), scope.sizes(x)
-    result = apply(instruction.op, reshape(scope[x], [*lead, product(sizes)]), axis=-1)
+    flat = [*lead, product(sizes)] if x.is_dynamic else [product(sizes[:-1]), product(sizes[-1:])]
+    result = apply(instruction.op, reshape(scope[x], flat), axis=-1)
     return reshape(result, [*lead, *sizes])
 
 

@@ -86,7 +86,8 @@ def _hardmax(flat: Tensor, dim: int) -> Tensor:
 @kernel("Softmax", "LogSoftmax", "Hardmax", any_size=True)
 def _normalize(instruction: Instruction, context: Context) -> Run:
     functions: dict[str, Run] = {"Softmax": torch.softmax, "LogSoftmax": torch.log_softmax, "Hardmax": _hardmax}
-    normalize, rows = functions[instruction.op], int(instruction.output.is_dynamic)
-    if instruction.output.rank == 1:
+    normalize = functions[instruction.op]
+    # Without dynamic axes, CNTK takes each line along the last axis for a sample.
+    if instruction.output.rank == 1 or not instruction.output.is_dynamic:
         return lambda x: normalize(x, -1)
-    return lambda x: normalize(x.reshape(*x.shape[:rows], -1), -1).reshape(x.shape)
+    return lambda x: normalize(x.reshape(len(x), -1), -1).reshape(x.shape)
