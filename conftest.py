@@ -1,4 +1,4 @@
-"""What the examples in docstrings may take for granted."""
+"""Finding the examples in docstrings, and what they may take for granted."""
 
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,11 @@ import pytest
 
 import cntk
 
-collect_ignore = ["src/cntk/contrib.py"]  # Importing it raises.
+
+def pytest_ignore_collect(collection_path: Path) -> bool | None:
+    """Do not import a module only to find that it has no example."""
+    is_module = collection_path.suffix == ".py" and not collection_path.name.startswith("test_")
+    return (is_module and b">>> " not in collection_path.read_bytes()) or None
 
 
 @pytest.fixture(autouse=True)

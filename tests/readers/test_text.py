@@ -34,7 +34,7 @@ def test_utf8_is_scanned_in_place(tmp_path):
 
 @pytest.mark.parametrize("read", [read_text, open_for_scanning])
 @pytest.mark.parametrize(
-    ("content", "cause"), [(gzip.compress(b"a"), "compressed"), ("a\rb".encode("utf-16")[:-1], "cut off")]
+    ("content", "cause"), [(gzip.compress(b"a", mtime=0), "compressed"), ("a\rb".encode("utf-16")[:-1], "cut off")]
 )
 def test_what_is_not_text_is_named(tmp_path, read, content, cause):
     (path := tmp_path / "a.txt").write_bytes(content)
