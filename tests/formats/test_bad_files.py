@@ -25,7 +25,7 @@ def written(content):
         (V1[:900], "cut short"),
         (V2[:900], "cut short"),
         (V2.replace(b"\n", b"\r\n"), "damaged"),
-        (gzip.compress(V2), "compressed"),
+        (gzip.compress(V2, mtime=0), "compressed"),
         (b"<!DOCTYPE html><html>Not found</html>", "web page"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (b"command = train:test\n", "BrainScript configuration"),

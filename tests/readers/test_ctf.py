@@ -111,7 +111,8 @@ def test_an_endless_source_of_nothing_but_mistakes_stops(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("content", "cause"), [("", "no data"), ("|# only this\n\n", "no data"), (gzip.compress(b"|x 1", mtime=0), "compressed")]
+    ("content", "cause"),
+    [("", "no data"), ("|# only this\n\n", "no data"), (gzip.compress(b"|x 1", mtime=0), "compressed")],
 )
 def test_a_file_without_text_is_named(tmp_path, content, cause):
     with pytest.raises(ValueError, match=rf"a\.ctf .*{cause}"):

@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 import cntk as C
-from cntk.train import training_session
 from tests.helpers import assert_close, noise
 
 X = noise(10, 2)
@@ -172,7 +171,7 @@ def test_bar_shows_only_on_a_terminal_and_lets_lines_through(is_terminal, monkey
     screen = io.StringIO()
     screen.isatty = lambda: is_terminal
     monkeypatch.setattr(sys, "stdout", screen)
-    monkeypatch.setattr(training_session, "SECONDS_BEFORE", 0)
+    monkeypatch.setattr(sys.modules["cntk.train.training_session"], "SECONDS_BEFORE", 0)
     monkeypatch.setattr(os, "environ", {"TERM": "xterm", "COLUMNS": "70"})
     criterion, weight = make_criterion()
     printer = C.logging.ProgressPrinter(tag="bold")
