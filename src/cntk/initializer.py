@@ -55,7 +55,7 @@ def uniform(scale: float, seed: int | None = None) -> Initializer:
         seed: The seed of the draws. By default each parameter takes the next automatic one; with a seed, all parameters
             that use this initializer draw the same numbers.
 
-    Example:
+    Examples:
         >>> round(float(abs(C.parameter(1000, C.uniform(0.5)).value).max()), 1)
         0.5
     """
@@ -70,7 +70,7 @@ def truncated_normal(stdev: float, seed: int | None = None) -> Initializer:
         seed: The seed of the draws. By default each parameter takes the next automatic one; with a seed, all parameters
             that use this initializer draw the same numbers.
 
-    Example:
+    Examples:
         >>> bool(abs(C.parameter(1000, C.truncated_normal(1)).value).max() <= 2)
         True
     """
@@ -89,7 +89,7 @@ def normal(
         seed: The seed of the draws. By default each parameter takes the next automatic one; with a seed, all parameters
             that use this initializer draw the same numbers.
 
-    Example:
+    Examples:
         >>> round(float(C.parameter(5000, C.normal(0.5)).value.std()), 1)
         0.5
     """
@@ -135,7 +135,7 @@ def glorot_uniform(
         seed: The seed of the draws. By default each parameter takes the next automatic one; with a seed, all parameters
             that use this initializer draw the same numbers.
 
-    Example:
+    Examples:
         >>> weights = C.parameter((100, 50), C.glorot_uniform())
         >>> round(float(abs(weights.value).max()), 2)
         0.2
@@ -159,7 +159,7 @@ def glorot_normal(
         seed: The seed of the draws. By default each parameter takes the next automatic one; with a seed, all parameters
             that use this initializer draw the same numbers.
 
-    Example:
+    Examples:
         >>> round(float(C.parameter((150, 50), C.glorot_normal()).value.std()), 2)
         0.1
     """
@@ -182,7 +182,7 @@ def he_uniform(
         seed: The seed of the draws. By default each parameter takes the next automatic one; with a seed, all parameters
             that use this initializer draw the same numbers.
 
-    Example:
+    Examples:
         >>> round(float(abs(C.parameter((150, 50), C.he_uniform()).value).max()), 2)
         0.2
     """
@@ -205,7 +205,7 @@ def he_normal(
         seed: The seed of the draws. By default each parameter takes the next automatic one; with a seed, all parameters
             that use this initializer draw the same numbers.
 
-    Example:
+    Examples:
         >>> round(float(C.parameter((200, 50), C.he_normal()).value.std()), 2)
         0.1
     """
@@ -221,7 +221,7 @@ def bilinear(kernel_width: int, kernel_height: int) -> Initializer:
         kernel_width: The width of the window, usually twice the stride.
         kernel_height: Its height, which must equal its width.
 
-    Example:
+    Examples:
         >>> C.parameter((1, 1, 3, 3), C.bilinear(3, 3)).value[0, 0]
         array([[0.25, 0.5 , 0.25],
                [0.5 , 1.  , 0.5 ],

@@ -55,7 +55,7 @@ def cross_entropy_with_softmax(
             as in CNTK 2.7, -1 then pairs every row of scores with every row of targets.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.cross_entropy_with_softmax([0, 0, 0, 0], [0, 1, 0, 0]).eval().round(2)
         array([1.39], dtype=float32)
         >>> pixels = C.input_variable((5, 32, 32))
@@ -80,7 +80,7 @@ def squared_error(output: Operand, target: Operand, name: str = "") -> Function:
         target: What it should be.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.squared_error([1, 5], [2, 2]).eval()
         array(10., dtype=float32)
     """
@@ -98,7 +98,7 @@ def binary_cross_entropy(output: Operand, target: Operand, name: str = "") -> Fu
         target: What they should be, from 0 to 1.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.binary_cross_entropy([0.5, 0.9], [1, 0]).eval().round(2)
         array([0.69, 2.3 ], dtype=float32)
     """
@@ -134,7 +134,7 @@ def cosine_distance(x: Operand, y: Operand, name: str = "") -> Function:
         y: The second, of the same shape.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> round(float(C.cosine_distance([3, 4], [1, 0]).eval()), 2)
         0.6
     """
@@ -155,7 +155,7 @@ def cosine_distance_with_negative_samples(
         num_negative_samples: How many others are taken, one after another.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> x, y = C.input_variable(2), C.input_variable(2)
         >>> pairs = np.eye(2, dtype=np.float32)
         >>> C.cosine_distance_with_negative_samples(x, y, 1, 1).eval({x: pairs, y: pairs})
@@ -176,7 +176,7 @@ def fmeasure(output: Operand, target: Operand, beta: float = 1) -> Function:
         target: What they should be, 0 or 1, with as many axes.
         beta: How many times as much recall counts as precision.
 
-    Example:
+    Examples:
         >>> x, y = C.input_variable(4), C.input_variable(4)
         >>> C.fmeasure(x, y).eval({x: np.float32([[1, 1, 0, 0]]), y: np.float32([[1, 0, 1, 0]])})
         array([0.5], dtype=float32)

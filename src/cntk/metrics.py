@@ -32,7 +32,7 @@ def classification_error(
             `topN` best scores. `axis` must then be -1.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> scores, labels = C.input_variable(3), C.input_variable(3)
         >>> data = {scores: np.float32([[1, 9, 2], [1, 9, 2]]), labels: np.float32([[0, 1, 0], [0, 0, 1]])}
         >>> C.classification_error(scores, labels).eval(data)
@@ -96,7 +96,7 @@ def edit_distance_error(
         tokensToIgnore: Classes that are dropped after that, such as CTC's blank.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> a, b = C.sequence.input_variable(3), C.sequence.input_variable(3)
         >>> tokens = np.eye(3, dtype=np.float32)
         >>> C.edit_distance_error(a, b).eval({a: [tokens[[0, 1, 2]]], b: [tokens[[0, 2, 2]]]})

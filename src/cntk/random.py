@@ -54,7 +54,7 @@ def uniform(
         seed: The seed of this node's stream, which goes on from call to call. By default the next automatic one.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> drawn = C.random.uniform(100, low=2, high=3).eval()
         >>> drawn.shape, bool(2 <= drawn.min() < drawn.max() <= 3)
         ((100,), True)
@@ -93,7 +93,7 @@ def normal(
         seed: The seed of this node's stream, which goes on from call to call. By default the next automatic one.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> round(float(C.random.normal(1000, mean=5, scale=0.1).eval().mean()), 1)
         5.0
     """
@@ -110,7 +110,7 @@ def normal_like(x: Operand, mean: float = 0.0, scale: float = 1.0, seed: int = A
         seed: The seed of this node's stream, which goes on from call to call. By default the next automatic one.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> x = C.input_variable(3)
         >>> noisy = x + C.random.normal_like(x, scale=0.1)
         >>> noisy.eval(np.zeros((8, 3), np.float32)).shape
@@ -167,7 +167,7 @@ def bernoulli(
         seed: The seed of this node's stream, which goes on from call to call. By default the next automatic one.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> np.unique(C.random.bernoulli(100).eval())
         array([0., 1.], dtype=float32)
     """

@@ -30,7 +30,7 @@ class Axis:
         key: The index of a static axis, counted as in NumPy, or the name of a dynamic one.
         ordered: Whether a dynamic axis is a sequence axis.
 
-    Example:
+    Examples:
         >>> C.sequence.input_variable(3, sequence_axis=C.Axis("words")).dynamic_axes
         (Axis('defaultBatchAxis'), Axis('words'))
     """

@@ -63,7 +63,7 @@ def default_options(**kwargs: Any) -> contextlib.AbstractContextManager[Any]:
     Args:
         **kwargs: The new defaults, by the names of the parameters, such as `activation`, `init`, `pad` or `dtype`.
 
-    Example:
+    Examples:
         >>> with C.default_options(init=2, bias=False):
         ...     layer = C.layers.Dense(1)
         >>> layer(C.input_variable(2)).eval(np.float32([[1, 2]]))
@@ -122,7 +122,7 @@ def get_default_override(function_or_class: Any, **kwargs: Any) -> Any:
         function_or_class: The layer function, for `default_options_for`. With None, every block applies.
         **kwargs: Exactly one of its parameters, with the argument that it got.
 
-    Example:
+    Examples:
         >>> def Scale(factor=C.default_override_or(1)):
         ...     return C.get_default_override(Scale, factor=factor)
         >>> with C.default_options(factor=2):

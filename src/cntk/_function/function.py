@@ -115,7 +115,7 @@ class Function(TensorOpsMixin):
         **kwargs: `make_block=True` wraps the graph in a block, with `op_name` (by default the Python function's name)
             and `name`.
 
-    Example:
+    Examples:
         >>> @C.Function
         ... def double(x):
         ...     return x + x
@@ -380,7 +380,7 @@ class Function(TensorOpsMixin):
             name: The name to look for.
             depth: How many levels of blocks, such as layers, to look into; -1 for all.
 
-        Example:
+        Examples:
             >>> hidden = C.layers.Dense(4, name="hidden")(C.input_variable(2))
             >>> C.layers.Dense(1)(hidden).find_by_name("hidden").shape
             (4,)
@@ -422,7 +422,7 @@ class Function(TensorOpsMixin):
             substitutions: Maps variables or functions of this graph to those that take their place in the copy. What
                 lies only behind a key is left out.
 
-        Example:
+        Examples:
             >>> x = C.input_variable(2)
             >>> features = C.layers.Dense(4)(x).clone("freeze", {x: x})
             >>> len(C.layers.Dense(1, bias=False)(features).parameters)
@@ -440,7 +440,7 @@ class Function(TensorOpsMixin):
         Args:
             substitutions: Maps placeholders to the variables or functions that take their place.
 
-        Example:
+        Examples:
             >>> x, before = C.sequence.input_variable(()), C.placeholder()
             >>> total = x + before
             >>> total = total.replace_placeholders({before: C.sequence.past_value(total)})
@@ -477,7 +477,7 @@ class Function(TensorOpsMixin):
             *arg_types: For each argument, a shape or a type from `cntk.layers.typing`. None leaves one as it is.
             **kwarg_types: The same, by the arguments' names.
 
-        Example:
+        Examples:
             >>> layer = C.layers.Dense(5)
             >>> layer.update_signature(3)
             >>> layer.W.shape
@@ -548,7 +548,7 @@ class Function(TensorOpsMixin):
             An array with the batch first or, for sequences, a list with an array for each. With several outputs, a
                 dictionary from each to such a result.
 
-        Example:
+        Examples:
             >>> x, y = C.input_variable(2), C.input_variable(2, name="y")
             >>> (x * y).eval({x: np.float32([[1, 2]]), "y": np.float32([[3, 4]])})
             array([[3., 8.]], dtype=float32)
@@ -592,7 +592,7 @@ class Function(TensorOpsMixin):
         Returns:
             A dictionary from each of `variables` to its gradient.
 
-        Example:
+        Examples:
             >>> x = C.input_variable(2, needs_gradient=True)
             >>> f = x * x
             >>> state, values = f.forward(np.float32([[1, 2]]), keep_for_backward=f.outputs)
@@ -624,7 +624,7 @@ class Function(TensorOpsMixin):
             The gradient or, for several variables, a dictionary of them. With `outputs`, a tuple of that and their
                 values, in the form that `eval` gives.
 
-        Example:
+        Examples:
             >>> x = C.input_variable(2, needs_gradient=True)
             >>> C.square(x).grad(np.float32([[1, 3]]))
             array([[2., 6.]], dtype=float32)
@@ -664,7 +664,7 @@ class Function(TensorOpsMixin):
             A record of `updates` and `epoch_summaries`, which are lists of records with the mean `loss`, the mean
                 `metric` and the number of `samples`. With a `TestConfig` it also has a `test_summary`.
 
-        Example:
+        Examples:
             >>> x, y, weight = C.input_variable(1), C.input_variable(1), C.parameter(1)
             >>> loss = C.squared_error(x * weight, y)
             >>> data = np.float32([[1], [1]]), np.float32([[2], [2]])
@@ -715,7 +715,7 @@ class Function(TensorOpsMixin):
             use_external_files_to_store_parameters: For ONNX, whether the values go beside the model and not into it.
                 A CNTK file of any size holds all its values.
 
-        Example:
+        Examples:
             >>> C.layers.Dense(3)(C.input_variable(2)).save("dense.model")
             >>> C.load_model("dense.model").W.shape
             (2, 3)
@@ -829,7 +829,7 @@ def load_model(
         device: The device that its values are meant for. They move to wherever the model runs.
         format: Either `ModelFormat` will do, as the file's content tells its format.
 
-    Example:
+    Examples:
         >>> (C.input_variable(2) + 1).save("plus.model")
         >>> C.load_model("plus.model").eval(np.float32([[1, 2]]))
         array([[2., 3.]], dtype=float32)
@@ -854,7 +854,7 @@ def BlockFunction(op_name: str, name: str) -> Callable[[Callable[..., Any]], Fun
         op_name: The kind of op, as plots and `Function.op_name` show it.
         name: The block's name, by which it can be found.
 
-    Example:
+    Examples:
         >>> @C.BlockFunction("Swish", "gate")
         ... def swish(x):
         ...     return x * C.sigmoid(x)

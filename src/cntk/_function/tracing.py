@@ -177,7 +177,7 @@ def Signature(*args: Any, **kwargs: Any) -> Callable[[Callable[..., Any]], Calla
         *args: A type from `cntk.layers.typing` for each parameter, in order.
         **kwargs: Types for parameters by name.
 
-    Example:
+    Examples:
         >>> @C.Function
         ... @C.layers.Signature(C.layers.Tensor[2])
         ... def double(x):

@@ -79,7 +79,7 @@ class UserFunction(Function):
         attributes: A dictionary that the op keeps as its `attributes`.
         name: A name by which the op can be found.
 
-    Example:
+    Examples:
         >>> class Cube(C.ops.functions.UserFunction):
         ...     def infer_outputs(self):
         ...         x = self.inputs[0]

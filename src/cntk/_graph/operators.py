@@ -16,7 +16,7 @@ class TensorOpsMixin:
     `+`, `-`, `*`, `/` and `abs` work element by element, and `@` is `times`. The other operand may be a number or an
     array. `x[...]` slices the static axes, but a single index keeps its axis, with size 1.
 
-    Example:
+    Examples:
         >>> x = C.input_variable((2, 3))
         >>> (2 * x + 1)[0, 1:].shape
         (1, 2)

@@ -395,7 +395,7 @@ class Parameter(Stored):
         device: The device that the value is meant for. It moves to wherever it is used.
         name: A name by which it can be found.
 
-    Example:
+    Examples:
         >>> weight = C.Parameter(2, init=1)
         >>> weight.value += np.float32([1, 2])
         >>> weight.value
@@ -425,7 +425,7 @@ class Constant(Stored):
         device: The device that the value is meant for. It moves to wherever it is used.
         name: A name by which it can be found.
 
-    Example:
+    Examples:
         >>> C.Constant(7, shape=2).value
         array([7., 7.], dtype=float32)
     """

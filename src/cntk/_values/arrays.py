@@ -50,7 +50,7 @@ class NDArrayView(ArrayMixin):
         data_type: The element type, such as `np.float32`.
         device: The device that the data is meant for. By default, the CPU.
 
-    Example:
+    Examples:
         >>> view = C.NDArrayView.from_data(np.float32([[1, 2], [3, 4]]))
         >>> view.slice_view((1, 0), (2,)).asarray()
         array([3., 4.], dtype=float32)

@@ -73,7 +73,7 @@ def try_set_default_device(new_default_device: DeviceDescriptor, acquire_device_
     Returns:
         Whether the default was set. It is not if the device is excluded, or if a lock is asked for.
 
-    Example:
+    Examples:
         >>> C.try_set_default_device(C.cpu())
         True
         >>> C.use_default_device()

@@ -83,7 +83,7 @@ class Value(ArrayMixin):
             device: The device that the data is meant for. By default, the CPU.
             read_only: Whether writing to it is refused.
 
-        Example:
+        Examples:
             >>> value = C.Value.create(C.sequence.input_variable(1), [np.float32([[1], [2]]), np.float32([[3]])])
             >>> value.shape, value.mask.tolist()
             ((2, 2, 1), [[2, 1], [2, 0]])
@@ -106,7 +106,7 @@ class Value(ArrayMixin):
             dtype: The element type. By default, float32.
             device: The device that the data is meant for. By default, the CPU.
 
-        Example:
+        Examples:
             >>> words = C.sequence.input_variable(3, is_sparse=True)
             >>> vectors = C.times(words, [[10], [20], [30]])
             >>> [sequence.tolist() for sequence in vectors.eval(C.Value.one_hot([[2, 0], [1]], 3))]

@@ -191,7 +191,7 @@ class WorkerDescriptor:
 class Communicator:
     """The workers of the job. The first use of this class in a process waits until all have started.
 
-    Example:
+    Examples:
         >>> C.Communicator.rank(), C.Communicator.num_workers()
         (0, 1)
     """

@@ -17,7 +17,7 @@ def dump_signature(root: Function, tag: str | None = None) -> None:
         root: The function to print.
         tag: A text to put in front.
 
-    Example:
+    Examples:
         >>> C.debugging.dump_signature(C.relu(C.input_variable(3, name="x")), "model")
         model: ReLU(x: Tensor[3]) -> Tensor[3]
     """

@@ -79,7 +79,7 @@ class Evaluator:
             samples, which in a sequence are the steps.
         progress_writers: A progress writer, or a list of them.
 
-    Example:
+    Examples:
         >>> x, y = C.input_variable(1), C.input_variable(1)
         >>> evaluator = C.Evaluator(C.squared_error(x, y))
         >>> evaluator.test_minibatch({x: np.float32([[1], [3]]), y: np.float32([[0], [0]])})

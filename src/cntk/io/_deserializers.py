@@ -74,7 +74,7 @@ def StreamDef(
         max_sequence_length: For HTK features, utterances with more frames are skipped, with a warning. The default
             sets no limit.
 
-    Example:
+    Examples:
         >>> from cntk.io import StreamDef, StreamDefs
         >>> streams = StreamDefs(pixels=StreamDef("x", 784), digit=StreamDef("y", 10, is_sparse=True))
         >>> streams.digit.dim
@@ -148,7 +148,7 @@ def CTFDeserializer(filename: Path, streams: Streams = {}) -> dict[str, Any]:
         filename: The file. It is opened by the `MinibatchSource`.
         streams: The `StreamDefs` to read, each with a `field` and a `shape`. Other fields of the file are skipped.
 
-    Example:
+    Examples:
         >>> from pathlib import Path
         >>> from cntk.io import CTFDeserializer, MinibatchSource, StreamDef, StreamDefs
         >>> _ = Path("text.ctf").write_text("0 |word 7:1 |mood 1\n0 |word 2:1\n1 |word 4:1 |mood 0\n")
@@ -284,7 +284,7 @@ def ImageDeserializer(filename: Path, streams: Streams) -> dict[str, Any]:
         streams: A stream with the field `"image"` and its `transforms`, and if the classes are wanted one with the
             field `"label"` and their number as its `shape`.
 
-    Example:
+    Examples:
         >>> from pathlib import Path
         >>> from cntk.io import ImageDeserializer, MinibatchSource, StreamDef, StreamDefs, transforms
         >>> _ = Path("red.ppm").write_text("P3 1 1 255  200 0 0 ")
@@ -353,7 +353,7 @@ def sequence_to_cntk_text_format(seq_idx: int, alias_tensor_map: Mapping[str, An
         alias_tensor_map: The samples of each field: an array with one dense sample in each row, or a list with a
             dictionary from index to value for each sparse one. Fields may differ in length.
 
-    Example:
+    Examples:
         >>> text = C.io.sequence_to_cntk_text_format(5, {"word": [{7: 1}, {2: 1}], "mood": [[1, 0]]})
         >>> text.split("\n")
         ['5\t|mood 1 0 |word 7:1', '5\t|word 2:1']

@@ -99,7 +99,7 @@ class MinibatchSource(SourceBase):
         randomize: With False, sequences come in the order of the file, and the windows and the seed have no effect.
         max_errors: How many faulty sequences of the files are skipped, each with a warning, before one raises an error.
 
-    Example:
+    Examples:
         >>> from pathlib import Path
         >>> from cntk.io import CTFDeserializer, MinibatchSource, StreamDef, StreamDefs
         >>> _ = Path("train.ctf").write_text("|x 1 2\n|x 3 4\n|x 5 6\n")

@@ -32,7 +32,7 @@ class UserDeserializer:
 
     Override `stream_infos`, `num_chunks` and `get_chunk`. It cannot be joined with other deserializers.
 
-    Example:
+    Examples:
         >>> class Counter(C.io.UserDeserializer):
         ...     def stream_infos(self):
         ...         return [C.io.StreamInformation("n", 0, "dense", np.float32, (1,))]
@@ -185,7 +185,7 @@ class MinibatchSourceFromData(UserMinibatchSource):
         max_samples: The source ends after this many samples. `FULL_DATA_SWEEP` means one sweep. By default it never
             ends.
 
-    Example:
+    Examples:
         >>> source = C.io.MinibatchSourceFromData({"x": np.zeros((5, 2), np.float32)})
         >>> [source.next_minibatch(3)[source.streams.x].num_samples for _ in range(3)]
         [3, 2, 3]

@@ -44,7 +44,7 @@ def crop(
         jitter_type: What a range means: `"uniratio"` draws uniformly from it for each image, and `"none"` takes its
             lower end.
 
-    Example:
+    Examples:
         >>> from cntk.io import StreamDef, transforms
         >>> random_box = transforms.crop("randomside", side_ratio=(0.8, 1), jitter_type="uniratio")
         >>> image = StreamDef("image", transforms=[random_box, transforms.scale(224, 224, 3)])

@@ -135,7 +135,7 @@ def Convolution(
         op_name: The kind of op that the layer shows as in the graph.
         name: A name by which to find the layer in a model.
 
-    Example:
+    Examples:
         >>> image = C.input_variable((3, 32, 32))
         >>> model = C.layers.Convolution((5, 5), 16, activation=C.relu)(image)
         >>> model.shape, model.W.shape, model.b.shape
@@ -207,7 +207,7 @@ def SequentialConvolution(
         op_name: The kind of op that the layer shows as in the graph.
         name: A name by which to find the layer in a model.
 
-    Example:
+    Examples:
         >>> model = C.layers.SequentialConvolution((3,), 8, strides=2, pad=True)(C.sequence.input_variable(5))
         >>> model.eval([np.ones((10, 5), np.float32)])[0].shape
         (5, 8)
@@ -254,7 +254,7 @@ def Convolution1D(
         dilation: The distance between the cells of the window.
         name: A name by which to find the layer in a model.
 
-    Example:
+    Examples:
         >>> C.layers.Convolution1D(3, 8)(C.input_variable((2, 10))).shape
         (8, 8)
     """
@@ -293,7 +293,7 @@ def Convolution2D(
         groups: Into how many groups channels and filters are split. A filter sees only the channels of its group.
         name: A name by which to find the layer in a model.
 
-    Example:
+    Examples:
         >>> C.layers.Convolution2D(3, 8, pad=True)(C.input_variable((3, 28, 28))).shape
         (8, 28, 28)
     """
@@ -332,7 +332,7 @@ def Convolution3D(
         groups: Into how many groups channels and filters are split. A filter sees only the channels of its group.
         name: A name by which to find the layer in a model.
 
-    Example:
+    Examples:
         >>> C.layers.Convolution3D(3, 8, strides=(1, 2, 2))(C.input_variable((3, 5, 9, 9))).shape
         (8, 3, 4, 4)
     """
@@ -380,7 +380,7 @@ def ConvolutionTranspose(
         max_temp_mem_size_in_samples: Has no effect here. It is only stored with the model.
         name: A name by which to find the layer in a model.
 
-    Example:
+    Examples:
         >>> x = C.input_variable((16, 7, 7))
         >>> C.layers.ConvolutionTranspose((3, 3), 8, strides=2, pad=True)(x).shape
         (8, 13, 13)
@@ -430,7 +430,7 @@ def ConvolutionTranspose1D(
         dilation: The distance between the cells of the window.
         name: A name by which to find the layer in a model.
 
-    Example:
+    Examples:
         >>> C.layers.ConvolutionTranspose1D(2, 4, strides=2)(C.input_variable((8, 5))).shape
         (4, 10)
     """
@@ -469,7 +469,7 @@ def ConvolutionTranspose2D(
         dilation: The distance between the cells of the window: one number, or one for each of its axes.
         name: A name by which to find the layer in a model.
 
-    Example:
+    Examples:
         >>> C.layers.ConvolutionTranspose2D(2, 4, strides=2)(C.input_variable((8, 5, 6))).shape
         (4, 10, 12)
     """
@@ -508,7 +508,7 @@ def ConvolutionTranspose3D(
         dilation: The distance between the cells of the window: one number, or one for each of its axes.
         name: A name by which to find the layer in a model.
 
-    Example:
+    Examples:
         >>> C.layers.ConvolutionTranspose3D(2, 4, strides=2)(C.input_variable((8, 3, 5, 6))).shape
         (4, 6, 10, 12)
     """

@@ -53,7 +53,7 @@ def Stabilizer(steepness: float = 4, enable_self_stabilization: Any = default_ov
         enable_self_stabilization: If False, the layer is `identity`. By default True. Follows `default_options`.
         name: A name by which to find the layer in a model.
 
-    Example:
+    Examples:
         >>> C.layers.Stabilizer()(C.input_variable(2)).eval(np.float32([[3, 4]])).round(2)
         array([[3., 4.]], dtype=float32)
     """
@@ -132,7 +132,7 @@ def LSTM(
         enable_self_stabilization: Whether a `Stabilizer` scales the state where it meets weights. By default not.
         name: A name by which to find the layer in a model.
 
-    Example:
+    Examples:
         >>> model = C.layers.Recurrence(C.layers.LSTM(8))(C.sequence.input_variable(3))
         >>> model.shape, sorted((each.name, each.shape) for each in model.parameters)
         ((8,), [('H', (8, 32)), ('W', (3, 32)), ('b', (32,))])
@@ -185,7 +185,7 @@ def GRU(
         enable_self_stabilization: Whether a `Stabilizer` scales the state where it meets weights. By default not.
         name: A name by which to find the layer in a model.
 
-    Example:
+    Examples:
         >>> model = C.layers.Fold(C.layers.GRU(8))(C.sequence.input_variable(3))
         >>> model.shape, sorted((each.name, each.shape) for each in model.parameters)
         ((8,), [('H', (8, 16)), ('H1', (8, 8)), ('W', (3, 24)), ('b', (24,))])
@@ -231,7 +231,7 @@ def RNNStep(
         enable_self_stabilization: Whether a `Stabilizer` scales the state where it meets weights. By default not.
         name: A name by which to find the layer in a model.
 
-    Example:
+    Examples:
         >>> step = C.layers.RNNStep(1, activation=C.relu, init=2)
         >>> C.layers.Recurrence(step)(C.sequence.input_variable(1)).eval([np.float32([[1], [1]])])
         [array([[2.],
@@ -279,7 +279,7 @@ def ForwardDeclaration(name: str = "forward_declaration") -> Any:
     Args:
         name: A name for the placeholder.
 
-    Example:
+    Examples:
         >>> x, later = C.sequence.input_variable(1), C.layers.ForwardDeclaration()
         >>> total = x + C.sequence.past_value(later)
         >>> later.resolve_to(total)

@@ -25,7 +25,7 @@ def Sequential(layers: Any, name: str = "") -> Any:
             is, without the name.
         name: A name by which to find the layer in a model.
 
-    Example:
+    Examples:
         >>> L = C.layers
         >>> L.Sequential([L.Dense(8), C.relu, L.Dense(2)])(C.input_variable(3)).shape
         (2,)
@@ -49,7 +49,7 @@ def For(what_range: Iterable[Any], constructor: Callable[..., Any], name: str = 
         constructor: A Python function that returns a new layer or a list of layers. It takes the item, or nothing.
         name: A name by which to find the layer in a model.
 
-    Example:
+    Examples:
         >>> model = C.layers.For([16, 8, 4], lambda size: C.layers.Dense(size))(C.input_variable(3))
         >>> model.shape, len(model.parameters)
         ((4,), 6)
@@ -68,7 +68,7 @@ def SequentialClique(functions: Iterable[Any], name: str = "") -> Any:
         functions: The layers. All but the last must keep the shape.
         name: A name by which to find the layer in a model.
 
-    Example:
+    Examples:
         >>> C.layers.SequentialClique([lambda x: x * 2, lambda x: x * 10])(C.input_variable(1)).eval(np.float32([[1]]))
         array([[30.]], dtype=float32)
     """
@@ -91,7 +91,7 @@ def ResNetBlock(f: Any, name: str = "") -> Any:
         f: The layer or function, which must keep the shape.
         name: A name by which to find the layer in a model.
 
-    Example:
+    Examples:
         >>> C.layers.ResNetBlock(C.square)(C.input_variable(2)).eval(np.float32([[2, 3]]))
         array([[ 6., 12.]], dtype=float32)
     """

@@ -74,7 +74,7 @@ def Dense(
         init_bias: What `b` starts from. By default 0.
         name: A name by which to find the layer in a model.
 
-    Example:
+    Examples:
         >>> model = C.layers.Dense(5, activation=C.relu)(C.input_variable((2, 3)))
         >>> model.shape, model.W.shape, model.b.shape
         ((5,), (2, 3, 5), (5,))
@@ -111,7 +111,7 @@ def Embedding(
         weights: A matrix to use as a constant `E`, which is not learned. It excludes `shape` and `init`.
         name: A name by which to find the layer in a model.
 
-    Example:
+    Examples:
         >>> words = C.sequence.input_variable(1000, is_sparse=True)
         >>> C.layers.Embedding(50)(words).E.shape
         (1000, 50)
@@ -144,7 +144,7 @@ def Dropout(
         seed: With a seed, the masks on a CPU are those of CNTK 2.7. Without one, they come from a faster generator.
         name: A name by which to find the layer in a model.
 
-    Example:
+    Examples:
         >>> C.layers.Dropout(0.5)(C.input_variable(3)).eval(np.float32([[1, 2, 3]]))
         array([[1., 2., 3.]], dtype=float32)
     """
@@ -166,7 +166,7 @@ def Activation(activation: Any = default_override_or(identity), name: str = "") 
         activation: The function. By default none. Follows `default_options`.
         name: A name by which to find the layer in a model.
 
-    Example:
+    Examples:
         >>> C.layers.Activation(C.relu)(C.input_variable(2)).eval(np.float32([[-1, 4]]))
         array([[0., 4.]], dtype=float32)
     """
@@ -180,7 +180,7 @@ def Label(name: str) -> Function:
     Args:
         name: The name.
 
-    Example:
+    Examples:
         >>> model = C.layers.Sequential([C.layers.Dense(8), C.layers.Label("hidden"), C.layers.Dense(2)])
         >>> model(C.input_variable(3)).hidden.shape
         (8,)
@@ -203,7 +203,7 @@ def LayerNormalization(
             `default_options`.
         name: A name by which to find the layer in a model.
 
-    Example:
+    Examples:
         >>> C.layers.LayerNormalization()(C.input_variable(2)).eval(np.float32([[10, 30]])).round(2)
         array([[-1.,  1.]], dtype=float32)
     """
@@ -251,7 +251,7 @@ def BatchNormalization(
         disable_regularization: Has no effect, since learners do not read it. It is only stored with the model.
         name: A name by which to find the layer in a model.
 
-    Example:
+    Examples:
         >>> model = C.layers.BatchNormalization(map_rank=1)(C.input_variable((16, 8, 8)))
         >>> model.shape, model.scale.shape
         ((16, 8, 8), (16,))
@@ -293,7 +293,7 @@ def MaxPooling(filter_shape: Any, strides: Any = 1, pad: Any = default_override_
             for each axis. By default not, and it gives `(n - window) // stride + 1`. Follows `default_options`.
         name: A name by which to find the layer in a model.
 
-    Example:
+    Examples:
         >>> C.layers.MaxPooling((2, 2), strides=2)(C.input_variable((16, 8, 8))).shape
         (16, 4, 4)
     """
@@ -312,7 +312,7 @@ def AveragePooling(
             for each axis. By default not, and it gives `(n - window) // stride + 1`. Follows `default_options`.
         name: A name by which to find the layer in a model.
 
-    Example:
+    Examples:
         >>> C.layers.AveragePooling((3,), pad=True)(C.input_variable((1, 3))).eval(np.float32([[[2, 4, 12]]])).round(2)
         array([[[3., 6., 8.]]], dtype=float32)
     """
@@ -325,7 +325,7 @@ def GlobalMaxPooling(name: str = "") -> Function:
     Args:
         name: A name by which to find the layer in a model.
 
-    Example:
+    Examples:
         >>> C.layers.GlobalMaxPooling()(C.input_variable((16, 7, 7))).shape
         (16, 1, 1)
     """
@@ -338,7 +338,7 @@ def GlobalAveragePooling(name: str = "") -> Function:
     Args:
         name: A name by which to find the layer in a model.
 
-    Example:
+    Examples:
         >>> C.layers.GlobalAveragePooling()(C.input_variable((16, 7, 7))).shape
         (16, 1, 1)
     """
@@ -356,7 +356,7 @@ def MaxUnpooling(filter_shape: Any, strides: Any = 1, pad: Any = False, name: st
         pad: The padding of the pooling. It does not follow `default_options`.
         name: A name by which to find the layer in a model.
 
-    Example:
+    Examples:
         >>> y = C.input_variable((1, 4))
         >>> pooled = C.layers.MaxPooling((2,), strides=2)(y)
         >>> C.layers.MaxUnpooling((2,), strides=2)(pooled, y).eval(np.float32([[[1, 5, 4, 2]]]))

@@ -36,7 +36,7 @@ def Delay(T: int = 1, initial_state: Any = default_override_or(0), name: str = "
         initial_state: What stands in beyond the ends. By default 0. Follows `default_options`.
         name: A name by which to find the layer in a model.
 
-    Example:
+    Examples:
         >>> C.layers.Delay(1)(C.sequence.input_variable(1)).eval([np.float32([[1], [2], [3]])])
         [array([[0.],
                [1.],
@@ -61,7 +61,7 @@ def PastValueWindow(
             `default_options`.
         name: A name by which to find the layer in a model.
 
-    Example:
+    Examples:
         >>> window = C.layers.PastValueWindow(3, axis=-2)(C.sequence.input_variable(1))
         >>> value, valid = window([np.float32([[7], [8]])])
         >>> value.ravel(), valid.ravel()
@@ -106,7 +106,7 @@ def RecurrenceFrom(
             first.
         name: A name by which to find the layer in a model.
 
-    Example:
+    Examples:
         >>> start, x = C.input_variable(1), C.sequence.input_variable(1)
         >>> totals = C.layers.RecurrenceFrom(C.plus)(start, x)
         >>> totals.eval({start: np.float32([[100]]), x: [np.float32([[1], [2]])]})
@@ -153,7 +153,7 @@ def Recurrence(
             first.
         name: A name by which to find the layer in a model.
 
-    Example:
+    Examples:
         >>> x = C.sequence.input_variable(1)
         >>> C.layers.Recurrence(C.plus)(x).eval([np.float32([[1], [2], [3]])])
         [array([[1.],
@@ -190,7 +190,7 @@ def Fold(
             first.
         name: A name by which to find the layer in a model.
 
-    Example:
+    Examples:
         >>> x = C.sequence.input_variable(1)
         >>> C.layers.Fold(C.plus)(x).eval([np.float32([[1], [2], [3]]), np.float32([[10]])])
         array([[ 6.],
@@ -216,7 +216,7 @@ def UnfoldFrom(
         length_increase: How many steps to run for each step of `dynamic_axes_like`. It may be a fraction.
         name: A name by which to find the layer in a model.
 
-    Example:
+    Examples:
         >>> steps = C.sequence.input_variable(1)
         >>> doubling = C.layers.UnfoldFrom(lambda state: state * 2)(C.constant([1]), steps)
         >>> doubling.eval([np.zeros((3, 1), np.float32)])

@@ -124,7 +124,7 @@ def sgd(
         epoch_size: The number of samples that each item lasts for, where the rate or a momentum is a list. By default
             an item lasts for a sweep over the data. It has no effect on a number or a schedule.
 
-    Example:
+    Examples:
         >>> w = C.parameter(1, init=1)
         >>> learner = C.sgd([w], lr=0.5)
         >>> learner.update({w: np.array([4])}, training_sample_count=8)
@@ -174,7 +174,7 @@ def momentum_sgd(
         minibatch_size: The size that the schedules are meant for, or `IGNORE` for the mean gradient.
         epoch_size: The samples that each item of a list lasts for. By default, a sweep.
 
-    Example:
+    Examples:
         >>> w = C.parameter(1, init=1)
         >>> learner = C.momentum_sgd([w], lr=1, momentum=0.75)
         >>> for _ in range(2):
@@ -277,7 +277,7 @@ def adam(
         minibatch_size: The size that the schedules are meant for, or `IGNORE` for the mean gradient.
         epoch_size: The samples that each item of a list lasts for. By default, a sweep.
 
-    Example:
+    Examples:
         >>> w = C.parameter(1, init=1)
         >>> learner = C.adam([w], lr=0.25, momentum=0.9, variance_momentum=0.999, minibatch_size=C.IGNORE)
         >>> _ = learner.update({w: np.array([300])}, 32)

@@ -155,7 +155,7 @@ def learning_parameter_schedule(
         epoch_size: The number of samples in an epoch. By default, an epoch is a sweep over the data. With a single
             number it has no effect, and gives a warning.
 
-    Example:
+    Examples:
         >>> rates = C.learning_parameter_schedule([(2, 0.5), 0.1, 0.01], epoch_size=100)
         >>> rates[0], rates[199], rates[200], rates[10**6]
         (0.5, 0.5, 0.1, 0.01)
@@ -220,7 +220,7 @@ def momentum_schedule(momentum: Any, epoch_size: int | None = None, minibatch_si
             to the power `n / minibatch_size`. By default the learner's `minibatch_size` counts, and without that a
             value suits each minibatch as it is.
 
-    Example:
+    Examples:
         >>> momentum = C.momentum_schedule([0.5, 0.9], epoch_size=1000)
         >>> momentum[999], momentum[1000]
         (0.5, 0.9)
@@ -249,7 +249,7 @@ def momentum_as_time_constant_schedule(momentum: Any, epoch_size: int | None = N
             `learning_parameter_schedule`. A schedule is returned with the values that it has.
         epoch_size: The number of samples in an epoch. By default, an epoch is a sweep over the data.
 
-    Example:
+    Examples:
         >>> per_sample = C.momentum_as_time_constant_schedule(607)[0]
         >>> round(per_sample**64, 3)
         0.9

@@ -62,7 +62,7 @@ class UserLearner(LearnerBase):
         lr_schedule: A number, a list or a schedule, whose present value `learning_rate()` gives.
         as_numpy: Whether the gradients, which are `NDArrayView`s, also work in NumPy expressions.
 
-    Example:
+    Examples:
         >>> class SignDescent(C.UserLearner):
         ...     def update(self, gradient_values, training_sample_count, sweep_end):
         ...         for parameter, gradient in gradient_values.items():
@@ -188,7 +188,7 @@ def universal(update_func: Callable[[Any, Any], Any], parameters: Iterable[Param
             summed over the minibatch. It returns a function that assigns to every parameter.
         parameters: The parameters to learn.
 
-    Example:
+    Examples:
         >>> def descend(parameters, gradients):
         ...     return C.combine([C.assign(p, p - 0.5 * g) for p, g in zip(parameters, gradients)])
         >>> w = C.parameter(1, init=3)

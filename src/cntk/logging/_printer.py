@@ -43,7 +43,7 @@ class ProgressPrinter(ProgressWriter):
         distributed_freq: The number of exchanges between workers from one line on them to the next, or None for none.
         distributed_first: The number of first exchanges that each get a line.
 
-    Example:
+    Examples:
         >>> x, w = C.input_variable(1), C.parameter(1, init=1)
         >>> trainer = C.Trainer(None, (w * x, x), C.sgd([w], 0.5), C.logging.ProgressPrinter(freq=2))
         >>> for _ in range(2):

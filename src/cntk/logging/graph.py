@@ -54,7 +54,7 @@ def find_by_name(node: Function, node_name: str, depth: int = 0) -> Any:
         node_name: The name, as given with `name=`.
         depth: How many levels of blocks to look inside, or -1 for all. A layer is a block.
 
-    Example:
+    Examples:
         >>> model = C.relu(C.layers.Dense(3, name="hidden")(C.input_variable(4)))
         >>> C.logging.find_by_name(model, "hidden").shape
         (3,)
@@ -91,7 +91,7 @@ def get_node_outputs(node: Function, depth: int = 0) -> list[Variable]:
         node: The function whose graph is searched.
         depth: How many levels of blocks to look inside, or -1 for all. A layer is a block.
 
-    Example:
+    Examples:
         >>> model = C.relu(C.layers.Dense(3, name="hidden")(C.input_variable(4)), name="out")
         >>> [output.name for output in C.logging.get_node_outputs(model)]
         ['out', 'hidden']

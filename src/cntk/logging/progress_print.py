@@ -26,7 +26,7 @@ def log_number_of_parameters(model: Any, trace_level: int = 0) -> None:
         model: The function whose parameters are counted.
         trace_level: Above 0, the shape of each parameter is printed too.
 
-    Example:
+    Examples:
         >>> C.logging.log_number_of_parameters(C.layers.Dense(3)(C.input_variable(4)))
         Training 15 parameters in 2 parameter tensors.
     """

@@ -27,7 +27,7 @@ def convert(root_func: Function, filter: Callable[[Any], Any], converter: Callab
         filter: Takes each op as a primitive `Function`, and says whether to replace it.
         converter: Takes such an op and builds what replaces it, on the op's `inputs` and with as many outputs.
 
-    Example:
+    Examples:
         >>> model = C.relu(C.input_variable(2)) + 1
         >>> changed = C.misc.convert(model, lambda op: op.op_name == "ReLU", lambda op: C.abs(op.inputs[0]))
         >>> changed.eval(np.float32([[-2, 3]]))

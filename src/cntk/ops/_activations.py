@@ -24,7 +24,7 @@ def relu(x: Operand, name: str = "") -> Function:
         x: The operand.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.relu([-2, 0, 3]).eval()
         array([0., 0., 3.], dtype=float32)
     """
@@ -38,7 +38,7 @@ def sigmoid(x: Operand, name: str = "") -> Function:
         x: The operand.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.sigmoid([-1000, 0, 2]).eval().round(2)
         array([0.  , 0.5 , 0.88], dtype=float32)
     """
@@ -52,7 +52,7 @@ def tanh(x: Operand, name: str = "") -> Function:
         x: The operand.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.tanh([-1, 0, 20]).eval().round(2)
         array([-0.76,  0.  ,  1.  ], dtype=float32)
     """
@@ -84,7 +84,7 @@ def leaky_relu(x: Operand, alpha: float = 0.01, name: str = "") -> Function:
         alpha: The slope below 0, a number. To learn it, use `param_relu`.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.leaky_relu([-8, 3], 0.25).eval()
         array([-2.,  3.], dtype=float32)
     """
@@ -100,7 +100,7 @@ def param_relu(alpha: Operand, x: Operand, name: str = "") -> Function:
         x: The operand.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.param_relu(C.parameter(2, init=0.5), C.constant([-8, 3])).eval()
         array([-4.,  3.], dtype=float32)
     """
@@ -120,7 +120,7 @@ def elu(x: Operand, alpha: float = 1.0, name: str = "") -> Function:
         alpha: How far below 0 the result can go.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.elu([-1, 3]).eval().round(2)
         array([-0.63,  3.  ], dtype=float32)
     """
@@ -137,7 +137,7 @@ def selu(x: Operand, scale: float = 1.0507009873554805, alpha: float = 1.6732632
         alpha: As in `elu`.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.selu([-1, 1]).eval().round(2)
         array([-1.11,  1.05], dtype=float32)
     """
@@ -154,7 +154,7 @@ def softplus(x: Operand, steepness: float = 1, name: str = "") -> Function:
         steepness: The larger it is, the closer the result comes to `relu`.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.softplus([0, 50]).eval().round(2)
         array([ 0.69, 50.  ], dtype=float32)
     """
@@ -177,7 +177,7 @@ def softsign(x: Operand, steepness: float = 1, name: str = "") -> Function:
         steepness: Has no effect, as in CNTK 2.7. Any value but 1 gives a warning.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.softsign([-1, 3]).eval()
         array([-0.5 ,  0.75], dtype=float32)
     """
@@ -196,7 +196,7 @@ def hard_sigmoid(x: Operand, alpha: float, beta: float, name: str = "") -> Funct
         beta: The value at 0, a number.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.hard_sigmoid([-9, 1, 9], 0.25, 0.5).eval()
         array([0.  , 0.75, 1.  ], dtype=float32)
     """

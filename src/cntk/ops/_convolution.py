@@ -126,7 +126,7 @@ def convolution(
         max_temp_mem_size_in_samples: Has no effect here. It is only stored with the model.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> kernel = C.constant([[[1, -1]]])
         >>> C.convolution(kernel, C.constant([[1, 4, 9, 16]]), auto_padding=[False]).eval()
         array([[-3., -5., -7.]], dtype=float32)
@@ -173,7 +173,7 @@ def convolution_transpose(
         max_temp_mem_size_in_samples: Has no effect here. It is only stored with the model.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> kernel = C.constant([[[1, 10]]])
         >>> C.convolution_transpose(kernel, C.constant([[1, 2]]), strides=(2,), auto_padding=[False]).eval()
         array([[ 1., 10.,  2., 20.]], dtype=float32)

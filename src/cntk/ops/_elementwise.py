@@ -62,7 +62,7 @@ def plus(left: Operand, right: Operand, name: str = "") -> Function:
         right: The second operand.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.plus([[1], [2]], [10, 20], 100).eval()
         array([[111., 121.],
                [112., 122.]], dtype=float32)
@@ -78,7 +78,7 @@ def minus(left: Operand, right: Operand, name: str = "") -> Function:
         right: The second operand.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.minus([5, 7], 2).eval()
         array([3., 5.], dtype=float32)
     """
@@ -94,7 +94,7 @@ def element_times(left: Operand, right: Operand, name: str = "") -> Function:
         right: The second operand.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.element_times([2, 3], [4, 5]).eval()
         array([ 8., 15.], dtype=float32)
     """
@@ -109,7 +109,7 @@ def element_divide(left: Operand, right: Operand, name: str = "") -> Function:
         right: The divisor.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.element_divide([6, 6], [4, 0]).eval()
         array([1.5, 0. ], dtype=float32)
     """
@@ -126,7 +126,7 @@ def log_add_exp(left: Operand, right: Operand, name: str = "") -> Function:
         right: The second operand.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.log_add_exp([0, 100], [0, 0]).eval().round(2)
         array([  0.69, 100.  ], dtype=float32)
     """
@@ -143,7 +143,7 @@ def pow(base: Operand, exponent: Operand, name: str = "") -> Function:
         exponent: The powers, which broadcast with `base`. They get a gradient only where `base` is positive.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.pow([2, -3, 0], [3, 2, -1]).eval().round(2)
         array([8., 9., 0.], dtype=float32)
     """
@@ -157,7 +157,7 @@ def negate(x: Operand, name: str = "") -> Function:
         x: The operand.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.negate([4, -2]).eval()
         array([-4.,  2.], dtype=float32)
     """
@@ -171,7 +171,7 @@ def abs(x: Operand, name: str = "") -> Function:
         x: The operand.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.abs([4, -2]).eval()
         array([4., 2.], dtype=float32)
     """
@@ -185,7 +185,7 @@ def reciprocal(x: Operand, name: str = "") -> Function:
         x: The operand.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.reciprocal([4, 0]).eval()
         array([0.25, 0.  ], dtype=float32)
     """
@@ -199,7 +199,7 @@ def sum(*operands: Operand, name: str = "") -> Function:
         *operands: The terms, one by one or as one list. A function counts with each of its outputs.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.sum(C.constant([1, 2]), C.constant([10, 20])).eval()
         array([11., 22.], dtype=float32)
     """
@@ -213,7 +213,7 @@ def mean(*operands: Operand, name: str = "") -> Function:
         *operands: The terms, one by one or as one list. A function counts with each of its outputs.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.mean(C.constant([1, 2]), C.constant([3, 8])).eval()
         array([2., 5.], dtype=float32)
     """
@@ -253,7 +253,7 @@ def exp(x: Operand, name: str = "") -> Function:
         x: The operand.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.exp([0, 1]).eval().round(2)
         array([1.  , 2.72], dtype=float32)
     """
@@ -267,7 +267,7 @@ def log(x: Operand, name: str = "") -> Function:
         x: The operand.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.log([1, 10, 0]).eval().round(2)
         array([  0. ,   2.3, -85.1], dtype=float32)
     """
@@ -281,7 +281,7 @@ def sqrt(x: Operand, name: str = "") -> Function:
         x: The operand.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.sqrt([9, -9]).eval()
         array([3., 0.], dtype=float32)
     """
@@ -295,7 +295,7 @@ def square(x: Operand, name: str = "") -> Function:
         x: The operand.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.square([3, -4]).eval()
         array([ 9., 16.], dtype=float32)
     """
@@ -409,7 +409,7 @@ def floor(arg: Operand, name: str = "") -> Function:
         arg: The operand.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.floor([1.7, -1.2]).eval()
         array([ 1., -2.], dtype=float32)
     """
@@ -423,7 +423,7 @@ def ceil(arg: Operand, name: str = "") -> Function:
         arg: The operand.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.ceil([1.2, -1.7]).eval()
         array([ 2., -1.], dtype=float32)
     """
@@ -437,7 +437,7 @@ def round(arg: Operand, name: str = "") -> Function:
         arg: The operand.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.round([2.5, -1.5, 1.4]).eval()
         array([ 3., -1.,  1.], dtype=float32)
     """
@@ -452,7 +452,7 @@ def cast(node_input: Operand, dtype: Any, name: str = "") -> Function:
         dtype: `np.float16`, `np.float32` or `np.float64`. For whole numbers, use `floor` or `round`.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.cast(C.input_variable(3), np.float64).dtype
         <class 'numpy.float64'>
     """

@@ -60,7 +60,7 @@ def one_hot(x: Operand, num_classes: int, sparse_output: bool = False, axis: Any
         axis: Where the new axis is in the result. By default last.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.one_hot([2, 0], 3).eval()
         array([[0., 0., 1.],
                [1., 0., 0.]], dtype=float32)
@@ -80,7 +80,7 @@ def gather(reference: Operand, indices: Operand, axis: Any = None, name: str = "
         axis: The static axis of `reference` that is indexed. By default the first.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.gather(C.constant([[1, 2], [3, 4], [5, 6]]), C.constant([2, 0])).eval()
         array([[5., 6.],
                [1., 2.]], dtype=float32)
@@ -111,7 +111,7 @@ def top_k(x: Operand, k: int, axis: Any = -1, name: str = "") -> Function:
     Returns:
         A function with two outputs: the elements, and their indices as floats.
 
-    Example:
+    Examples:
         >>> values, indices = C.top_k([4, 9, 1, 7], 2).outputs
         >>> C.combine(indices).eval()
         array([1., 3.], dtype=float32)
@@ -134,7 +134,7 @@ def zeros_like(x: Operand, name: str = "") -> Function:
         x: The operand. Its values are not used.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.zeros_like([4, 5]).eval()
         array([0., 0.], dtype=float32)
     """
@@ -148,7 +148,7 @@ def ones_like(x: Operand, name: str = "") -> Function:
         x: The operand. Its values are not used.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.ones_like([4, 5]).eval()
         array([1., 1.], dtype=float32)
     """

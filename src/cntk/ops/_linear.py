@@ -36,7 +36,7 @@ def times(
             `TIMES_REDUCE_SEQUENCE_AXIS_WITHOUT_INFERRED_INPUT_RANK` also sums the products over each sequence.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.times([1, 2], [[1, 0, 10], [0, 1, 10]]).eval()
         array([ 1.,  2., 30.], dtype=float32)
         >>> C.times(C.input_variable((7, 2, 3)), C.parameter((2, 3, 5))).shape
@@ -54,7 +54,7 @@ def times_transpose(left: Operand, right: Operand, name: str = "") -> Function:
         right: A matrix `(m, n)`, which gives a result `(..., m)`, or a vector `(n,)`, which counts as one row.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.times_transpose([1, 2], [[3, 4], [10, 0], [0, 10]]).eval()
         array([11., 10., 20.], dtype=float32)
     """

@@ -30,7 +30,7 @@ def equal(left: Operand, right: Operand, name: str = "") -> Function:
         right: The second operand.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.equal([1, 2, 3], 2).eval()
         array([0., 1., 0.], dtype=float32)
     """
@@ -45,7 +45,7 @@ def not_equal(left: Operand, right: Operand, name: str = "") -> Function:
         right: The second operand.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.not_equal([1, 2, 3], 2).eval()
         array([1., 0., 1.], dtype=float32)
     """
@@ -60,7 +60,7 @@ def less(left: Operand, right: Operand, name: str = "") -> Function:
         right: The second operand.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.less([1, 2, 3], 2).eval()
         array([1., 0., 0.], dtype=float32)
     """
@@ -75,7 +75,7 @@ def less_equal(left: Operand, right: Operand, name: str = "") -> Function:
         right: The second operand.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.less_equal([1, 2, 3], 2).eval()
         array([1., 1., 0.], dtype=float32)
     """
@@ -90,7 +90,7 @@ def greater(left: Operand, right: Operand, name: str = "") -> Function:
         right: The second operand.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.greater([1, 2, 3], 2).eval()
         array([0., 0., 1.], dtype=float32)
     """
@@ -105,7 +105,7 @@ def greater_equal(left: Operand, right: Operand, name: str = "") -> Function:
         right: The second operand.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.greater_equal([1, 2, 3], 2).eval()
         array([0., 1., 1.], dtype=float32)
     """
@@ -121,7 +121,7 @@ def element_select(flag: Operand, value_if_true: Operand, value_if_false: Operan
         value_if_false: The result where `flag` is 0.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.element_select([1, 0, -1], [5, 6, 7], 9).eval()
         array([5., 9., 7.], dtype=float32)
     """
@@ -137,7 +137,7 @@ def clip(x: Operand, min_value: Operand, max_value: Operand, name: str = "") -> 
         max_value: The upper bound, likewise.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.clip([-5, 1, 5], 0, 2).eval()
         array([0., 1., 2.], dtype=float32)
     """
@@ -159,7 +159,7 @@ def element_max(left: Operand, right: Operand, name: str = "") -> Function:
         right: The second operand.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.element_max([1, 8], [4, 2]).eval()
         array([4., 8.], dtype=float32)
     """
@@ -177,7 +177,7 @@ def element_min(left: Operand, right: Operand, name: str = "") -> Function:
         right: The second operand.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.element_min([1, 8], [4, 2]).eval()
         array([1., 2.], dtype=float32)
     """
@@ -203,7 +203,7 @@ def element_and(x: Operand, y: Operand, name: str = "") -> Function:
         y: The second operand.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.element_and([1, 1, 1], [2, 0, -2]).eval()
         array([1., 0., 0.], dtype=float32)
     """

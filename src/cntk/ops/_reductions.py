@@ -96,7 +96,7 @@ def reduce_sum(x: Operand, axis: Any = None, keepdims: bool = True, name: str = 
         keepdims: Whether the static axes that `axis` names stay, with size 1. Unlike in NumPy, they do by default.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> x = [[1, 2, 3], [10, 20, 30]]
         >>> C.reduce_sum(x).eval()
         array(66., dtype=float32)
@@ -117,7 +117,7 @@ def reduce_mean(x: Operand, axis: Any = None, keepdims: bool = True, name: str =
         keepdims: Whether the static axes that `axis` names stay, with size 1.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.reduce_mean([[1, 3], [5, 11]], axis=0).eval()
         array([[3., 7.]], dtype=float32)
     """
@@ -133,7 +133,7 @@ def reduce_max(x: Operand, axis: Any = None, keepdims: bool = True, name: str = 
         keepdims: Whether the static axes that `axis` names stay, with size 1.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.reduce_max([[1, 8], [5, 2]], axis=0).eval()
         array([[5., 8.]], dtype=float32)
     """
@@ -151,7 +151,7 @@ def reduce_min(x: Operand, axis: Any = None, keepdims: bool = True, name: str = 
         keepdims: Whether the static axes that `axis` names stay, with size 1.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.reduce_min([[1, 8], [5, 2]], axis=0).eval()
         array([[1., 2.]], dtype=float32)
     """
@@ -167,7 +167,7 @@ def reduce_prod(x: Operand, axis: Any = None, keepdims: bool = True, name: str =
         keepdims: Whether the static axes that `axis` names stay, with size 1.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.reduce_prod([2, 3, 4]).eval()
         array(24., dtype=float32)
     """
@@ -183,7 +183,7 @@ def reduce_log_sum_exp(x: Operand, axis: Any = None, keepdims: bool = True, name
         keepdims: Whether the static axes that `axis` names stay, with size 1.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> round(float(C.reduce_log_sum_exp([100, 100]).eval()), 2)
         100.69
     """
@@ -203,7 +203,7 @@ def reduce_sum_square(x: Operand, axis: Any = None, keepdims: bool = True, name:
         keepdims: Whether the static axes that `axis` names stay, with size 1.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.reduce_sum_square([3, -4]).eval()
         array(25., dtype=float32)
     """
@@ -219,7 +219,7 @@ def reduce_l1(x: Operand, axis: Any = None, keepdims: bool = True, name: str = "
         keepdims: Whether the static axes that `axis` names stay, with size 1.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.reduce_l1([3, -4]).eval()
         array(7., dtype=float32)
     """
@@ -235,7 +235,7 @@ def reduce_l2(x: Operand, axis: Any = None, keepdims: bool = True, name: str = "
         keepdims: Whether the static axes that `axis` names stay, with size 1.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.reduce_l2([3, -4]).eval()
         array(5., dtype=float32)
     """
@@ -257,7 +257,7 @@ def argmax(x: Operand, axis: Any = None, name: str = "") -> Function:
         axis: The static axis to search, which stays with size 1. By default the flattened sample, which gives a scalar.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.argmax([[1, 8, 3], [9, 2, 9]], axis=1).eval()
         array([[1.],
                [0.]], dtype=float32)
@@ -273,7 +273,7 @@ def argmin(x: Operand, axis: Any = None, name: str = "") -> Function:
         axis: The static axis to search, which stays with size 1. By default the flattened sample, which gives a scalar.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.argmin([[4, 8], [1, 2]]).eval()
         array(2., dtype=float32)
     """
@@ -289,7 +289,7 @@ def hardmax(x: Operand, name: str = "") -> Function:
         x: The operand.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.hardmax([2, 7, 7]).eval()
         array([0., 1., 0.], dtype=float32)
     """
@@ -307,7 +307,7 @@ def softmax(x: Operand, axis: Any = None, name: str = "") -> Function:
             but in an operand without dynamic axes, each line along the last axis does.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> x, ones = C.input_variable((2, 2)), np.ones((1, 2, 2), np.float32)
         >>> C.softmax(x).eval(ones)
         array([[[0.25, 0.25],
@@ -337,7 +337,7 @@ def log_softmax(x: Operand, axis: Any = None, name: str = "") -> Function:
         axis: A static axis or the batch axis. By default the last static one, unlike in `softmax`.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.log_softmax([[0, 0], [0, -50]]).eval().round(2)
         array([[ -0.69,  -0.69],
                [  0.  , -50.  ]], dtype=float32)

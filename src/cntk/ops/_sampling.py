@@ -21,7 +21,7 @@ def dropout(x: Operand, dropout_rate: float = 0.0, seed: int = AUTO_SEED, name: 
         seed: With a seed, the masks on a CPU are those of CNTK 2.7. Without one, they come from a faster generator.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> x = C.input_variable(100, needs_gradient=True)
         >>> ones = np.ones((1, 100), np.float32)
         >>> np.unique(C.dropout(x, 0.5).eval(ones)), np.unique(C.dropout(x, 0.5).grad(ones))
@@ -47,7 +47,7 @@ def random_sample(
         seed: The seed of the draws. By default the next automatic one.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.random_sample(C.constant([1, 1, 5, 1]), 2, True).shape
         (2, 4)
     """
@@ -67,7 +67,7 @@ def random_sample_inclusion_frequency(
         seed: The seed of those trials. By default the next automatic one.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.random_sample_inclusion_frequency(C.constant([1, 3]), 8, True).eval()
         array([2., 6.], dtype=float32)
     """

@@ -27,7 +27,7 @@ def to_sequence(
         sequence_axis_name_prefix: How the name of the new axis begins.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> steps = C.to_sequence(C.input_variable((7, 3)))
         >>> steps.shape, len(steps.dynamic_axes)
         ((3,), 2)
@@ -44,7 +44,7 @@ def to_sequence_like(x: Operand, dynamic_axes_like: Operand, name: str = "") -> 
         dynamic_axes_like: The sequence whose axis and lengths the result has. Its values are not used.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> x = C.sequence.input_variable(3)
         >>> padded = C.sequence.unpack(x, 0, no_mask_output=True)
         >>> C.to_sequence_like(padded, x).dynamic_axes == x.dynamic_axes
@@ -60,7 +60,7 @@ def to_batch(x: Operand, name: str = "") -> Function:
         x: An operand without dynamic axes.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.to_batch(C.constant(0, shape=(8, 3))).shape
         (3,)
     """
@@ -76,7 +76,7 @@ def unpack_batch(x: Operand, name: str = "") -> Function:
         x: An operand with a batch axis and no sequence axis.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.unpack_batch(C.input_variable(5)).shape
         (-3, 5)
     """
@@ -109,7 +109,7 @@ def forward_backward(
             the last frame but one.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> labels, scores = C.sequence.input_variable(2), C.sequence.input_variable(2)
         >>> loss = C.forward_backward(C.labels_to_graph(labels), scores, blankTokenId=1)
         >>> data = {labels: [np.array([[2, 0], [1, 0]], np.float32)], scores: [np.zeros((2, 2), np.float32)]}
@@ -144,7 +144,7 @@ def optimized_rnnstack(
         recurrent_op: The cell: "lstm", "gru", "rnnTanh" or "rnnReLU".
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> weights = C.parameter((C.InferredDimension, 4), init=C.glorot_uniform())
         >>> C.optimized_rnnstack(C.sequence.input_variable(3), weights, 4, 2, bidirectional=True).shape
         (8,)

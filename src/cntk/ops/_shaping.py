@@ -54,7 +54,7 @@ def reshape(x: Operand, shape: Any, begin_axis: Any = None, end_axis: Any = None
             `shape` is inserted there.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> x = C.input_variable((2, 3, 4))
         >>> C.reshape(x, (4, 6)).shape, C.reshape(x, -1, begin_axis=1).shape
         ((4, 6), (2, 12))
@@ -75,7 +75,7 @@ def flatten(x: Operand, axis: Any = None, name: str = "") -> Function:
             row. A negative axis is itself the last of those that go into the rows.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> x = C.input_variable((2, 3, 4))
         >>> C.flatten(x).shape, C.flatten(x, 1).shape, C.flatten(x, -1).shape
         ((1, 24), (2, 12), (24, 1))
@@ -105,7 +105,7 @@ def squeeze(x: Operand, axes: Any = None, name: str = "") -> Function:
         axes: The axis or the list of axes to remove. By default all that have size 1.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> x = C.input_variable((1, 3, 1))
         >>> C.squeeze(x).shape, C.squeeze(x, 0).shape
         ((3,), (3, 1))
@@ -122,7 +122,7 @@ def expand_dims(x: Operand, axis: Any, name: str = "") -> Function:
         axis: The new axis comes after this one, not before it as in NumPy. `Axis.new_leading_axis()` puts it first.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> x = C.input_variable((2, 3))
         >>> C.expand_dims(x, 0).shape, C.expand_dims(x, C.Axis.new_leading_axis()).shape
         ((2, 1, 3), (1, 2, 3))
@@ -142,7 +142,7 @@ def transpose(x: Operand, perm: Any, name: str = "") -> Function:
         perm: For each axis of the result, the axis of `x` that it is. All must be named; `swapaxes` exchanges two.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.transpose(C.input_variable((32, 48, 3)), (2, 0, 1)).shape
         (3, 32, 48)
     """
@@ -164,7 +164,7 @@ def swapaxes(x: Operand, axis1: Any = 0, axis2: Any = 1, name: str = "") -> Func
         axis2: The other.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.swapaxes([[1, 2, 3]]).eval()
         array([[1.],
                [2.],
@@ -184,7 +184,7 @@ def pad(x: Operand, pattern: Any, mode: int = CONSTANT_PAD, constant_value: floa
         constant_value: The number that `CONSTANT_PAD` adds.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.pad([1, 2, 3], [(2, 1)]).eval()
         array([0., 0., 1., 2., 3., 0.], dtype=float32)
         >>> C.pad([1, 2, 3], [(2, 1)], C.REFLECT_PAD).eval()
@@ -210,7 +210,7 @@ def slice(x: Operand, axis: Any, begin_index: Any, end_index: Any, strides: Any 
         strides: The step, by default 1. A negative one walks the same range from its last element backwards.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.slice([10, 11, 12, 13, 14], 0, 1, 0).eval()
         array([11., 12., 13., 14.], dtype=float32)
         >>> C.slice([10, 11, 12, 13, 14], 0, 1, 4, -1).eval()
@@ -241,7 +241,7 @@ def splice(*inputs: Operand, axis: Any = -1, name: str = "") -> Function:
         axis: The axis, by default the last. `Axis.new_leading_axis()` stacks them along a new first one.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.splice([1, 2], [3]).eval()
         array([1., 2., 3.], dtype=float32)
         >>> C.splice([1, 2], [3, 4], axis=C.Axis.new_leading_axis()).eval()

@@ -137,7 +137,7 @@ def mean_variance_normalization(
         do_variance_scaling: Whether to divide. If not, only the mean is subtracted.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.mean_variance_normalization([[1, 3], [10, 50]]).eval().round(2)
         array([[-1.,  1.],
                [-1.,  1.]], dtype=float32)
@@ -209,7 +209,7 @@ def pooling(
         include_pad: Whether a mean counts the padding as zeros. By default it is left out.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.pooling(C.constant([[1, 5, 2, 4]]), C.AVG_POOLING, (2,), strides=(2,)).eval()
         array([[3., 3.]], dtype=float32)
     """
@@ -243,7 +243,7 @@ def unpooling(
         auto_padding: The padding of the pooling.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.unpooling(C.constant([[7, 8]]), C.constant([[1, 5, 4, 2]]), C.MAX_UNPOOLING, (2,), (2,)).eval()
         array([[0., 7., 8., 0.]], dtype=float32)
     """
@@ -265,7 +265,7 @@ def roipooling(
             rounded.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> features, regions = C.input_variable((8, 20, 20)), C.input_variable((5, 4))
         >>> C.roipooling(features, regions, C.MAX_POOLING, (3, 3), 1 / 16).shape
         (5, 8, 3, 3)
@@ -286,7 +286,7 @@ def crop_manual(node_input: Operand, node_referent: Operand, offset_x: int, offs
         offset_y: The first row of the part.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.crop_manual(C.input_variable((3, 9, 9)), C.input_variable((1, 4, 5)), 2, 2).shape
         (3, 4, 5)
     """
@@ -341,7 +341,7 @@ def depth_to_space(operand: Operand, block_size: int, name: str = "") -> Functio
         block_size: The side `b` of a block.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.depth_to_space(C.constant([[[1]], [[2]], [[3]], [[4]]]), 2).eval()
         array([[[1., 2.],
                 [3., 4.]]], dtype=float32)
@@ -364,7 +364,7 @@ def space_to_depth(operand: Operand, block_size: int, name: str = "") -> Functio
         block_size: The side `b` of a block.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> C.space_to_depth(C.input_variable((3, 8, 6)), 2).shape
         (12, 4, 3)
     """

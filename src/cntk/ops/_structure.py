@@ -50,7 +50,7 @@ def input_variable(
         dynamic_axes: The axes whose sizes the data decides: the batch axis, then at most one sequence axis.
         name: A name, which can stand for the variable when data is fed.
 
-    Example:
+    Examples:
         >>> x = C.input_variable(2)
         >>> (x * 10).eval({x: np.array([[1, 2], [3, 4], [5, 6]], np.float32)})
         array([[10., 20.],
@@ -106,7 +106,7 @@ def placeholder(shape: Any = None, dynamic_axes: Any = None, name: str = "") -> 
         dynamic_axes: The batch axis and any sequence axis. By default they are unknown until then.
         name: A name, which is also the keyword for this argument in a call.
 
-    Example:
+    Examples:
         >>> total = C.reduce_sum(C.placeholder(), axis=0)
         >>> total(C.input_variable((4, 3))).shape
         (1, 3)
@@ -132,7 +132,7 @@ def parameter(
         device: Where the value is kept. By default on the default device.
         name: A name for the parameter.
 
-    Example:
+    Examples:
         >>> weights = C.parameter((C.InferredDimension, 2), init=C.glorot_uniform())
         >>> scores = C.times(C.input_variable(5), weights)
         >>> weights.shape
@@ -156,7 +156,7 @@ def constant(
         device: Where the value is kept. By default on the default device.
         name: A name for the constant.
 
-    Example:
+    Examples:
         >>> C.constant(7, shape=(1, 3)).value
         array([[7., 7., 7.]], dtype=float32)
     """
@@ -178,7 +178,7 @@ def combine(*operands: Any, name: str = "") -> Function:
         *operands: Functions and variables, one by one or as one list.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> x = C.input_variable(3)
         >>> [output.shape for output in C.combine(C.relu(x), C.reduce_sum(x)).outputs]
         [(3,), ()]
@@ -197,7 +197,7 @@ def as_block(
         block_op_name: The kind of op, which becomes the `op_name` of the node.
         block_instance_name: A name for this node.
 
-    Example:
+    Examples:
         >>> inner = C.placeholder()
         >>> swish = C.as_block(inner * C.sigmoid(inner), [(inner, C.input_variable(3))], "Swish")
         >>> swish.root_function.op_name
@@ -225,7 +225,7 @@ def alias(x: Operand, name: str = "") -> Function:
         x: The operand.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> model = C.relu(C.alias(C.input_variable(3) * 2, name="doubled"))
         >>> model.doubled.shape
         (3,)
@@ -240,7 +240,7 @@ def stop_gradient(input: Operand, name: str = "") -> Function:
         input: The operand.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> x = C.input_variable(1, needs_gradient=True)
         >>> (x * C.stop_gradient(x)).grad({x: np.array([[3]], np.float32)})
         array([[3.]], dtype=float32)
@@ -257,7 +257,7 @@ def reconcile_dynamic_axes(x: Operand, dynamic_axes_as: Operand, name: str = "")
         dynamic_axes_as: The operand whose dynamic axes the result has. Its values are not used.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> words = C.sequence.input_variable(2)
         >>> tags = C.sequence.input_variable(3, sequence_axis=C.Axis("tags"))
         >>> C.splice(words, C.reconcile_dynamic_axes(tags, words)).shape
@@ -276,7 +276,7 @@ def assign(ref: Operand, input: Operand, name: str = "") -> Function:
         input: The new value, with the shape of `ref` and no dynamic axes.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> count = C.constant(0, shape=(1,))
         >>> step = C.assign(count, count + 1)
         >>> _ = step.eval(), step.eval()

@@ -66,7 +66,7 @@ def input_variable(
             lengths of its own an `Axis("name")`.
         name: A name, which can stand for the variable when data is fed.
 
-    Example:
+    Examples:
         >>> x = C.sequence.input_variable(())
         >>> (x * 10).eval([np.float32([1, 2, 3]), np.float32([4])])
         [array([10., 20., 30.], dtype=float32), array([40.], dtype=float32)]
@@ -109,7 +109,7 @@ def past_value(x: Operand, initial_state: Operand = None, time_step: int = 1, na
         time_step: How many steps to shift by, at least 1.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> x = C.sequence.input_variable(())
         >>> C.sequence.past_value(x, initial_state=9).eval([np.float32([1, 2, 3])])
         [array([9., 1., 2.], dtype=float32)]
@@ -127,7 +127,7 @@ def future_value(x: Operand, initial_state: Operand = None, time_step: int = 1, 
         time_step: How many steps to shift by, at least 1.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> x = C.sequence.input_variable(())
         >>> C.sequence.future_value(x).eval([np.float32([1, 2, 3])])
         [array([2., 3., 0.], dtype=float32)]
@@ -145,7 +145,7 @@ def delay(x: Operand, initial_state: Operand = None, time_step: int = 1, name: s
         time_step: A positive one gives `past_value`, a negative one `future_value`, and 0 gives `x` itself.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> x = C.sequence.input_variable(())
         >>> C.sequence.delay(x, time_step=-2).eval([np.float32([1, 2, 3])])
         [array([3., 0., 0.], dtype=float32)]
@@ -183,7 +183,7 @@ def is_first(seq: Operand, name: str = "") -> Function:
         seq: The sequence.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> x = C.sequence.input_variable(())
         >>> C.sequence.is_first(x).eval([np.float32([5, 6, 7])])
         [array([1., 0., 0.], dtype=float32)]
@@ -198,7 +198,7 @@ def is_last(seq: Operand, name: str = "") -> Function:
         seq: The sequence.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> x = C.sequence.input_variable(())
         >>> C.sequence.is_last(x).eval([np.float32([5, 6, 7])])
         [array([0., 0., 1.], dtype=float32)]
@@ -217,7 +217,7 @@ def slice(seq: Operand, begin_index: int, end_index: int, name: str = "") -> Fun
         end_index: The step after the last. A negative one counts from the end, and 0 is the end itself.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> x = C.sequence.input_variable(())
         >>> C.sequence.slice(x, 1, 0).eval([np.float32([1, 2, 3]), np.float32([4, 5])])
         [array([2., 3.], dtype=float32), array([5.], dtype=float32)]
@@ -244,7 +244,7 @@ def first(seq: Operand, name: str = "") -> Function:
         seq: The sequence.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> x = C.sequence.input_variable(())
         >>> C.sequence.first(x).eval([np.float32([1, 2, 3]), np.float32([4, 5])])
         array([1., 4.], dtype=float32)
@@ -259,7 +259,7 @@ def last(seq: Operand, name: str = "") -> Function:
         seq: The sequence.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> x = C.sequence.input_variable(())
         >>> C.sequence.last(x).eval([np.float32([1, 2, 3]), np.float32([4, 5])])
         array([3., 5.], dtype=float32)
@@ -274,7 +274,7 @@ def where(condition: Operand, name: str = "") -> Function:
         condition: A sequence of scalars that say how often each index is repeated. Fractions add up over the steps.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> flags = C.sequence.input_variable(())
         >>> C.sequence.where(flags).eval([np.float32([0, 1, 0, 2])])
         [array([1., 3., 3.], dtype=float32)]
@@ -293,7 +293,7 @@ def gather(seq: Operand, condition: Operand, new_sequence_axis_typeinfo: AxisInf
             pairs share their axis, even if their conditions differ.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> x = C.sequence.input_variable(())
         >>> C.sequence.gather(x, C.greater(x, 4)).eval([np.float32([5, 1, 7])])
         [array([5., 7.], dtype=float32)]
@@ -314,7 +314,7 @@ def scatter(seq: Operand, condition: Operand, new_sequence_axis_typeinfo: AxisIn
         new_sequence_axis_typeinfo: The pair that was given to `gather`, if any.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> x = C.sequence.input_variable(())
         >>> large = C.greater(x, 4)
         >>> C.sequence.scatter(C.sequence.gather(x, large), large).eval([np.float32([5, 1, 7])])
@@ -338,7 +338,7 @@ def unpack(x: Operand, padding_value: float, no_mask_output: bool = False, name:
         no_mask_output: Whether to leave out the second output, which is 1 for real steps and 0 for padding.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> x = C.sequence.input_variable(())
         >>> C.sequence.unpack(x, -1, no_mask_output=True).eval([np.float32([1, 2, 3]), np.float32([4])])
         array([[ 1.,  2.,  3.],
@@ -355,7 +355,7 @@ def broadcast_as(operand: Operand, broadcast_as_operand: Operand, name: str = ""
         broadcast_as_operand: The sequence whose axis and lengths the result has. Its values are not used.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> x = C.sequence.input_variable(())
         >>> C.sequence.broadcast_as(C.sequence.last(x), x).eval([np.float32([1, 2, 3])])
         [array([3., 3., 3.], dtype=float32)]
@@ -378,7 +378,7 @@ def reduce_sum(seq: Operand, name: str = "") -> Function:
         seq: The sequence.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> x = C.sequence.input_variable(())
         >>> C.sequence.reduce_sum(x).eval([np.float32([1, 2, 3]), np.float32([4, 5])])
         array([6., 9.], dtype=float32)
@@ -393,7 +393,7 @@ def reduce_max(seq: Operand, name: str = "") -> Function:
         seq: The sequence.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> x = C.sequence.input_variable(())
         >>> C.sequence.reduce_max(x).eval([np.float32([1, 3, 2]), np.float32([-4, -5])])
         array([ 3., -4.], dtype=float32)
@@ -408,7 +408,7 @@ def softmax(seq: Operand, name: str = "") -> Function:
         seq: The scores.
         name: A name for the node.
 
-    Example:
+    Examples:
         >>> x = C.sequence.input_variable(())
         >>> C.sequence.softmax(x).eval([np.float32([3, 3]), np.float32([8])])
         [array([0.5, 0.5], dtype=float32), array([1.], dtype=float32)]

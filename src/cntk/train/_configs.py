@@ -33,7 +33,7 @@ def minibatch_size_schedule(schedule: Any, epoch_size: int = 1) -> SizeSchedule:
             so many. The last size holds for ever.
         epoch_size: The number of samples in an epoch. A single number takes none.
 
-    Example:
+    Examples:
         >>> sizes = C.minibatch_size_schedule([(2, 32), 64], epoch_size=1000)
         >>> sizes[1999], sizes[2000]
         (32, 64)

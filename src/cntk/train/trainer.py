@@ -58,7 +58,7 @@ class Trainer(Evaluator):
             as it is.
         progress_writers: A progress writer, such as a `ProgressPrinter`, or a list of them.
 
-    Example:
+    Examples:
         >>> x, y = C.input_variable(1), C.input_variable(1)
         >>> model = C.layers.Dense(1, init=0)(x)
         >>> trainer = C.Trainer(model, C.squared_error(model, y), C.sgd(model.parameters, 0.125))
@@ -260,7 +260,7 @@ class Trainer(Evaluator):
             filename: The model's file, which `load_model` opens. The second file has `.ckp` added to this name.
             external_state: Your own numbers, text, arrays, lists and dictionaries, under keys that are strings.
 
-        Example:
+        Examples:
             >>> x, w = C.input_variable(1), C.parameter(1, init=1)
             >>> trainer = C.Trainer(None, w * x, C.sgd([w], 0.5))
             >>> trainer.save_checkpoint("model", {"epoch": 3})

@@ -400,7 +400,7 @@ def training_session(
         cv_config: A `CrossValidationConfig`, or None.
         test_config: A `TestConfig`, or None.
 
-    Example:
+    Examples:
         >>> x, w = C.input_variable(1), C.parameter(1, init=0)
         >>> trainer = C.Trainer(None, C.squared_error(w, x), C.sgd([w], 0.25))
         >>> data = np.full((4, 1), 8, np.float32)

@@ -75,7 +75,7 @@ def compile_model(
     Returns:
         The shapes, the flash and RAM that the model takes, and its error against the source.
 
-    Example:
+    Examples:
         >>> from recntk.c import load
         >>> C.layers.Dense(2, init=1, name="y")(C.input_variable(3, name="x")).save("sums.model")
         >>> result = compile_model("sums.model", "sums", check=False)

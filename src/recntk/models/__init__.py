@@ -93,7 +93,7 @@ def open_model(source: str | os.PathLike[str] | cntk.Function | onnx.ModelProto)
         source: A CNTK v1 or v2 file, a checkpoint, an ONNX file, a Paddle model, a folder that `recntk compile`
             wrote, or a model in memory.
 
-    Example:
+    Examples:
         >>> hidden = C.layers.Dense(3, name="hidden")(C.input_variable(2))
         >>> C.layers.Dense(5)(hidden).save("net.model")
         >>> open_model("net.model").select(["hidden"]).spec.outputs[0].shape
@@ -135,7 +135,7 @@ def to_onnx(
         sparse_as_indices: Take a CNTK model's one-hot sparse inputs as indices.
         opset: The version of ONNX's ops: 18 by default, and at least 13, or 9 for a Paddle model.
 
-    Example:
+    Examples:
         >>> C.layers.Dense(5, name="z")(C.input_variable(2, name="x")).save("net.model")
         >>> [value.name for value in to_onnx("net.model").graph.output]
         ['z']

@@ -64,7 +64,7 @@ def cut_points(model: Source, *, size: int | Sequence[int] | None = None, node: 
         size: The images' side, or their height and width. By default that of the input, or 224 where it is free.
         node: The name or uid of the layer at which the list ends. By default, it ends at the prediction.
 
-    Example:
+    Examples:
         >>> hidden = C.layers.Dense(7, name="hidden")(C.input_variable((3, 4, 4)))
         >>> [(cut.name, cut.layers_after) for cut in cut_points(C.layers.Dense(2, name="z")(hidden))]
         [('hidden', 1), ('z', 0)]

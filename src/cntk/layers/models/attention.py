@@ -57,7 +57,7 @@ def AttentionModel(
             so.
         name: A name by which to find the layer in a model.
 
-    Example:
+    Examples:
         >>> encoder = C.sequence.input_variable(6, sequence_axis=C.Axis("source"))
         >>> decoder = C.sequence.input_variable(4)
         >>> C.layers.AttentionModel(8)(encoder, decoder).shape

@@ -42,7 +42,7 @@ def data_parallel_distributed_learner(
             that loses joins the next step's.
         use_async_buffered_parameter_update: Must be False: as in CNTK 2.7, steps are synchronous.
 
-    Example:
+    Examples:
         >>> w = C.parameter(1, init=1)
         >>> learner = C.data_parallel_distributed_learner(C.sgd([w], 0.5))
         >>> _ = learner.update({w: np.array([4])}, 8)
