@@ -160,7 +160,9 @@ def test_what_is_dropped_is_freed_without_the_collector(path, name, request):
             trainer.train_minibatch(data)
             trainer.model.eval(data)
     kept = [trainer, *(each.get_value().host() for each in trainer.model.parameters)]
-    kept += [executable.context for executable in trainer._graph._session._executables.values()]
+    runners = trainer._graph._session._runners.values()
+    kept += [*runners, *(each._executable.context for each in runners if each._executable)]
+    del runners
     references = list(map(weakref.ref, kept))
     del trainer, first, later, data, kept
     assert all(reference() is None for reference in references)

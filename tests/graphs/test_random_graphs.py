@@ -6,7 +6,6 @@ import pytest
 import cntk as C
 from cntk._lower.lowering import lower
 from cntk._native import job
-from cntk._runtime import executable
 from cntk._runtime.paths import on_path
 from yardsticks.random_graphs import build, differences, observe
 from yardsticks.random_graphs.builder import MOVES
@@ -72,8 +71,7 @@ def trained(seed, path):
     return {place: [parameter.value] for place, parameter in enumerate(loss.parameters)}
 
 
-def test_going_native_in_the_middle_of_training(memory, monkeypatch):
-    monkeypatch.setattr(executable, "HOT_AFTER_CALLS", 1)
+def test_training_on_the_default_path(memory):
     for seed in range(30):
         # Of a continued sequence, some frames are no longer there to select.
         if not any(step.op == "Where" for step in lower(build(seed).model.outputs).instructions()):

@@ -9,8 +9,8 @@ import cntk as C
 from cntk._graph.blocks import ARITIES, PREFIX
 from cntk._lower import lowering
 from cntk._lower.lowering import lower
+from cntk._native.programs import NativeProgram
 from cntk._onnx_import.importer import RULES
-from cntk._runtime import native
 from tests.helpers import assert_close, noise, on_both_paths
 from tests.onnx_import.awkward import CASES, FLOATS, INTEGERS, REFUSALS, evaluated, exported_again, outcomes
 from tests.onnx_import.graphs import compare, expected, loaded, parsed
@@ -147,8 +147,8 @@ def test_gradients(body):
 
 
 def test_native_code_agrees_and_a_branch_not_chosen_gives_no_gradient(monkeypatch):
-    runs, run = [], native.NativeProgram.run
-    monkeypatch.setattr(native.NativeProgram, "run", lambda *given: runs.append(1) or run(*given))
+    runs, run = [], NativeProgram.run
+    monkeypatch.setattr(NativeProgram, "run", lambda *given: runs.append(1) or run(*given))
     body = "l = Log (x) s = Sqrt (x) d = Div (l, s) c = Greater (x, zero) e = Erf (x) r = Round (x) t = Add (e, r)"
     model = parsed(f"(float[n, 9] x) => (y) {{ {body} w = Where (c, d, zero) y = Add (w, t) }}", zero=np.float32(0))
     (z, x), at = on_input(model, 9), np.float32([[0, -1, 1e-3, -0.3, 0.5, 2.5, 41, -1e9, -3.5]])

@@ -5,7 +5,6 @@ import pytest
 import scipy.sparse
 
 import cntk as C
-from cntk._runtime import executable
 from cntk._runtime.paths import on_path
 from cntk.layers import Convolution2D, Recurrence
 from tests.helpers import noise
@@ -90,12 +89,11 @@ def test_a_convolution(explained, options, reason):
     assert "# not native: Winograd's method is only for a trainer's step" in explained(lambda: z.eval(images))
 
 
-def test_a_program_is_printed_again_only_when_there_is_news(explained, monkeypatch):
-    monkeypatch.setattr(executable, "HOT_AFTER_CALLS", 2)
+def test_a_program_is_printed_again_only_when_there_is_news(explained):
     f = C.exp(C.input_variable(2))
-    texts = [explained(lambda: f.eval(noise(1, 2)), "auto").splitlines()[1:] for _ in range(4)]
+    texts = [explained(lambda: f.eval(noise(1, 2)), "auto").splitlines()[1:] for _ in range(2)]
     program = ["%1 = Exp(%0) [2]", "return %1"]
-    assert texts == [[*program, "# not native: it is not hot yet", ""], [], [*program, "# native", ""], []]
+    assert texts == [[*program, "# native", ""], []]
     assert "# not native: the path is 'tuned'" in explained(lambda: f.eval(noise(1, 2)), "tuned")
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import cntk as C
 from cntk._native import jit, region, routines
-from cntk._runtime import native, paths
+from cntk._runtime import native
 from cntk._runtime.paths import on_path
 from cntk.layers import GRU, LSTM, AttentionModel, Dense, Recurrence, RecurrenceFrom, RNNStep, Sequential
 from tests.helpers import assert_close, noise, on_both_paths
@@ -155,19 +155,10 @@ def test_results_and_pending_passes_outlive_later_calls(native_runs):
     assert len(set(native_runs)) < 5, "a workspace is used again"
 
 
-def test_only_hot_work_is_compiled(native_runs):
-    f = C.tanh(C.input_variable(2))
+@pytest.mark.parametrize("layer", [C.tanh, Recurrence(C.plus)])
+def test_the_first_call_is_native(native_runs, layer):
     with on_path("auto"):
-        for _ in range(paths.HOT_AFTER_CALLS + 1):
-            assert not native_runs
-            f.eval(noise(1, 2))
-    assert native_runs
-
-
-def test_a_long_sequence_is_hot_at_once(native_runs):
-    f = Recurrence(GRU(2))(C.sequence.input_variable(2))
-    with on_path("auto"):
-        f.eval([noise(paths.HOT_AFTER_STEPS + 1, 2)])
+        layer(C.sequence.input_variable(2)).eval([noise(3, 2)])
     assert native_runs
 
 

@@ -8,7 +8,7 @@ import torch
 
 import cntk as C
 from cntk._native import convolution, jit
-from cntk._runtime import executable, native, winograd
+from cntk._runtime import native, winograd
 from cntk._runtime.memory import Blocks
 from cntk._runtime.paths import on_path
 from cntk.layers import BatchNormalization, Convolution2D, MaxPooling, Sequential
@@ -107,10 +107,7 @@ def test_folded_weights_follow_training():
     assert not np.allclose(*seen)
 
 
-def test_enough_arithmetic_makes_a_network_hot_at_the_same_step_after_a_restore(runs, monkeypatch, tmp_path):
-    effort_of_a_call = 3 * 4 * 6 * 6 * 16 * 16 * 9
-    monkeypatch.setattr(executable, "EFFORT_OF_A_STEP", effort_of_a_call // 150)
-
+def test_a_restored_trainer_rounds_as_an_uninterrupted_one(runs, tmp_path):
     def go_on(trainer, data, steps):
         runs.clear()
         for _ in range(steps):
@@ -119,11 +116,11 @@ def test_enough_arithmetic_makes_a_network_hot_at_the_same_step_after_a_restore(
 
     with on_path("auto"):
         first, second = network(), network()
-        assert go_on(*first, 2)[0] == 0
+        assert go_on(*first, 2)[0] == 2
         first[0].save_checkpoint(tmp_path / "run")
         second[0].restore_from_checkpoint(tmp_path / "run")
         uninterrupted = go_on(*first, 3)
-        assert uninterrupted[0] == 2
+        assert uninterrupted[0] == 3
         assert go_on(*second, 3) == uninterrupted
 
 

@@ -12,8 +12,6 @@ import pytest
 
 import cntk as C
 from cntk._formats.v2.dictionary import read_dictionary
-from cntk._runtime import executable
-from cntk._runtime.paths import on_path
 from cntk.train import _file_pair
 from cntk.train._file_pair import FilePair
 from tests.training import exchange
@@ -65,26 +63,6 @@ def test_state_that_cannot_be_saved_leaves_the_old_checkpoint(tmp_path):
     assert trainer.restore_from_checkpoint(tmp_path / "run") == {"epoch": 1}
     assert sorted(os.listdir(tmp_path)) == ["run", "run.ckp"]
     assert len(C.load_model(tmp_path / "run").parameters) == 3
-
-
-def test_restored_trainer_goes_native_at_the_same_step(tmp_path, monkeypatch):
-    """Paths round differently, so a change of path at another step would give other weights."""
-    steps = []
-    monkeypatch.setattr(executable, "HOT_AFTER_CALLS", 5)
-    monkeypatch.setattr(
-        executable.Executable,
-        "_go_native",
-        lambda _: steps.append(trainer.total_number_of_units_seen(C.DataUnit.minibatch)),
-    )
-    with on_path("auto"):
-        trainer = exchange.make_trainer("sgd", 0)
-        exchange.train(trainer, range(3))
-        trainer.save_checkpoint(tmp_path / "run")
-        exchange.train(trainer, range(3, 6))
-        trainer = exchange.make_trainer("sgd", 0)
-        trainer.restore_from_checkpoint(tmp_path / "run")
-        exchange.train(trainer, range(3, 6))
-    assert steps == [5, 5]
 
 
 def test_external_state_keeps_large_whole_numbers(tmp_path):

@@ -6,10 +6,11 @@ import _signal  # type: ignore[import-not-found]
 import contextlib
 import ctypes
 import functools
-import importlib
+import importlib.util
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from types import FrameType
 from typing import Any, ParamSpec, TypeVar
 
@@ -66,31 +67,88 @@ def uninterrupted(function: Callable[P, R]) -> Callable[P, R]:
 
 _SPINS = "10000"
 _PAUSE_HARD = 2
+_chosen_threads: list[int] = []
+"""The number that was set before PyTorch was loaded, if any."""
 
 
-@functools.cache
-@uninterrupted
-def load_torch() -> Any:
-    """The module `torch`. If this is what loads it, idle threads sleep soon, unless the user has chosen how they wait.
+@contextlib.contextmanager
+def _short_spins() -> Iterator[None]:
+    """If OpenMP is loaded in here, its idle threads sleep soon, unless the user has chosen how they wait.
 
     By default they spin for milliseconds after each op. If another process wants a core too, the spinning thread holds
     up the working one, and a small model's step takes hundreds of times as long. OpenMP reads the variable as it
     loads, so it does not stay in the environment.
     """
     if "torch" in sys.modules or "OMP_WAIT_POLICY" in os.environ or "GOMP_SPINCOUNT" in os.environ:
-        return importlib.import_module("torch")
+        yield
+        return
     os.environ["GOMP_SPINCOUNT"] = _SPINS
     try:
-        return importlib.import_module("torch")
+        yield
     finally:
         os.environ.pop("GOMP_SPINCOUNT", None)
 
 
+@functools.cache
+@uninterrupted
+def load_torch() -> Any:
+    """The module `torch`."""
+    with _short_spins():
+        torch = importlib.import_module("torch")
+    if _chosen_threads:
+        torch.set_num_threads(_chosen_threads.pop())
+    return torch
+
+
+@functools.cache
+@uninterrupted
+def load_openmp() -> ctypes.CDLL | None:
+    """GNU OpenMP, from PyTorch's folder if it is there, without the rest of PyTorch. Linux alone has it."""
+    if sys.platform != "linux":
+        return None
+    spec = importlib.util.find_spec("torch")
+    site = Path(spec.origin).parents[1] if spec and spec.origin else None
+    bundled = [*site.glob("torch/lib/libgomp*.so*"), *site.glob("torch.libs/libgomp*.so*")] if site else []
+    with _short_spins(), contextlib.suppress(OSError):
+        return ctypes.CDLL(str(bundled[0]) if bundled else "libgomp.so.1")
+    return None
+
+
+@functools.cache
+def _default_threads() -> int:
+    """As PyTorch would choose: what the environment says, or one for each physical core that we may use."""
+    for name in "MKL_NUM_THREADS", "OMP_NUM_THREADS":
+        if (text := os.environ.get(name, "").split(",")[0].strip()).isdecimal() and int(text):
+            return int(text)
+    try:
+        folders = [Path(f"/sys/devices/system/cpu/cpu{number}/topology") for number in os.sched_getaffinity(0)]
+        return len({(folder / "thread_siblings_list").read_bytes() for folder in folders})
+    except (AttributeError, OSError):
+        return os.cpu_count() or 1
+
+
+def thread_count() -> int:
+    """How many threads are to be used. Once PyTorch is loaded, its number holds."""
+    if "torch" in sys.modules:
+        return load_torch().get_num_threads()
+    return _chosen_threads[0] if _chosen_threads else _default_threads()
+
+
+def set_thread_count(count: int) -> None:
+    """Use so many threads, in PyTorch too whenever it is loaded."""
+    if count < 1:
+        raise ValueError(f"The number of threads must be at least 1, got {count}.")
+    if "torch" in sys.modules:
+        load_torch().set_num_threads(count)
+    else:
+        _chosen_threads[:] = [count]
+
+
 def _end_idle_threads() -> None:
     """GNU OpenMP would wait for ever for threads that a child does not inherit. Both sides start new ones on demand."""
-    if "torch" in sys.modules:
+    if "torch" in sys.modules or load_openmp.cache_info().currsize:
         with contextlib.suppress(AttributeError):
-            ctypes.CDLL(None).omp_pause_resource_all(_PAUSE_HARD)
+            load_openmp().omp_pause_resource_all(_PAUSE_HARD)  # type: ignore[union-attr]
 
 
 if sys.platform == "linux":
@@ -98,7 +156,7 @@ if sys.platform == "linux":
 
 
 def in_plain_modes(function: Callable[P, R]) -> Callable[P, R]:
-    """Run `function` without the caller's `inference_mode`, `autocast` and default device. This loads PyTorch.
+    """Run `function` without the caller's `inference_mode`, `autocast` and default device, if PyTorch is loaded.
 
     It is for every way into code that computes a result or makes a tensor that is kept. A default element type needs
     no guard, as we never rely on it.
@@ -106,6 +164,8 @@ def in_plain_modes(function: Callable[P, R]) -> Callable[P, R]:
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        if "torch" not in sys.modules:
+            return function(*args, **kwargs)
         torch = load_torch()
         core = torch._C
         if (

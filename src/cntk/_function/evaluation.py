@@ -11,6 +11,7 @@ import numpy as np
 from cntk._base.host import in_plain_modes
 from cntk._graph.operators import TensorOpsMixin
 from cntk._graph.variables import Variable, as_variable
+from cntk._lower.execution import Pass, to_host
 from cntk._values.arrays import to_user
 from cntk._values.batches import Batch
 from cntk._values.devices import DeviceDescriptor, use_default_device
@@ -20,7 +21,6 @@ from cntk._values.value import Value, read_batch, split_sequences
 
 if TYPE_CHECKING:
     from cntk._function.function import Function
-    from cntk._runtime.forward_pass import Pass
     from cntk._runtime.program_cache import Feeds
 
 
@@ -82,10 +82,11 @@ class BackPropState:
     _outputs: tuple[Variable, ...]
     _kept: set[Variable]
     _feeds: Feeds
+    _device: DeviceDescriptor
 
     def device(self) -> DeviceDescriptor:
         """The device that the forward pass ran on."""
-        return self._run.context.device
+        return self._device
 
 
 def _feeds_of(function: Function, arguments: Any) -> Feeds:
@@ -109,7 +110,7 @@ def forward(
     values = {key: user_result(run.batch(index), as_numpy, device) for index, key in enumerate(keys)}
     if not kept:
         run.finish()
-    return BackPropState(run, wanted, set(kept), feeds) if kept else None, values
+    return BackPropState(run, wanted, set(kept), feeds, device) if kept else None, values
 
 
 def backward(
@@ -125,7 +126,7 @@ def backward(
         index, data = state._outputs.index(output), read_batch(output, *feed).data
         if data.shape != tuple(run.values[index].shape):
             raise ValueError(f"The gradient for {output} has {data.shape}, but its value {run.values[index].shape}.")
-        seeds[index] = run.context.tensor(data.toarray() if isinstance(data, Sparse) else data)
+        seeds[index] = data.toarray() if isinstance(data, Sparse) else data
     return _gradients(state, seeds, _listed(variables), as_numpy)
 
 
@@ -143,8 +144,6 @@ def grad(function: Function, at: Any, wrt: Any, outputs: Any, device: Any, as_nu
 
 @in_plain_modes
 def _gradients(state: BackPropState, seeds: Mapping[int, Any], keys: list[Any], as_numpy: bool) -> dict[Any, Any]:
-    from cntk._runtime.forward_pass import to_host
-
     variables = [as_variable(key) for key in keys]
     for variable in variables:
         if variable.is_output or not variable.needs_gradient:

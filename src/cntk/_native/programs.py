@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
 from cntk._base.shapes import is_concrete
 from cntk._graph.variables import Variable
+from cntk._lower.execution import Pass, Seeds, Setting
 from cntk._lower.program import Instruction, Loop, Program
 from cntk._native.region import Input, Region
 from cntk._native.statements import Origin, Unsupported
+from cntk._native.threads import backend
 from cntk._native.translation import RULES
+from cntk._values.batches import Batch
+from cntk._values.sparse import Sparse
 
 _MOST_WEIGHTS = 2**21
 """Every thread reads all weights at each step. Beyond this many, products that divide them are faster."""
@@ -94,3 +98,32 @@ def program_region(program: Program, wrt: Collection[Variable], sparse: Sequence
 def most_rows(program: Program) -> int:
     """The largest minibatch with which a program's region gains."""
     return _MOST_ELEMENTS // sum(math.prod(step.output.shape) for step in program.instructions())
+
+
+def _dense(data: np.ndarray | Sparse) -> np.ndarray:
+    return data.toarray() if isinstance(data, Sparse) else data if data.flags.carray else data.copy()
+
+
+class NativeProgram:
+    """A program without loops as one native call forward and one backward. Raises `Unsupported` if it cannot be."""
+
+    def __init__(self, program: Program, wrt: Collection[Variable], sparse: Sequence[bool], setting: Setting) -> None:
+        self._region = program_region(program, wrt, sparse, setting.training)
+        self._setting, self._leaves = setting, [*program.arguments, *program.stored]
+        self._row_source = next(index for index, slot in enumerate(program.arguments.values()) if slot.is_dynamic)
+        self._most_rows = most_rows(program)
+        setting.accept(None)
+
+    def run(self, batches: Sequence[Batch], stored: Sequence[np.ndarray]) -> Pass | None:
+        """Run forward, unless the minibatch is too large to gain."""
+        rows, layout = batches[self._row_source]
+        if len(rows) > self._most_rows:
+            self._setting.decline(None, f"a minibatch has more than {self._most_rows} rows")
+            return None
+        run = self._region.forward(backend(), (len(rows),), [*[_dense(data) for data, _ in batches], *stored], ())
+
+        def backward(seeds: Seeds, wrt: Sequence[Variable], keep: bool) -> Mapping[Variable, np.ndarray | None]:
+            found, _ = run.backward({at: x if x is None else _dense(x) for at, x in seeds.items()})
+            return dict(zip(self._leaves, found, strict=True))
+
+        return Pass(run.outputs, [layout] * len(run.outputs), backward)

@@ -1,9 +1,7 @@
-"""Running programs on PyTorch. Importing anything in here loads PyTorch, so the layers above do it on first use.
+"""Running programs: as native code where that can take them, and else on PyTorch's kernels.
+
+`program_cache`, `runner`, `paths` and `layout_checks` do without PyTorch. Call `load_torch` before importing the rest.
 
 A tensor with dynamic axes is `[rows, *shape]`: a row for each item of the batch, or for each frame of each sequence
 with no padding (see `cntk._values.layout`). A tensor without them is just `[*shape]`.
 """
-
-from cntk._base.host import load_torch
-
-load_torch()

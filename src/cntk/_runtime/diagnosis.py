@@ -32,7 +32,7 @@ def explain_nan(
 
     def run(watch: _Trace | None) -> None:
         context = Context(device, True, False, dict(carried), watch=watch)
-        Executable(program, context, (), [isinstance(data, Sparse) for data, _ in batches], "interpreter")(batches)
+        Executable(program, context, (), [isinstance(data, Sparse) for data, _ in batches], False)(batches)
 
     streams = [(step.attrs, step.attrs["rngOffset"]) for step in program.instructions() if "rngOffset" in step.attrs]
     slots = [slot for step in program.instructions() if step.op == "BatchNormalization" for slot in step.inputs[3:]]

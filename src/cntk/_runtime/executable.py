@@ -1,77 +1,59 @@
-"""A program made ready to run on one device, in one mode."""
+"""A program as calls of PyTorch's kernels, on one device and in one mode, with gradients by autograd."""
 
 from __future__ import annotations
 
 import functools
-import os
-import sys
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 import cntk._runtime.kernels  # noqa: F401
 from cntk._base.shapes import Shape
 from cntk._graph.variables import Variable
+from cntk._lower.execution import Pass, Seeds
 from cntk._lower.program import Loop, Program
-from cntk._lower.text import Remark, program_text
+from cntk._native.programs import check_loop
 from cntk._native.statements import Unsupported
-from cntk._runtime.forward_pass import Pass, by_autograd
+from cntk._runtime import winograd
 from cntk._runtime.fusion import fuse, lstm
 from cntk._runtime.fusion.loops import TunedLoop
 from cntk._runtime.interpreter import Planner, Ref, generate, interpret
 from cntk._runtime.kernel import Context, Run
 from cntk._runtime.loops import StepwiseLoop
-from cntk._runtime.paths import EFFORT_OF_A_STEP, HOT_AFTER_CALLS, HOT_AFTER_STEPS
+from cntk._runtime.native import NativeLoop
 from cntk._values.arrays import NDArrayView
 from cntk._values.batches import Batch
 from cntk._values.devices import CPU
 from cntk._values.sparse import Sparse
 
-if TYPE_CHECKING:
-    from cntk._runtime.native import NativeProgram
-
 
 class Executable:
-    """Runs a program on batches given in the order of its arguments, of which the same ones are always sparse."""
+    """Runs a program as a `Runner` does. If it `compiles`, loops and convolutions that gain are native code."""
 
     def __init__(
-        self, program: Program, context: Context, wrt: Sequence[Variable], sparse: Sequence[bool], path: str
+        self, program: Program, context: Context, wrt: Collection[Variable], sparse: Sequence[bool], compiles: bool
     ) -> None:
-        self.program, self.context, self._wrt, self._sparse = program, context, set(wrt), sparse
+        self.program, self.context, self._wrt, self._sparse = program, context, wrt, sparse
         arguments = list(enumerate(program.arguments.items()))
         self._layout_sources = {slot.layout: index for index, (_, slot) in reversed(arguments) if slot.layout}
         self._tracked = [(index, variable) for index, (variable, _) in arguments if variable in self._wrt]
         self._has_loops = any(isinstance(step, Loop) for step in program.steps)
-        self._arrays: list[np.ndarray] = []
         self._stored: list[Tensor] = []
         self._leaves: dict[Variable, Tensor] = {}
         self._bound_at = -1
         self._shapes: list[Shape] = []
-        self.hot_counts = [0, 0]
-        """The calls and the loop steps that have counted towards going native."""
-        self._warming = path == "auto" and context.device == CPU
-        self._native: NativeProgram | None = None
         self._loop_kinds: dict[Loop, type[StepwiseLoop]] = {}
-        self._explained: dict[Remark, None] | None = {} if os.environ.get("RECNTK_EXPLAIN") else None
-        self._prepare()
-        if context.device != CPU:
-            context.decline(None, "it runs on a GPU")
-        elif path == "native":
-            self._go_native()
-        else:
-            context.decline(None, "it is not hot yet" if self._warming else f"the path is {path!r}")
-
-    def _prepare(self) -> None:
-        """Assemble the program, and get ready to do so again with its LSTMs as loops, for short sequences."""
-        program, context = self.program, self.context
+        if compiles:
+            context.winograd = winograd
+            self._choose_native_loops()
         tuned = fuse(program, context, self._loop_kinds.__contains__) if context.tuned else program
         self._run, self._fewest_steps = self._assemble(tuned), lstm.fewest_steps(tuned) if context.device == CPU else 0
         self._short_run: Run | None = None
 
     def _run_for(self, steps: int) -> Run:
+        """On short sequences, LSTMs run as loops."""
         if not 0 < steps < self._fewest_steps:
             return self._run
         if self._short_run is None:
@@ -90,37 +72,16 @@ class Executable:
         parameters: list[Ref] = [*arguments, *self._layout_sources, *program.stored.values()]
         return assemble(planner.calls, parameters, [*program.results, *(slot.layout for slot in program.results)])
 
-    def _go_native(self) -> None:
-        # These load LLVM.
-        from cntk._native.programs import check_loop
-        from cntk._runtime import native, winograd
-
-        context = self.context
-        context.winograd = winograd
-        context.verdicts = {(part, text): None for part, text in context.verdicts if part is not None}
-        try:
-            self._native = native.NativeProgram(self.program, self._wrt, self._sparse, context)
-        except Unsupported as reason:
-            context.decline(None, reason)
+    def _choose_native_loops(self) -> None:
         for loop in (step for step in self.program.steps if isinstance(step, Loop)):
             try:
                 check_loop(loop, torch.get_num_threads())
-                self._loop_kinds[loop] = native.NativeLoop
+                self._loop_kinds[loop] = NativeLoop
             except Unsupported as reason:
-                context.decline(loop.delays[0].output.origin, reason)
-        if self._loop_kinds:
-            self._prepare()
-        self._warming = False
-
-    def _explain(self) -> None:
-        """Print the program with what runs as native code and why the rest does not, whenever that is news."""
-        if self._explained != self.context.verdicts:
-            self._explained = dict(self.context.verdicts)
-            print(program_text(self.program, self._explained), end="\n\n", file=sys.stderr)
+                self.context.decline(loop.delays[0].output.origin, reason)
 
     def _bind_stored(self) -> None:
         plain = [variable.get_value().tensor(self.context.device) for variable in self.program.stored]
-        self._arrays = [tensor.numpy() for tensor in plain if tensor.is_cpu]
         # `data` shares the memory but not the version count, so an update does not spoil another's backward pass.
         pairs = list(zip(self.program.stored, plain, strict=True))
         self._leaves = {variable: tensor.data.requires_grad_() for variable, tensor in pairs if variable in self._wrt}
@@ -132,16 +93,6 @@ class Executable:
         if self._bound_at != NDArrayView.moves:
             self._bind_stored()
         steps = max([layout.longest for _, layout in batches if layout], default=0) if self._has_loops else 0
-        if self._warming:
-            self.hot_counts = [self.hot_counts[0] + 1, self.hot_counts[1] + steps]
-            if self.hot_counts[0] > HOT_AFTER_CALLS or self.hot_counts[1] > HOT_AFTER_STEPS:
-                self._go_native()
-        done = (self._native and self._native.run(batches, self._arrays)) or self._run_kernels(batches, steps)
-        if self._explained is not None:
-            self._explain()
-        return done
-
-    def _run_kernels(self, batches: Sequence[Batch], steps: int) -> Pass:
         context, leaves = self.context, self._leaves
         inputs: list[Any] = [data if isinstance(data, Sparse) else context.tensor(data) for data, _ in batches]
         layouts = [batches[index].layout for index in self._layout_sources.values()]
@@ -161,9 +112,35 @@ class Executable:
         finally:
             torch._C._set_grad_enabled(callers_mode)
             context.to_carry = {}
-        if self._warming:
-            self.hot_counts[1], context.effort = self.hot_counts[1] + context.effort // EFFORT_OF_A_STEP, 0
         if context.is_step:
             context.blocks.fence()
         values = returned[: len(returned) // 2]
-        return Pass(context, values, returned[len(values) :], functools.partial(by_autograd, values, leaves, context))
+        backward = functools.partial(_by_autograd, values, leaves, context)
+        deferred, context.deferred = context.deferred, []
+        return Pass(values, returned[len(values) :], backward, deferred)
+
+
+def _by_autograd(
+    values: Sequence[Any],
+    leaves: Mapping[Variable, Tensor],
+    context: Context,
+    seeds: Seeds,
+    wrt: Sequence[Variable],
+    keep: bool,
+) -> Mapping[Variable, Tensor | None]:
+    """A `Backward` once its first three arguments are bound."""
+    live = [(values[index], seed) for index, seed in seeds.items() if getattr(values[index], "requires_grad", False)]
+    reached = [variable for variable in wrt if variable in leaves]
+    if not live or not (reached or context.anchors):
+        return {}
+    # `torch.autograd.grad` would load SymPy to compare shapes, which takes a second and adds warning filters.
+    found = torch.autograd.graph._engine_run_backward(
+        tuple([value for value, _ in live]),
+        tuple([torch.ones_like(value) if seed is None else context.tensor(seed) for value, seed in live]),
+        keep_graph=keep,
+        create_graph=False,
+        inputs=(*[leaves[variable] for variable in reached], *context.anchors),
+        allow_unreachable=True,
+        accumulate_grad=False,
+    )
+    return dict(zip(reached, found, strict=False))

@@ -7,12 +7,11 @@ another number of sequences. Kernels would broadcast a single row silently, or p
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 from cntk._graph.user import USER
 from cntk._lower.program import Instruction, LayoutSlot, Slot
-from cntk._runtime.kernel import Run
 from cntk._values.batches import Batch
 from cntk._values.layout import Layout
 
@@ -25,7 +24,7 @@ _COMPARE_FOR_THEMSELVES = frozenset(
 )
 """Ops whose operands may differ in their rows, and whose kernels refuse what does not fit."""
 
-Check = tuple[Run, tuple[Slot | LayoutSlot | None, ...]]
+Check = tuple[Callable[..., None], tuple[Slot | LayoutSlot | None, ...]]
 
 
 class Agreement:

@@ -1,10 +1,10 @@
-"""Native code in the runtime: a whole program with no autograd, or a loop as one node of autograd's graph."""
+"""Native code among PyTorch's kernels: a loop as one node of autograd's graph."""
 
 from __future__ import annotations
 
-import ctypes
+import dataclasses
 import functools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,22 +12,18 @@ import torch
 from torch import Tensor, from_numpy
 
 from cntk._base.shapes import Shape
-from cntk._graph.variables import Variable
-from cntk._lower.program import Loop, Program
+from cntk._lower.program import Loop
 from cntk._native.job import Backend
-from cntk._native.programs import most_rows, program_region
 from cntk._native.region import Input, Region
 from cntk._native.statements import Origin, Unsupported
+from cntk._native.threads import backend_of
 from cntk._native.workspace import RegionRun, Workspace
 from cntk._runtime import matmul
 from cntk._runtime.delays import Schedule
-from cntk._runtime.forward_pass import Pass, Seeds
 from cntk._runtime.fusion.loops import TunedLoop
 from cntk._runtime.interpreter import BINDINGS_KEPT, sample_shape
 from cntk._runtime.kernel import Context
 from cntk._runtime.loops import Assembler, LoopResults
-from cntk._values.batches import Batch
-from cntk._values.sparse import Sparse
 
 _COPIED_BY_THREADS = 2**16
 
@@ -45,43 +41,8 @@ def _copy(target: np.ndarray, source: np.ndarray) -> None:
 
 @functools.cache
 def backend(threads: int) -> Backend:
-    """PyTorch's own OpenMP threads, if this build has an entry to them. Ours would compete with these as they spin."""
-    try:
-        parallel = ctypes.CDLL(None).GOMP_parallel
-        parallel.argtypes, parallel.restype = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint], None
-    except (AttributeError, OSError, TypeError):
-        parallel = None
-    return Backend(threads, parallel, _transposed_product, _copy)
-
-
-def _dense(data: np.ndarray | Sparse) -> np.ndarray:
-    return data.toarray() if isinstance(data, Sparse) else data if data.flags.carray else data.copy()
-
-
-class NativeProgram:
-    """A program without loops as one native call forward and one backward. Raises `Unsupported` if it cannot be."""
-
-    def __init__(self, program: Program, wrt: Collection[Variable], sparse: Sequence[bool], context: Context) -> None:
-        self._region = program_region(program, wrt, sparse, context.training)
-        self._context, self._leaves = context, [*program.arguments, *program.stored]
-        self._row_source = next(index for index, slot in enumerate(program.arguments.values()) if slot.is_dynamic)
-        self._most_rows = most_rows(program)
-        context.accept(None)
-
-    def run(self, batches: Sequence[Batch], stored: Sequence[np.ndarray]) -> Pass | None:
-        """Run forward, unless the minibatch is too large to gain."""
-        rows, layout = batches[self._row_source]
-        if len(rows) > self._most_rows:
-            self._context.decline(None, f"a minibatch has more than {self._most_rows} rows")
-            return None
-        inputs = [*[_dense(data) for data, _ in batches], *stored]
-        run = self._region.forward(backend(torch.get_num_threads()), (len(rows),), inputs, ())
-
-        def backward(seeds: Seeds, wrt: Sequence[Variable], keep: bool) -> Mapping[Variable, Tensor | None]:
-            found, _ = run.backward({at: x if x is None else x.contiguous().numpy() for at, x in seeds.items()})
-            return {leaf: from_numpy(x) for leaf, x in zip(self._leaves, found, strict=True) if x is not None}
-
-        return Pass(self._context, list(map(from_numpy, run.outputs)), [layout] * len(run.outputs), backward)
+    """A backend that leaves large products and copies to PyTorch."""
+    return dataclasses.replace(backend_of(threads), transposed_product=_transposed_product, copy=_copy)
 
 
 def _for_region(x: Tensor, origin: Origin, schedule: Schedule) -> np.ndarray:

@@ -10,8 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-
+from cntk._base.host import load_torch
 from cntk._base.options import get_global_option
 from cntk._graph.nodes import Node
 from cntk._values.devices import DeviceDescriptor
@@ -36,7 +35,7 @@ def is_timing_nodes() -> bool:
 
 def _now(device: DeviceDescriptor) -> float:
     if device.type():
-        torch.cuda.synchronize(device.torch_name)
+        load_torch().cuda.synchronize(device.torch_name)
     return time.perf_counter()
 
 
@@ -95,31 +94,15 @@ def take_report(nodes: Sequence[Node]) -> str:
 
 
 PATHS = ("auto", "interpreter", "tuned", "native")
-HOT_AFTER_CALLS = 300
-HOT_AFTER_STEPS = 400
-"""Until a program has run so often, or its loops so many steps, it is not worth waiting for a compiler.
-
-By then the tuned path has cost about what the change does. These are counts and not times, so that a script
-gives the same numbers on every run.
-"""
-EFFORT_OF_A_STEP = 2**26
-"""So many multiply-adds in convolutions count as one step."""
 
 _chosen = [os.environ.get("RECNTK_PATH") or "auto"]
 
 
 def current_path() -> str:
-    """One of `PATHS`, from `RECNTK_PATH`. "auto" is the tuned path at first, and native code once the work is hot."""
+    """One of `PATHS`, from `RECNTK_PATH`. Both "auto" and "native" take native code wherever it applies."""
+    if _chosen[-1] not in PATHS:
+        raise ValueError(f"RECNTK_PATH must be one of {', '.join(PATHS)}; it is {_chosen[-1]!r}.")
     return "interpreter" if is_timing_nodes() else _chosen[-1]
-
-
-def first_path() -> str:
-    """The path on which a program begins."""
-    path = current_path()
-    if path not in PATHS:
-        raise ValueError(f"RECNTK_PATH must be one of {', '.join(PATHS)}; it is {path!r}.")
-    # Changing paths changes the rounding, so a run that has to repeat exactly after a restart never changes.
-    return "native" if path == "auto" and get_global_option("force_deterministic", False) else path
 
 
 @contextlib.contextmanager

@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from cntk._base.host import load_torch
 from cntk._base.options import get_global_option
 from cntk._base.shapes import INFERRED, UNKNOWN_SHAPE
 from cntk._base.spans import span
@@ -14,15 +15,13 @@ from cntk._graph.nodes import Node
 from cntk._graph.search import search_order
 from cntk._graph.variables import Variable
 from cntk._graph.walk import infer_types
+from cntk._lower.execution import Carried, Pass, Setting
 from cntk._lower.lowering import arguments_of, lower
 from cntk._lower.program import Program
 from cntk._lower.text import program_text
-from cntk._runtime.diagnosis import explain_nan
-from cntk._runtime.executable import Executable
-from cntk._runtime.forward_pass import Pass
-from cntk._runtime.kernel import Carried, Context
 from cntk._runtime.layout_checks import check_arguments
-from cntk._runtime.paths import current_path, first_path
+from cntk._runtime.paths import current_path
+from cntk._runtime.runner import Runner
 from cntk._values.batches import Batch
 from cntk._values.devices import DeviceDescriptor
 from cntk._values.sparse import Sparse
@@ -38,21 +37,8 @@ class ProgramCache:
     def __init__(self, root: Node) -> None:
         self._root = root
         self._programs: dict[tuple[Variable, ...], Program] = {}
-        self._executables: dict[Any, Executable] = {}
+        self._runners: dict[Any, Runner] = {}
         self.carried, self._carried_apart = Carried(), Carried()
-        self._head_start: dict[bool, list[int]] = {}
-
-    def hot_counts(self) -> list[list[int]]:
-        """How near evaluation and training are to going native. That changes the rounding, so checkpoints keep it."""
-        seen = [
-            *self._head_start.items(),
-            *((one.context.training, list(one.hot_counts)) for one in self._executables.values()),
-        ]
-        return [max((counts for mode, counts in seen if mode == wanted), default=[0, 0]) for wanted in (False, True)]
-
-    def resume(self, hot_counts: Sequence[list[int]]) -> None:
-        """Have the next new program of each mode go on from a `hot_counts`."""
-        self._head_start = dict(zip((False, True), hot_counts, strict=True))
 
     @span("forward")
     def run(
@@ -77,23 +63,23 @@ class ProgramCache:
         if len({id(layout) if layout else data.shape[:1] for data, layout in batches}) > 1:
             check_arguments(program.arguments.values(), batches)
         sparse = tuple([isinstance(batch.data, Sparse) for batch in batches])
-        key = (program, wrt, sparse, device, current_path(), apart, lasting)
-        executable = self._executables.get(key)
-        if executable is None:
-            path = first_path()
-            # What is carried refers to the context, so a plain reference back would be a cycle.
-            carried = weakref.proxy(self._carried_apart if apart else self.carried)
-            context = Context(
-                device, wrt is not None, path != "interpreter", carried, is_step=wrt is not None and not lasting
-            )
-            executable = self._executables[key] = Executable(program, context, wrt or (), sparse, path)
-            executable.hot_counts = self._head_start.pop(context.training, executable.hot_counts)
-        return executable(batches)
+        path = current_path()
+        key = (program, wrt, sparse, device, path, apart, lasting)
+        runner = self._runners.get(key)
+        if runner is None:
+            # What is carried refers to the setting, so a plain reference back would be a cycle.
+            carried, training = weakref.proxy(self._carried_apart if apart else self.carried), wrt is not None
+            setting = Setting(device, training, path != "interpreter", carried, is_step=training and not lasting)
+            runner = self._runners[key] = Runner(program, setting, wrt or (), sparse, path)
+        return runner(batches)
 
     def explain_nan(
         self, outputs: tuple[Variable, ...], feeds: Feeds, device: DeviceDescriptor, carried: Mapping[Any, Any]
     ) -> str:
         """Where the NaN in the first output of the last training pass began. `carried` is a copy from before it."""
+        load_torch()
+        from cntk._runtime.diagnosis import explain_nan
+
         program = self._programs[outputs]
         batches = [_read(variable, feeds, ()) for variable in program.arguments]
         return explain_nan(self._root, program, batches, device, carried)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cntk._base.host import in_plain_modes
+from cntk._base.host import in_plain_modes, load_torch
 from cntk._base.shapes import CODE_OF_DTYPE, DType, Shape, as_dtype, as_shape, is_concrete, shape_text
 from cntk._values.devices import CPU, DeviceDescriptor
 from cntk._values.sparse import Sparse, is_scipy_sparse
@@ -59,7 +59,7 @@ class NDArrayView(ArrayMixin):
     writes = 0
     """Counts the writes to all views together."""
     moves = 0
-    """How often any view has changed device, which outdates the tensors handed out before."""
+    """How often any view has changed device, which outdates the arrays and tensors handed out before."""
 
     def __init__(self, shape: Any, data_type: Any, device: DeviceDescriptor | None = None) -> None:
         shape = as_shape(shape)
@@ -196,6 +196,14 @@ class NDArrayView(ArrayMixin):
         assert self._tensor is not None
         return self._tensor.cpu().numpy()
 
+    def array(self) -> np.ndarray:
+        """The dense data in host memory, where it moves if it lies on a GPU. Call `touch` after writing to it."""
+        data = self.host()
+        if self._device != CPU:
+            NDArrayView.moves += self._tensor is not None
+            self._host, self._tensor, self._device = data, None, CPU
+        return data.toarray() if isinstance(data, Sparse) else data
+
     def tensor(self, device: DeviceDescriptor) -> torch.Tensor:
         """The data as a dense PyTorch tensor, which shares its memory. Call `touch` after writing to it.
 
@@ -209,11 +217,9 @@ class NDArrayView(ArrayMixin):
 
     @in_plain_modes
     def _move(self, device: DeviceDescriptor) -> None:
-        import torch
-
         data = self.host()
-        tensor = torch.from_numpy(data.toarray() if isinstance(data, Sparse) else data).to(device.torch_name)
-        NDArrayView.moves += self._tensor is not None
+        tensor = load_torch().from_numpy(data.toarray() if isinstance(data, Sparse) else data).to(device.torch_name)
+        NDArrayView.moves += self._tensor is not None or device != CPU
         self._tensor, self._device, self._host = tensor, device, data if device == CPU or self.is_sparse else None
 
     def touch(self) -> None:

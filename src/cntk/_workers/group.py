@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Protocol
 
-from cntk._base.host import load_torch
+from cntk._base.host import load_torch, set_thread_count, thread_count
 from cntk._base.launch import Launch, read_launch
 from cntk._base.options import get_global_option, set_global_option
 from cntk._workers.handshake import Purpose, Request, Verdict, decide, describe_clash, is_served
@@ -144,13 +144,13 @@ def _share_cores(own: Sequence[int], everyones: Sequence[Sequence[int]]) -> None
 
 def set_max_num_cputhreads(count: int) -> None:
     """Use this many threads, whatever other workers share the machine."""
-    load_torch().set_num_threads(count)
+    set_thread_count(count)
     set_global_option("threads_are_chosen", True)
 
 
 def get_max_num_cputhreads() -> int:
     """The number of threads in use."""
-    return load_torch().get_num_threads()
+    return thread_count()
 
 
 class WorkerDescriptor:

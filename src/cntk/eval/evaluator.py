@@ -9,7 +9,7 @@ import numpy as np
 
 from cntk._base.axes import ALL
 from cntk._base.borrowed import borrowed
-from cntk._base.host import in_plain_modes, uninterrupted
+from cntk._base.host import in_plain_modes, load_torch, uninterrupted
 from cntk._base.spans import span
 from cntk._function.evaluation import match_feeds
 from cntk._function.function import Function
@@ -24,7 +24,7 @@ from cntk.ops._reductions import reduce_elements
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from cntk._runtime.forward_pass import Pass
+    from cntk._lower.execution import Pass
     from cntk._runtime.program_cache import Feeds
 
 __all__ = ["Evaluator"]
@@ -54,7 +54,9 @@ def kept_result(run: Pass, index: int) -> Tensor:
     """A result that can be added up later, cut off from the backward pass and from the memory of users' arrays."""
     values = run.values[index]
     if isinstance(values, Sparse):
-        return run.context.tensor(values.values.copy())
+        values = values.values
+    if isinstance(values, np.ndarray):
+        return load_torch().from_numpy(values.copy())
     values = values.detach() if values.requires_grad else values
     # Memory that PyTorch cannot resize belongs to NumPy: the result is an input or a parameter, perhaps reshaped.
     return values if values.untyped_storage().resizable() else values.clone()

@@ -10,6 +10,7 @@ import numpy as np
 
 from cntk._function.function import Function
 from cntk._graph.variables import Constant, Parameter, Stored
+from cntk._lower.execution import to_host
 from cntk._values.arrays import NDArrayView
 from cntk.learners._builtin import Learner
 from cntk.learners._learner import (
@@ -46,8 +47,6 @@ class _ArrayView(NDArrayView, np.lib.mixins.NDArrayOperatorsMixin):
 
 
 def _on_host(parameter: Parameter, gradient: Tensor | None) -> np.ndarray:
-    from cntk._runtime.forward_pass import to_host
-
     return np.zeros(parameter.shape, parameter.dtype) if gradient is None else np.asarray(to_host(gradient))
 
 

@@ -24,8 +24,9 @@ from cntk.learners._learner import Commit, LearnerBase
 from cntk.train._file_pair import FilePair
 
 _INTERNAL, _EXTERNAL = "internal_worker_state", "external_worker_state"
-_HOT_COUNTS, _OWN_LEARNERS, _STREAMS = "recntk.warmth", "recntk.learners", "recntk.streams"
-_CARRIED = "recntk.carried"
+_OWN_LEARNERS, _STREAMS, _CARRIED = "recntk.learners", "recntk.streams", "recntk.carried"
+_WARMTH = "recntk.warmth"
+"""Only in checkpoints of releases whose models name no generator for a dropout that uses the fast one."""
 
 
 def random_nodes(graph: Function) -> list[Node]:
@@ -57,15 +58,13 @@ def save(
     def write(messages: list[bytes]) -> None:
         by_rank = {str(rank): read_dictionary(message) for rank, message in enumerate(messages) if message}
         content = {"Version": SizeT(1), "Learners": states, "ExternalState": external, "DistributedState": by_rank}
-        content[_HOT_COUNTS] = graph._session.hot_counts()
         content |= {_CARRIED: carried} if carried else {}
         FilePair(path).replace(graph.save, lambda file: write_dictionary(file, content))
 
     # CNTK would look for its own uids under `_INTERNAL`, and fail.
     own: dict[str, Any] = {_INTERNAL: {}, _STREAMS: streams, _EXTERNAL: external}
     if workers.rank:
-        own |= {_OWN_LEARNERS: [learner._own_state() for learner in learners], _HOT_COUNTS: graph._session.hot_counts()}
-        own[_CARRIED] = carried
+        own |= {_OWN_LEARNERS: [learner._own_state() for learner in learners], _CARRIED: carried}
     message = io.BytesIO()
     if workers.count > 1:
         write_dictionary(message, own)
@@ -101,9 +100,7 @@ def restore(
             external = with_all_positions(external, [each[_EXTERNAL] for each in former] or [external])
             if former:
                 content[_CARRIED] = _pooled_carried([carried, *(each.get(_CARRIED, []) for each in former)])
-        if _HOT_COUNTS in content:
-            testing, training = ([int(calls), int(steps)] for calls, steps in content[_HOT_COUNTS])
-            commits.append(lambda: graph._session.resume([testing, training]))
+        if _WARMTH in content:
             commits.append(lambda: _default_to_fast_masks(graph))
         if _CARRIED in content:
             commits.append(_plan_carried(graph, content[_CARRIED]))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cntk._base.borrowed import borrowed
-from cntk._base.host import in_plain_modes, uninterrupted
+from cntk._base.host import in_plain_modes, load_torch, uninterrupted
 from cntk._base.spans import span
 from cntk._function.evaluation import match_feeds, user_result
 from cntk._function.function import Function
@@ -23,7 +23,7 @@ from cntk.train._learners import as_learners
 from cntk.train._losses import NaNWatch, Total
 
 if TYPE_CHECKING:
-    from cntk._runtime.forward_pass import Pass
+    from cntk._lower.execution import Pass
     from cntk._runtime.program_cache import Feeds
 
 __all__ = ["Trainer"]
@@ -189,7 +189,8 @@ class Trainer(Evaluator):
         step.samples, step.loss = run.values[self._counted_at].shape[0], kept_result(run, 0)
         number = self._leader._minibatches_seen + 1
         self._watch.look(step.loss, number, lambda: session.explain_nan(outputs, feeds, step.device, carried))
-        gradients = run.gradients(_OF_LOSS, self._learned)
+        found = run.gradients(_OF_LOSS, self._learned)
+        gradients = [load_torch().from_numpy(x) if type(x) is np.ndarray else x for x in found]
         if self._metric is not None:
             step.metric = kept_result(run, 1)
         run.finish()

@@ -37,7 +37,7 @@ def _image_convolution(instruction: Instruction, context: Context) -> Run:
 
     part, reason = instruction.attrs["result"], _why_not_winograd(form, x_slot, context)
     if reason is None:
-        return _native_when_hot(run, form, weights, part, context)
+        return _native_if_it_gains(run, form, weights, part, context)
     context.decline(part, reason)
     can_pack = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_reorder_convolution_weight")
     suits = not form.transposed and context.device == CPU and x_slot.spec.dtype is np.float32
@@ -107,14 +107,14 @@ def _packed(form: Geometry, weights: _Weights) -> Run:
     return run
 
 
-def _native_when_hot(direct: Run, form: Geometry, weights: _Weights, part: Variable, context: Context) -> Run:
+def _native_if_it_gains(direct: Run, form: Geometry, weights: _Weights, part: Variable, context: Context) -> Run:
     filters = form.weight[0]
 
     def run(x: Tensor, *operands: Tensor) -> Tensor:
         winograd = context.winograd
         if winograd is None:
-            context.effort += 3 * 9 * filters * x.numel()
-        elif reason := winograd.why_not(x, filters, form.left):
+            return direct(x, *operands)
+        if reason := winograd.why_not(x, filters, form.left):
             context.decline(part, reason)
         else:
             context.accept(part)

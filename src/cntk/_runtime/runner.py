@@ -1,0 +1,78 @@
+"""Giving each minibatch to native code if that can take it, and else to PyTorch, which is only then loaded."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cntk._base.host import load_torch
+from cntk._graph.variables import Variable
+from cntk._lower.execution import Pass, Setting
+from cntk._lower.program import Program
+from cntk._lower.text import Remark, program_text
+from cntk._native.programs import NativeProgram
+from cntk._native.statements import Unsupported
+from cntk._values.arrays import NDArrayView
+from cntk._values.batches import Batch
+from cntk._values.devices import CPU
+
+if TYPE_CHECKING:
+    from cntk._runtime.executable import Executable
+
+
+class Runner:
+    """Runs a program on batches given in the order of its arguments, of which the same ones are always sparse.
+
+    The path depends on the program and the minibatch's sizes alone, so equal calls round alike.
+    """
+
+    def __init__(
+        self, program: Program, setting: Setting, wrt: Sequence[Variable], sparse: Sequence[bool], path: str
+    ) -> None:
+        self._program, self._setting, self._wrt, self._sparse = program, setting, set(wrt), sparse
+        self._native: NativeProgram | None = None
+        self._executable: Executable | None = None
+        self._stored: list[np.ndarray] = []
+        self._bound_at = -1
+        self._explained: dict[Remark, None] | None = {} if os.environ.get("RECNTK_EXPLAIN") else None
+        self._compiles = setting.device == CPU and path in ("auto", "native")
+        if not self._compiles:
+            setting.decline(None, f"the path is {path!r}" if setting.device == CPU else "it runs on a GPU")
+            return
+        try:
+            self._native = NativeProgram(program, self._wrt, sparse, setting)
+        except Unsupported as reason:
+            setting.decline(None, reason)
+
+    def __call__(self, batches: Sequence[Batch]) -> Pass:
+        """Run forward."""
+        done = None
+        if self._native is not None:
+            if self._bound_at != NDArrayView.moves:
+                self._stored = [variable.get_value().array() for variable in self._program.stored]
+                self._bound_at = NDArrayView.moves
+            done = self._native.run(batches, self._stored)
+        if done is None:
+            done = (self._executable or self._load_kernels())(batches)
+        if self._explained is not None:
+            self._explain()
+        return done
+
+    def _load_kernels(self) -> Executable:
+        load_torch()
+        from cntk._runtime.executable import Executable
+        from cntk._runtime.kernel import Context
+
+        context = Context(**vars(self._setting))
+        self._executable = Executable(self._program, context, self._wrt, self._sparse, self._compiles)
+        return self._executable
+
+    def _explain(self) -> None:
+        """Print the program with what runs as native code and why the rest does not, whenever that is news."""
+        if self._explained != self._setting.verdicts:
+            self._explained = dict(self._setting.verdicts)
+            print(program_text(self._program, self._explained), end="\n\n", file=sys.stderr)
