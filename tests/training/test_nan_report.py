@@ -74,15 +74,11 @@ def test_the_search_draws_the_same_mask_and_leaves_no_trace():
     assert offset == expected_offset > 0
 
 
-class OnGPU(torch.Tensor):
-    is_cpu = False
-
-
 def test_checked_mode_looks_at_a_loss_on_a_gpu_at_once(request):
     request.addfinalizer(lambda: C.debugging.set_checked_mode(False))
     C.debugging.set_checked_mode(True)
     watch = NaNWatch()
-    watch.look(torch.tensor([np.nan]).as_subclass(OnGPU), 4, lambda: "The cause.")
+    watch.look(torch.tensor(np.nan), 4, lambda: "The cause.")
     with pytest.warns(RuntimeWarning, match="minibatch 4. The cause."):
         watch.report()
 
@@ -91,7 +87,7 @@ def test_losses_on_a_gpu_are_looked_at_together():
     watch = NaNWatch()
     with pytest.warns(RuntimeWarning, match=r"minibatch 7\. .*set_checked_mode") as caught:
         for number in range(1, 250):
-            watch.look(torch.tensor([1.0 if number < 7 else np.nan]).as_subclass(OnGPU), number, None)
+            watch.look(torch.tensor(1.0 if number < 7 else np.nan), number, None)
             watch.report()
             assert len(caught) == (number >= 100)
 

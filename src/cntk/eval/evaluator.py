@@ -9,7 +9,7 @@ import numpy as np
 
 from cntk._base.axes import ALL
 from cntk._base.borrowed import borrowed
-from cntk._base.host import in_plain_modes, load_torch, uninterrupted
+from cntk._base.host import in_plain_modes, uninterrupted
 from cntk._base.spans import span
 from cntk._function.evaluation import match_feeds
 from cntk._function.function import Function
@@ -22,9 +22,6 @@ from cntk.ops import combine
 from cntk.ops._reductions import reduce_elements
 
 if TYPE_CHECKING:
-    from torch import Tensor
-
-    from cntk._lower.execution import Pass
     from cntk._runtime.program_cache import Feeds
 
 __all__ = ["Evaluator"]
@@ -50,25 +47,18 @@ def with_sum(criterion: Variable, counted: Variable, name: str) -> list[Variable
     return list(dict.fromkeys([criterion, counted]))
 
 
-def kept_result(run: Pass, index: int) -> Tensor:
-    """A result that can be added up later, cut off from the backward pass and from the memory of users' arrays."""
-    values = run.values[index]
-    if isinstance(values, Sparse):
-        values = values.values
-    if isinstance(values, np.ndarray):
-        return load_torch().from_numpy(values.copy())
-    values = values.detach() if values.requires_grad else values
-    # Memory that PyTorch cannot resize belongs to NumPy: the result is an input or a parameter, perhaps reshaped.
-    return values if values.untyped_storage().resizable() else values.clone()
-
-
-def sum_of(values: Tensor | None) -> float:
-    """The sum of all elements, in double precision."""
-    if values is None:
-        return 0.0
-    if values.is_cpu and values.numel() <= _FEW_ELEMENTS:
-        return sum(values.flatten().tolist())
-    return float(np.add.reduce(values.numpy(), None, np.float64)) if values.is_cpu else values.double().sum().item()
+def sum_of(values: Any) -> Any:
+    """The sum of a result's elements in double precision: a float, or on a GPU a tensor that is not waited for."""
+    if type(values) is not np.ndarray:
+        if isinstance(values, Sparse):
+            values = values.values
+        elif values.is_cpu:
+            values = values.detach().numpy()
+        else:
+            return values.detach().double().sum()
+    if values.size <= _FEW_ELEMENTS:
+        return sum(values.ravel().tolist(), 0.0)
+    return float(np.add.reduce(values, None, np.float64))
 
 
 class Evaluator:
@@ -143,7 +133,7 @@ class Evaluator:
         total, samples = 0.0, 0
         if feeds:
             run = self._graph._session.run(self._test_outputs, feeds, device or use_default_device(), apart=True)
-            total = sum_of(kept_result(run, 0))
+            total = float(sum_of(run.values[0]))
             samples = run.values[-1].shape[0] if self._test_outputs[-1].dynamic_axes else 1
             run.finish()
         if distributed:

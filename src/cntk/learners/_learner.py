@@ -17,16 +17,15 @@ from cntk._formats.v2.dictionary import Dictionary
 from cntk._graph.variables import Parameter
 from cntk._values.arrays import NDArrayView
 from cntk._values.devices import DeviceDescriptor
+from cntk._values.gradients import Gradient, Rows
 from cntk._values.sparse import Sparse, is_scipy_sparse
 from cntk.learners._schedules import IGNORE, Schedule, learning_parameter_schedule, whole_number
 
 if TYPE_CHECKING:
-    from torch import Tensor
-
     from cntk.logging._writer import ProgressWriter
 
-Gradients = Sequence["Tensor | None"]
-"""The summed gradient of each of a learner's parameters: dense, sparse by rows, or None for zero. Never written to."""
+Gradients = Sequence[Gradient]
+"""The summed gradient of each of a learner's parameters, which is never written to."""
 
 Commit = Callable[[], None]
 """Carries out a restore that has been checked, and so cannot fail."""
@@ -44,9 +43,9 @@ class Step:
     """0 for a worker that has no data."""
     sweep_end: bool
     device: DeviceDescriptor
-    loss: Tensor | None = None
-    """Values whose sum is the minibatch's loss; likewise `metric`."""
-    metric: Tensor | None = None
+    loss: Any = 0.0
+    """The sum over the minibatch: a float, or on a GPU a tensor. Likewise `metric`."""
+    metric: Any = 0.0
 
 
 @dataclass(frozen=True)
@@ -157,7 +156,7 @@ class LearnerBase:
         """
         samples = whole_number(training_sample_count, "training_sample_count", self._fewest_samples)
         device = self._learned[0].get_value().device
-        gradients = [_as_gradient(each, gradient_values, device) if samples else None for each in self._learned]
+        gradients = [_as_gradient(each, gradient_values) if samples else None for each in self._learned]
         return self._step(gradients, Step(samples, bool(is_sweep_end), device))
 
     def create_checkpoint(self) -> dict[str, Any]:
@@ -268,10 +267,8 @@ def stored_arrays(stored: Iterable[Any], like: Iterable[Any], what: str) -> list
     return arrays
 
 
-def _as_gradient(parameter: Parameter, given: Mapping[Parameter, Any], device: DeviceDescriptor) -> Tensor:
-    """The gradient that a user has given for a parameter, as a checked copy on `device`."""
-    import torch
-
+def _as_gradient(parameter: Parameter, given: Mapping[Parameter, Any]) -> Gradient:
+    """The gradient that a user has given for a parameter, as a checked copy."""
     if parameter not in given:
         raise ValueError(f"No gradient was given for {parameter}.")
     data = given[parameter]
@@ -281,8 +278,6 @@ def _as_gradient(parameter: Parameter, given: Mapping[Parameter, Any], device: D
         raise ValueError(f"A gradient of shape {data.shape} does not fit {parameter}, of shape {parameter.shape}.")
     if isinstance(data, Sparse) and data.shape == parameter.shape and data.ndim == 2:
         rows = np.flatnonzero(np.diff(data.indptr))
-        values = torch.from_numpy(data.take(rows).toarray().astype(parameter.dtype))
-        sparse = torch.sparse_coo_tensor(torch.from_numpy(rows)[None], values, data.shape, check_invariants=False)
-        return sparse.to(device.torch_name)
+        return Rows(data.shape, rows, data.take(rows).toarray().astype(parameter.dtype))
     array = np.array(data.toarray() if isinstance(data, Sparse) else data, parameter.dtype, order="C")
-    return torch.from_numpy(array.reshape(parameter.shape)).to(device.torch_name)
+    return array.reshape(parameter.shape)

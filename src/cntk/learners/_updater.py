@@ -15,6 +15,7 @@ from cntk._graph.initializers import initial_value
 from cntk._graph.variables import Parameter
 from cntk._values.arrays import NDArrayView
 from cntk._values.devices import DeviceDescriptor
+from cntk._values.gradients import as_tensor
 from cntk.initializer import normal
 from cntk.learners._learner import Gradients, UpdateOptions
 from cntk.learners._rules import Rule, Tensors
@@ -98,6 +99,7 @@ class Updater:
         """One step. `rate` multiplies the summed gradient of the `samples`, or with `mean` their mean gradient."""
         if self._bound_at != NDArrayView.moves or (device is not self._device and device != self._device):
             self._bind(device)
+        gradients = [as_tensor(gradient, device) for gradient in gradients]
         dense = [gradient.contiguous() for gradient in gradients if gradient is not None and not gradient.is_sparse]
         if self._is_uniform and self._all_dense and len(dense) == len(gradients):
             self._update_dense(self._types[0], dense, rate, samples, mean)

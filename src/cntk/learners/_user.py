@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from cntk._function.function import Function
 from cntk._graph.variables import Constant, Parameter, Stored
 from cntk._lower.execution import to_host
 from cntk._values.arrays import NDArrayView
+from cntk._values.gradients import Gradient, Rows
 from cntk.learners._builtin import Learner
 from cntk.learners._learner import (
     Commit,
@@ -23,9 +24,6 @@ from cntk.learners._learner import (
     stored_arrays,
 )
 from cntk.learners._schedules import Schedule
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 # Entries of a checkpoint that CNTK neither writes nor reads.
 _COUNTS_KEY, _VALUES_KEY = "recntk.counts", "recntk.values"
@@ -46,8 +44,10 @@ class _ArrayView(NDArrayView, np.lib.mixins.NDArrayOperatorsMixin):
         return getattr(ufunc, method)(*plain(inputs), **kwargs)
 
 
-def _on_host(parameter: Parameter, gradient: Tensor | None) -> np.ndarray:
-    return np.zeros(parameter.shape, parameter.dtype) if gradient is None else np.asarray(to_host(gradient))
+def _on_host(parameter: Stored, gradient: Gradient) -> np.ndarray:
+    if gradient is None:
+        return np.zeros(parameter.shape, parameter.dtype)
+    return gradient.toarray() if isinstance(gradient, Rows) else np.asarray(to_host(gradient))
 
 
 class UserLearner(LearnerBase):
@@ -153,12 +153,11 @@ class GraphLearner(Learner):
     def _learn(self, gradients: Gradients, rate: float, step: Step) -> None:
         for constant, gradient in zip(self._gradients, gradients, strict=True):
             view = constant.get_value()
-            tensor = view.tensor(step.device)
-            if gradient is None:
-                tensor.zero_()
+            if hasattr(gradient, "to_dense"):
+                view.tensor(step.device).copy_(gradient.to_dense())
+                view.touch()
             else:
-                tensor.copy_(gradient.to_dense())
-            view.touch()
+                view.copy_from(_on_host(constant, gradient))
         self._update._session.run(self._update.outputs, {}, step.device).finish()
 
     def _state(self) -> dict[str, Any]:

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cntk._base.borrowed import borrowed
-from cntk._base.host import in_plain_modes, load_torch, uninterrupted
+from cntk._base.host import in_plain_modes, uninterrupted
 from cntk._base.spans import span
 from cntk._function.evaluation import match_feeds, user_result
 from cntk._function.function import Function
 from cntk._graph.variables import Variable, as_variable
 from cntk._values.devices import CPU, DeviceDescriptor, use_default_device
-from cntk.eval.evaluator import Evaluator, as_function, kept_result, sum_of, with_sum
+from cntk.eval.evaluator import Evaluator, as_function, sum_of, with_sum
 from cntk.learners._learner import Gradients, LearnerBase, Step
 from cntk.train._checkpoints import restore, save
 from cntk.train._learners import as_learners
@@ -128,7 +128,7 @@ class Trainer(Evaluator):
         """The summed metric of the last training minibatch, over the number of samples that the loss had."""
         if self._metric is None:
             raise ValueError("The trainer's criterion has a loss but no metric.")
-        return sum_of(self._last.metric) / self._last_count()
+        return float(self._last.metric) / self._last_count()
 
     def _last_count(self) -> int:
         if not self._last.samples:
@@ -186,13 +186,12 @@ class Trainer(Evaluator):
         session = self._graph._session
         carried = dict(session.carried)
         run = session.run(outputs, feeds, step.device, self._learned)
-        step.samples, step.loss = run.values[self._counted_at].shape[0], kept_result(run, 0)
+        step.samples, step.loss = run.values[self._counted_at].shape[0], sum_of(run.values[0])
         number = self._leader._minibatches_seen + 1
         self._watch.look(step.loss, number, lambda: session.explain_nan(outputs, feeds, step.device, carried))
-        found = run.gradients(_OF_LOSS, self._learned)
-        gradients = [load_torch().from_numpy(x) if type(x) is np.ndarray else x for x in found]
+        gradients = run.gradients(_OF_LOSS, self._learned)
         if self._metric is not None:
-            step.metric = kept_result(run, 1)
+            step.metric = sum_of(run.values[1])
         run.finish()
         return run, gradients
 

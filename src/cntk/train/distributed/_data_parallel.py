@@ -18,9 +18,9 @@ from torch import Tensor
 from cntk._formats.v2.dictionary import read_dictionary, write_dictionary
 from cntk._graph.variables import Parameter
 from cntk._values.devices import DeviceDescriptor
+from cntk._values.gradients import as_tensor
 from cntk._workers.collectives import Collectives
 from cntk._workers.handshake import Purpose, Request
-from cntk.eval.evaluator import sum_of
 from cntk.learners._learner import BLOCK_KEY, Commit, Gradients, LearnerBase, Step
 from cntk.learners._schedules import whole_number
 from cntk.train.distributed._aggregation import ExactSum, fill, sum_type
@@ -189,15 +189,16 @@ class DataParallel(DistributedLearner):
 
     def _all_reduce(self, gradients: Gradients, step: Step) -> Gradients:
         """The sums of the gradients. Those of the counts, the loss and the metric go into `step`."""
+        gradients = [as_tensor(gradient, step.device) for gradient in gradients]
         outline = self._exact.outline(gradients) if step.samples and not self._quantized else None
-        own = (step.samples, sum_of(step.loss), sum_of(step.metric), step.sweep_end)
+        own = (step.samples, float(step.loss), float(step.metric), step.sweep_end)
         _, rows = self._group.handshake(
             Request(Purpose.STEP, self._number), *own, 0 if outline is None else len(outline)
         )
         samples, losses, metrics, sweep_ends, lengths = zip(*rows, strict=True)
         # Each worker's reader ends a sweep in a step of its own, but the schedules must move together.
         step.samples, step.sweep_end = int(sum(samples)), bool(sweep_ends[0])
-        step.loss, step.metric = torch.tensor([sum(losses), sum(metrics)], dtype=torch.float64)
+        step.loss, step.metric = sum(losses), sum(metrics)
         if not step.samples:
             return gradients
         if self._quantized:

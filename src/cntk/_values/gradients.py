@@ -1,0 +1,45 @@
+"""The forms that a parameter's gradient comes in."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cntk._base.host import load_torch
+from cntk._base.shapes import Shape
+from cntk._values.devices import DeviceDescriptor
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+@dataclass(slots=True, eq=False)
+class Rows:
+    """The gradient of a table of which only some rows were read. They come in any order, and repeated ones add up."""
+
+    shape: Shape
+    rows: np.ndarray
+    values: np.ndarray
+    """For each of `rows`, an array of `shape[1:]`."""
+
+    def toarray(self) -> np.ndarray:
+        """The dense form."""
+        dense = np.zeros(self.shape, self.values.dtype)
+        np.add.at(dense, self.rows, self.values)
+        return dense
+
+
+Gradient = Any
+"""An array or `Rows` from native code, a dense or sparse COO tensor from PyTorch's kernels, or None for zero."""
+
+
+def as_tensor(gradient: Gradient, device: DeviceDescriptor) -> Tensor | None:
+    """A gradient as the kernels would give it on that device."""
+    torch = load_torch()
+    if isinstance(gradient, Rows):
+        rows, values = torch.tensor(gradient.rows, dtype=torch.int64), torch.from_numpy(gradient.values)
+        gradient = torch.sparse_coo_tensor(rows[None], values, gradient.shape, check_invariants=False)
+        return gradient.coalesce().to(device.torch_name)
+    return torch.from_numpy(gradient).to(device.torch_name) if isinstance(gradient, np.ndarray) else gradient
