@@ -57,5 +57,17 @@ def vector_width(request, monkeypatch):
     request.addfinalizer(forget_routines)
     monkeypatch.setattr(jit, "vector_width", lambda: request.param)
     monkeypatch.setattr(jit, "vector_registers", lambda: 32 if request.param == 16 else 16)
-    if request.param == 4 and "+sse2" in jit._processor()[1].split(","):
-        monkeypatch.setattr(jit, "_processor", lambda: ("x86-64", ""))
+    if request.param == 4 and "+sse2" in jit._target().features.split(","):
+        oldest = jit._target()._replace(processor="x86-64", features="")
+        monkeypatch.setattr(jit, "_target", lambda: oldest)
+
+
+@pytest.fixture
+def no_executable_memory(request, monkeypatch):
+    def refuse(name, code):
+        raise OSError("no executable memory")
+
+    forget_routines()
+    request.addfinalizer(forget_routines)
+    monkeypatch.setattr(jit, "_addresses", {})
+    monkeypatch.setattr(jit, "_place", refuse)

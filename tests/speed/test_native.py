@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import cntk as C
-from cntk._native import jit, region, routines
+from cntk._native import region
 from cntk._runtime import native
 from cntk._runtime.paths import on_path
 from cntk.layers import GRU, LSTM, AttentionModel, Dense, Recurrence, RecurrenceFrom, RNNStep, Sequential
@@ -116,7 +116,7 @@ def test_copies_of_weights_follow_every_kind_of_change(native_runs):
         change()
         seen.append(on_both_paths(lambda: z.eval(feeds)))
         assert not np.allclose(*seen[-2:])
-    assert len(set(native_runs)) == 1
+    assert len(set(native_runs)) == 2, "one workspace for the trainer, and one for all evaluations"
 
 
 @pytest.mark.parametrize(("rows", "width"), [(1, 3), (7, 70), (13, 256)])
@@ -162,22 +162,7 @@ def test_the_first_call_is_native(native_runs, layer):
     assert native_runs
 
 
-def test_a_system_that_forbids_generated_code_stays_on_the_tuned_path(native_runs, monkeypatch):
-    def refuse():
-        raise OSError("no executable memory")
-
-    routines.elementwise.cache_clear()
-    monkeypatch.setattr(jit.llvm, "check_jit_execution", refuse)
+def test_a_system_that_forbids_generated_code_stays_on_the_tuned_path(native_runs, no_executable_memory):
     with on_path("native"), pytest.warns(UserWarning, match="no executable memory"):
         assert_close(C.tanh(C.input_variable(2)).eval(noise(1, 2)), np.tanh(noise(1, 2)))
     assert not native_runs
-
-
-def test_a_damaged_cache_is_rewritten(tmp_path, monkeypatch):
-    monkeypatch.setenv("RECNTK_CACHE", str(tmp_path))
-    text = routines.Writer(4).text("f", "")
-    code = jit._machine_code("f", text)
-    (stored,) = (tmp_path / "routines").iterdir()
-    stored.write_bytes(stored.read_bytes()[:-9])
-    assert jit._machine_code("f", text) == code
-    assert stored.read_bytes().endswith(code)

@@ -7,14 +7,13 @@ import pytest
 import torch
 
 import cntk as C
-from cntk._native import convolution, jit
+from cntk._native import convolution
 from cntk._runtime import native, winograd
 from cntk._runtime.memory import Blocks
 from cntk._runtime.paths import on_path
 from cntk.layers import BatchNormalization, Convolution2D, MaxPooling, Sequential
 from cntk.ops._build import apply
 from tests.helpers import noise, on_both_paths
-from tests.native_fixtures import forget_routines
 
 BACKEND = native.backend(2)
 pytestmark = pytest.mark.skipif(not BACKEND.parallel, reason="This PyTorch has no threads that native code can use.")
@@ -124,13 +123,7 @@ def test_a_restored_trainer_rounds_as_an_uninterrupted_one(runs, tmp_path):
         assert go_on(*second, 3) == uninterrupted
 
 
-def test_a_system_that_forbids_generated_code_keeps_the_direct_convolution(runs, monkeypatch, request):
-    def refuse():
-        raise OSError("no executable memory")
-
-    forget_routines()
-    request.addfinalizer(forget_routines)
-    monkeypatch.setattr(jit.llvm, "check_jit_execution", refuse)
+def test_a_system_that_forbids_generated_code_keeps_the_direct_convolution(runs, no_executable_memory):
     z = Convolution2D(3, 16, init=1, pad=False)(C.input_variable((16, 3, 3)))
     trainer = C.Trainer(z, C.reduce_sum(z), C.sgd(z.parameters, 0.1))
     with on_path("native"), pytest.warns(UserWarning, match="no executable memory"):

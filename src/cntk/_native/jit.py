@@ -1,65 +1,131 @@
-"""Compiling a routine for this processor with LLVM, and keeping the machine code on disk for later processes."""
+"""Compiling a routine for this processor with LLVM, and keeping the machine code on disk for later processes.
+
+On Linux for x86-64, a process that finds all its routines there never loads LLVM. Elsewhere LLVM's loader places them.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 import hashlib
+import importlib.util
 import os
+import sys
 import threading
 import warnings
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import llvmlite
-import llvmlite.binding as llvm
+import numpy as np
 import platformdirs
 
 from cntk._base.atomic import atomic_write
+from cntk._native import elf
 from cntk._native.ir import Writer
 from cntk._native.statements import Unsupported
 
 _lock = threading.Lock()
+_addresses: dict[str, int] = {}
 _DIGEST_BYTES = 32
+_PROCESSOR_FACTS = ("vendor_id", "cpu family", "model", "flags")
 
 if hasattr(os, "register_at_fork"):
     # A child must not inherit a compiler that another thread is in the middle of using.
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
+class Target(NamedTuple):
+    """What LLVM finds on this machine, and its own version."""
+
+    triple: str
+    processor: str
+    features: str
+    version: str
+
+
+def _digest(identity: object) -> str:
+    return hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
+
+
+def _cached(name: str, make: Callable[[], bytes]) -> bytes:
+    """A cache that is deleted, damaged or unwritable only costs the time to make its content."""
+    path = Path(os.environ.get("RECNTK_CACHE") or platformdirs.user_cache_path("recntk"), "routines", f"{name}.bin")
+    with contextlib.suppress(OSError):
+        stored = path.read_bytes()
+        if hashlib.sha256(name.encode() + stored[_DIGEST_BYTES:]).digest() == stored[:_DIGEST_BYTES]:
+            return stored[_DIGEST_BYTES:]
+    content = make()
+    with contextlib.suppress(OSError), atomic_write(path) as file:
+        file.write(hashlib.sha256(name.encode() + content).digest() + content)
+    return content
+
+
+def _llvm() -> Any:
+    return importlib.import_module("llvmlite.binding")
+
+
+def _ask_for_target() -> bytes:
+    llvm, features = _llvm(), ""
+    with contextlib.suppress(RuntimeError):
+        features = llvm.get_host_cpu_features().flatten()
+    return f"{llvm.get_process_triple()}\n{llvm.get_host_cpu_name()}\n{features}\n{llvm.llvm_version_info}".encode()
+
+
+def _machine_identity() -> object:
+    """What changes whenever LLVM's answer may, or None if that is not known. Machines may share a cache."""
+    spec = importlib.util.find_spec("llvmlite")
+    if sys.platform == "linux" and spec and spec.origin:
+        with contextlib.suppress(OSError), open("/proc/cpuinfo") as file:
+            first = file.read(8192).partition("\n\n")[0].splitlines()
+            facts = [line for line in first if line.partition(":")[0].strip() in _PROCESSOR_FACTS]
+            if len(facts) == len(_PROCESSOR_FACTS):
+                # NumPy asks the processor itself, which an emulator answers for.
+                asked = np.show_config("dicts").get("SIMD Extensions")
+                return facts, asked, spec.origin, os.stat(spec.origin).st_mtime_ns
+    return None
+
+
 @functools.cache
-def _processor() -> tuple[str, str]:
-    try:
-        return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
-    except RuntimeError:
-        return llvm.get_host_cpu_name(), ""
+def _target() -> Target:
+    with _lock:
+        identity = _machine_identity()
+        answer = _cached(f"target_{_digest(identity)}", _ask_for_target) if identity else _ask_for_target()
+    return Target(*answer.decode().split("\n"))
 
 
 def vector_width() -> int:
     """How many floats a vector register holds."""
-    features = _processor()[1].split(",")
+    features = _target().features.split(",")
     return 16 if "+avx512f" in features else 8 if "+avx" in features else 4
 
 
 def vector_registers() -> int:
     """How many vector registers there are."""
-    return 16 if vector_width() < 16 and llvm.get_process_triple().startswith("x86") else 32
+    return 16 if vector_width() < 16 and _target().triple.startswith("x86") else 32
+
+
+def _places_itself() -> bool:
+    return sys.platform == "linux" and _target().triple.startswith("x86_64")
 
 
 def _machine() -> Any:
+    llvm, (triple, processor, features, _) = _llvm(), _target()
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(*_processor(), opt=2, jit=True)
+    model = {"reloc": "pic", "codemodel": "small"} if _places_itself() else {}
+    return llvm.Target.from_triple(triple).create_target_machine(processor, features, opt=2, jit=True, **model)
 
 
 @functools.cache
 def _engine() -> Any:
     # The engine takes over the machine that it is given.
-    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
+    return _llvm().create_mcjit_compiler(_llvm().parse_assembly(""), _machine())
 
 
 def _compile(text: str) -> bytes:
-    machine, module = _machine(), llvm.parse_assembly(text)
+    llvm, machine = _llvm(), _machine()
+    module = llvm.parse_assembly(text)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
     options = llvm.create_pipeline_tuning_options(speed_level=1)
@@ -69,31 +135,25 @@ def _compile(text: str) -> bytes:
     return machine.emit_object(module)
 
 
-def _machine_code(name: str, text: str) -> bytes:
-    """A cache that is deleted, damaged or unwritable only costs the time to compile."""
-    path = Path(os.environ.get("RECNTK_CACHE") or platformdirs.user_cache_path("recntk"), "routines", f"{name}.bin")
-    with contextlib.suppress(OSError):
-        stored = path.read_bytes()
-        if hashlib.sha256(stored[_DIGEST_BYTES:]).digest() == stored[:_DIGEST_BYTES]:
-            return stored[_DIGEST_BYTES:]
-    code = _compile(text)
-    with contextlib.suppress(OSError), atomic_write(path) as file:
-        file.write(hashlib.sha256(code).digest() + code)
-    return code
+def _place(name: str, code: bytes) -> int:
+    if _places_itself() and (linked := elf.link(code)):
+        return elf.place(linked[0]) + linked[1]
+    _llvm().check_jit_execution()
+    engine = _engine()
+    if not engine.get_function_address(name):
+        engine.add_object_file(_llvm().ObjectFileRef.from_data(code))
+        engine.finalize_object()
+    return engine.get_function_address(name)
 
 
 def load(writer: Writer, parameters: str) -> int:
-    """The address of the function that `writer` holds. Where LLVM cannot make it run, training goes on without."""
-    identity = (writer.text("routine", parameters), llvmlite.__version__, llvm.get_process_triple(), _processor())
-    name = "routine_" + hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
+    """The address of the function that `writer` holds. Where it cannot be made to run, training goes on without."""
+    name = "routine_" + _digest((writer.text("routine", parameters), _target()))
     with _lock:
         try:
-            llvm.check_jit_execution()
-            engine = _engine()
-            if not engine.get_function_address(name):
-                engine.add_object_file(llvm.ObjectFileRef.from_data(_machine_code(name, writer.text(name, parameters))))
-                engine.finalize_object()
+            if name not in _addresses:
+                _addresses[name] = _place(name, _cached(name, lambda: _compile(writer.text(name, parameters))))
         except (RuntimeError, OSError) as error:
             warnings.warn(f"Native code cannot be used, so small models run slower: {error}", stacklevel=1)
             raise Unsupported(f"this system cannot run generated code: {error}") from error
-        return engine.get_function_address(name)
+        return _addresses[name]

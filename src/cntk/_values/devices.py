@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
 import enum
+import functools
+import os
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -44,9 +49,20 @@ def gpu(device_id: int) -> DeviceDescriptor:
     return device
 
 
+@functools.cache
+def _has_gpu_driver() -> bool:
+    """Whether NVIDIA's or AMD's is installed. PyTorch calls the GPUs of both CUDA devices."""
+    for name in ("nvcuda.dll", "amdhip64.dll") if sys.platform == "win32" else ("libcuda.so.1",):
+        with contextlib.suppress(OSError):
+            return bool(ctypes.CDLL(name))
+    return os.path.exists("/dev/kfd")
+
+
 def all_devices() -> tuple[DeviceDescriptor, ...]:
     """Every GPU, then the CPU."""
-    return (*(DeviceDescriptor(DeviceKind.GPU, number) for number in range(load_torch().cuda.device_count())), CPU)
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    count = load_torch().cuda.device_count() if "torch" in sys.modules or (not is_hidden and _has_gpu_driver()) else 0
+    return (*(DeviceDescriptor(DeviceKind.GPU, number) for number in range(count)), CPU)
 
 
 def use_default_device() -> DeviceDescriptor:
