@@ -51,7 +51,9 @@ class Predictor:
         columns: Sequence[str] = (),
         preprocessing: Mapping[str, Any] | None = None,
         labels: Path | None = None,
+        header: bool | None = None,
     ) -> None:
+        self._header = header
         named = [(name, file) for name, path in map(_split, arguments) for file in _files(path)]
         self._kinds = {path: next((kind for kind, fits in _KINDS.items() if fits(path)), "csv") for _, path in named}
         self._fields = {name: field for name, _, field in (text.rpartition("=") for text in fields)}
@@ -79,8 +81,8 @@ class Predictor:
             raise ValueError("--labels, --size, --channels, --scale, --mean and --std apply to images only.")
         if fields and "ctf" not in self._kinds.values():
             raise ValueError("--field applies to CTF files only.")
-        if columns and "csv" not in self._kinds.values():
-            raise ValueError("--columns applies to CSV files only.")
+        if (columns or header is not None) and "csv" not in self._kinds.values():
+            raise ValueError("--columns and --header apply to CSV files only.")
         stored = self._model.spec.labels if self.images and node is None and labels is None else None
         self._labels = read_labels(labels) if labels else stored
 
@@ -94,7 +96,7 @@ class Predictor:
                 field = self._fields.get(port.title, self._fields.get(""))
                 yield from ctf_items(path, port, field, len(self._files) == 1)
             elif self._kinds[path] == "csv":
-                yield from csv_items(path, port, self._columns)
+                yield from csv_items(path, port, self._columns, self._header)
             else:
                 yield from npy_items(path, port)
 

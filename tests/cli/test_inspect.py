@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import cntk as C
@@ -31,6 +32,35 @@ def test_shared_weights_count_once_and_free_sizes_have_no_cost(recntk):
     layer(layer(C.input_variable((1, C.FreeDimension, C.FreeDimension)))).save("net")
     facts = json.loads(recntk("inspect net --json"))
     assert (facts["parameters"], facts["multiply_adds"]) == (10, None)
+
+
+def test_layers_have_their_attributes(recntk):
+    maps = C.layers.Convolution2D((3, 2), 4, strides=(2, 1), pad=(True, False))(C.input_variable((1, 8, 8)))
+    C.leaky_relu(C.reduce_max(maps, axis=1), 0.1).save("net")
+    conv, reduced, _ = (row["attributes"] for row in json.loads(recntk("inspect net --json"))["layers"])
+    assert (conv["strides"], conv["autoPadding"]) == ([1, 2, 1], [False, True, False])
+    assert (reduced["reductionOpName"], reduced["axisVec"]) == ("Max", [1])
+    assert "strides=[1,2,1]" in recntk("inspect net")
+
+
+def test_model_with_a_user_function_is_shown_and_cut(recntk):
+    class Proposals(C.ops.functions.UserFunction):
+        def infer_outputs(self):
+            return [C.output_variable(4, np.float32, self.inputs[0].dynamic_axes) for _ in "ab"]
+
+        def serialize(self):
+            return {}
+
+    features = C.tanh(C.input_variable(2), name="features")
+    C.layers.Dense(3)(C.user_function(Proposals([features], name="rois")).outputs[1]).save("net")
+    assert [row["op"] for row in json.loads(recntk("inspect net --json"))["layers"]] == ["Tanh", "Proposals", "Dense"]
+    Path("rows").write_text("0,0")
+    assert recntk("predict net rows --node features") == "0.0,0.0\n"
+    recntk("convert net part --node features")
+    for command in "predict net rows", "convert net whole", "convert net whole.onnx":
+        assert "--node, such as 'features'" in recntk(command, 1)
+    with pytest.raises(ValueError, match="import that class first"):
+        C.load_model("net")
 
 
 def test_table_shows_names_as_text(recntk):

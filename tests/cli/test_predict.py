@@ -30,7 +30,7 @@ def net(request, recntk):
     "content",
     [
         b"1.5,-2\n0.25,4\n",
-        b'\xef\xbb\xbfResults\r\n\r\n"a","b"\r\n"1.5", -2,\r\n,,\r\n2.5E-1,4,',
+        b'\xef\xbb\xbfResults\r\n\r\n"a","b"\r\n"1.5", -2,\r\n\r\n2.5E-1,4,\r\n,,',
         b"a;b\n1,5;-2\n0,25;4\n",
         b"# made by savetxt\n1.5  -2\n.25 4\n",
         "1,5\t\N{MINUS SIGN}2\n0,25\t4\n".encode("utf-16"),
@@ -70,11 +70,12 @@ def test_columns_by_heading_or_number(net, recntk):
     assert "name, b, a, again" in recntk("predict net data --columns a,5", 1)
 
 
-def test_header_of_numbers_gets_a_warning(recntk):
+def test_header_of_numbers_is_asked_about(recntk):
     C.relu(C.input_variable(3)).save("net")
     Path("data").write_text("0,1,2\n5,5,5\n")
-    assert recntk("predict net data") == "0.0,1.0,2.0\n5.0,5.0,5.0\n"
-    assert recntk.notes.startswith("recntk: Line 1 of data looks like a header")
+    assert "--no-header" in recntk("predict net data", 1)
+    assert recntk("predict net data --no-header") == "0.0,1.0,2.0\n5.0,5.0,5.0\n"
+    assert recntk("predict net data --header") == "5.0,5.0,5.0\n"
 
 
 def test_npy_in_and_out_and_an_inner_layer(net, recntk):

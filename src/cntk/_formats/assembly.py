@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cntk._graph.nodes import Node
+from cntk._graph.primitive import Primitive, same_shape
 from cntk._graph.specs import Spec
 from cntk._graph.variables import Kind, Variable
 from cntk._values.devices import DeviceDescriptor
@@ -30,6 +31,26 @@ class LoadOptions:
 
     device: DeviceDescriptor | None = None
     factories: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    keeps_foreign: bool = False
+    """Whether an op that cannot be made becomes a `Foreign` node, so that the rest can be looked at and cut out."""
+
+
+class Foreign(Node):
+    """An op whose code is not at hand, such as a user function. Its types are unknown, and it cannot run."""
+
+    @classmethod
+    def of(cls, op_name: str, operands: Sequence[Variable], outputs: int, name: str, uid: str) -> Foreign:
+        """The node for a record of which so many outputs are read."""
+        unknown = Primitive("Foreign", -1, len(operands), same_shape, mixed_dtypes=True)
+        return cls(unknown, operands, {"op_name": op_name, "outputs": outputs}, name, uid)
+
+    @property
+    def op_name(self) -> str:
+        """What the file calls the op."""
+        return self.attrs["op_name"]
+
+    def _output_specs(self) -> list[Spec]:
+        return [Spec()] * self.attrs["outputs"]
 
 
 Recipe = Generator[Any, Any, Any]

@@ -4,11 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
+import numpy as np
+
+from cntk._base.axes import Axis
+from cntk._base.dictionary import Float32
 from cntk._base.shapes import Shape, is_concrete
+from cntk._formats.assembly import Foreign
 from cntk._graph.blocks import Block
-from cntk._graph.nodes import COMBINE, Node
+from cntk._graph.nodes import COMBINE, CUSTOM_ATTRIBUTES, Node
 from cntk._graph.primitives.recurrence import weight_shapes
 from cntk._graph.search import all_nodes, inlined
 from cntk._graph.variables import Parameter
@@ -27,6 +33,8 @@ class Layer:
     """The learnable numbers that no earlier layer has."""
     multiply_adds: int | None
     """Those of matrix products, convolutions and recurrent stacks; None where they depend on a free size."""
+    attributes: dict[str, Any] = field(default_factory=dict)
+    """The op's settings, ready for JSON."""
 
 
 def _product(node: Node) -> int:
@@ -65,6 +73,29 @@ def multiply_adds(node: Node) -> int | None:
     return sum(_COSTS[part.primitive.name](part) for part in costly)
 
 
+def _plain(value: Any) -> Any:
+    if isinstance(value, Axis):
+        return -1 - value.static_axis_index() if value.is_static_axis else value.name
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if isinstance(value, Float32):
+        return float(str(np.float32(value)))
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    return value if isinstance(value, int | float | str | None) else f"array of shape {np.shape(value)}"
+
+
+def attributes_of(node: Node) -> dict[str, Any]:
+    """A node's settings, with axes in Python's order. A block also has those of its one op with settings."""
+    inner = [part for part in all_nodes(node.body) if part.attrs] if isinstance(node, Block) else []
+    inner = [part for part in inner if part.primitive.name != "Reshape"]
+    attrs = {**(inner[0].attrs if len(inner) == 1 else {}), **({} if isinstance(node, Foreign) else node.attrs)}
+    attrs |= {key: attrs[key][::-1] for key in ("autoPadding", "sharing") if isinstance(attrs.get(key), list)}
+    return {key: _plain(attrs[key]) for key in sorted(attrs) if key != CUSTOM_ATTRIBUTES}
+
+
 def layers_of(root: Node) -> list[Layer]:
     """The layers below `root`, each after those that it reads."""
     layers: list[Layer] = []
@@ -74,5 +105,6 @@ def layers_of(root: Node) -> list[Layer]:
             own = {operand for operand in node.inputs if isinstance(operand, Parameter)} - counted
             counted |= own
             size = sum(math.prod(parameter.shape) for parameter in own if is_concrete(parameter.shape))
-            layers.append(Layer(node.name, node.uid, node.op_name, node.outputs[0].shape, size, multiply_adds(node)))
+            facts = node.outputs[0].shape, size, multiply_adds(node), attributes_of(node)
+            layers.append(Layer(node.name, node.uid, node.op_name, *facts))
     return layers

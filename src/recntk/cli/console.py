@@ -13,8 +13,10 @@ def note(message: object) -> None:
     print("recntk:", *str(message).splitlines(), file=sys.stderr)
 
 
-def print_table(titles: Sequence[object], rows: Iterable[Sequence[object]], texts: int = 1) -> None:
-    """Print aligned columns, of which the first `texts` hold text and the others numbers."""
+def print_table(
+    titles: Sequence[object], rows: Iterable[Sequence[object]], texts: int = 1, remarks: bool = False
+) -> None:
+    """Print aligned columns: `texts` of text, then numbers, and with `remarks` a last one of text."""
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
@@ -27,9 +29,12 @@ def print_table(titles: Sequence[object], rows: Iterable[Sequence[object]], text
 
     table, console = Table(box=None, pad_edge=False), Console()
     for at, title in enumerate(titles):
-        table.add_column(cell(title), justify="left" if at < texts else "right", overflow="fold")
+        is_remark = remarks and at == len(titles) - 1
+        table.add_column(cell(title), justify="left" if at < texts or is_remark else "right", overflow="fold")
     for row in rows:
         table.add_row(*map(cell, row))
     if not console.is_terminal or len(titles) > _MOST_FOLDED_COLUMNS:
         console.width = 10_000
-    console.print(table)
+    with console.capture() as captured:
+        console.print(table)
+    print(*map(str.rstrip, captured.get().splitlines()), sep="\n")

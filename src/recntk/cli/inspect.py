@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,6 +15,12 @@ from recntk.cli.options import ModelPath, Nodes
 
 def _count(number: int | None) -> str:
     return "?" if number is None else f"{number:,}"
+
+
+def _settings(attributes: dict[str, Any]) -> str:
+    """Those that are set. The JSON also has those that are empty or false."""
+    texts = {key: json.dumps(value, separators=(",", ":")) for key, value in attributes.items()}
+    return " ".join(f"{key}={text}" for key, text in texts.items() if not re.fullmatch(r"\[?(false,?)*]?", text))
 
 
 def _show(facts: dict[str, Any]) -> None:
@@ -34,8 +41,11 @@ def _show(facts: dict[str, Any]) -> None:
         print()
     rows = [(row["name"] or row["uid"], row["op"], shape_text(row["shape"]), row) for row in facts["layers"]]
     rows.append(("Total", "", "", facts))
-    layers = [(*texts, _count(row["parameters"]), _count(row["multiply_adds"])) for *texts, row in rows]
-    print_table(("Layer", "Op", "Shape", "Parameters", "Multiply-adds"), layers, texts=3)
+    layers = [
+        (*texts, _count(row["parameters"]), _count(row["multiply_adds"]), _settings(row.get("attributes", {})))
+        for *texts, row in rows
+    ]
+    print_table(("Layer", "Op", "Shape", "Parameters", "Multiply-adds", "Attributes"), layers, texts=3, remarks=True)
 
 
 def inspect(

@@ -43,6 +43,9 @@ def predict(
     columns: Annotated[
         str, typer.Option(help="The columns of a CSV file, by heading, number from 1, or range.", metavar="A,B,3-5")
     ] = "",
+    header: Annotated[
+        bool | None, typer.Option("--header/--no-header", help="Whether a CSV file's first row of numbers is headings.")
+    ] = None,
     batch_size: Annotated[int, typer.Option(min=1, help="How many samples or sequences run at once.")] = 32,
     labels: Labels = None,
     size: Size = None,
@@ -73,7 +76,7 @@ def predict(
         raise typer.BadParameter("the file's name must end in .npy or .csv", param_hint="--output")
     given = preprocessing_fields(**image_options(size, channels, scale, mean, std))
     headings = [name.strip() for name in columns.split(",") if name]
-    predictor = Predictor(open_model(model), inputs, node, field or [], headings, given, labels)
+    predictor = Predictor(open_model(model), inputs, node, field or [], headings, given, labels, header)
     if output is not None:
         check_output(output, predictor.files)
     if predictor.is_chosen:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import cntk
 from cntk._base.extras import require
-from cntk._formats.models import file_format, read_model
+from cntk._formats.models import file_format
 from recntk.formats.compiled import MANIFEST
 from recntk.formats.paddle import files as paddle_files
 from recntk.models.compiled import CompiledFolder
@@ -76,7 +76,7 @@ FORMATS = [
     Format(lambda path: (path / MANIFEST).is_file(), CompiledFolder),
     Format(paddle_files.is_paddle, _read_paddle),
     Format(lambda path: file_format(path) == "onnx", _read_onnx),
-    Format(lambda path: True, lambda path: GraphModel(read_model(path), str(path), [path])),
+    Format(lambda path: True, GraphModel.read),
 ]
 """The first that fits is taken."""
 

@@ -15,7 +15,7 @@ import cntk
 from cntk._base.axes import UNKNOWN_AXES
 from cntk._base.extras import require
 from cntk._formats import assembly
-from cntk._formats.models import write_model
+from cntk._formats.models import read_model, write_model
 from cntk._formats.summary import Layer, layers_of
 from cntk._graph.blocks import Block
 from cntk._graph.nodes import COMBINE, CUSTOM_ATTRIBUTES, Node, make_node
@@ -44,6 +44,21 @@ class GraphModel(Model[Variable]):
         self.title, self.format, self.version = title, loaded.format, loaded.version
         custom = loaded.root.attrs.get(CUSTOM_ATTRIBUTES, {})
         self.metadata = {key: value for key, value in custom.items() if isinstance(value, str)}
+
+    @classmethod
+    def read(cls, path: Path) -> GraphModel:
+        """The model in a file. One with user functions can be described, and cut before them."""
+        return cls(read_model(path, assembly.LoadOptions(keeps_foreign=True)), str(path), [path])
+
+    def _refuse_foreign(self) -> None:
+        for node in all_nodes(self._loaded.root):
+            if isinstance(node, assembly.Foreign):
+                before = ", ".join(repr(x.name or x._node.uid) for x in node.inputs if x._node)
+                raise ValueError(
+                    f"The layer {node.name or node.uid!r} of {self.title} is a {node.op_name}, whose code is not in "
+                    f"the file. Choose an earlier layer with --node{f', such as {before}' * bool(before)}, "
+                    "or load the model in Python after importing that code."
+                )
 
     @classmethod
     def of(cls, function: cntk.Function, title: str = "the model") -> GraphModel:
@@ -118,11 +133,12 @@ class GraphModel(Model[Variable]):
 
     @functools.cached_property
     def _function(self) -> cntk.Function:
+        function = self.as_function()
         for role, ports in ("input", self.spec.inputs), ("output", self.spec.outputs):
             if static := [port.title for port in ports if not port.dynamic_axes]:
                 advice = "run this model from Python" if role == "input" else "choose a layer with --node"
                 raise ValueError(f"The {role} {static[0]!r} of {self.title} has no batch axis; {advice}.")
-        return self.as_function()
+        return function
 
     def run(self, batch: Batch) -> Batch:
         function, outputs = self._function, self._root.outputs
@@ -136,6 +152,7 @@ class GraphModel(Model[Variable]):
         from cntk._onnx_export.model import UnsupportedOps, export
         from cntk._onnx_export.options import Options
 
+        self._refuse_foreign()
         root = self._root
         try:
             return export(root, Options(**options))
@@ -150,10 +167,12 @@ class GraphModel(Model[Variable]):
     def as_function(self, shapes: Mapping[str, Sequence[int]] | None = None) -> cntk.Function:
         if shapes:
             raise ValueError(f"{self.title} is a CNTK graph, whose inputs keep their shapes.")
+        self._refuse_foreign()
         return cntk.Function._composite(self._loaded.root, self._loaded.name, self._loaded.uid)
 
     def save(self, path: Path) -> None:
         """Write the model as a CNTK v2 file."""
+        self._refuse_foreign()
         write_model(path, self._loaded)
 
 

@@ -16,7 +16,7 @@ from cntk._base.axes import UNKNOWN_AXES, Axis, as_dynamic_axes
 from cntk._base.dictionary import NDShape, SizeT
 from cntk._base.seeds import take_seed
 from cntk._base.shapes import DTYPE_OF_CODE, FREE, is_concrete
-from cntk._formats.assembly import BackEdges, LoadOptions, Model, Recipe, assemble
+from cntk._formats.assembly import BackEdges, Foreign, LoadOptions, Model, Recipe, assemble
 from cntk._formats.v2 import schema
 from cntk._formats.v2.dictionary import parse_dictionary
 from cntk._graph.blocks import BLOCK, Block
@@ -29,6 +29,11 @@ from cntk._values.arrays import NDArrayView
 
 Record = dict[str, Any]
 _RANDOM_OPS = ("Dropout", "RandomSample", "RandomSampleInclusionFrequency", "RandomDistribution")
+_MOST_FOREIGN_OUTPUTS = 128
+
+
+class _Missing(ValueError):
+    """The code of an op is not at hand."""
 
 
 def read_v2(file: BinaryIO, options: LoadOptions) -> Model:
@@ -134,7 +139,11 @@ class GraphBuilder:
         record = self._records[uid]
         name = _field(record, "name", str, "")
         if record.get("type") == schema.USER_FUNCTION:
-            node = _user_function(record, (yield from self._operands(record, "inputs")), name, self._options)
+            operands = yield from self._operands(record, "inputs")
+            try:
+                node = _user_function(record, operands, name, self._options)
+            except _Missing as error:
+                node = self._foreign(record, operands, name, error)
         elif _field(record, "op", int) == BLOCK.code:
             node = yield from self._block(record, name)
         else:
@@ -149,7 +158,8 @@ class GraphBuilder:
     def _primitive(self, record: Record, operands: list[Variable], name: str) -> Node:
         uid, primitive = record["uid"], self._primitives.get(record["op"])
         if primitive is None:
-            raise ValueError(f"{uid} has the op code {record['op']}, which CNTK 2.7 does not have")
+            error = _Missing(f"{uid} has the op code {record['op']}, which CNTK 2.7 does not have")
+            return self._foreign(record, operands, name, error)
         attrs = _field(record, "attributes", dict)
         if primitive.name == "BatchNormalization" and len(operands) == 5:
             count = NDArrayView.wrap(np.zeros((), np.float32), self._options.device)
@@ -159,6 +169,16 @@ class GraphBuilder:
             attrs["rngSeed"] = SizeT(take_seed(state.get("rng_seed")))
             attrs["rngOffset"] = SizeT(state.get("rng_offset", 0))
         return make_node(primitive, operands, attrs, name, uid)
+
+    def _foreign(self, record: Record, operands: list[Variable], name: str, error: _Missing) -> Node:
+        if not self._options.keeps_foreign:
+            raise ValueError(str(error)) from None
+        mark, saved = record["uid"] + schema.OUTPUT_MARK, _field(record, "user_defined_state", dict, {})
+        lists = (each.get(key) for each in self._records.values() for key in ("inputs", schema.BLOCK_ACTUALS))
+        read = {uid for uids in lists if isinstance(uids, list) for uid in uids if isinstance(uid, str)}
+        count = max((at + 1 for at in range(_MOST_FOREIGN_OUTPUTS) if f"{mark}{at}" in read), default=1)
+        op_name = saved.get("class") or saved.get("op") or saved.get("op_name") or f"Op {record.get('op')}"
+        return Foreign.of(str(op_name), operands, count, name, record["uid"])
 
     def _block(self, record: Record, name: str) -> Recipe:
         uid, keys = record["uid"], _list(record, schema.BLOCK_FORMALS, str)
@@ -194,7 +214,7 @@ def _user_function(record: Record, operands: list[Variable], name: str, options:
     """Have a registered callback, or the class itself if it is imported already, make the user function again."""
     saved = _field(record, "user_defined_state", dict)
     if record.get("native"):
-        raise ValueError(f"{record['uid']} is a user function in the C++ library {saved.get('module')!r}")
+        raise _Missing(f"{record['uid']} is a user function in the C++ library {saved.get('module')!r}")
     op_name, module, title = (_field(saved, key, str) for key in ("op_name", "module", "class"))
     factory = options.factories.get(op_name)
     if factory is None:
@@ -202,7 +222,7 @@ def _user_function(record: Record, operands: list[Variable], name: str, options:
         found = getattr(sys.modules.get(module), "__dict__", {}).get(title)
         bases = {(base.__module__.partition(".")[0], base.__name__) for base in getattr(found, "__mro__", ())}
         if not isinstance(found, type) or ("cntk", "UserFunction") not in bases:
-            raise ValueError(
+            raise _Missing(
                 f"it needs the user function {module}.{title}: import that class first, "
                 f"or call Function.register_udf_deserialize_callback({op_name!r}, ...)"
             )
