@@ -90,7 +90,7 @@ class BackPropState:
 
 
 def _feeds_of(function: Function, arguments: Any) -> Feeds:
-    by_variable = type(arguments) is dict and all(type(key) is Variable for key in arguments)
+    by_variable = type(arguments) is dict and set(map(type, arguments)) == {Variable}
     return match_feeds(() if by_variable else function._whole().arguments, arguments)
 
 
@@ -101,16 +101,18 @@ def forward(
     """See `Function.forward`."""
     device, feeds = device or use_default_device(), _feeds_of(function, arguments)
     keys = function._node.outputs if outputs is None else _listed(outputs)
-    kept = [as_variable(output) for output in _listed(keep_for_backward or ())]
-    wanted = (*map(as_variable, keys), *kept)
+    kept = tuple(map(as_variable, _listed(keep_for_backward))) if keep_for_backward else ()
+    wanted = tuple(keys if outputs is None else map(as_variable, keys)) + kept
     if not wanted:
         raise ValueError("At least one output must be asked for.")
-    wrt = tuple(leaf for leaf in function._whole()._leaves(False) if leaf.needs_gradient) if kept else None
-    run = function._session.run(wanted, feeds, device, wrt, lasting=bool(kept))
-    values = {key: user_result(run.batch(index), as_numpy, device) for index, key in enumerate(keys)}
-    if not kept:
-        run.finish()
-    return BackPropState(run, wanted, set(kept), feeds, device) if kept else None, values
+    wrt = tuple([leaf for leaf in function._whole()._leaves(False) if leaf.needs_gradient]) if kept else None
+    run, values = function._session.run(wanted, feeds, device, wrt, lasting=bool(kept)), {}
+    for index, key in enumerate(keys):
+        values[key] = user_result(run.batch(index), as_numpy, device)
+    if kept:
+        return BackPropState(run, wanted, set(kept), feeds, device), values
+    run.finish()
+    return None, values
 
 
 def backward(

@@ -208,7 +208,7 @@ class Function(TensorOpsMixin):
     def arguments(self) -> tuple[Variable, ...]:
         """Those of `inputs` that are neither parameters nor constants, in the order in which they are first read."""
         leaves = self._leaves(bool(get_global_option("python_operand_order", True)))
-        return tuple(leaf for leaf in leaves if not isinstance(leaf, Stored))
+        return tuple([leaf for leaf in leaves if not isinstance(leaf, Stored)])
 
     @property
     def signature(self) -> tuple[Variable, ...]:
@@ -218,7 +218,7 @@ class Function(TensorOpsMixin):
     @property
     def parameters(self) -> tuple[Parameter, ...]:
         """The learnable parameters, as a learner takes them. Of stacked layers, the last one's come first."""
-        return tuple(leaf for leaf in self._leaves(False) if isinstance(leaf, Parameter))
+        return tuple([leaf for leaf in self._leaves(False) if isinstance(leaf, Parameter)])
 
     @property
     def constants(self) -> tuple[Constant, ...]:

@@ -352,6 +352,9 @@ class Stored(Variable):
 
     @value.setter
     def value(self, val: np.ndarray | NDArrayView) -> None:
+        if type(val) is np.ndarray and self._view is not None and val.shape == self._spec.shape:
+            self._view.copy_from(val)
+            return
         if not isinstance(val, np.ndarray | np.number | NDArrayView):
             raise TypeError(f"The value of {self} must be a NumPy array or an NDArrayView, got {type(val).__name__}.")
         data, shape = val.to_ndarray() if isinstance(val, NDArrayView) else np.asarray(val), self._known_shape()

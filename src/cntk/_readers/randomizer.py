@@ -114,8 +114,12 @@ def shuffled(data: Deserializer, sweep: int, randomization: Randomization) -> It
     starts = running_total(data.chunk_sizes[chunks])
     firsts, lasts = _windows(data.chunk_samples[chunks], randomization)
     lows, highs = starts[firsts], starts[lasts]
-    twister, draws = Twister(seed), np.empty(0, np.int64)
+    twister, draws = None, np.empty(0, np.int64)
     order, base, at = np.empty(0, np.int64), 0, 0
+    if lows[-1] == 0 and highs[0] == starts[-1]:
+        # Every window is all the data, so no draw is refused.
+        at = int(starts[-1])
+        order = permutation(at, seed)
     for first in range(0, count, data.chunks_per_block):
         last = min(first + data.chunks_per_block, count)
         # These places are settled once every place whose window reaches them has had its swap.
@@ -125,6 +129,7 @@ def shuffled(data: Deserializer, sweep: int, randomization: Randomization) -> It
             order = np.concatenate([order, np.arange(base + len(order), end)])
         while at < stop:
             if not len(draws):
+                twister = twister or Twister(seed)
                 words = twister.draw(min(stop - at + 100, _DRAWS_AT_ONCE))
                 draws = np.stack([words >> 32, words & 0xFFFFFFFF], axis=1).ravel().astype(np.int64)
             swap = _swap_within_windows.suited_to(_STEPS_PER_SWAP * min(stop - at, len(draws) // 2))

@@ -102,7 +102,7 @@ def current_path() -> str:
     """One of `PATHS`, from `RECNTK_PATH`. Both "auto" and "native" take native code wherever it applies."""
     if _chosen[-1] not in PATHS:
         raise ValueError(f"RECNTK_PATH must be one of {', '.join(PATHS)}; it is {_chosen[-1]!r}.")
-    return "interpreter" if is_timing_nodes() else _chosen[-1]
+    return "interpreter" if get_global_option("node_timing", False) else _chosen[-1]
 
 
 @contextlib.contextmanager

@@ -57,14 +57,16 @@ class ProgramCache:
         from training, carry their own state. Callers are `in_plain_modes`, when they go backward too.
         """
         program = self._programs.get(outputs) or self._lower(outputs, feeds)
-        batches = [_read(variable, feeds, wrt or ()) for variable in program.arguments]
-        if lasting:
-            batches = [batch._replace(data=batch.data.copy()) for batch in batches]
-        if len({id(layout) if layout else data.shape[:1] for data, layout in batches}) > 1:
+        batches, sparse, extents = [], [], set()
+        for variable in program.arguments:
+            data, layout = batch = _read(variable, feeds, wrt or ())
+            batches.append(Batch(data.copy(), layout) if lasting else batch)
+            sparse.append(type(data) is Sparse)
+            extents.add(layout or data.shape[:1])
+        if len(extents) > 1:
             check_arguments(program.arguments.values(), batches)
-        sparse = tuple([isinstance(batch.data, Sparse) for batch in batches])
         path = current_path()
-        key = (program, wrt, sparse, device, path, apart, lasting)
+        key = (program, wrt, device, path, apart, lasting, *sparse)
         runner = self._runners.get(key)
         if runner is None:
             # What is carried refers to the setting, so a plain reference back would be a cycle.
@@ -115,7 +117,7 @@ def _read(variable: Variable, feeds: Feeds, wrt: tuple[Variable, ...]) -> Batch:
         raise ValueError(f"No data was given for {variable}, which the requested outputs depend on.")
     batch = read_batch(variable, *feeds[variable])
     data, layout = batch
-    if layout is not None and not layout.lengths.all():
+    if layout is not None and not layout.shortest:
         raise ValueError(f"The data for {variable} has an empty sequence, at position {layout.lengths.argmin()}.")
     if data.shape[:1] == (0,) and variable.dynamic_axes:
         raise ValueError(f"The minibatch for {variable} is empty.")

@@ -242,7 +242,7 @@ class NDArrayView(ArrayMixin):
             source: A view or array of the same shape.
         """
         data = source.to_ndarray() if isinstance(source, NDArrayView) else source
-        if self._read_only or self.is_sparse:
+        if self._read_only or type(self._host) is Sparse:
             raise ValueError(f"{self} is {'read-only' if self._read_only else 'sparse'} and cannot be overwritten.")
         if data.shape != self._shape:
             raise ValueError(f"Data of shape {data.shape} cannot be copied into shape {self._shape}.")

@@ -62,8 +62,9 @@ def as_host(target: Target, data: Any) -> Host:
 
 
 def _fits(given: Shape, declared: Shape) -> bool:
-    return len(given) == len(declared) and all(
-        want in (got, INFERRED, FREE) for got, want in zip(given, declared, strict=True)
+    return given == declared or (
+        len(given) == len(declared)
+        and all(want in (got, INFERRED, FREE) for got, want in zip(given, declared, strict=True))
     )
 
 
@@ -103,8 +104,9 @@ def pack_sequences(target: Target, items: Sequence[Any], starts: Sequence[bool] 
     if not len(items):
         raise ValueError(f"The minibatch for {target} is empty.")
     sample, dtype = target.shape, target.dtype
-    if sample and all(type(item) is np.ndarray and item.shape[1:] == sample and item.dtype == dtype for item in items):
-        return Batch(np.concatenate(items), Layout.shared([len(item) for item in items], starts))
+    lengths = [len(x) for x in items if type(x) is np.ndarray and x.shape[1:] == sample != () and x.dtype == dtype]
+    if len(lengths) == len(items):
+        return Batch(np.concatenate(items), Layout.shared(lengths, starts))
     parts: list[Any] = []
     for item in items:
         part = as_host(target, item)
@@ -125,7 +127,7 @@ def pack_sequences(target: Target, items: Sequence[Any], starts: Sequence[bool] 
 
 def from_packed(target: Target, data: Host, layout: Layout) -> Batch:
     """Read rows that have a layout already. Flat samples, as readers give them, take the target's shape."""
-    sample = tuple(data.shape[1:])
+    sample, rank = data.shape[1:], len(target.dynamic_axes)
     if not _fits(sample, target.shape):
         known = math.prod(size for size in target.shape if size >= 0)
         unknown = sum(size < 0 for size in target.shape)
@@ -135,10 +137,10 @@ def from_packed(target: Target, data: Host, layout: Layout) -> Batch:
         if not fits:
             raise _mismatch(target, (layout.count, layout.longest, *sample))
         data = data.reshape((len(data), *(size if size >= 0 else sample[0] // known for size in target.shape)))
-    if len(target.dynamic_axes) == 2:
+    if rank == 2:
         return Batch(data, layout)
     if layout.longest != 1 or layout.is_ragged:
         raise ValueError(
             f"{target} has no sequence axis, but its data holds sequences of up to {layout.longest} steps."
         )
-    return from_array(target, data)
+    return Batch(data) if rank else from_array(target, data)

@@ -56,6 +56,11 @@ class Layout:
         return int(self.lengths.max(initial=0))
 
     @cached_property
+    def shortest(self) -> int:
+        """The length of the shortest sequence, or 1 if there is none."""
+        return int(self.lengths.min()) if self.count else 1
+
+    @cached_property
     def offsets(self) -> np.ndarray:
         """The first row of each sequence, then the number of rows."""
         return np.concatenate([[0], np.cumsum(self.lengths)])

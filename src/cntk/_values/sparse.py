@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -70,14 +70,14 @@ class Sparse:
     @property
     def line_of_entry(self) -> np.ndarray:
         """For each stored value, the line of the matrix that it lies on."""
-        return np.repeat(np.arange(len(self.indptr) - 1), np.diff(self.indptr))
+        return np.arange(len(self.indptr) - 1).repeat(self.indptr[1:] - self.indptr[:-1])
 
     def __len__(self) -> int:
         return self.shape[0]
 
     def astype(self, dtype: Any) -> Sparse:
         """The same entries in another element type."""
-        return replace(self, values=self.values.astype(dtype))
+        return Sparse(self.shape, self.indptr, self.indices, self.values.astype(dtype))
 
     def copy(self) -> Sparse:
         """A tensor that shares no memory with this one."""
@@ -88,7 +88,7 @@ class Sparse:
         if math.prod(shape) != math.prod(self.shape):
             raise ValueError(f"A sparse tensor of shape {self.shape} cannot be reshaped to {shape}.")
         if shape[-1:] == self.shape[-1:]:
-            return replace(self, shape=shape)
+            return Sparse(shape, self.indptr, self.indices, self.values)
         lines, columns = np.divmod(self.line_of_entry * self.shape[-1] + self.indices, shape[-1] if shape else 1)
         order = np.argsort(lines, kind="stable")
         indptr = np.searchsorted(lines[order], np.arange(math.prod(shape[:-1]) + 1))

@@ -271,6 +271,8 @@ class _Ragged(list[np.ndarray]):
 
 def split_sequences(rows: Host, layout: Layout) -> list[Any]:
     """Cut packed rows into one array or CSR matrix per sequence. The arrays share the memory of `rows`."""
+    if layout.count == 1 and type(rows) is np.ndarray:
+        return [rows]
     bounds = list(itertools.pairwise(layout.offsets.tolist()))
     if isinstance(rows, Sparse):
         return [to_user(rows.take(np.arange(begin, end))) for begin, end in bounds]
@@ -280,23 +282,17 @@ def split_sequences(rows: Host, layout: Layout) -> list[Any]:
 
 def read_batch(target: Target, data: Any, starts: Sequence[bool] | None = None) -> Batch:
     """Anything that a user may feed to a variable, as rows. A reader's minibatch counts as its `data`."""
+    axes = len(target.dynamic_axes)
     if type(data) is np.ndarray and starts is None:
-        if (
-            data.shape[1:] == target.shape
-            and data.dtype == target.dtype
-            and len(target.dynamic_axes) == 1
-            and data.ndim
-        ):
+        if axes == 1 and data.shape[1:] == target.shape and data.dtype == target.dtype and data.ndim:
             return Batch(data)
     elif isinstance(value := data if isinstance(data, Value) else getattr(data, "data", None), Value):
         if starts is not None:
             raise ValueError(f"The Value given for {target} has its own sequence start flags; it takes no others.")
         return value.batch_for(target)
-    if starts is not None and len(target.dynamic_axes) < 2:
+    if starts is not None and axes < 2:
         raise ValueError(f"Sequence start flags were given for {target}, which has no sequence axis.")
-    if target.dynamic_axes and (
-        _lists_sequences(target, data) or (starts is not None and isinstance(data, np.ndarray))
-    ):
+    if axes and (_lists_sequences(target, data) or (starts is not None and isinstance(data, np.ndarray))):
         rows, layout = batches.pack_sequences(target, data, starts)
         assert layout is not None
         return batches.from_packed(target, rows, layout)
