@@ -17,6 +17,7 @@ from cntk._older import (
     save_model,
 )
 from cntk._onnx_import import read_onnx as _read_onnx
+from cntk._runtime.twister import NativeTwister as _NativeTwister
 from cntk.axis import Axis
 from cntk.cntk_py import FreeDimension, InferredDimension
 from cntk.core import NDArrayView, Value, asarray, asvalue, user_function
@@ -55,6 +56,7 @@ _hooks.plus, _hooks.minus, _hooks.negate, _hooks.abs = ops.plus, ops.minus, ops.
 _hooks.element_times, _hooks.element_divide, _hooks.times = ops.element_times, ops.element_divide, ops.times
 _hooks.index, _hooks.function_of = ops._index, ops.Function._primitive
 _hooks.train, _hooks.test, _hooks.read_onnx = _criterion.train, _criterion.test, _read_onnx
+_hooks.twister = _NativeTwister
 
 __getattr__ = borrowed(
     globals(), "_to_cntk_dict_value os sparse", submodules="blocks graph learner models persist utils"

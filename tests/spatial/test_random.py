@@ -7,7 +7,8 @@ import pytest
 import cntk as C
 from cntk._base import seeds
 from cntk._base.seeds import Twister, normals
-from cntk._runtime.kernels import sampling
+from cntk._runtime import twister
+from cntk._runtime.paths import on_path
 from tests.helpers import assert_close, on_both_paths
 from tests.spatial import seeded_masks
 from tests.spatial.record_streams import PATH, streams
@@ -93,11 +94,29 @@ def test_a_dropout_without_a_seed_keeps_its_generator_in_a_file():
 def test_jumps_and_compiled_code_give_the_twisters_words(monkeypatch):
     expected = Twister(3).draw(31000)[30000:]
     monkeypatch.setattr(seeds, "_WORTH_A_JUMP", 1000)
-    monkeypatch.setattr(sampling, "_WORDS_TO_LOAD_NUMBA", 10)
-    stream = sampling._CompiledTwister(3)
+    monkeypatch.setattr(twister, "_LEAST_WORDS", 10)
+    stream = twister.NativeTwister(3)
     stream.draw(10)
     stream.skip(29990)
     assert np.array_equal(stream.draw(1000), expected)
+
+
+def test_native_code_draws_the_same_numbers():
+    plain, native = Twister(7), twister.NativeTwister(7)
+    with on_path("native"):
+        for count in 5, 40001, 0, 3, 100000:
+            assert np.array_equal(native.uniform(count), plain.uniform(count))
+            np.testing.assert_allclose(normals(native, count), normals(plain, count), 1e-15)
+            for dtype in np.float16, np.float32:
+                both = np.empty((2, count), dtype)
+                native.fill(both[0], 0.3, -0.1), plain.fill(both[1], 0.3, -0.1)
+                assert np.array_equal(*both)
+            assert native.position == plain.position
+        words = native.peek(20000)
+        # The words may run out while a value is in doubt, or in the tail.
+        in_tail = plain.ziggurat(words)[1][abs(plain.ziggurat(words)[0]) > seeds.TAIL][0]
+        for end in *range(1, 100), *range(in_tail - 4, in_tail + 1):
+            assert np.array_equal(native.ziggurat(words[:end])[1], plain.ziggurat(words[:end])[1])
 
 
 def test_a_saved_model_goes_on_with_its_streams(tmp_path):

@@ -1,6 +1,6 @@
 """CNTK's random numbers: the counter that hands out seeds, the 64-bit Mersenne Twister, and the ziggurat.
 
-It works on whole blocks of state with NumPy, so that initializing a model does not wait for a compiler.
+It works on whole blocks of state with NumPy, so that a small model does not wait for a compiler.
 
 The area under the bell is cut into layers of equal area. A word picks a sign (bit 0), a layer (bits 1 to 7) and a place
 in it (the top 53 bits). Most places lie under the next layer too and are taken at once; the others need more words.
@@ -57,11 +57,12 @@ def set_fixed_random_seed(value: int) -> None:
     _counter.value, _counter.fixed = int(value), True
 
 
-_WORDS, _HALF, _DEGREE = 312, 156, 19937
-_ONE, _LOW_BITS, _HIGH_BITS, _TWIST = (
-    np.array(n, np.uint64) for n in (1, 2**31 - 1, 2**64 - 2**31, 0xB5026F5AA96619E9)
-)
-_BATCH = 32 * (_WORDS - 1)
+WORDS, _HALF, _DEGREE = 312, 156, 19937
+TWIST = 0xB5026F5AA96619E9
+TEMPERING = (-29, 0x5555555555555555), (17, 0x71D67FFFEDA60000), (37, 0xFFF7EEE000000000), (-43, 2**64 - 1)
+"""Each step adds the word to itself, shifted so far to the left and masked."""
+_ONE, _LOW_BITS, _HIGH_BITS, _TWIST = (np.array(n, np.uint64) for n in (1, 2**31 - 1, 2**64 - 2**31, TWIST))
+_BATCH = 96 * (WORDS - 1)
 """How many words are made at a time at most, so that they stay in the cache while they are worked on."""
 _WORTH_A_JUMP = 2**24
 """Making so many words takes about as long as jumping over any number of them."""
@@ -72,7 +73,7 @@ class Twister:
 
     def __init__(self, seed: int) -> None:
         words = [seed % 2**64]
-        for index in range(1, _WORDS):
+        for index in range(1, WORDS):
             words.append((6364136223846793005 * (words[-1] ^ (words[-1] >> 62)) + index) % 2**64)
         self._state = np.array(words, np.uint64)
         self._ready = np.empty(0, np.uint64)
@@ -82,7 +83,7 @@ class Twister:
         """The next `count` 64-bit words, which stay in the stream. They must not be written to."""
         if (missing := count - len(self._ready)) > 0:
             batches = [self._generate(min(missing - done, _BATCH)) for done in range(0, missing, _BATCH)]
-            self._ready = np.concatenate([self._ready, *batches])
+            self._ready = np.concatenate([self._ready, *batches]) if len(self._ready) or batches[1:] else batches[0]
         return self._ready[:count]
 
     def draw(self, count: int) -> np.ndarray:
@@ -102,28 +103,37 @@ class Twister:
 
     def uniform(self, count: int) -> np.ndarray:
         """The next `count` draws as doubles from 0 to 1."""
-        return self.draw(count) * 2.0**-64
+        self.fill(values := np.empty(count), 1, 0)
+        return values
+
+    def fill(self, target: np.ndarray, scale: float, shift: float) -> None:
+        """Set a vector to the next draws from 0 to 1, scaled and shifted. Half precision is rounded from single."""
+        for done in range(0, len(target), _BATCH):
+            values = self.draw(min(len(target) - done, _BATCH)) * 2.0**-64 * scale + shift
+            target[done : done + _BATCH] = values.astype(np.float32) if target.itemsize == 2 else values
+
+    def ziggurat(self, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The normal numbers that these words give, and for each the number of words used up to it."""
+        return _decode(words)
 
     def _generate(self, count: int) -> np.ndarray:
         """At least `count` new words."""
         words = _continued(self._state, count)
-        self._state = words[-_WORDS:].copy()
-        fresh = words[_WORDS:]
-        fresh ^= (fresh >> 29) & np.uint64(0x5555555555555555)
-        fresh ^= (fresh << 17) & np.uint64(0x71D67FFFEDA60000)
-        fresh ^= (fresh << 37) & np.uint64(0xFFF7EEE000000000)
-        fresh ^= fresh >> 43
+        self._state = words[-WORDS:].copy()
+        fresh = words[WORDS:]
+        for shift, mask in TEMPERING:
+            fresh ^= (fresh << shift if shift > 0 else fresh >> -shift) & np.uint64(mask)
         return fresh
 
 
 def _continued(state: np.ndarray, count: int) -> np.ndarray:
     """The state, followed by at least `count` more words of the recurrence."""
     # Word n is word n-156 xor a mix of words n-312 and n-311, so 311 mixes can be made at a time.
-    step = _WORDS - 1
-    words = np.empty(_WORDS + -(-count // step) * step, np.uint64)
-    words[:_WORDS] = state
+    step = WORDS - 1
+    words = np.empty(WORDS + -(-count // step) * step, np.uint64)
+    words[:WORDS] = state
     for start in range(0, count, step):
-        end, later = start + _WORDS, words[start + 1 : start + _WORDS]
+        end, later = start + WORDS, words[start + 1 : start + WORDS]
         mix = (((words[start : start + step] & _HIGH_BITS) | (later & _LOW_BITS)) >> _ONE) ^ (later & _ONE) * _TWIST
         np.bitwise_xor(mix[:_HALF], words[end - _HALF : end], words[end : end + _HALF])
         np.bitwise_xor(mix[_HALF:], words[end : end + _HALF - 1], words[end + _HALF : end + step])
@@ -133,7 +143,7 @@ def _continued(state: np.ndarray, count: int) -> np.ndarray:
 @functools.cache
 def _characteristic_polynomial() -> int:
     """That of the recurrence over GF(2), with bit i as the coefficient of x^i. By Berlekamp and Massey."""
-    bits = (_continued(Twister(0)._state, 2 * _DEGREE)[_WORDS:] & _ONE).tolist()
+    bits = (_continued(Twister(0)._state, 2 * _DEGREE)[WORDS:] & _ONE).tolist()
     current, earlier, length, recent = 1, 1, 0, 0
     for index, bit in enumerate(bits):
         earlier, recent = earlier << 1, recent << 1 | bit
@@ -153,21 +163,21 @@ def _jumped(state: np.ndarray, count: int) -> np.ndarray:
             power ^= modulus << excess
     words = _continued(state, _DEGREE)
     terms = np.flatnonzero([power >> index & 1 for index in range(_DEGREE)])
-    return np.array([np.bitwise_xor.reduce(words[terms + place]) for place in range(_WORDS)], np.uint64)
+    return np.array([np.bitwise_xor.reduce(words[terms + place]) for place in range(WORDS)], np.uint64)
 
 
-_LAYERS = 128
-_TAIL = 3.4426198558966521214
+LAYERS = 128
+TAIL = 3.4426198558966521214
 """Where the tail begins if the layers are to close at the top of the bell."""
 
 
 @functools.cache
-def _tables() -> tuple[np.ndarray, np.ndarray]:
+def tables() -> tuple[np.ndarray, np.ndarray]:
     """The width of each layer and the height of its floor, with one more entry for the top."""
-    floor = math.exp(-(_TAIL**2) / 2)
-    area = _TAIL * floor + math.sqrt(math.pi / 2) * math.erfc(_TAIL / math.sqrt(2))
-    widths, floors = [area / floor, _TAIL], [0.0, floor]
-    while len(widths) < _LAYERS:
+    floor = math.exp(-(TAIL**2) / 2)
+    area = TAIL * floor + math.sqrt(math.pi / 2) * math.erfc(TAIL / math.sqrt(2))
+    widths, floors = [area / floor, TAIL], [0.0, floor]
+    while len(widths) < LAYERS:
         floors.append(floors[-1] + area / widths[-1])
         widths.append(math.sqrt(-2 * math.log(floors[-1])))
     return np.array([*widths, 0.0]), np.array([*floors, 1.0])
@@ -177,14 +187,13 @@ def _tail(words: np.ndarray, start: int) -> tuple[float, int] | None:
     """A value in the tail and the index of the first word not used for it, or None if the words run out."""
     for at in range(start, len(words) - 1, 2):
         excess, height = -np.log(1 - words[at : at + 2] * 2.0**-64)
-        if 2 * height > (excess / _TAIL) ** 2:
-            return _TAIL + excess / _TAIL, at + 2
+        if 2 * height > (excess / TAIL) ** 2:
+            return TAIL + excess / TAIL, at + 2
     return None
 
 
 def _decode(words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The values that these words give, and for each the number of words used up to it."""
-    widths, floors = _tables()
+    widths, floors = tables()
     low_bits = (words & np.uint64(255)).view(np.int64)
     layers = low_bits >> 1
     values = (words >> np.uint64(11)).view(np.int64) * 2.0**-53 * widths[layers]
@@ -215,11 +224,11 @@ def normals(stream: Twister, count: int) -> np.ndarray:
     """The stream's next `count` standard normal numbers, as doubles. It uses no more words than they need."""
     parts, spare = [np.empty(0)], 16
     while count:
-        values, ends = _decode(stream.peek(min(count + count // 16, 2**15) + spare))
+        values, ends = stream.ziggurat(stream.peek(min(count + count // 16, _BATCH - 32) + spare))
         if len(values):
             parts.append(values[:count])
             count -= len(parts[-1])
             stream.draw(int(ends[len(parts[-1]) - 1]))
         else:
             spare *= 2
-    return np.concatenate(parts)
+    return parts[1] if len(parts) == 2 else np.concatenate(parts)

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 if TYPE_CHECKING:
     from cntk._base.options import Record
+    from cntk._base.seeds import Twister
     from cntk._formats.assembly import LoadOptions, Model
     from cntk._function.function import Function
     from cntk._graph.nodes import Node
 
 
 class Hooks:
-    """The ops behind Python's operators, a node's Function, `Function.train` and `test`, and the reader of ONNX."""
+    """The ops behind Python's operators, a node's Function, `train` and `test`, ONNX's reader, and fast draws."""
 
     plus: Callable[[Any, Any], Function]
     minus: Callable[[Any, Any], Function]
@@ -27,6 +28,7 @@ class Hooks:
     train: Callable[..., Record]
     test: Callable[..., Record]
     read_onnx: Callable[[BinaryIO, LoadOptions], Model]
+    twister: Callable[[int], Twister]
 
 
 hooks = Hooks()

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from cntk._base.seeds import Twister, normals, take_seed
+from cntk._base.seeds import normals, take_seed
 from cntk._base.shapes import DType, Shape
+from cntk._graph.hooks import hooks
 
 INFER_RANK = 2**31 - 1
 """The output or filter rank that leaves the choice to the layer."""
@@ -47,7 +48,8 @@ _SPREADS: dict[str, Callable[[int, int], float]] = {
     "heNormal": lambda fan_in, fan_out: math.sqrt(2 / fan_in),
 }
 """The bound or standard deviation, before scaling, of each initializer that depends on the shape."""
-_CHUNK = 2**16
+_CHUNK = 28000
+"""So many doubles stay in the cache."""
 
 
 def _bilinear(width: int, height: int, shape: Shape) -> np.ndarray:
@@ -74,13 +76,13 @@ def initial_value(initializer: dict[str, Any], shape: Shape, dtype: DType) -> np
 
     unscaled = _SPREADS[kind](*_fans(initializer, shape)) if kind in _SPREADS else 1.0
     spread = float(rounded(unscaled) * rounded(initializer["scale"]))
-    stream, values, done = Twister(initializer["randomSeed"]), np.empty(math.prod(shape), dtype), 0
+    stream, values, done = hooks.twister(initializer["randomSeed"]), np.empty(math.prod(shape), dtype), 0
+    if not kind.lower().endswith("normal"):
+        stream.fill(values, 2 * spread, -spread)
+        return values.reshape(shape)
     while done < len(values):
-        count = min(len(values) - done, _CHUNK)
-        if kind.lower().endswith("normal"):
-            drawn = rounded(normals(stream, count) * spread)
-        else:
-            drawn = rounded(stream.uniform(count) * (2 * spread) - spread)
+        drawn = normals(stream, min(len(values) - done, _CHUNK))
+        drawn = rounded(np.multiply(drawn, spread, drawn))
         if kind == "TruncNormal":
             drawn = drawn[~(np.abs(drawn) > 2 * spread)]
         values[done : done + len(drawn)] = drawn
