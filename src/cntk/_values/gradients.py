@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from cntk._base.host import load_torch
 from cntk._base.shapes import Shape
 from cntk._values.devices import DeviceDescriptor
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 @dataclass(slots=True, eq=False)
@@ -35,7 +32,7 @@ Gradient = Any
 """An array or `Rows` from native code, a dense or sparse COO tensor from PyTorch's kernels, or None for zero."""
 
 
-def as_tensor(gradient: Gradient, device: DeviceDescriptor) -> Tensor | None:
+def as_tensor(gradient: Gradient, device: DeviceDescriptor) -> Gradient:
     """A gradient as the kernels would give it on that device."""
     torch = load_torch()
     if isinstance(gradient, Rows):

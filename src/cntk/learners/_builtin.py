@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,10 +14,8 @@ from cntk._base.seeds import take_seed
 from cntk._graph.variables import Parameter
 from cntk._values.arrays import NDArrayView
 from cntk.learners._learner import Commit, Gradients, LearnerBase, Step, UpdateOptions, stored_array
+from cntk.learners._rules import Rule
 from cntk.learners._schedules import IGNORE, Schedule, whole_number
-
-if TYPE_CHECKING:
-    from cntk.learners._rules import Rule
 
 
 class Learner(LearnerBase):

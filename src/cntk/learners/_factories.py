@@ -6,12 +6,13 @@ import copy
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cntk._base.deprecation import warn_older
 from cntk._graph.variables import Parameter
 from cntk.learners._builtin import Learner
 from cntk.learners._learner import UpdateOptions
+from cntk.learners._rules import AdaDelta, AdaGrad, Adam, FSAdaGrad, Momentum, Nesterov, RMSProp, Rule
 from cntk.learners._schedules import (
     Schedule,
     learning_parameter_schedule,
@@ -20,9 +21,6 @@ from cntk.learners._schedules import (
     rate_and_size,
     schedule_for_learner,
 )
-
-if TYPE_CHECKING:
-    from cntk.learners._rules import Rule
 
 _VARIANCE_MOMENTUM = momentum_as_time_constant_schedule(720000)
 _UNIT_RATE = learning_parameter_schedule_per_sample(1)
@@ -132,8 +130,6 @@ def sgd(
         >>> w.value.tolist()
         [0.75]
     """
-    from cntk.learners._rules import Rule
-
     return _Common(locals()).learner(Rule())
 
 
@@ -183,8 +179,6 @@ def momentum_sgd(
         [0.75]
         [0.3125]
     """
-    from cntk.learners._rules import Momentum
-
     common = _Common(locals())
     schedule = common.momentum(momentum)
     return common.learner(Momentum(schedule, unit_gain), {"Momentum": schedule})
@@ -222,8 +216,6 @@ def nesterov(
         minibatch_size: The size that the schedules are meant for, or `IGNORE` for the mean gradient.
         epoch_size: The samples that each item of a list lasts for. By default, a sweep.
     """
-    from cntk.learners._rules import Nesterov
-
     common = _Common(locals())
     return common.learner(Nesterov(common.momentum(momentum), unit_gain))
 
@@ -284,8 +276,6 @@ def adam(
         >>> round(w.value.item(), 3)
         0.75
     """
-    from cntk.learners._rules import Adam
-
     common = _Common(locals())
     if epsilon < 0:
         raise ValueError(f"epsilon cannot be negative, got {epsilon}.")
@@ -336,8 +326,6 @@ def fsadagrad(
         minibatch_size: The size that the schedules are meant for, or `IGNORE` for the mean gradient.
         epoch_size: The samples that each item of a list lasts for. By default, a sweep.
     """
-    from cntk.learners._rules import FSAdaGrad
-
     common = _Common(locals())
     return common.learner(FSAdaGrad(common.momentum(momentum), unit_gain, common.momentum(variance_momentum)))
 
@@ -374,8 +362,6 @@ def adagrad(
         minibatch_size: The size that the schedules are meant for, or `IGNORE` for the mean gradient.
         epoch_size: The samples that each item of a list lasts for. By default, a sweep.
     """
-    from cntk.learners._rules import AdaGrad
-
     return _Common(locals()).learner(AdaGrad(need_ave_multiplier))
 
 
@@ -419,8 +405,6 @@ def adadelta(
         minibatch_size: The size that the schedules are meant for, or `IGNORE` for the mean gradient.
         epoch_size: The samples that each item of a list lasts for. By default, a sweep.
     """
-    from cntk.learners._rules import AdaDelta
-
     return _Common(locals()).learner(AdaDelta(float(rho), float(epsilon)))
 
 
@@ -471,8 +455,6 @@ def rmsprop(
         minibatch_size: The size that the schedules are meant for, or `IGNORE` for the mean gradient.
         epoch_size: The samples that each item of a list lasts for. By default, a sweep.
     """
-    from cntk.learners._rules import RMSProp
-
     if not (0 < gamma < 1 and 0 < dec < 1 < inc and 0 < min < max):
         raise RuntimeError(
             "rmsprop needs 0 < gamma < 1, 0 < dec < 1 < inc and 0 < min < max; "

@@ -1,35 +1,52 @@
-"""The update rules. Each works on lists of tensors of one type, and on the state that it keeps beside each weight.
+"""The update rules, as formulas for one element that become native code or run on tensors (`_native.updates`).
 
-The order and the units of that state are those of CNTK's checkpoints.
+The order and the units of the state beside each weight are those of CNTK's checkpoints. Operators such as `*=` write
+to tensors, so a formula never uses them on the gradient.
 """
 
 from __future__ import annotations
 
-import array
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
-from cntk._base.host import load_torch
+import numpy as np
+
+from cntk._base.shapes import DType
 from cntk.learners._schedules import Schedule
 
-load_torch()
+if TYPE_CHECKING:
+    from cntk._native.updates import Formulas, Sweep
 
-import torch  # noqa: E402
-from torch import Tensor  # noqa: E402
-
-Tensors = list[Tensor]
 Decay = Callable[[Schedule], float]
 """Gives the momentum that a schedule means for the minibatch at hand."""
 
-_ONE = torch.ones((), dtype=torch.float32, device="cpu")
+
+def like(array: np.ndarray, other: Any) -> Any:
+    """An array in the type, and on the device, of another array or tensor."""
+    return array.astype(other.dtype, copy=False) if isinstance(other, np.ndarray) else other.new_tensor(array)
+
+
+def _descend(x: Any, rate: float) -> None:
+    x.weight -= x.gradient * rate
+
+
+def _blend(x: Any, slot: int, value: Any, keep: float, gain: Any) -> Any:
+    x.state[slot] *= keep
+    x.state[slot] += value * gain
+    return x.state[slot]
+
+
+def _blend_squares(x: Any, slot: int, value: Any, keep: float) -> Any:
+    return _blend(x, slot, value * (1 - keep), keep, value)
 
 
 class Rule:
     """Plain gradient descent, and the base of the other rules."""
 
     slots = 0
-    """How many tensors of state each weight has."""
+    """How many arrays of state each weight has."""
     half_slots = 1
     """How many there are for a float16 weight, of which the last is the weight in float32."""
     has_scratch = False
@@ -37,50 +54,25 @@ class Rule:
     is_linear = True
     """Whether scaling a dense gradient is the same as scaling the rate."""
     takes_rows = True
-    """Whether `rows` can update from a sparse gradient at the cost of the rows in it."""
+    """Whether a sparse gradient updates only the rows in it."""
     count: float | None = None
     """The count of steps or samples, for a rule that keeps one."""
 
     def advance(self, decay: Decay, samples: int) -> None:
         """Get ready for a minibatch."""
 
-    def dense(self, weights: Tensors, gradients: Tensors, state: Sequence[Tensors], rate: float) -> None:
-        """Update whole weights from contiguous gradients. `state` has a list for each slot."""
-        if weights[0].is_cpu:
-            # Dividing by 1 has the product rounded before the sum, so the step is `w - rate * g` to the last bit.
-            torch._foreach_addcdiv_(weights, gradients, [_ONE] * len(weights), -rate)
-        else:
-            torch._foreach_add_(weights, gradients, alpha=-rate)
+    def sweeps(self, rate: float, dtype: DType, by_rows: bool) -> list[Sweep]:
+        """What is done to weights of this type, whole or by rows."""
+        return [((_descend,), (rate,))]
 
-    def rows(self, key: int, weight: Tensor, rows: Tensor, gradient: Tensor, state: Tensor, rate: float) -> None:
-        """Update some rows of the weight numbered `key`. The first axis of `state` runs over the slots."""
-        _descend(weight, rows, gradient, rate)
+    def before_rows(self, key: int, state: Any, rows: Any) -> None:
+        """Get some distinct rows of the weight numbered `key` ready. The first axis of `state` runs over the slots."""
 
-    def switch(self, key: int, state: Tensor, to_rows: bool, rate: float) -> None:
+    def switch(self, key: int, state: Any, to_rows: bool, rate: float) -> None:
         """Convert the state of a weight whose gradient was dense last time and is sparse now, or the reverse."""
 
-    def catch_up(self, key: int, state: Tensor) -> None:
-        """Do the work on the state that `rows` has put off."""
-
-
-def _descend(weight: Tensor, rows: Tensor, steps: Tensor, rate: float) -> None:
-    """The rows are distinct, and `index_add_` would make a call for each."""
-    weight.index_copy_(0, rows, weight.index_select(0, rows).add_(steps, alpha=-rate))
-
-
-def _rounded(value: float, like: Tensor) -> float:
-    """A momentum in the precision of the weights. Close to 1, that rounding shows in `1 - value`."""
-    return array.array("f", [value])[0] if like.dtype is torch.float32 else value
-
-
-def _blend(averages: Tensors, values: Tensors, keep: float, gain: float) -> None:
-    torch._foreach_mul_(averages, keep)
-    torch._foreach_add_(averages, values, alpha=gain)
-
-
-def _blend_squares(averages: Tensors, values: Tensors, keep: float) -> None:
-    torch._foreach_mul_(averages, keep)
-    torch._foreach_addcmul_(averages, values, values, 1 - keep)
+    def catch_up(self, key: int, state: Any) -> None:
+        """Do the work on the state that updates by rows have put off."""
 
 
 @dataclass(eq=False)
@@ -91,11 +83,17 @@ class _WithMomentum(Rule):
     slots, half_slots = 1, 3
 
     def advance(self, decay: Decay, samples: int) -> None:
-        self._momentum = decay(self.schedule)
+        self._keep = decay(self.schedule)
+        # A formula works out the gain, as close to 1 the momentum's rounding to float32 shows in `1 - momentum`.
+        self._momentum = self._keep, self._keep if self.unit_gain else 0.0
 
-    def _keep_and_gain(self, like: Tensor) -> tuple[float, float]:
-        keep = _rounded(self._momentum, like)
-        return keep, 1 - keep if self.unit_gain else 1.0
+
+def _smooth(x: Any, keep: float, loss: float) -> None:
+    x.gradient = _blend(x, -1, x.gradient, keep, 1 - loss)
+
+
+def _momentum(x: Any, keep: float, loss: float, rate: float) -> None:
+    x.weight -= _blend(x, 0, x.gradient, keep, (1 - loss) * rate)
 
 
 class Momentum(_WithMomentum):
@@ -104,40 +102,21 @@ class Momentum(_WithMomentum):
     From a sparse gradient only the rows in it move, and the rate is applied to `v` and not to `g`.
     """
 
-    def dense(self, weights: Tensors, gradients: Tensors, state: Sequence[Tensors], rate: float) -> None:
-        """One pass over the memory where the fused kernel fits."""
-        first = weights[0]
-        keep, gain = self._keep_and_gain(first)
-        gain *= rate
-        # The kernel takes the gain as 1 - dampening, which on a CPU it works out in double precision.
-        if keep and gain > 1e-8 and first.is_cpu and first.dtype is torch.float32:
-            torch._fused_sgd_(
-                weights,
-                gradients,
-                state[0],
-                weight_decay=0.0,
-                momentum=keep,
-                lr=1.0,
-                dampening=1 - gain,
-                nesterov=False,
-                maximize=False,
-                is_first_step=False,
-            )
-        else:
-            _blend(state[0], gradients, keep, gain)
-            torch._foreach_sub_(weights, state[0])
-
-    def rows(self, key: int, weight: Tensor, rows: Tensor, gradient: Tensor, state: Tensor, rate: float) -> None:
+    def sweeps(self, rate: float, dtype: DType, by_rows: bool) -> list[Sweep]:
         """Rows that are absent keep their velocity and stay where they are."""
-        keep, gain = self._keep_and_gain(weight)
-        if keep:
-            gradient = state[0].index_select(0, rows).mul_(keep).add_(gradient, alpha=gain)
-            state[0].index_copy_(0, rows, gradient)
-        _descend(weight, rows, gradient, rate)
+        if by_rows and not self._keep:
+            return super().sweeps(rate, dtype, by_rows)
+        return [((_smooth, _descend) if by_rows else (_momentum,), (*self._momentum, rate))]
 
-    def switch(self, key: int, state: Tensor, to_rows: bool, rate: float) -> None:
+    def switch(self, key: int, state: Any, to_rows: bool, rate: float) -> None:
         """Take the rate out of the velocity, or put it in."""
-        state[0].mul_(1 / rate if to_rows else rate)
+        state[0] *= 1 / rate if to_rows else rate
+
+
+def _nesterov(x: Any, keep: float, loss: float, rate: float) -> None:
+    gain = (1 - loss) * rate
+    x.weight -= _blend(x, 0, x.gradient, keep, gain) * keep
+    x.weight -= x.gradient * gain
 
 
 class Nesterov(_WithMomentum):
@@ -145,12 +124,9 @@ class Nesterov(_WithMomentum):
 
     takes_rows = False
 
-    def dense(self, weights: Tensors, gradients: Tensors, state: Sequence[Tensors], rate: float) -> None:
+    def sweeps(self, rate: float, dtype: DType, by_rows: bool) -> list[Sweep]:
         """Step along the velocity that the same gradient would give next time."""
-        keep, gain = self._keep_and_gain(weights[0])
-        _blend(state[0], gradients, keep, gain * rate)
-        torch._foreach_add_(weights, state[0], alpha=-keep)
-        torch._foreach_add_(weights, gradients, alpha=-gain * rate)
+        return [((_nesterov,), (*self._momentum, rate))]
 
 
 @dataclass(eq=False)
@@ -162,7 +138,18 @@ class _WithVariance(_WithMomentum):
     count: float = field(default=0.0, init=False)
 
     def advance(self, decay: Decay, samples: int) -> None:
-        self._momentum, self._variance_momentum = decay(self.schedule), decay(self.variance_schedule)
+        super().advance(decay, samples)
+        self._keep_squares = decay(self.variance_schedule)
+
+
+def _adam(x: Any, keep: float, loss: float, keep_squares: float, epsilon: float) -> None:
+    size = _blend_squares(x, 0, x.gradient, keep_squares).apply("sqrt")
+    x.gradient = _blend(x, 1, x.gradient, keep, 1 - loss) / (size + epsilon)
+
+
+def _adamax(x: Any, keep: float, loss: float, keep_largest: float, epsilon: float) -> None:
+    x.state[0] = (x.state[0] * keep_largest).apply("maximum", x.gradient.apply("fabs"))
+    x.gradient = _blend(x, 1, x.gradient, keep, 1 - loss) / (x.state[0] + epsilon)
 
 
 @dataclass(eq=False)
@@ -174,52 +161,25 @@ class Adam(_WithVariance):
 
     epsilon: float
     adamax: bool
-    _endless: dict[torch.device, Tensor] = field(default_factory=dict, init=False)
 
     def advance(self, decay: Decay, samples: int) -> None:
         """Work out the correction for averages that started at zero."""
         super().advance(decay, samples)
-        if self._momentum >= 1 or (self._variance_momentum > 1 and not self.adamax):
-            raise ValueError(f"Adam needs momentums below 1, got {self._momentum} and {self._variance_momentum}.")
+        if self._keep >= 1 or (self._keep_squares > 1 and not self.adamax):
+            raise ValueError(f"Adam needs momentums below 1, got {self._keep} and {self._keep_squares}.")
         self.count += 1
-        deviation = 1.0 if self.adamax else math.sqrt(1 - self._variance_momentum**self.count)
-        self._correction = deviation / (1 - self._momentum**self.count)
+        deviation = 1.0 if self.adamax else math.sqrt(1 - self._keep_squares**self.count)
+        self._correction = deviation / (1 - self._keep**self.count)
 
-    def dense(self, weights: Tensors, gradients: Tensors, state: Sequence[Tensors], rate: float) -> None:
-        """One pass over the memory where the fused kernel fits."""
-        first, squares, means = weights[0], state[0], state[1]
-        (keep, gain), keep_squares = self._keep_and_gain(first), _rounded(self._variance_momentum, first)
-        if self.unit_gain and not self.adamax and keep < 1 and keep_squares < 1:
-            # The kernel's own correction treats epsilon differently. After endless steps it is 1, and ours counts.
-            steps = self._endless.get(first.device)
-            if steps is None:
-                steps = self._endless[first.device] = torch.full((), 1e30, dtype=torch.float32, device=first.device)
-            torch._fused_adam_(
-                weights,
-                gradients,
-                means,
-                squares,
-                [],
-                [steps] * len(weights),
-                lr=rate * self._correction,
-                beta1=keep,
-                beta2=keep_squares,
-                weight_decay=0.0,
-                eps=self.epsilon,
-                amsgrad=False,
-                maximize=False,
-            )
-            return
-        _blend(means, gradients, keep, gain)
-        if self.adamax:
-            torch._foreach_mul_(squares, keep_squares)
-            torch._foreach_maximum_(squares, torch._foreach_abs(gradients))
-            sizes = torch._foreach_add(squares, self.epsilon)
-        else:
-            _blend_squares(squares, gradients, keep_squares)
-            sizes = torch._foreach_sqrt(squares)
-            torch._foreach_add_(sizes, self.epsilon)
-        torch._foreach_addcdiv_(weights, means, sizes, -rate * self._correction)
+    def sweeps(self, rate: float, dtype: DType, by_rows: bool) -> list[Sweep]:
+        """The correction goes into the rate."""
+        numbers = *self._momentum, self._keep_squares, self.epsilon, rate * self._correction
+        return [((_adamax if self.adamax else _adam, _descend), numbers)]
+
+
+def _fsadagrad(x: Any, keep_squares: float, size: float, largest: float) -> None:
+    squares = _blend_squares(x, 0, x.gradient, keep_squares)
+    x.gradient = x.gradient * squares.equals(0).pick(1, (size / squares.apply("sqrt")).apply("minimum", largest))
 
 
 class FSAdaGrad(_WithVariance):
@@ -228,44 +188,57 @@ class FSAdaGrad(_WithVariance):
     def advance(self, decay: Decay, samples: int) -> None:
         """Average the minibatch size in the same way as the squares."""
         super().advance(decay, samples)
-        self.count += (1 - self._variance_momentum) * (samples - self.count)
+        self.count += (1 - self._keep_squares) * (samples - self.count)
 
-    def dense(self, weights: Tensors, gradients: Tensors, state: Sequence[Tensors], rate: float) -> None:
+    def sweeps(self, rate: float, dtype: DType, by_rows: bool) -> list[Sweep]:
         """Normalize, then average."""
-        keep, gain = self._keep_and_gain(weights[0])
-        _blend_squares(state[0], gradients, _rounded(self._variance_momentum, weights[0]))
-        size = math.sqrt(self.count)
-        scaled = [
-            torch.where(squares == 0, 1, squares.rsqrt().mul_(size).clamp_(max=10)).mul_(gradient)
-            for squares, gradient in zip(state[0], gradients, strict=True)
-        ]
-        if keep > 0:
-            _blend(state[1], scaled, keep, gain)
-            scaled = state[1]
-        torch._foreach_add_(weights, scaled, alpha=-rate)
+        numbers = self._keep_squares, math.sqrt(self.count), 10.0
+        if self._keep > 0:
+            return [((_fsadagrad, _smooth, _descend), (*numbers, *self._momentum, rate))]
+        return [((_fsadagrad, _descend), (*numbers, rate))]
+
+
+def _descend_by_factors(x: Any, rate: float) -> None:
+    x.weight -= x.gradient * x.factors * rate
+
+
+def _descend_by_shares(x: Any, rate: float) -> None:
+    x.weight -= x.gradient * (x.factors / (x.sums[-1] / x.size)) * rate
+
+
+def _with_factors(formulas: Formulas, numbers: tuple[float, ...], rate: float, normalize: bool) -> list[Sweep]:
+    """One formula moves the state on, and one finds each element's factor from it. `normalize` gives those mean 1."""
+    if normalize:
+        return [(formulas, numbers), ((formulas[1], _descend_by_shares), (rate,))]
+    return [((*formulas, _descend_by_factors), (*numbers, rate))]
+
+
+def _adagrad(x: Any) -> None:
+    x.state[0] += x.gradient * x.gradient
+
+
+def _adagrad_factors(x: Any) -> Any:
+    x.factors = 1 / (x.state[0] + 1e-16).apply("sqrt")
+    return x.factors
 
 
 @dataclass(eq=False)
 class AdaGrad(Rule):
-    """Each element's rate is divided by the root of its summed squared gradients; `normalize` gives them mean 1."""
+    """Each element's rate is divided by the root of its summed squared gradients."""
 
     normalize: bool
 
     slots, half_slots, has_scratch, is_linear = 1, 2, True, False
 
-    def _factors(self, squares: Tensor, gradient: Tensor) -> Tensor:
-        factors = squares.addcmul_(gradient, gradient).add(1e-16).rsqrt_()
-        return factors.div_(factors.mean()) if self.normalize else factors
+    def sweeps(self, rate: float, dtype: DType, by_rows: bool) -> list[Sweep]:
+        """The mean is taken over each weight, or over the rows that are present."""
+        return _with_factors((_adagrad, _adagrad_factors), (), rate, self.normalize)
 
-    def dense(self, weights: Tensors, gradients: Tensors, state: Sequence[Tensors], rate: float) -> None:
-        """The mean is taken over each weight."""
-        torch._foreach_addcmul_(weights, gradients, list(map(self._factors, state[0], gradients)), -rate)
 
-    def rows(self, key: int, weight: Tensor, rows: Tensor, gradient: Tensor, state: Tensor, rate: float) -> None:
-        """The mean is taken over the rows that are present."""
-        squares = state[0].index_select(0, rows)
-        _descend(weight, rows, self._factors(squares, gradient).mul_(gradient), rate)
-        state[0].index_copy_(0, rows, squares)
+def _adadelta(x: Any, rho: float, epsilon: float) -> None:
+    squares = _blend_squares(x, 0, x.gradient, rho)
+    x.gradient = ((x.state[1] + epsilon) / (squares + epsilon)).apply("sqrt") * x.gradient
+    _blend_squares(x, 1, x.gradient, rho)
 
 
 @dataclass(eq=False)
@@ -275,7 +248,7 @@ class AdaDelta(Rule):
     rho: float
     epsilon: float
     _clock: int = field(default=0, init=False)
-    _fresh_at: dict[int, Tensor] = field(default_factory=dict, init=False)
+    _fresh_at: dict[int, np.ndarray] = field(default_factory=dict, init=False)
     """For weights updated by rows, the time up to which each row's state has decayed."""
 
     slots, half_slots, is_linear = 2, 3, False
@@ -284,50 +257,53 @@ class AdaDelta(Rule):
         """Count the step."""
         self._clock += 1
 
-    def _steps(self, gradients: Tensors, squares: Tensors, step_squares: Tensors) -> Tensors:
-        rho = _rounded(self.rho, gradients[0])
-        _blend_squares(squares, gradients, rho)
-        steps = list(torch._foreach_add(step_squares, self.epsilon))
-        torch._foreach_div_(steps, torch._foreach_add(squares, self.epsilon))
-        torch._foreach_sqrt_(steps)
-        torch._foreach_mul_(steps, gradients)
-        _blend_squares(step_squares, steps, rho)
-        return steps
+    def sweeps(self, rate: float, dtype: DType, by_rows: bool) -> list[Sweep]:
+        """Rows give the result of a dense gradient."""
+        return [((_adadelta, _descend), (self.rho, self.epsilon, rate))]
 
-    def dense(self, weights: Tensors, gradients: Tensors, state: Sequence[Tensors], rate: float) -> None:
-        """Update every element."""
-        torch._foreach_add_(weights, self._steps(gradients, state[0], state[1]), alpha=-rate)
-
-    def rows(self, key: int, weight: Tensor, rows: Tensor, gradient: Tensor, state: Tensor, rate: float) -> None:
-        """An absent row only decays, so that waits until the row is next seen. The result is that of `dense`."""
-        before = self._clock - 1
+    def before_rows(self, key: int, state: Any, rows: Any) -> None:
+        """An absent row only decays, so that waits until the row is next seen."""
         if key not in self._fresh_at:
-            self._fresh_at[key] = rows.new_full(weight.shape[:1], before)
-        fresh_at = self._fresh_at[key] = self._fresh_at[key].to(rows.device)
-        part = state[:2].index_select(1, rows)
-        self._decay(part, before - fresh_at[rows])
-        fresh_at[rows] = self._clock
-        _descend(weight, rows, self._steps([gradient], [part[0]], [part[1]])[0], rate)
-        state[:2].index_copy_(1, rows, part)
+            self._fresh_at[key] = np.full(state.shape[1], self._clock - 1)
+        fresh_at, on_host = self._fresh_at[key], rows if isinstance(rows, np.ndarray) else rows.numpy(force=True)
+        self._decay(state, rows, self._clock - 1 - fresh_at[on_host])
+        fresh_at[on_host] = self._clock
 
-    def _decay(self, state: Tensor, missed: Tensor) -> None:
-        factors = torch.pow(_rounded(self.rho, state), missed.to(state))
-        state.mul_(factors.view(-1, *[1] * (state.ndim - 2)))
+    @np.errstate(all="ignore")
+    def _decay(self, state: Any, rows: Any, missed: np.ndarray) -> None:
+        rho = float(np.float32(self.rho)) if state.itemsize == 4 else self.rho
+        state[:2, rows] *= like(rho ** missed.reshape(-1, *[1] * (state.ndim - 2)), state)
 
-    def switch(self, key: int, state: Tensor, to_rows: bool, rate: float) -> None:
+    def switch(self, key: int, state: Any, to_rows: bool, rate: float) -> None:
         """Decay all rows up to the step before this one."""
         if not to_rows and key in self._fresh_at:
-            self._decay(state[:2], self._clock - 1 - self._fresh_at.pop(key))
+            self._decay(state, slice(None), self._clock - 1 - self._fresh_at.pop(key))
 
-    def catch_up(self, key: int, state: Tensor) -> None:
+    def catch_up(self, key: int, state: Any) -> None:
         """Decay all rows up to now."""
         if key in self._fresh_at:
-            self._decay(state[:2], self._clock - self._fresh_at.pop(key))
+            self._decay(state, slice(None), self._clock - self._fresh_at.pop(key))
+
+
+def _rmsprop(x: Any, keep: float, grow: float, shrink: float, largest: float, smallest: float) -> None:
+    _blend_squares(x, 0, x.gradient, keep)
+    sign, strides = (x.gradient > 0).pick(1, (x.gradient < 0).pick(-1, 0)), x.state[2]
+    grown, shrunk = (strides * grow).apply("minimum", largest), (strides * shrink).apply("maximum", smallest)
+    x.state[1:] = sign, (x.state[1] * sign > 0).pick(grown, shrunk)
+
+
+def _rmsprop_factors(x: Any) -> Any:
+    x.factors = x.state[2] / (x.state[0] + 1e-6).apply("sqrt")
+    return x.factors
+
+
+_LARGEST_STRIDE = {dtype: float(np.finfo(dtype).max) ** (2 / 3) for dtype in (np.float32, np.float64)}
+"""With no limit of the user's, a stride that grows for long enough would overflow and spoil the whole weight."""
 
 
 @dataclass(eq=False)
 class RMSProp(Rule):
-    """Gradients over their running size, times a factor that grows while an element's sign holds and else shrinks."""
+    """Gradients over their running size, times a stride that grows while an element's sign holds and else shrinks."""
 
     gamma: float
     grow: float
@@ -344,26 +320,10 @@ class RMSProp(Rule):
         """Count the step."""
         self.count += 1
 
-    def dense(self, weights: Tensors, gradients: Tensors, state: Sequence[Tensors], rate: float) -> None:
-        """The first gradient stands in for the history that there is not yet."""
-        gamma = _rounded(self.gamma, weights[0])
-        # With no limit of the user's, a factor that grows for long enough would overflow and spoil the whole weight.
-        largest = min(self.largest, torch.finfo(weights[0].dtype).max ** (2 / 3))
-        # An op on a small tensor takes twice as long with a Python number, which it first has to wrap and convert.
-        numbers = [gamma, self.grow, self.shrink, 1e-6, 0]
-        keep, grow, shrink, epsilon, zero = torch.tensor(numbers, dtype=weights[0].dtype, device="cpu").unbind()
-        for weight, gradient, squares, signs, strides in zip(weights, gradients, *state[:3], strict=True):
-            if self.count <= 1:
-                torch.square(gradient, out=squares)
-                signs.zero_()
-                strides.fill_(0.02)
-            squares.mul_(keep).addcmul_(gradient, gradient, value=1 - gamma)
-            sign = gradient.sign()
-            grown, shrunk = (strides * grow).clamp_(max=largest), strides * shrink
-            torch.where(signs.mul_(sign) > zero, grown, shrunk.clamp_(min=self.smallest), out=strides)
-            signs.copy_(sign)
-            factors = squares.add(epsilon).rsqrt_().mul_(strides)
-            if self.normalize:
-                weight.addcmul_(gradient, factors.div_(factors.sum()), value=-rate * factors.numel())
-            else:
-                weight.addcmul_(gradient, factors, value=-rate)
+    def sweeps(self, rate: float, dtype: DType, by_rows: bool) -> list[Sweep]:
+        """On a state of zeros, the first gradient stands in for the history, and a stride of 0.02 shrinks."""
+        keep, smallest = self.gamma, self.smallest
+        if self.count <= 1:
+            keep, smallest = 0.0, max(0.02 * self.shrink, smallest)
+        numbers = keep, self.grow, self.shrink, min(self.largest, _LARGEST_STRIDE[dtype]), smallest
+        return _with_factors((_rmsprop, _rmsprop_factors), numbers, rate, self.normalize)

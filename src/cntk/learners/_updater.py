@@ -5,25 +5,56 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from cntk._base.host import in_plain_modes
+from cntk._base.shapes import DType
 from cntk._graph.initializers import initial_value
 from cntk._graph.variables import Parameter
+from cntk._native.statements import Unsupported
+from cntk._native.updates import Formulas, NativeWeights, Sweep, add_rows, routine
+from cntk._runtime.paths import current_path
 from cntk._values.arrays import NDArrayView
-from cntk._values.devices import DeviceDescriptor
-from cntk._values.gradients import as_tensor
+from cntk._values.devices import CPU, DeviceDescriptor
+from cntk._values.gradients import Gradient, Rows, as_tensor
 from cntk.initializer import normal
 from cntk.learners._learner import Gradients, UpdateOptions
-from cntk.learners._rules import Rule, Tensors
+from cntk.learners._rules import Rule, like
+
+
+def _scale(x: Any, factor: float) -> None:
+    x.gradient = x.gradient * factor
+
+
+def _truncate(x: Any, limit: float) -> None:
+    x.gradient = x.gradient.apply("maximum", -limit).apply("minimum", limit)
+
+
+def _square(x: Any) -> Any:
+    return x.gradient * x.gradient
+
+
+def _shorten(x: Any, limit: float) -> None:
+    norm = x.sums[0].apply("sqrt")
+    x.gradient = x.gradient * (norm > limit).pick(limit / norm, 1)
+
+
+def _add_weight(x: Any, share: float) -> None:
+    x.gradient = x.gradient + x.weight * share
+
+
+def _shrink(x: Any, amount: float) -> None:
+    x.weight -= x.weight.apply("maximum", -amount).apply("minimum", amount)
 
 
 @dataclass(eq=False)
 class _Member:
-    """A parameter and the rule's state for it. A float16 parameter learns on a float32 copy in the state."""
+    """A parameter and the rule's state for it: as arrays for native code, or else as tensors.
+
+    A float16 parameter learns on a float32 copy in the state.
+    """
 
     key: int
     view: NDArrayView
@@ -31,32 +62,66 @@ class _Member:
     by_rows: bool = False
     copied_at: int = -1
     """The version of a float16 parameter that its copy agrees with."""
-    _dense: tuple[Tensor, Tensor] | None = None
 
-    def bind(self, device: DeviceDescriptor) -> None:
-        self.value, self.state = self.view.tensor(device), self.storage.tensor(device)
-        self.weight = self.state[-1] if self.value.dtype is torch.float16 else self.value
-        self._dense = None
+    def bind(self, device: DeviceDescriptor, compiles: bool) -> None:
+        self._device, self._spread = device, None
+        self.is_native = compiles and device == CPU and self.view.dtype is np.float32 and self.view.array().flags.carray
+        self.value: Any = self.view.array() if self.is_native else self.view.tensor(device)
+        self.state: Any = self.storage.array() if self.is_native else self.storage.tensor(device)
+        self.weight = self.state[-1] if self.view.dtype is np.float16 else self.value
 
     def refresh_copy(self) -> None:
         """Take over those elements of a float16 parameter that someone else has changed."""
         if self.copied_at != self.view.version:
-            torch.where(self.weight.half() == self.value, self.weight, self.value.float(), out=self.weight)
+            self.weight.copy_(self.weight.where(self.weight.half() == self.value, self.value))
 
-    def to_dense(self, rows: Tensor, values: Tensor) -> Tensor:
-        """A sparse gradient made dense, in memory that is used again so that only the rows need clearing."""
-        whole, stale = self._dense or (torch.zeros_like(self.weight), rows)
-        self._dense = whole, rows
-        return whole.index_fill_(0, stale, 0).index_copy_(0, rows, values)
+    def take(self, gradient: Gradient) -> tuple[Any, Any]:
+        """The rows that a gradient has, or None for all, and its values, of the same kind as the weight."""
+        if gradient is None:
+            shape = (0, *self.view.shape[1:]) if self.by_rows else self.view.shape
+            zeros = np.zeros(shape, self.storage.dtype)
+            gradient = Rows(self.view.shape, np.zeros(0, int), zeros) if self.by_rows else zeros
+        if not self.is_native:
+            tensor = as_tensor(gradient, self._device).to(self.weight.dtype)
+            if tensor.is_sparse:
+                tensor = tensor.coalesce()
+                return tensor.indices()[0], tensor.values()
+            return None, tensor.contiguous().view(self.view.shape)
+        if isinstance(gradient, Rows):
+            return gradient.rows, gradient.values
+        if isinstance(gradient, np.ndarray):
+            return None, gradient
+        if gradient.is_sparse:
+            return gradient._indices()[0].numpy(), gradient._values().numpy()
+        return None, gradient.contiguous().numpy()
+
+    def distinct(self, rows: Any, values: Any) -> tuple[Any, Any]:
+        """Such rows, with the values of repeated ones added up."""
+        if not self.is_native or (rows[1:] > rows[:-1]).all():
+            return rows, values
+        rows, places = np.unique(rows, return_inverse=True)
+        sums = np.zeros((len(rows), *self.view.shape[1:]), np.float32)
+        add_rows(sums, places, values)
+        return rows, sums
+
+    def to_dense(self, rows: Any, values: Any) -> Any:
+        """Such rows made dense, in memory that is used again so that only the rows need clearing."""
+        whole, stale = self._spread or (like(np.zeros(self.view.shape, self.storage.dtype), self.weight), rows)
+        self._spread = whole, rows + 0
+        whole[stale] = 0
+        if self.is_native and not (rows[1:] > rows[:-1]).all():
+            add_rows(whole, rows, values)
+        else:
+            whole[rows] = values
+        return whole
 
 
-class _TensorLists:
-    """Members whose weights have one type, as the lists that a rule takes."""
+class _Group(NamedTuple):
+    """Members that are updated together."""
 
-    def __init__(self, members: Sequence[_Member], slots: int) -> None:
-        self.members = members
-        self.weights = [member.weight for member in members]
-        self.state = [[member.state[slot] for member in members] for slot in range(slots)]
+    members: list[_Member]
+    dtype: DType
+    weights: Any
 
 
 class Updater:
@@ -73,100 +138,90 @@ class Updater:
         self._views = [member.view for member in self._members]
         self._halves = [member for member in self._members if member.view.dtype is np.float16]
         self._adjusts = options.l2 > 0 or options.threshold != math.inf
-        self._device: DeviceDescriptor | None = None
-        self._bound_at = -1
-        self._all_dense = True
-        self._has_run = False
+        self._takes_rows = rule.takes_rows and not options.l2 > 0
+        self._bound_for: tuple[int, DeviceDescriptor, str] | None = None
+        self._can_compile, self._has_run = True, False
 
-    def _bind(self, device: DeviceDescriptor) -> None:
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy must not write to the addresses of the original's weights."""
+        return {**vars(self), "_bound_for": None, "_groups": []}
+
+    def _bind(self, device: DeviceDescriptor, first_sweeps: Sequence[Sweep] = ()) -> None:
+        compiles = self._can_compile and current_path() in ("auto", "native")
+        kinds: dict[tuple[bool, DType], list[_Member]] = {}
         for member in self._members:
-            member.bind(device)
-        self._groups: dict[tuple[int, ...], _TensorLists] = {}
-        self._types = [
-            self._group([member for member in self._members if member.weight.dtype is dtype])
-            for dtype in dict.fromkeys(member.weight.dtype for member in self._members)
-        ]
-        self._is_uniform = len(self._types) == 1 and not self._halves
-        self._device, self._bound_at = device, NDArrayView.moves
+            member.bind(device, compiles)
+            kinds.setdefault((member.is_native, member.storage.dtype), []).append(member)
+        self._groups = []
+        for (is_native, dtype), members in kinds.items():
+            arguments = [each.weight for each in members], [each.state for each in members], self._rule.slots
+            if is_native:
+                try:
+                    for turn, (formulas, _) in enumerate(first_sweeps):
+                        routine(formulas, self._rule.slots, turn)
+                except Unsupported:
+                    self._can_compile = False
+                    return self._bind(device)
+                self._groups.append(_Group(members, dtype, NativeWeights(*arguments)))
+            else:
+                from cntk.learners._tensors import TensorWeights
 
-    def _group(self, members: Sequence[_Member]) -> _TensorLists:
-        keys = tuple([member.key for member in members])
-        if keys not in self._groups:
-            self._groups[keys] = _TensorLists(members, self._rule.slots)
-        return self._groups[keys]
+                self._groups.append(_Group(members, dtype, TensorWeights(*arguments)))
 
     def update(self, gradients: Gradients, rate: float, samples: int, mean: bool, device: DeviceDescriptor) -> None:
         """One step. `rate` multiplies the summed gradient of the `samples`, or with `mean` their mean gradient."""
-        if self._bound_at != NDArrayView.moves or (device is not self._device and device != self._device):
-            self._bind(device)
-        gradients = [as_tensor(gradient, device) for gradient in gradients]
-        dense = [gradient.contiguous() for gradient in gradients if gradient is not None and not gradient.is_sparse]
-        if self._is_uniform and self._all_dense and len(dense) == len(gradients):
-            self._update_dense(self._types[0], dense, rate, samples, mean)
-        else:
-            self._update_mixed(gradients, rate, samples, mean)
-        self._has_run = True
-
-    def _update_dense(self, group: _TensorLists, gradients: Tensors, rate: float, samples: int, mean: bool) -> None:
-        if self._adjusts or (mean and not self._rule.is_linear):
-            gradients = self._adjusted(gradients, samples, mean)
-            if self._options.l2 > 0:
-                decay = self._options.l2 * (1 if mean else samples)
-                gradients = list(torch._foreach_add(gradients, group.weights, alpha=decay))
-        elif mean:
-            rate /= samples
-        self._rule.dense(group.weights, gradients, group.state, rate)
-
-    def _adjusted(self, gradients: Tensors, samples: int, mean: bool) -> Tensors:
-        if mean:
-            gradients = list(torch._foreach_mul(gradients, 1 / samples))
-        limit = self._options.threshold * (1 if mean else samples)
-        if limit > torch.finfo(gradients[0].dtype).max:
-            return gradients
-        if self._options.truncate:
-            return [gradient.clamp(-limit, limit) for gradient in gradients]
-        norms = torch.stack(torch._foreach_norm(gradients))
-        return list(torch._foreach_mul(gradients, torch.where(norms > limit, limit / norms, 1).unbind()))
-
-    def _update_mixed(self, gradients: Gradients, rate: float, samples: int, mean: bool) -> None:
-        rule = self._rule
+        if self._bound_for != (NDArrayView.moves, device, current_path()):
+            self._bind(device, self._sweeps(rate, samples, mean, np.float32, False))
+            self._bound_for = NDArrayView.moves, device, current_path()
         for member in self._halves:
             member.refresh_copy()
-        takes_rows = rule.takes_rows and not self._options.l2 > 0
-        for group in self._types:
-            whole: dict[_Member, Tensor] = {}
-            for member in group.members:
-                gradient, weight = gradients[member.key], member.weight
-                if gradient is None:
-                    gradient = torch.zeros_like(weight)
-                    gradient = gradient.to_sparse(1) if member.by_rows else gradient
-                by_rows = takes_rows and gradient.is_sparse
-                if by_rows != member.by_rows and self._has_run:
-                    rule.switch(member.key, member.state, by_rows, rate)
-                member.by_rows = by_rows
-                if not gradient.is_sparse:
-                    whole[member] = gradient.to(weight.dtype).contiguous()
-                    continue
-                gradient = gradient.coalesce()
-                rows, values = gradient.indices()[0], gradient.values().to(weight.dtype)
-                if by_rows:
-                    rule.rows(member.key, weight, rows, self._adjusted([values], samples, mean)[0], member.state, rate)
-                else:
-                    whole[member] = member.to_dense(rows, values)
-            if whole:
-                self._update_dense(self._group(list(whole)), list(whole.values()), rate, samples, mean)
-        self._all_dense = not any(member.by_rows for member in self._members)
+        for members, dtype, weights in self._groups:
+            whole: list[Any] = []
+            for member in members:
+                gradient = gradients[member.key]
+                if type(gradient) is not np.ndarray or member.by_rows or not member.is_native:
+                    rows, gradient = member.take(gradient)
+                    by_rows = self._takes_rows and rows is not None
+                    if by_rows != member.by_rows and self._has_run:
+                        self._rule.switch(member.key, member.state, by_rows, rate)
+                    member.by_rows = by_rows
+                    if by_rows:
+                        rows, gradient = member.distinct(rows, gradient)
+                        self._rule.before_rows(member.key, member.state, rows)
+                        weights.update_rows(len(whole), rows, gradient, self._sweeps(rate, samples, mean, dtype, True))
+                        gradient = None
+                    elif rows is not None:
+                        gradient = member.to_dense(rows, gradient)
+                whole.append(gradient)
+            weights.update(whole, self._sweeps(rate, samples, mean, dtype, False))
+        self._has_run = True
+
+    def _sweeps(self, rate: float, samples: int, mean: bool, dtype: DType, by_rows: bool) -> list[Sweep]:
+        """The rule's sweeps, each of which first adjusts the gradient."""
+        rule, options = self._rule, self._options
+        if not self._adjusts and (not mean or (rule.is_linear and not by_rows)):
+            return rule.sweeps(rate / samples if mean else rate, dtype, by_rows)
+        formulas: Formulas = (_scale,) if mean else ()
+        numbers: tuple[float, ...] = (1 / samples,) if mean else ()
+        counted, before = 1 if mean else samples, list[Sweep]()
+        if options.threshold != math.inf:
+            before += [] if options.truncate else [((*formulas, _square), numbers)]
+            formulas += (_truncate if options.truncate else _shorten,)
+            numbers += (options.threshold * counted,)
+        if options.l2 > 0:
+            formulas, numbers = (*formulas, _add_weight), (*numbers, options.l2 * counted)
+        return before + [(formulas + own, numbers + more) for own, more in rule.sweeps(rate, dtype, by_rows)]
 
     def add_noise(self, deviation: float, first_seed: int) -> None:
         """Add normal noise to each weight, from consecutive seeds."""
         for seed, member in enumerate(self._members, first_seed):
             noise = initial_value(normal(deviation, seed=seed), member.view.shape, member.storage.dtype)
-            member.weight.add_(torch.from_numpy(noise).to(member.weight.device))
+            member.weight += like(noise, member.weight)
 
     def shrink(self, amount: float) -> None:
         """Move every element towards zero by `amount`, and no further."""
-        for member in self._members:
-            member.weight.sub_(member.weight.clamp(-amount, amount))
+        for members, _, weights in self._groups:
+            weights.update([member.weight for member in members], [((_shrink,), (amount,))])
 
     def publish(self) -> None:
         """End a step: make the new weights the parameters' values."""
@@ -179,7 +234,8 @@ class Updater:
     @in_plain_modes
     def state(self) -> list[NDArrayView]:
         """The storage of each parameter's state, brought up to date. Its first axis runs over the slots."""
-        self._bind(self._device or self._views[0].device)
+        if self._bound_for is None or self._bound_for[0] != NDArrayView.moves:
+            self._bind(self._bound_for[1] if self._bound_for else self._views[0].device)
         for member in self._members:
             self._rule.catch_up(member.key, member.state)
         for member in self._halves:
@@ -191,4 +247,4 @@ class Updater:
         for member, storage, array in zip(self._members, self.state(), arrays, strict=True):
             storage.copy_from(array)
             member.by_rows, member.copied_at = False, -1
-        self._all_dense, self._has_run = True, False
+        self._has_run = False

@@ -23,6 +23,7 @@ from cntk.learners._learner import (
     checked_parameters,
     stored_arrays,
 )
+from cntk.learners._rules import Rule
 from cntk.learners._schedules import Schedule
 
 # Entries of a checkpoint that CNTK neither writes nor reads.
@@ -136,8 +137,6 @@ class GraphLearner(Learner):
     """Puts each gradient into a constant, and evaluates a function that assigns to the parameters."""
 
     def __init__(self, parameters: Iterable[Parameter], gradients: Sequence[Constant], update: Any) -> None:
-        from cntk.learners._rules import Rule
-
         super().__init__(parameters, Schedule(1.0), Rule(), UpdateOptions())
         if not isinstance(update, Function):
             raise TypeError(f"The update function must return a Function, such as combine([...]); got {update!r}.")

@@ -1,0 +1,96 @@
+"""Running an update's formulas on PyTorch's tensors: on a GPU, in float64 and float16, and as native code's judge."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cntk._native.updates import Sweep, evaluate
+
+
+def _operand(other: Any) -> Any:
+    return other.items if isinstance(other, _Many) else other
+
+
+def _operator(name: str) -> Callable[[_Many, Any], _Many]:
+    return lambda self, other: _Many(getattr(torch, f"_foreach_{name}")(self.items, _operand(other)))
+
+
+def _in_place(name: str) -> Callable[[_Many, Any], _Many]:
+    def operate(self: _Many, other: Any) -> _Many:
+        getattr(torch, f"_foreach_{name}_")(self.items, _operand(other))
+        return self
+
+    return operate
+
+
+def _comparison(compare: Callable[[Tensor, float], Tensor]) -> Callable[[_Many, float], SimpleNamespace]:
+    def operate(self: _Many, other: float) -> SimpleNamespace:
+        def pick(*choices: Any) -> _Many:
+            lists = (each.items if isinstance(each, _Many) else itertools.repeat(each) for each in choices)
+            triples = zip(self.items, *lists, strict=False)
+            return _Many([torch.where(compare(own, other), yes, no).to(own.dtype) for own, yes, no in triples])
+
+        return SimpleNamespace(pick=pick)
+
+    return operate
+
+
+class _Many:
+    """A tensor for each weight, with the operations of `_native.ir.Vec`. On a GPU, most are one kernel for all."""
+
+    def __init__(self, items: Sequence[Any]) -> None:
+        self.items = list(items)
+
+    __add__, __mul__, __truediv__ = map(_operator, ("add", "mul", "div"))
+    __iadd__, __isub__, __imul__ = map(_in_place, ("add", "sub", "mul"))
+    __lt__, __gt__, equals = map(_comparison, (torch.lt, torch.gt, torch.eq))
+
+    def __rtruediv__(self, other: float) -> _Many:
+        return self.apply("reciprocal") * other
+
+    def apply(self, name: str, *others: Any) -> _Many:
+        return _Many(
+            getattr(torch, f"_foreach_{'abs' if name == 'fabs' else name}")(self.items, *map(_operand, others))
+        )
+
+
+def _run(
+    weights: list[Tensor], states: list[Tensor], gradients: list[Tensor], slots: int, sweeps: Sequence[Sweep]
+) -> None:
+    kept = [_Many(weights), *(_Many([state[slot] for state in states]) for slot in range(slots))]
+    sums, size = list[_Many](), _Many([weight.numel() for weight in weights])
+    for turn, (formulas, numbers) in enumerate(sweeps, 1):
+        x = SimpleNamespace(gradient=_Many(gradients), weight=kept[0], state=kept[1:], sums=sums, size=size)
+        term = evaluate(formulas, x, torch.tensor(numbers, dtype=weights[0].dtype, device="cpu").tolist())
+        for old, new in zip(kept, [x.weight, *x.state], strict=True):
+            if new is not old:
+                torch._foreach_copy_(old.items, new.items)
+        if turn < len(sweeps):
+            sums.append(_Many([each.sum() for each in term.items]))
+
+
+class TensorWeights:
+    """What `NativeWeights` does, for tensors of one type."""
+
+    def __init__(self, weights: Sequence[Tensor], states: Sequence[Tensor], slots: int) -> None:
+        self._weights, self._states, self._slots = weights, states, slots
+
+    def update(self, gradients: Sequence[Tensor | None], sweeps: Sequence[Sweep]) -> None:
+        """Update the weights that have a gradient."""
+        if given := [each for each in zip(self._weights, self._states, gradients, strict=True) if each[2] is not None]:
+            weights, states, present = map(list, zip(*given, strict=True))
+            _run(weights, states, present, self._slots, sweeps)
+
+    def update_rows(self, at: int, rows: Tensor, values: Tensor, sweeps: Sequence[Sweep]) -> None:
+        """Update some distinct rows of one weight."""
+        weight, state = self._weights[at], self._states[at][: self._slots]
+        part, state_part = weight.index_select(0, rows), state.index_select(1, rows)
+        _run([part], [state_part], [values], self._slots, sweeps)
+        weight.index_copy_(0, rows, part)
+        state.index_copy_(1, rows, state_part)

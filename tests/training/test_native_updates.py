@@ -1,0 +1,100 @@
+"""The learners' native routines against their formulas on tensors."""
+
+import copy
+import platform
+
+import numpy as np
+import pytest
+import torch
+
+import cntk as C
+from cntk._native import jit, updates
+from cntk._native.statements import Unsupported
+from cntk._runtime.paths import on_path
+from cntk._values.gradients import Rows
+from cntk.learners._learner import Step
+from tests.helpers import assert_close, noise
+from tests.training.test_learners import LEARNERS, OPTIONS
+
+SHAPES = [(), (0, 3), (37,), (70, 9), (41, 3, 5)]
+
+
+def gradient_for(shape, step, spoilt):
+    random = np.random.RandomState(step)
+    if len(shape) > 1 and shape[0] and step in (1, 2, 4):
+        rows = random.randint(shape[0], size=50)
+        return None if step == 2 else Rows(shape, rows, random.normal(size=(50, *shape[1:])).astype(np.float32))
+    gradient = random.normal(size=shape).astype(np.float32)
+    if spoilt and shape == (37,) and step == 1:
+        gradient[[2, 20, 35, 36]] = np.nan, np.inf, -np.inf, 0
+    return gradient if step else torch.from_numpy(gradient)
+
+
+def trained(name, options, path, spoilt=False):
+    weights = [C.parameter(init=noise(*shape)) for shape in SHAPES]
+    learner = LEARNERS[name][0](weights, **OPTIONS[options])
+    with on_path(path):
+        for step in range(5):
+            learner._step([gradient_for(shape, step, spoilt) for shape in SHAPES], Step(3, False, C.cpu()))
+        assert all(member.is_native == (path == "native") for member in learner._updater._members)
+    return [each.value for each in weights] + learner.create_checkpoint()["smoothed_gradients"]
+
+
+@pytest.fixture
+def small_tasks(monkeypatch, three_threads):
+    monkeypatch.setattr(updates, "_TASK", 48)
+    monkeypatch.setattr(updates, "_FLOATS_FOR_THREADS", 0)
+
+
+def check(name, options, spoilt=False):
+    for own, plain in zip(*(trained(name, options, path, spoilt) for path in ("native", "interpreter")), strict=True):
+        np.testing.assert_allclose(own, plain, 2e-5, 2e-6)
+
+
+@pytest.mark.parametrize("options", ["plain", "truncated", "mean norm"])
+@pytest.mark.parametrize("name", LEARNERS)
+def test_weights_state_and_nan_agree_with_tensors(name, options, small_tasks):
+    check(name, options, spoilt=True)
+
+
+def test_other_vector_widths(vector_width, small_tasks, request):
+    updates.routine.cache_clear()
+    request.addfinalizer(updates.routine.cache_clear)
+    check("adagrad", "plain")
+
+
+def test_threads_do_not_change_the_rounding(small_tasks, monkeypatch):
+    shared = trained("rmsprop", "mean norm", "native")
+    monkeypatch.setattr(updates, "_FLOATS_FOR_THREADS", np.inf)
+    for own, alone in zip(shared, trained("rmsprop", "mean norm", "native"), strict=True):
+        np.testing.assert_array_equal(own, alone)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="Others take denormal numbers at full speed.")
+def test_velocity_dies_away_to_zero_and_the_callers_arithmetic_is_as_before():
+    weight = C.parameter(1)
+    learner = C.momentum_sgd([weight], 1.0, 0.75)
+    for gradient in [1e-36] + [0] * 20:
+        learner.update({weight: [gradient]}, 1)
+    assert learner.create_checkpoint()["smoothed_gradients"][0].tolist() == [0]
+    assert float(np.float32(1e-37) * np.float32(1e-3)) > 0
+
+
+def test_copied_learner_leaves_the_original_alone():
+    weight = C.parameter(3)
+    learner = C.sgd([weight], 1.0)
+    learner.update({weight: np.ones(3)}, 1)
+    twin = copy.deepcopy(learner._updater)
+    twin.update([np.ones(3, np.float32)], 1.0, 1, False, C.cpu())
+    assert (weight.value.tolist(), twin._views[0].asarray().tolist()) == ([-1] * 3, [-2] * 3)
+
+
+def test_learning_goes_on_without_a_compiler(monkeypatch):
+    def refuse(*arguments):
+        raise Unsupported("no compiler")
+
+    updates.routine.cache_clear()
+    monkeypatch.setattr(jit, "load", refuse)
+    weight = C.parameter(3)
+    C.sgd([weight], 0.5).update({weight: np.ones(3)}, 1)
+    assert_close(weight.value, np.full(3, -0.5))
