@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import cntk as C
+from cntk._base import protobuf
 from cntk._base.axes import ALL, BATCH, NEW_LEADING, Axis
 from cntk._base.dictionary import Float32, NDShape, SizeT
 from cntk._formats.v2.dictionary import MAGIC, MAX_NESTING, read_dictionary, write_dictionary
@@ -37,6 +38,26 @@ def test_arrays_in_both_layouts(limit):
     for found, array in zip(content["b"] + content["a"], arrays, strict=True):
         np.testing.assert_array_equal(found, array, strict=True)
         assert found.flags.writeable
+
+
+def test_large_arrays_are_read_past_protobuf_with_the_same_outcome(monkeypatch):
+    content = {"a": [noise(40), 1.5, {"b": noise(3, 9).astype(np.float16)}], "c": "text" * 9, "d": np.int8([7] * 30)}
+    write_dictionary(file := io.BytesIO(), content)
+    whole, random = file.getvalue().replace(b"checksum", b"nonesuch"), np.random.RandomState(0)
+
+    def outcome(data, large):
+        monkeypatch.setattr(protobuf, "_LARGE", large)
+        try:
+            with np.errstate(over="ignore"):
+                return repr(read_dictionary(data))
+        except ValueError as error:
+            return str(error)
+
+    assert outcome(whole, 16) == repr({**content, "recntk.nonesuch": whole[-25:-17].decode()})
+    assert read_dictionary(whole)["a"][0].flags.writeable
+    for at in range(len(whole)):
+        for data in whole[:at], whole[:at] + random.bytes(1) + whole[at + 1 :]:
+            assert outcome(data, 16) == outcome(data, 2**16)
 
 
 def test_array_that_the_file_is_too_short_for_is_not_allocated():

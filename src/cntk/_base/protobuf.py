@@ -1,15 +1,15 @@
-"""Protobuf: classes from a table of fields, and an encoding that writes arrays straight from where they are stored."""
+"""Protobuf: classes from a table of fields, and large arrays straight between a file and where they are stored."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
-from cntk._base.source import Summing
+from cntk._base.source import Summing, read_array
 
 
 def message_classes(schema: Mapping[str, str]) -> dict[str, Any]:
@@ -76,6 +76,52 @@ def text(field: int, data: bytes) -> bytes:
 def nested(field: int, pieces: Pieces) -> Pieces:
     """A field that holds pieces."""
     return [heading(field, sum(map(len, pieces))), *pieces]
+
+
+_LARGE = 2**16
+_DEEPEST = 100
+"""How many levels of messages protobuf reads."""
+
+
+def _read_varint(file: BinaryIO) -> int | None:
+    value = 0
+    for shift in range(0, 70, 7):
+        if not (octet := file.read(1)):
+            break
+        value |= (octet[0] & 0x7F) << shift
+        if octet[0] < 0x80:
+            return value
+    return None
+
+
+def without_arrays(file: BinaryIO, length: int, kind: Any, arrays: list[np.ndarray], depth: int = 0) -> bytes:
+    """The next message in a file, of the descriptor `kind`, so that protobuf need not copy its large arrays.
+
+    Large `data` of a message with a field `place` is read into `arrays`, as bytes, and the place tells where. From
+    anything unexpected on, a message stays as it is, for protobuf to judge.
+    """
+    parts, start = [], file.tell()
+    at, end = start, start + length
+    while end - at >= _LARGE and depth < _DEEPEST:
+        tag, size = _read_varint(file) or 0, _read_varint(file)
+        field, content = kind.fields_by_number.get(tag >> 3 & 0xFFFF), file.tell()
+        if field is None or size is None or tag not in (field.number << 3, field.number << 3 | 2):
+            break
+        if (after := content + (size := size if tag & 2 else 0)) > end:
+            break
+        if size >= _LARGE and (field.message_type or "place" in kind.fields_by_name):
+            file.seek(start)
+            parts.append(file.read(at - start))
+            file.seek(content)
+            if field.message_type:
+                parts.append(text(field.number, without_arrays(file, size, field.message_type, arrays, depth + 1)))
+            else:
+                parts.append(number(kind.fields_by_name["place"].number, len(arrays)))
+                arrays.append(read_array(file, np.uint8, size))
+            start = after
+        at = file.seek(after)
+    file.seek(start)
+    return b"".join([*parts, file.read(end - start)])
 
 
 def write_pieces(file: Summing, pieces: Iterable[bytes | Elements]) -> None:

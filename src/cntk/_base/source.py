@@ -9,11 +9,11 @@ from __future__ import annotations
 import contextlib
 import io
 import os
-import zlib
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 import numpy as np
+from zlib_ng.zlib_ng import crc32
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO
 """A path, the content itself, or a binary file that stands at the start of the content."""
@@ -102,7 +102,7 @@ class Summing:
 
     def write(self, data: bytes) -> None:
         """Write some bytes."""
-        self._sum, self.count = zlib.crc32(data, self._sum), self.count + len(data)
+        self._sum, self.count = crc32(data, self._sum), self.count + len(data)
         self._file.write(data)
 
     def write_array(self, array: np.ndarray, stored: np.dtype) -> None:
@@ -127,7 +127,7 @@ def verify(file: BinaryIO, subject: str = "it") -> None:
     file.seek(start)
     if ending[DIGITS:] == _END:
         for at in range(start, end, _CHUNK):
-            found = zlib.crc32(file.read(min(_CHUNK, end - at)), found)
+            found = crc32(file.read(min(_CHUNK, end - at)), found)
         file.seek(start)
         if ending[:DIGITS] != b"%0*x" % (DIGITS, found):
             raise ValueError(f"{subject} is damaged: its content does not fit the checksum that it was saved with")

@@ -17,7 +17,7 @@ from cntk._native.job import address
 from cntk._native.statements import Unsupported
 from cntk._runtime.paths import current_path
 
-_LEAST_WORDS = 2**14
+_LEAST_WORDS = 2**12
 """A stream that has given no more is not worth loading a routine for."""
 _PARAMETERS = "ptr %first, ptr %second, ptr %third, ptr %tables, ptr %log, i64 %count"
 _Routine = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5, ctypes.c_int64)

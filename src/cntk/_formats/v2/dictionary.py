@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import math
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -19,7 +19,7 @@ from cntk._base import source
 from cntk._base.atomic import atomic_write
 from cntk._base.axes import ALL, DYNAMIC_INDEX, Axis
 from cntk._base.dictionary import Boxed, Float32, NDShape, SizeT
-from cntk._base.protobuf import Elements, Pieces, heading, nested, number, text, varint, write_pieces
+from cntk._base.protobuf import Elements, Pieces, heading, nested, number, text, varint, without_arrays, write_pieces
 from cntk._base.shapes import CODE_OF_DTYPE, DTYPE_OF_CODE, as_dtype
 from cntk._base.source import MAX_RANK, Source, bytes_left, read_array, reading
 from cntk._formats.v2.schema import FIELDS, RAW, Kind, dictionary_class
@@ -172,10 +172,11 @@ def parse_dictionary(file: BinaryIO) -> dict[str, Any]:
         raise ValueError("it is empty")
     if length > min(bytes_left(file), 2**31):
         raise ValueError(f"it is cut short or damaged: its dictionary cannot be {length} bytes long")
-    _parse_into(message := dictionary_class()(), file.read(length), "CNTK dictionary")
+    message, arrays = dictionary_class()(), list[np.ndarray]()
+    _parse_into(message, without_arrays(file, length, message.DESCRIPTOR, arrays), "CNTK dictionary")
     if not message.HasField("version"):
         raise ValueError("it does not hold a CNTK dictionary")
-    content = _Decoder(file if has_tail else None).dictionary(message)
+    content = _Decoder(file if has_tail else None, arrays).dictionary(message)
     content.pop(source.KEY, None)
     return content
 
@@ -209,10 +210,10 @@ def _axis(message: Any) -> Axis:
 
 
 class _Decoder:
-    """Turns messages into values. `tail` is the file that has the data which arrays lack."""
+    """Turns messages into values. `tail` is the file that has the data which arrays lack, unless `taken` has it."""
 
-    def __init__(self, tail: BinaryIO | None) -> None:
-        self._tail = tail
+    def __init__(self, tail: BinaryIO | None = None, taken: Sequence[np.ndarray] = ()) -> None:
+        self._tail, self._taken = tail, dict(enumerate(taken))
         self._readers: dict[int, Callable[[Any], Any]] = {
             Kind.NONE: lambda value: None,
             Kind.BOOL: lambda value: value.flag,
@@ -247,15 +248,16 @@ class _Decoder:
         count = math.prod(shape)
         if dtype in RAW:
             field, stored = RAW[dtype]
-            data = getattr(message, field).data
-            if not data and self._tail is not None:
+            raw = getattr(message, field)
+            data = self._taken.pop(raw.place, b"") if raw.HasField("place") else raw.data
+            if not len(data) and self._tail is not None:
                 return read_array(self._tail, stored, count).astype(dtype, copy=False).reshape(shape)
             values = np.frombuffer(data, stored, len(data) // stored.itemsize)
         else:
             values = np.array(message.integers.data)
         if len(values) != count:
             raise ValueError(f"it is damaged: an array of shape {shape} has {len(values)} values")
-        return values.astype(dtype).reshape(shape)
+        return values.astype(dtype, copy=not values.flags.writeable).reshape(shape)
 
 
 def write_dictionary(file: BinaryIO, content: Mapping[str, Any], limit: int | None = None) -> None:
@@ -284,7 +286,7 @@ def read_value(source: Source) -> Any:
     with reading(source) as file:
         holder = dictionary_class()(version=1)
         _parse_into(holder.entries.add(key=b"").value, file.read(), "value")
-        return _Decoder(None).dictionary(holder)[""]
+        return _Decoder().dictionary(holder)[""]
 
 
 class Dictionary(dict[str, Any]):

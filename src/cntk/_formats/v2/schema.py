@@ -2,6 +2,7 @@
 
 Three declarations differ from CNTK's and give the same bytes. Packed floats are `bytes`, so that NumPy can take them
 whole. Text is `bytes`, since old files hold names that are not UTF-8. The map is a list of entries, which keeps order.
+A `place` is never in a file: the reader puts it for data that it has taken out of the message.
 """
 
 from __future__ import annotations
@@ -29,7 +30,7 @@ BLOCK_ACTUALS = "block_function_composite_arguments_map_values"
 _MESSAGES = {
     "Shape": "1 sizes *int64",
     "Axis": "1 index int32, 2 name bytes, 3 ordered bool",
-    "Raw": "1 data bytes",
+    "Raw": "1 data bytes, 2 place uint32",
     "Integers": "1 data *sint32",
     "Array": "1 dtype int32, 2 storage int32, 3 shape Shape, 4 floats Raw, 5 doubles Raw, 6 octets Raw,"
     "7 integers Integers",
