@@ -30,7 +30,7 @@ from pathlib import Path
 import numpy as np
 
 import cntk as C
-from cntk._readers import jit
+from cntk._native import scalar_loops
 from cntk._readers.statistics import FileStatistics
 from cntk.io import StreamDef, transforms
 
@@ -96,7 +96,7 @@ def damaged(name, data, dice):
 
 def drain(deserializers, dice, modes=({}, {"truncation_length": 2})):
     """Read a sweep, with the plain or the compiled loops and with options of all kinds."""
-    jit.STEPS_TO_LOAD_LOOP = jit.STEPS_TO_LOAD_NUMBA = dice.choice((-1, math.inf))
+    scalar_loops.STEPS_TO_COMPILE = dice.choice((-1, math.inf))
     options = {"randomize": dice.random() < 0.5, "max_errors": dice.choice((0, 0, 2, 1000)), **dice.choice(modes)}
     source = C.io.MinibatchSource(deserializers, max_sweeps=1, **options)
     for _ in range(100):

@@ -124,7 +124,7 @@ def main(parts):
         print(f"{name:16} {early:.0f} MB after {count // 10} rounds, {late:.0f} MB after {count}")
     if "start" in parts:
         with tempfile.TemporaryDirectory() as empty:
-            cold, *warm = (seconds_to_first_minibatch(NUMBA_CACHE_DIR=empty, RECNTK_CACHE=empty) for _ in range(4))
+            cold, *warm = (seconds_to_first_minibatch(RECNTK_CACHE=empty) for _ in range(4))
         print(f"first minibatch of the demo after {median(warm):.1f} s; {cold:.1f} s with nothing compiled yet")
 
 

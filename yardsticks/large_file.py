@@ -63,7 +63,7 @@ def main():
     command = [sys.executable, __file__, "--cap", str(options.cap), "--window", str(options.window), "--sweep"]
     with tempfile.TemporaryDirectory(dir=options.folder) as folder:
         path = os.path.join(folder, "large.ctf")
-        # The first, small file only fills Numba's cache, so that compiling is not measured.
+        # The first, small file only fills the cache of machine code, so that compiling is not measured.
         for size in (4e6, options.gigabytes * 1e8, options.gigabytes * 1e9):
             written = generate(path, size)
             result = subprocess.run([*command, path], stdout=subprocess.PIPE, text=True)

@@ -3,7 +3,7 @@ import struct
 import numpy as np
 import pytest
 
-from cntk._readers import jit
+from cntk._native import scalar_loops
 from cntk.io import CBFDeserializer, MinibatchSource, StreamDef
 from recntk.cli import main
 from tests.readers.helpers import count_refusals, put, read_all, text
@@ -27,7 +27,9 @@ def binary(tmp_path, capsys):
 @pytest.mark.parametrize("is_compiled", [False, True])
 def test_a_converted_file_gives_the_minibatches_of_its_text(binary, monkeypatch, is_compiled):
     wanted = read_all(text(binary.with_suffix(".ctf"), x=2, y=-8, e=-1), randomize=True)
-    monkeypatch.setattr(jit.Loop, "suited_to", lambda loop, _: loop.compiled if is_compiled else loop.interpreted)
+    monkeypatch.setattr(
+        scalar_loops.Loop, "suited_to", lambda loop, _: loop.compiled if is_compiled else loop.interpreted
+    )
     assert read_all(CBFDeserializer(binary), randomize=True) == wanted
 
 
@@ -55,7 +57,7 @@ def test_a_damaged_file_is_read_or_named_without_a_large_allocation(binary, monk
         MinibatchSource(CBFDeserializer(binary), max_sweeps=1).next_minibatch(100)
 
     read(0)
-    monkeypatch.setattr(jit.Loop, "suited_to", lambda loop, _: loop.interpreted)
+    monkeypatch.setattr(scalar_loops.Loop, "suited_to", lambda loop, _: loop.interpreted)
     assert count_refusals(binary, 400, 2, read) > 200
 
 

@@ -3,7 +3,8 @@ import gzip
 import numpy as np
 import pytest
 
-from cntk._readers import ctf_index, ctf_loops, jit, randomizer
+from cntk._native import scalar_loops
+from cntk._readers import ctf_index, ctf_loops
 from cntk.io import CTFDeserializer, MinibatchSource, StreamDef, sequence_to_cntk_text_format
 from tests.readers.helpers import lists, mutations, put, read_all, text
 
@@ -31,7 +32,7 @@ SPELLINGS = {
 @pytest.fixture(params=["interpreted", "compiled"])
 def either_form(request, monkeypatch):
     form = {"interpreted": lambda loop, _: loop.interpreted, "compiled": lambda loop, _: loop.compiled}
-    monkeypatch.setattr(jit.Loop, "suited_to", form[request.param])
+    monkeypatch.setattr(scalar_loops.Loop, "suited_to", form[request.param])
 
 
 @pytest.mark.usefixtures("either_form")
@@ -162,18 +163,9 @@ def test_damaged_text_is_read_or_named_alike_by_both_forms(tmp_path, monkeypatch
     for damaged in mutations(SPELLINGS["comments"].encode(), 150, seed=1):
         path, outcomes = put(tmp_path / "a.ctf", damaged), []
         for form in (lambda loop, _: loop.interpreted, lambda loop, _: loop.compiled):
-            monkeypatch.setattr(jit.Loop, "suited_to", form)
+            monkeypatch.setattr(scalar_loops.Loop, "suited_to", form)
             outcomes.append(outcome(path))
         assert outcomes[0] == outcomes[1]
-
-
-def test_loops_are_compiled_where_no_cache_can_be_written(monkeypatch):
-    from numba.core import caching
-
-    monkeypatch.setattr(caching.CacheImpl, "_locator_classes", [])
-    order = np.arange(3)
-    jit.Loop(randomizer.swap_in_turn._function).compiled(order, np.array([2, 1, 2]))
-    assert order.tolist() == [2, 1, 0]
 
 
 def test_written_sequences_read_back(tmp_path):

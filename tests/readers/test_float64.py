@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import cntk as C
-from cntk._readers import jit
+from cntk._native import scalar_loops
 from cntk.io import CBFDeserializer, MinibatchSource, MinibatchSourceFromData, StreamInformation, UserDeserializer
 from tests.readers.helpers import put, text
 
@@ -26,7 +26,7 @@ def times(folder, **options):
 
 @pytest.mark.parametrize("form", ["interpreted", "compiled"])
 def test_numbers_are_those_of_python_to_the_last_bit(tmp_path, monkeypatch, form):
-    monkeypatch.setattr(jit.Loop, "suited_to", lambda loop, _: getattr(loop, form))
+    monkeypatch.setattr(scalar_loops.Loop, "suited_to", lambda loop, _: getattr(loop, form))
     random = np.random.default_rng(0)
     values = (random.normal(size=200) * 10.0 ** random.integers(-12, 17, 200)).tolist()
     words = [style % value for value in values for style in ("%r", "%.3f", "%+.8E", "%.14g", "%d")]

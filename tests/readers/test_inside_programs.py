@@ -15,7 +15,6 @@ import numpy as np
 import pytest
 
 import cntk as C
-from cntk._readers import jit, randomizer
 from cntk._readers.deserializer import Deserializer
 from cntk.io import ImageDeserializer, MinibatchSource, MinibatchSourceFromData, StreamDef, transforms
 from tests.helpers import interrupted
@@ -148,21 +147,6 @@ def test_a_thread_reads_after_the_main_one_has_ended_and_the_environment_stays(t
     """
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, timeout=120)
     assert done.stdout == "[2, 2, 0] True\n", done.stderr
-
-
-@pytest.mark.parametrize("damage", [lambda data: data[: len(data) // 2], lambda data: data[:999] + data[:998:-1]])
-def test_a_damaged_cache_of_compiled_loops_is_rebuilt(tmp_path, monkeypatch, damage):
-    def cache_hits():
-        loop, order = jit.Loop(randomizer.swap_in_turn._function), np.arange(3)
-        loop.compiled(order, np.array([2, 1, 2]))
-        assert order.tolist() == [2, 1, 0]
-        return sum(len(one.stats.cache_hits) for one in loop._compiled.values())
-
-    monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))
-    assert [cache_hits(), cache_hits()] == [0, 1]
-    for file in tmp_path.rglob("*.nb?"):
-        file.write_bytes(damage(file.read_bytes()))
-    assert [cache_hits(), cache_hits()] == [0, 1]
 
 
 def test_a_session_goes_on_after_ctrl_c_with_each_sample_trained_on_once(tmp_path):

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import cntk as C
-from cntk._readers import jit, packer
+from cntk._native import scalar_loops
+from cntk._readers import packer
 from cntk._readers.ctf import TextDeserializer
 from cntk.io import MinibatchSource
 from tests.readers import record_orders
@@ -26,7 +27,7 @@ def test_minibatches_and_checkpoints_are_those_of_cntk(tmp_path, kind, setting, 
 @pytest.mark.parametrize("setting", ["window of chunks", "window of samples"])
 def test_the_compiled_shuffle_and_small_buffers_give_the_same(tmp_path, monkeypatch, setting):
     wanted = record_orders.record(tmp_path, "file", setting, 1)
-    monkeypatch.setattr(jit.Loop, "suited_to", lambda loop, _: loop.compiled)
+    monkeypatch.setattr(scalar_loops.Loop, "suited_to", lambda loop, _: loop.compiled)
     monkeypatch.setattr(packer, "BUFFER_VALUES", 20)
     assert record_orders.record(tmp_path, "file", setting, 1) == wanted
 

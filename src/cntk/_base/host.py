@@ -9,6 +9,7 @@ import functools
 import importlib.util
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import FrameType
@@ -151,6 +152,14 @@ def _end_idle_threads() -> None:
             load_openmp().omp_pause_resource_all(_PAUSE_HARD)  # type: ignore[union-attr]
 
 
+no_fork = threading.RLock()
+"""A fork waits for this. It is held over work that a child could neither finish nor begin again, such as compiling.
+
+Hooks that are registered later run earlier, so a fork takes it only once it has waited for the readers' threads.
+"""
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=no_fork.acquire, after_in_parent=no_fork.release, after_in_child=no_fork.release)
 if sys.platform == "linux":
     os.register_at_fork(before=_end_idle_threads)
 

@@ -11,7 +11,6 @@ import hashlib
 import importlib.util
 import os
 import sys
-import threading
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -21,18 +20,14 @@ import numpy as np
 import platformdirs
 
 from cntk._base.atomic import atomic_write
+from cntk._base.host import no_fork
 from cntk._native import elf
 from cntk._native.ir import Writer
 from cntk._native.statements import Unsupported
 
-_lock = threading.Lock()
 _addresses: dict[str, int] = {}
 _DIGEST_BYTES = 32
 _PROCESSOR_FACTS = ("vendor_id", "cpu family", "model", "flags")
-
-if hasattr(os, "register_at_fork"):
-    # A child must not inherit a compiler that another thread is in the middle of using.
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 class Target(NamedTuple):
@@ -88,7 +83,7 @@ def _machine_identity() -> object:
 
 @functools.cache
 def _target() -> Target:
-    with _lock:
+    with no_fork:
         identity = _machine_identity()
         answer = _cached(f"target_{_digest(identity)}", _ask_for_target) if identity else _ask_for_target()
     return Target(*answer.decode().split("\n"))
@@ -149,7 +144,7 @@ def _place(name: str, code: bytes) -> int:
 def load(writer: Writer, parameters: str) -> int:
     """The address of the function that `writer` holds. Where it cannot be made to run, training goes on without."""
     name = "routine_" + _digest((writer.text("routine", parameters), _target()))
-    with _lock:
+    with no_fork:
         try:
             if name not in _addresses:
                 _addresses[name] = _place(name, _cached(name, lambda: _compile(writer.text(name, parameters))))

@@ -22,9 +22,6 @@ Result = TypeVar("Result")
 MAX_THREADS = 16
 _SECONDS_BETWEEN_LOOKS, _SECONDS_TO_STOP = 0.05, 2.0
 
-no_fork = threading.RLock()
-"""A fork waits for this. It is held over work that a child could neither finish nor begin again."""
-
 _instances: weakref.WeakSet[Background] = weakref.WeakSet()
 _forking: set[int] = set()
 
@@ -169,19 +166,16 @@ def _before_fork() -> None:
     _forking.add(threading.get_ident())
     while any(one._turn.locked() and not one._calls_user for one in list(_instances)):
         time.sleep(0.001)
-    no_fork.acquire()
 
 
 def _in_parent() -> None:
     _forking.discard(threading.get_ident())
-    no_fork.release()
 
 
 def _in_child() -> None:
     for one in _instances:
         one._turn = threading.Lock()
     _forking.clear()
-    no_fork.release()
 
 
 if hasattr(os, "register_at_fork"):

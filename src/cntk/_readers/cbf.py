@@ -15,10 +15,10 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from cntk._base.text import DataError, decode
+from cntk._native.scalar_loops import Loop
 from cntk._readers.columns import Column, spans
 from cntk._readers.deserializer import ChunkedDeserializer, Settings, Stream, Table, compact, running_total
 from cntk._readers.files import DataFile
-from cntk._readers.jit import Loop
 from cntk._values.layout import Layout
 from cntk._values.sparse import Sparse
 

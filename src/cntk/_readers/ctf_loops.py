@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from cntk._readers.jit import Loop
+from cntk._native.scalar_loops import Loop
 
 NEWLINE, SPACE, HASH, PLUS, MINUS, POINT, ZERO, NINE, COLON, BIG_E, SMALL_E, BAR = b"\n #+-.09:Ee|"
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cntk._base.seeds import Twister
+from cntk._native.scalar_loops import Loop
 from cntk._readers.deserializer import Deserializer, running_total
-from cntk._readers.jit import Loop
 
 _DRAWS_AT_ONCE = 1 << 16
 _STEPS_PER_SWAP = 4

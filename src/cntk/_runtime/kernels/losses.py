@@ -205,7 +205,7 @@ def _align(scores: np.ndarray, tokens: np.ndarray, begins: np.ndarray, blank: in
         deadline[:-3] = np.repeat(begins[1:], 2) + delay - (chain[:-3] == blank)
         deadline[-3:-1] += delay - (chain[-3:-1] == blank)
         emitted[np.arange(len(scores))[:, None] > deadline] = -np.inf
-    total, share = ctc_occupancy.compiled(emitted, may_skip)
+    total, share = ctc_occupancy(emitted, may_skip)
     if total == -np.inf:
         return _IMPOSSIBLE, 0
     if closes_late:
@@ -271,7 +271,7 @@ def _edit_distance(instruction: Instruction, context: Context) -> Run:
         sources, targets = _transcripts(a, a_layout, attrs), _transcripts(b, b_layout, attrs)
         if len(sources) != len(targets):
             raise ValueError(f"edit_distance_error cannot compare {len(sources)} sequences with {len(targets)}.")
-        edits = sum(count_edits.compiled(*pair, penalties) for pair in zip(sources, targets, strict=True))
+        edits = sum(count_edits(*pair, penalties) for pair in zip(sources, targets, strict=True))
         return a.new_tensor(edits * len(a) / max(sum(map(len, targets)), 1))
 
     return run
