@@ -183,6 +183,8 @@ class LearnerBase:
         raise NotImplementedError(f"{type(self).__name__} has no update rule; derive your learner from UserLearner.")
 
     def _now(self, schedule: Schedule) -> float:
+        if len(schedule._values) == 1:
+            return schedule._values[0]
         return schedule[self._samples_seen if schedule._epoch_size else self._sweeps_seen]
 
     def _count(self, step: Step) -> None:

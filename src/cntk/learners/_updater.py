@@ -139,7 +139,7 @@ class Updater:
         self._halves = [member for member in self._members if member.view.dtype is np.float16]
         self._adjusts = options.l2 > 0 or options.threshold != math.inf
         self._takes_rows = rule.takes_rows and not options.l2 > 0
-        self._bound_for: tuple[int, DeviceDescriptor, str] | None = None
+        self._bound_for: tuple[int, DeviceDescriptor] | None = None
         self._can_compile, self._has_run = True, False
 
     def __getstate__(self) -> dict[str, Any]:
@@ -170,9 +170,9 @@ class Updater:
 
     def update(self, gradients: Gradients, rate: float, samples: int, mean: bool, device: DeviceDescriptor) -> None:
         """One step. `rate` multiplies the summed gradient of the `samples`, or with `mean` their mean gradient."""
-        if self._bound_for != (NDArrayView.moves, device, current_path()):
+        if self._bound_for != (NDArrayView.moves, device):
             self._bind(device, self._sweeps(rate, samples, mean, np.float32, False))
-            self._bound_for = NDArrayView.moves, device, current_path()
+            self._bound_for = NDArrayView.moves, device
         for member in self._halves:
             member.refresh_copy()
         for members, dtype, weights in self._groups:
@@ -226,7 +226,9 @@ class Updater:
     def publish(self) -> None:
         """End a step: make the new weights the parameters' values."""
         for view in self._views:
-            view.touch()
+            view.version += 1
+        # This also counts in `NDArrayView.writes`. Setting a class's attribute is too slow to do for each.
+        self._views[0].touch()
         for member in self._halves:
             member.value.copy_(member.weight)
             member.copied_at = member.view.version

@@ -17,6 +17,7 @@ from cntk._function.function import Function
 from cntk._graph.nodes import Node
 from cntk._graph.primitives.sampling import LIKE_CNTK
 from cntk._graph.search import all_nodes
+from cntk._lower.execution import to_host
 from cntk._readers.sampler import with_all_positions
 from cntk._values.layout import Layout
 from cntk._workers.group import Group
@@ -166,7 +167,7 @@ def _carried_state(graph: Function) -> list[dict[str, Any]]:
     for index, node in enumerate(_delays(graph)):
         layout, tail = graph._session.carried.get(node, (None, None))
         if layout is not None and (layout.ids is not None or layout.starts is not None):
-            entry = {"delay": SizeT(index), "state": tail().contiguous().numpy(force=True)}
+            entry = {"delay": SizeT(index), "state": to_host(tail())}
             entries.append(entry | ({} if layout.ids is None else {"ids": [SizeT(abs(one)) for one in layout.ids]}))
     return entries
 

@@ -81,11 +81,14 @@ class SourceFeed:
         if not batch:
             return {}, False
         assert self.streams is not None
+        values, sweep_end = {}, False
         for variable, stream in self.streams.items():
-            if stream not in batch:
+            if (found := batch.get(stream)) is None:
                 raise RuntimeError(f"The minibatch source has no stream {stream!r}, which {variable} is mapped to.")
-        values = {variable: batch[stream].data for variable, stream in self.streams.items()}
-        return values, any(data.end_of_sweep for data in batch.values())
+            values[variable] = found.data
+        for data in batch.values():
+            sweep_end = sweep_end or data.end_of_sweep
+        return values, bool(sweep_end)
 
     def test(
         self, evaluator: Evaluator, sizes: SizeSchedule, device: DeviceDescriptor, limit: int = NEVER
