@@ -20,10 +20,10 @@ def gsdf(tmp_path, text, wanted=Preprocessing(1, 2)):
 
 
 def test_a_folder_has_a_class_in_each_subfolder(photos):
-    for clutter in ("__MACOSX/x.png", ".cache/x.png", "red/Thumbs.db", "red/._0.png", "red/more/phone.heic"):
+    for clutter in ("__MACOSX/x.png", ".cache/x.png", "red/Thumbs.db", "red/._0.png", "red/more/phone.mov"):
         (photos / clutter).parent.mkdir(exist_ok=True)
         (photos / clutter).write_text("x")
-    with pytest.warns(UserWarning, match=r"phone\.heic\.$"):
+    with pytest.warns(UserWarning, match=r"phone\.mov\.$"):
         listing = read_folder(photos)
     assert (listing.labels(), classes_of(listing)) == (["blue", "green", "red"], [0] * 5 + [1] * 5 + [2] * 5)
     assert listing.numbered(["red", "green", "blue"])[0].label == 2

@@ -7,7 +7,7 @@ import torch
 import cntk as C
 from recntk.data.images import load_image
 from recntk.retarget import cut_points, retarget, write_gsdf
-from recntk.spec import ModelSpec, Preprocessing
+from recntk.spec import ANTIALIASED, ModelSpec, Preprocessing
 from tests.helpers import assert_close, noise
 
 onnx = pytest.importorskip("onnx")
@@ -85,9 +85,9 @@ def onnx_classifier(path, shape, middle="Relu"):
 @pytest.mark.parametrize(("shape", "size"), [("N,3,H,W", "--size 6x8"), ("1,3,6,8", ""), ("N,6,8,3", "")])
 def test_onnx_goes_in_and_comes_out_with_its_labels(recntk, photos, quick_compiler, shape, size):
     onnx_classifier("old.onnx", shape)
-    recntk(f"retarget old.onnx photos -o new.onnx {size}")
+    recntk(f"retarget old.onnx photos -o new.onnx {size} --channels RGB --mean 0.4 --std 0.2")
     carried = {entry.key: entry.value for entry in onnx.load("new.onnx").metadata_props}
-    usual = Preprocessing(6, 8, "RGB", 1 / 255, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+    usual = Preprocessing(6, 8, "RGB", 1 / 255, (0.4,) * 3, (0.2,) * 3, resample=ANTIALIASED)
     assert ModelSpec(metadata=carried).preprocessing == usual
     recntk("compile new.onnx -o built")
     assert predicted(recntk("predict built photos/red")) == ["red"] * 5
@@ -100,7 +100,7 @@ def test_an_onnx_model_is_cut_before_what_follows_is_read(photos, tmp_path, node
     model = onnx.load(tmp_path / "odd.onnx")
     model.graph.node[1].name = "the convolution"
     onnx.save(model, tmp_path / "odd.onnx")
-    result, x = retarget(tmp_path / "odd.onnx", photos, node=node), noise(2, 3, 8, 8)
+    result, x = retarget(tmp_path / "odd.onnx", photos, node=node, channels="RGB", scale=1), noise(2, 3, 8, 8)
     expected = torch.conv2d(torch.tensor(x), torch.tensor(noise(4, 3, 3, 3)))
     assert_close(result.features.eval(x), expected.flatten(1).numpy())
 
@@ -113,7 +113,7 @@ def test_a_cntk_model_in_onnx_keeps_its_pixels_and_loses_its_labels(recntk, pret
         recntk("convert old.model old.onnx")
     result, direct = retarget("old.onnx", photos), retarget(pretrained, photos, check=False)
     x = noise(2, 3, 8, 8) * 100
-    assert result.preprocessing == Preprocessing(8, 8)
+    assert result.preprocessing == Preprocessing(8, 8, resample=ANTIALIASED)
     assert_close(result.model.eval(x), direct.model.eval(x), 1e-3)
 
 
@@ -146,7 +146,8 @@ def test_ell_s_command_line_works(recntk, pretrained, photos):
         ("old.model photos -o new.model --size 9", "(3, 9, 9) do not suit the input 'image' of shape (3, 8, 8)"),
         ("old.model photos -o new.model --pool", "no rows and columns"),
         ("old.model photos -o new.model --labels four.txt", "no images of the class 'mauve'"),
-        ("odd.onnx photos -o new.model", "odd.onnx: it has ONNX ops that cannot be imported: Det (1)"),
+        ("odd.onnx photos -o new.model", "Give --channels and --scale"),
+        ("odd.onnx --list", "odd.onnx: it has ONNX ops that cannot be imported: Det (1)"),
         ("steps.model photos -o new.model", "reads sequences"),
     ],
 )

@@ -11,7 +11,8 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from cntk._graph.nodes import COMBINE, CUSTOM_ATTRIBUTES, Node
+from cntk._graph.carried import carried
+from cntk._graph.nodes import COMBINE, Node
 from cntk._graph.transforms import clone, inputs_for_placeholders
 from cntk._graph.variables import Stored
 from cntk._graph.walk import leaves_of, nodes_of
@@ -25,9 +26,6 @@ from cntk._onnx_export.ports import Ports, VariablePort, nested_outputs
 from cntk._onnx_export.rules.table import translate
 from cntk._onnx_export.scope import ExportBuilder, Scope, Unsupported, dtype_of
 from cntk._values.sparse import Sparse
-
-TRAVELLING_KEYS = ("recntk.labels", "recntk.preprocessing")
-"""The custom attributes of a model that become its metadata."""
 
 FIXED_WEIGHTS_KEY = "recntk.constants"
 """The key of a JSON list of the initializers that were constants and not parameters."""
@@ -102,7 +100,7 @@ def _uid_table(ports: Ports) -> str:
 def export(root: Node, options: Options) -> Exported:
     """The graph below `root` in ONNX. Its labels and preprocessing become metadata."""
     check_opset(options.opset, OLDEST_OPSET)
-    custom = root.attrs.get(CUSTOM_ATTRIBUTES, {})
+    travelling = carried(root)
     if inputs := inputs_for_placeholders(root):
         root = clone(root, "share", inputs)
     program = lower(root.outputs)
@@ -122,7 +120,6 @@ def export(root: Node, options: Options) -> Exported:
         )
     ports.describe(model.graph)
     model.graph.doc_string = _uid_table(ports) if options.classic else ""
-    travelling = {key: custom[key] for key in TRAVELLING_KEYS if isinstance(custom.get(key), str)}
     helper.set_model_props(model, travelling | ({FIXED_WEIGHTS_KEY: json.dumps(fixed)} if fixed else {}))
     is_random = any(step.op == "RandomDistribution" for step in program.instructions())
     return Exported(model, arrays, ports.inputs, ports.outputs, is_random)

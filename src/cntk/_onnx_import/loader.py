@@ -16,6 +16,7 @@ from cntk._base.axes import BATCH, SEQUENCE, Axis
 from cntk._base.source import MAX_RANK
 from cntk._formats.assembly import LoadOptions, Model
 from cntk._function.function import Function
+from cntk._graph.carried import CARRIED_KEYS
 from cntk._graph.variables import Variable
 from cntk._onnx.files import folder_of, parse
 from cntk._onnx.graphs import all_nodes, metadata_of, opset_of
@@ -164,7 +165,6 @@ def make_inputs(graph: onnx.GraphProto, ports: Sequence[Input], plan: Plan) -> d
     return inputs
 
 
-_CARRIED = ("recntk.labels", "recntk.preprocessing")
 _OWN_PRODUCERS = ("cntk", "recntk")
 
 
@@ -211,7 +211,7 @@ def import_model(model: onnx.ModelProto, folder: Path | None = None, widen: bool
             errors.append(error)
             continue
         for key, value in metadata_of(model).items():
-            if key in _CARRIED:
+            if key in CARRIED_KEYS:
                 function.root_function.custom_attributes[key] = value
         return function
     # A fault that no choice of axes would mend says more than one that is due to the choice.

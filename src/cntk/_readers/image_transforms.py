@@ -159,23 +159,26 @@ class Scale:
         return cv2.copyMakeBorder(image, *margins, border, value=(self._padding,) * 3)
 
 
+def read_mean(path: str) -> np.ndarray:
+    """The image in a mean file, as OpenCV would hold it."""
+    text = read_text(locate(path)).strip()
+    try:
+        storage = cv2.FileStorage(text, cv2.FILE_STORAGE_READ | cv2.FILE_STORAGE_MEMORY)
+        rows, columns, channels = (int(storage.getNode(key).real()) for key in ("Row", "Col", "Channel"))
+        shape = (rows, columns) if channels == 1 else (rows, columns, channels)
+        return storage.getNode("MeanImg").mat().astype(np.float32).reshape(shape)
+    except (cv2.error, SystemError, AttributeError, ValueError) as error:
+        raise DataError(
+            f"{path} is not an OpenCV file with Channel, Row, Col and a MeanImg of that many values."
+        ) from error
+
+
 class Mean:
     """Subtracts a mean image."""
 
     def __init__(self, config: Mapping[str, Any], settings: Settings) -> None:
-        self._path, self._settings, self._mean = config["meanFile"], settings, None
-        if not self._path:
-            return
-        text = read_text(locate(self._path)).strip()
-        try:
-            storage = cv2.FileStorage(text, cv2.FILE_STORAGE_READ | cv2.FILE_STORAGE_MEMORY)
-            rows, columns, channels = (int(storage.getNode(key).real()) for key in ("Row", "Col", "Channel"))
-            shape = (rows, columns) if channels == 1 else (rows, columns, channels)
-            self._mean = storage.getNode("MeanImg").mat().astype(np.float32).reshape(shape)
-        except (cv2.error, SystemError, AttributeError, ValueError) as error:
-            raise DataError(
-                f"{self._path} is not an OpenCV file with Channel, Row, Col and a MeanImg of that many values."
-            ) from error
+        self._path, self._settings = config["meanFile"], settings
+        self._mean = read_mean(self._path) if self._path else None
 
     def __call__(self, image: np.ndarray, rng: TransformRng) -> np.ndarray:
         """The difference. As in 2.7, a mean of another size is not subtracted."""

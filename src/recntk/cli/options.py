@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,6 +13,11 @@ import typer
 def in_panel(panel: str, text: str, *flags: str, **more: Any) -> Any:
     """An option with its help, under a heading."""
     return typer.Option(*flags, help=text, rich_help_panel=panel, **more)
+
+
+def _ratio(text: str) -> float:
+    above, _, below = text.partition("/")
+    return float(above) / (float(below or 1) or float("nan"))
 
 
 _IMAGES = "Images"
@@ -30,12 +36,18 @@ Labels = Annotated[Path | None, typer.Option(metavar="FILE", help="The classes' 
 SkipUnreadable = Annotated[
     bool, typer.Option("--skip-unreadable", help="Name an image that cannot be read, and go on.")
 ]
-Size = Annotated[
-    str | None, in_panel(_IMAGES, "The size to which they are cropped and scaled.", metavar="HEIGHTxWIDTH")
+Size = Annotated[str | None, in_panel(_IMAGES, "The size at which the model sees them.", metavar="HEIGHTxWIDTH")]
+Fit = Annotated[
+    str | None, in_panel(_IMAGES, "How they get its aspect. Default: the model's, or crop.", metavar="crop|stretch|pad")
 ]
-Channels = Annotated[str | None, in_panel(_IMAGES, "The order of colours.", metavar="BGR|RGB|GRAY")]
-Scale = Annotated[float | None, in_panel(_IMAGES, "Multiplies each pixel first.", metavar="NUMBER")]
-Mean = Annotated[str | None, in_panel(_IMAGES, "Is then subtracted: one number, or one per channel.", metavar="A,B,C")]
+Channels = Annotated[str | None, in_panel(_IMAGES, "The order of colours.", metavar="BGR|RGB|GRAY|BGRA|RGBA")]
+Scale = Annotated[
+    float | None, in_panel(_IMAGES, "Multiplies each pixel first, such as 1/255.", metavar="NUMBER", parser=_ratio)
+]
+Mean = Annotated[
+    str | None,
+    in_panel(_IMAGES, "Is then subtracted: one number, or one per channel. Or CNTK's mean file.", metavar="A,B,C|FILE"),
+]
 Std = Annotated[str | None, in_panel(_IMAGES, "Divides the result: one number, or one per channel.", metavar="A,B,C")]
 
 
@@ -48,14 +60,20 @@ def _numbers(option: str, text: str | None, separator: str = ",", kind: type = f
 
 
 def image_options(
-    size: str | None, channels: str | None, scale: float | None = None, mean: str | None = None, std: str | None = None
+    size: str | None,
+    channels: str | None,
+    scale: float | None = None,
+    mean: str | None = None,
+    std: str | None = None,
+    fit: str | None = None,
 ) -> dict[str, Any]:
     """Those that were given, as keywords. One number for the size is a square."""
     sides = _numbers("--size", size, "x", int)
     if sides and len(sides) > 2:
         raise typer.BadParameter("expected a height and a width, as in 224x224", param_hint="--size")
     given = {"size": sides and (sides[0], sides[-1]), "channels": channels and channels.upper(), "scale": scale}
-    given |= {"mean": _numbers("--mean", mean), "std": _numbers("--std", std)}
+    is_file = mean is not None and (mean.lower().endswith(".xml") or (os.path.isfile(mean) and not mean.isdecimal()))
+    given |= {"mean": mean if is_file else _numbers("--mean", mean), "std": _numbers("--std", std), "fit": fit}
     return {name: value for name, value in given.items() if value is not None}
 
 

@@ -2,45 +2,96 @@
 
 from __future__ import annotations
 
-import importlib.util
+import contextlib
+import io
 import os
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
-from types import ModuleType
+from typing import Any
 
 import numpy as np
 
 from cntk._base.extras import require
 
-SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+MOST_PIXELS = 1 << 28
+_FORMATS = {
+    "AVIF": ".avif",
+    "BMP": ".bmp .dib",
+    "GIF": ".gif",
+    "HEIF": ".heic .heif .hif",
+    "JPEG": ".jfif .jpe .jpeg .jpg .mpo",
+    "JPEG2000": ".j2k .jp2",
+    "PNG": ".apng .png",
+    "PPM": ".pbm .pgm .pnm .ppm",
+    "TIFF": ".tif .tiff",
+    "WEBP": ".webp",
+}
+"""Only these of Pillow's readers see users' files."""
+_UNREADABLE = ".arw .cr2 .cr3 .dng .jxl .nef .orf .psd .raf .rw2"
+"""Images too, so that they are named rather than passed over."""
+SUFFIXES = tuple(" ".join([*_FORMATS.values(), _UNREADABLE]).split())
 
 
-def _cv2() -> ModuleType:
-    return require("cv2", "images", "Reading images")
+@contextlib.contextmanager
+def _opened(file: Any) -> Iterator[Any]:
+    pillow = require("PIL.Image", "images", "Reading images")
+    require("pi_heif", "images", "Reading images").register_heif_opener()
+    # Pillow refuses twice its limit, which is the process's and below what cameras now take.
+    usual, pillow.MAX_IMAGE_PIXELS = pillow.MAX_IMAGE_PIXELS, MOST_PIXELS // 2  # type: ignore[attr-defined]
+    try:
+        with warnings.catch_warnings(action="ignore"), pillow.open(file, formats=list(_FORMATS)) as image:
+            yield image
+    finally:
+        pillow.MAX_IMAGE_PIXELS = usual  # type: ignore[attr-defined]
 
 
 def is_image(path: Path) -> bool:
     """Whether a file is an image, by its name or else by its content."""
-    with open(path, "rb") as file:
-        # OpenCV alone would take a table whose first heading is "BMI" for a bitmap.
-        may_be_one = b"\0" in file.peek() and importlib.util.find_spec("cv2") is not None
-    return path.suffix.lower() in SUFFIXES or (may_be_one and _cv2().haveImageReader(os.fsencode(path)))
+    if path.suffix.lower() in SUFFIXES:
+        return True
+    with open(path, "rb") as file, contextlib.suppress(ImportError, OSError, ValueError):
+        if b"\0" in file.peek():
+            with _opened(file):
+                return True
+    return False
 
 
-def load_image(path: str | os.PathLike[str]) -> np.ndarray:
-    """The image in a file, upright, as bytes of shape (height, width, 3) with blue first."""
-    return decode_image(Path(path).read_bytes(), os.fspath(path))
+def load_image(path: str | os.PathLike[str], planes: int = 3) -> np.ndarray:
+    """The image in a file, upright, as bytes of shape (height, width, 3) with blue first, on white where transparent.
+
+    For a model that takes 4 `planes`, it keeps its fourth band instead.
+    """
+    return decode_image(Path(path).read_bytes(), os.fspath(path), planes)
 
 
-def decode_image(data: bytes, title: str) -> np.ndarray:
+def decode_image(data: bytes, title: str, planes: int = 3) -> np.ndarray:
     """The image in a file's content, as `load_image` gives it. An error calls it `title`."""
-    cv2 = _cv2()
+    cv2, pillow = (require(name, "images", "Reading images") for name in ("cv2", "PIL.Image"))
+    if Path(title).suffix.lower() in _UNREADABLE.split():
+        raise ValueError(f"{title} is in a format that cannot be read; save it as JPEG, PNG or TIFF.")
     try:
-        image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)
-    except cv2.error:
-        image = None
-    if image is None:
-        raise ValueError(f"{title} is not an image, or is damaged.")
-    return image
+        with _opened(io.BytesIO(data)) as image:
+            require("PIL.ImageOps", "images", "Reading images").exif_transpose(image, in_place=True)
+            is_deep, has_alpha = image.mode[0] in "IF", image.has_transparency_data
+            pixels = np.asarray(image if is_deep else image.convert("RGBA" if has_alpha else "RGB"))
+    except pillow.DecompressionBombError:
+        raise ValueError(f"{title} has more than {MOST_PIXELS} pixels.") from None
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, TypeError, LookupError):
+        raise ValueError(f"{title} is not an image, or is damaged.") from None
+    if is_deep:
+        if pixels.dtype.kind == "f" or pixels.min() < 0 or pixels.max() > 65535:
+            raise ValueError(f"{title} has values of more than 16 bits, whose range is not known; give them as .npy.")
+        pixels = np.dstack([(pixels / 257).round().astype(np.uint8)] * 3)
+    if planes == 4:
+        if pixels.shape[2] < 4:
+            raise ValueError(f"{title} has no fourth band, which the model takes.")
+        return cv2.cvtColor(pixels, cv2.COLOR_RGBA2BGRA)
+    if pixels.shape[2] == 4:
+        white, front = pillow.new("RGB", pixels.shape[1::-1], "white"), pillow.fromarray(pixels)
+        white.paste(front, mask=front)
+        pixels = np.asarray(white)
+    return cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR)
 
 
 def images_in(folder: str | os.PathLike[str]) -> list[Path]:

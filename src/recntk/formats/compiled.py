@@ -1,7 +1,7 @@
 """A folder that `recntk compile` wrote: its manifest, and running its library.
 
-The source of `library_name` and `CompiledModel` becomes the folder's own Python module. So those two use only what
-that module imports, and run on the older Pythons of small boards.
+The source of what `RUNTIME` lists becomes the folder's own Python module. So it uses only what that module imports,
+and runs on the older Pythons of small boards.
 """
 
 from __future__ import annotations
@@ -20,6 +20,8 @@ from typing import Any
 
 import numpy as np
 
+from recntk.spec.preprocessing import layout_of, prepare_image
+
 MANIFEST = "compiled.json"
 FORMAT = 1
 NAME_PATTERN = r"[A-Za-z][A-Za-z0-9_]{0,63}"
@@ -28,6 +30,30 @@ NAME_PATTERN = r"[A-Za-z][A-Za-z0-9_]{0,63}"
 def library_name(name: str, system: str = sys.platform) -> str:
     """The file name of a model's shared library."""
     return f"lib{name}" + {"win32": ".dll", "darwin": ".dylib"}.get(system, ".so")
+
+
+def resampled(pixels: np.ndarray, height: int, width: int, resample: str) -> np.ndarray:
+    """An image at another size, as OpenCV gives it or, if `resample` is antialiased, Pillow."""
+    is_smooth, _, curve = resample.rpartition("-")
+    reach, bend = {"cubic": 2, "lanczos": 3}.get(curve, 1), -0.5 if is_smooth else -0.75
+    for axis, size in (1, width), (0, height):
+        count = pixels.shape[axis]
+        spread = max(count / size, 1) if is_smooth else 1
+        centres = (
+            np.arange(size) * count // size if curve == "nearest" else (np.arange(size) + 0.5) * count / size - 0.5
+        )
+        places = np.floor(centres) + np.arange(-int(reach * spread), int(reach * spread) + 2)[:, None]
+        x = np.minimum(abs(places - centres) / spread, reach)
+        cubic = np.where(x < 1, ((bend + 2) * x - bend - 3) * x * x + 1, bend * (x - 1) * (x - 2) ** 2)
+        weights = {"cubic": cubic, "lanczos": np.sinc(x) * np.sinc(x / 3)}.get(curve, 1 - x)
+        if is_smooth:
+            weights *= (places >= 0) & (places < count)
+        shares = (weights / weights.sum(0)).reshape(-1, size, *[1] * (pixels.ndim - 1 - axis))
+        taps = places.clip(0, count - 1).astype(int)
+        pixels = np.asarray(sum(pixels.take(taps[at], axis) * share for at, share in enumerate(shares)))
+        if is_smooth or axis == 0:
+            pixels = pixels.clip(0, 255)
+    return pixels
 
 
 class CompiledModel:
@@ -41,7 +67,7 @@ class CompiledModel:
         inputs: Each input's shape in one call, by name.
         outputs: Each output's shape in one call, by name.
         labels: The names of the classes, or None.
-        preprocessing: How images become the input (height, width, channels, scale, mean and std), or None.
+        preprocessing: How images become the input (height, width, channels, scale, mean, std and more), or None.
         is_recurrent: Whether a call takes one frame of a sequence, and keeps state until `reset`.
     """
 
@@ -99,30 +125,24 @@ class CompiledModel:
         """Crop, resize and scale an image as the model's preprocessing says, and give it with its channels first.
 
         Args:
-            picture: Values from 0 to 255, of shape (height, width, 3) or (height, width).
+            picture: Values from 0 to 255, of shape (height, width) or (height, width, 3). A fourth band is alpha.
             order: The order of its colours: "RGB", or "BGR" as OpenCV has them.
         """
-        steps, pixels = self.preprocessing, np.asarray(picture)
+        steps, pixels = self.preprocessing, np.atleast_3d(picture)
         if steps is None:
             raise ValueError("the model does not say how its images are prepared")
-        if order not in ("RGB", "BGR") or not pixels.size or (pixels.ndim != 2 and pixels.shape[2:] != (3,)):
-            raise ValueError(f"expected an RGB or BGR image, but got {order!r} with shape {pixels.shape}")
-        pixels = np.atleast_3d(pixels)[:, :, :: 1 if order == "RGB" else -1]
-        sizes = steps["height"], steps["width"]
-        zoom = min(pixels.shape[0] / sizes[0], pixels.shape[1] / sizes[1])
-        for axis, size in enumerate(sizes):
-            kept = max(round(size * zoom), 1)
-            start = (pixels.shape[axis] - kept) // 2
-            places = np.clip((np.arange(size) + 0.5) * kept / size - 0.5, 0, kept - 1) + start
-            below, above = (pixels.take(side(places).astype(int), axis).astype(float) for side in (np.floor, np.ceil))
-            pixels = below + (above - below) * (places % 1).reshape(-1, *[1] * (2 - axis))
-        pixels = np.broadcast_to(pixels, (*sizes, 3))
+        bands = [(4,)] if steps["channels"] in ("RGBA", "BGRA") else [(1,), (3,), (4,)]
+        if order not in ("RGB", "BGR") or not pixels.size or np.ndim(picture) < 2 or pixels.shape[2:] not in bands:
+            raise ValueError(f"expected an {steps['channels']} image, but got {order!r} with shape {np.shape(picture)}")
+        if pixels.shape[2] == 4 and len(bands) > 1:
+            pixels = 255 - (255 - pixels[:, :, :3]) * (pixels[:, :, 3:] / np.float32(255))
+        if pixels.shape[2] == 1:
+            pixels = pixels.repeat(3, 2)
+        elif order == "RGB":
+            pixels = pixels[:, :, [2, 1, 0, 3][: pixels.shape[2]]]
         if steps["channels"] == "GRAY":
-            pixels = pixels @ np.array([[0.299], [0.587], [0.114]])
-        elif steps["channels"] == "BGR":
-            pixels = pixels[:, :, ::-1]
-        scaled = (pixels * steps["scale"] - steps["mean"]) / steps["std"]
-        return np.ascontiguousarray(scaled.transpose(2, 0, 1), np.float32)
+            pixels = np.einsum("ijk,k->ij", pixels, np.array([0.114, 0.587, 0.299], np.float32))
+        return prepare_image(steps, pixels, resampled)
 
     def profile(self) -> list[tuple[str, float]]:
         """Each layer's name, and its seconds in all predictions so far. Needs a library compiled with --profile."""
@@ -132,6 +152,9 @@ class CompiledModel:
         except AttributeError:
             raise RuntimeError("the library keeps no times; compile the model with --profile") from None
         return [(name(layer).decode(), seconds(layer)) for layer in range(self._description["layers"])]
+
+
+RUNTIME = (library_name, layout_of, prepare_image, resampled, CompiledModel)
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:

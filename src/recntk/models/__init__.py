@@ -16,9 +16,12 @@ from recntk.formats.paddle import files as paddle_files
 from recntk.models.compiled import CompiledFolder
 from recntk.models.graph import GraphModel
 from recntk.models.model import Model
+from recntk.spec import settings
 
 if TYPE_CHECKING:
     import onnx
+
+    from recntk.models.onnx import OnnxModel
 
 __all__ = ["Model", "open_model", "to_onnx"]
 
@@ -27,6 +30,17 @@ PADDLE = "PaddlePaddle"
 
 def _refuse_ell(path: Path) -> Model:
     raise ValueError(f"{path} is an ELL file. Use the model that it was imported from, such as its CNTK or ONNX file.")
+
+
+def _with_settings(model: GraphModel | OnnxModel) -> Model:
+    """The model now carries what the files beside it say, and so passes that on to whatever is made of it."""
+    if isinstance(model, GraphModel):
+        found = settings.beside_cntk(model.files[0], model.metadata, lambda: model.ports()[0])
+    else:
+        found = settings.beside_foreign(model.files[0], model.metadata, lambda: model.ports()[1])
+    model.files = [*model.files, *found.files]
+    model.carry({key: value for key, value in found.metadata.items() if key not in model.metadata})
+    return model
 
 
 def _read_paddle(
@@ -49,14 +63,15 @@ def _read_paddle(
     skeleton, arrays = convert_parts(
         files, opset, {"": input_shape} if isinstance(input_shape, Sequence) else input_shape
     )
-    return OnnxModel(skeleton, str(path), list(paths_of(files)), arrays=arrays, origin=(PADDLE, files.format))
+    origin = PADDLE, files.format
+    return _with_settings(OnnxModel(skeleton, str(path), list(paths_of(files)), arrays=arrays, origin=origin))
 
 
 def _read_onnx(path: Path) -> Model:
     require("onnx", "onnx", "Reading an ONNX model")
     from recntk.models.onnx import OnnxModel
 
-    return OnnxModel.read(path)
+    return _with_settings(OnnxModel.read(path))
 
 
 class Format(NamedTuple):
@@ -76,7 +91,7 @@ FORMATS = [
     Format(lambda path: (path / MANIFEST).is_file(), CompiledFolder),
     Format(paddle_files.is_paddle, _read_paddle),
     Format(lambda path: file_format(path) == "onnx", _read_onnx),
-    Format(lambda path: True, GraphModel.read),
+    Format(lambda path: True, lambda path: _with_settings(GraphModel.read(path))),
 ]
 """The first that fits is taken."""
 

@@ -18,6 +18,7 @@ from cntk._formats import assembly
 from cntk._formats.models import read_model, write_model
 from cntk._formats.summary import Layer, layers_of
 from cntk._graph.blocks import Block
+from cntk._graph.carried import carried
 from cntk._graph.nodes import COMBINE, CUSTOM_ATTRIBUTES, Node, make_node
 from cntk._graph.primitives.recurrence import DELAYS
 from cntk._graph.search import all_nodes, inlined
@@ -43,7 +44,7 @@ class GraphModel(Model[Variable]):
         self._loaded, self.files, self._is_cut = loaded, files, is_cut
         self.title, self.format, self.version = title, loaded.format, loaded.version
         custom = loaded.root.attrs.get(CUSTOM_ATTRIBUTES, {})
-        self.metadata = {key: value for key, value in custom.items() if isinstance(value, str)}
+        self.metadata = {key: value for key, value in custom.items() if isinstance(value, str)} | carried(loaded.root)
 
     @classmethod
     def read(cls, path: Path) -> GraphModel:
@@ -169,6 +170,13 @@ class GraphModel(Model[Variable]):
             raise ValueError(f"{self.title} is a CNTK graph, whose inputs keep their shapes.")
         self._refuse_foreign()
         return cntk.Function._composite(self._loaded.root, self._loaded.name, self._loaded.uid)
+
+    def carry(self, metadata: Mapping[str, str]) -> None:
+        """Change the graph so that it has this metadata too."""
+        if metadata:
+            self._loaded.root.attrs.setdefault(CUSTOM_ATTRIBUTES, {}).update(metadata)
+            self.metadata = {**self.metadata, **metadata}
+            vars(self).pop("spec", None)
 
     def save(self, path: Path) -> None:
         """Write the model as a CNTK v2 file."""

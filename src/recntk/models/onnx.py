@@ -132,6 +132,13 @@ class OnnxModel(Model[Output]):
     def run(self, batch: Batch) -> Batch:
         return self._runner.run(batch)
 
+    def carry(self, metadata: Mapping[str, str]) -> None:
+        """Change the model so that it has this metadata too."""
+        for proto in self._skeleton, vars(self).get("_shaped", self._skeleton):
+            onnx.helper.set_model_props(proto, graphs.metadata_of(proto) | dict(metadata))
+        self.metadata = {**self.metadata, **metadata}
+        vars(self).pop("spec", None)
+
     def as_onnx(self) -> onnx.ModelProto:
         if self.files:
             files.load_weights(self._proto, self.files[0])

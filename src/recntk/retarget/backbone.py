@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,38 +22,37 @@ from recntk.spec import ModelSpec, Port, Preprocessing
 Source = cntk.Function | str | os.PathLike[str]
 _Settled = tuple[Preprocessing, tuple[int, ...]]
 """The preprocessing, and the shape in which the model takes its result."""
-_FREE_SIZE = 1 << 16
-"""What a free size counts as, in finding the largest input."""
+_Settle = Callable[[ModelSpec, Port], _Settled]
+_FREE_SIDE = 224
 
 
-def _settle(spec: ModelSpec, port: Port, given: Mapping[str, Any]) -> _Settled:
-    preprocessing = spec.preprocessing_for(port, given, guess=True)
+def _settle(spec: ModelSpec, port: Port, given: Mapping[str, Any], any_colours: bool) -> _Settled:
+    found = spec.preprocessing_for(port, {**(port.reader_colours if any_colours else {}), **given}, _FREE_SIDE)
+    preprocessing = found.at_size(found.height, found.width)
     return preprocessing, port.item_of(np.empty(preprocessing.shape, bool)).shape
 
 
 def _image_port(model: Model[Any]) -> Port:
     """The largest input, without the axes of a batch."""
-    if not (inputs := [port for port in model.spec.inputs if port.shape]):
-        raise ValueError(f"{model.title} does not state the shape of an input.")
-    port = max(inputs, key=lambda port: math.prod(size if size > 0 else _FREE_SIZE for size in port.shape))
+    port = model.spec.image_input
     has_fixed_batch = not port.dynamic_axes and len(port.shape) == 2
     return Port(port.name, port.shape[has_fixed_batch:][-3:])
 
 
-def _open(source: Source, given: Mapping[str, Any]) -> tuple[Model[Any], _Settled | None]:
+def _open(source: Source, settle: _Settle) -> tuple[Model[Any], _Settled | None]:
     if isinstance(source, str) and source == "resnet18" and not os.path.isfile(source):
-        settled = _settle(ModelSpec(is_from_cntk=False), Port("image", (3, -1, -1)), given)
+        settled = settle(resnet.SPEC, Port("image", (3, -1, -1)))
         return GraphModel.of(resnet.resnet18(resnet.fetch_weights(), *settled[1][1:]), source), settled
     return open_model(source), None
 
 
-def _imported(model: Model[Any], given: Mapping[str, Any], node: str | None) -> tuple[GraphModel, _Settled]:
+def _imported(model: Model[Any], settle: _Settle, node: str | None) -> tuple[GraphModel, _Settled]:
     """The image's size is settled first, since a CNTK graph cannot compute with it. What follows `node` is not read."""
     if node and model.find(node):
         model, node = model.select(node), None
     model = model.cut(model.predictions())
     port = _image_port(model)
-    settled = _settle(model.spec, port, given)
+    settled = settle(model.spec, port)
     graph = GraphModel.of(model.as_function({port.name: settled[1]}), model.title)
     # `cut_points` also lists layers that only the import makes.
     return graph if node is None else graph.select(node), settled
@@ -61,19 +61,20 @@ def _imported(model: Model[Any], given: Mapping[str, Any], node: str | None) -> 
 class Backbone:
     """A model without its labels, criteria and sequence axis, up to `node` if that is given.
 
-    `given` has fields of `Preprocessing`.
+    `given` has fields of `Preprocessing`. With `any_colours` it gets no images, so only their size matters.
     """
 
-    def __init__(self, source: Source, given: Mapping[str, Any], node: str | None = None) -> None:
-        opened, settled = _open(source, given)
+    def __init__(self, source: Source, given: Mapping[str, Any], node: str | None, any_colours: bool = False) -> None:
+        settle = functools.partial(_settle, given=given, any_colours=any_colours)
+        opened, settled = _open(source, settle)
         self._title, self._node, self.files = opened.title, node, opened.files
         if isinstance(opened, GraphModel):
             model = opened if node is None else opened.select(node)
         else:
-            model, settled = _imported(opened, given, node)
+            model, settled = _imported(opened, settle, node)
         try:
             prediction, argument, port = _prediction(model, is_chosen=node is not None)
-            self.preprocessing, shape = settled or _settle(model.spec, port, given)
+            self.preprocessing, shape = settled or settle(model.spec, port)
             self.image = cntk.input_variable(shape, argument.dtype or np.float32, name=argument.name or "picture")
             self.cuts = Cuts(model, prediction, argument, self.image)
         except (ValueError, RuntimeError) as error:

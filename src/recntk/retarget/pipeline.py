@@ -69,7 +69,7 @@ def cut_points(model: Source, *, size: int | Sequence[int] | None = None, node: 
         >>> [(cut.name, cut.layers_after) for cut in cut_points(C.layers.Dense(2, name="z")(hidden))]
         [('hidden', 1), ('z', 0)]
     """
-    return Backbone(model, preprocessing_fields(size), node).cuts.points()
+    return Backbone(model, preprocessing_fields(size), node, any_colours=True).cuts.points()
 
 
 def _check_name(output: Path) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,8 +10,11 @@ import numpy as np
 
 import cntk
 from cntk._base.extras import require
+from recntk.spec import PREPROCESSING_KEY, ModelSpec
 
 REPOSITORY = "timm/resnet18.a1_in1k"
+_IMAGENET = {"channels": "RGB", "scale": 1 / 255, "mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+SPEC = ModelSpec(metadata={PREPROCESSING_KEY: json.dumps(_IMAGENET | {"resample": "antialiased-cubic"})})
 
 
 def fetch_weights() -> dict[str, np.ndarray]:

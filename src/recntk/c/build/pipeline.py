@@ -21,7 +21,7 @@ from recntk.c.frontend.input_shapes import import_model
 from recntk.c.ir import Argument
 from recntk.c.passes.fusion import optimise
 from recntk.formats.compiled import FORMAT, MANIFEST
-from recntk.spec import ModelSpec
+from recntk.spec import ModelSpec, Port
 
 _PROFILED_RUNS = 20
 
@@ -42,9 +42,9 @@ class Build:
         profile: bool,
     ) -> None:
         self.model, self.name, self.target, self.profile = model, name, target, profile
-        spec = ModelSpec(metadata=metadata_of(model))
-        self.preprocessing = spec.preprocessing
         self.program = optimise(import_model(model, input_shapes))
+        spec = ModelSpec([Port(x.name, x.shape) for x in self.program.inputs], metadata=metadata_of(model))
+        self.preprocessing = spec.fixed_preprocessing()
         self.code = emit(self.program, target.panel)
         self.defines = [f"-D{name.upper()}_PROFILE"] if profile else []
         self.description: dict[str, Any] = {

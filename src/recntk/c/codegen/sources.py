@@ -14,7 +14,7 @@ import numpy as np
 
 from recntk.c.codegen.emitter import STRUCTS, Code, c_float, c_string, floats, indented, parameter_names
 from recntk.c.ir import Argument, Program
-from recntk.formats.compiled import CompiledModel, library_name
+from recntk.formats.compiled import RUNTIME
 
 TEXT_WEIGHTS_LIMIT = 2**16
 """Up to this many weights are written as C, which any compiler takes. More go into a binary file."""
@@ -41,14 +41,25 @@ def _macros(program: Program, description: dict[str, Any], code: Code) -> str:
     if steps := description["preprocessing"]:
         groups.append(
             {
-                "IMAGE_HEIGHT": f"{steps['height']} /* crop the centre to this aspect, then resize linearly */",
+                "IMAGE_HEIGHT": steps["height"],
                 "IMAGE_WIDTH": steps["width"],
+                "IMAGE_FIT": f"{c_string(steps.get('fit', 'crop'))} /* as `layout_of` in the Python module does it */",
+                "IMAGE_RESAMPLE": c_string(steps.get("resample", "linear")),
                 "IMAGE_CHANNELS": f"{c_string(steps['channels'])} /* one plane after another */",
                 "IMAGE_SCALE": f"{c_float(steps['scale'])} /* input = (pixel * scale - mean) / std */",
                 "IMAGE_MEAN": f"{{{', '.join(map(c_float, steps['mean']))}}}",
                 "IMAGE_STD": f"{{{', '.join(map(c_float, steps['std']))}}}",
             }
         )
+        remarks = {
+            "resize": "the height and width from which the centre is cropped",
+            "fill": "the pixel that pads; without it, the input is padded with zeros",
+            "mean_image": "subtracted from the pixels first: by row, column and channel, blue first",
+        }
+        for key in sorted(remarks.keys() & steps.keys()):
+            values = list(map(str if key == "resize" else c_float, np.ravel(steps[key]).tolist()))
+            rows = ", \\\n    ".join(", ".join(values[at : at + 8]) for at in range(0, len(values), 8))
+            groups[-1][f"IMAGE_{key.upper()}"] = f"{{{rows}}} /* {remarks[key]} */"
     prefix = description["name"].upper()
     return "\n\n".join("\n".join(f"#define {prefix}_{key} {value}" for key, value in g.items()) for g in groups)
 
@@ -120,6 +131,6 @@ def source_files(program: Program, code: Code, description: dict[str, Any], pane
     linkage, profile = "SHARED" if description["shared"] else "STATIC", "ON" if description["profile"] else "OFF"
     files["CMakeLists.txt"] = filled("CMakeLists.txt", linkage=linkage, profile=profile)
     literal = pprint.pformat(description, width=100, compact=True, sort_dicts=False)
-    runtime = f"{inspect.getsource(library_name)}\n\n{inspect.getsource(CompiledModel)}"
+    runtime = "\n\n".join(map(inspect.getsource, RUNTIME))
     files[f"{name}.py"] = filled("module.py", runtime=runtime, description=literal)
     return files
