@@ -15,19 +15,13 @@ from tests.helpers import assert_close, noise, on_both_paths
 from tests.onnx_import.awkward import CASES, FLOATS, INTEGERS, REFUSALS, evaluated, exported_again, outcomes
 from tests.onnx_import.graphs import compare, expected, loaded, parsed
 
-WITHOUT_A_JUDGE = {
-    "RandomNormal",
-    "RandomNormalLike",
-    "RandomUniform",
-    "RandomUniformLike",
-    "Bernoulli",
-    "ConstantLike",
-}
-"""ONNX Runtime draws other numbers, and lacks the last. They have tests of their own below."""
+WITHOUT_A_JUDGE = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli"}
+"""ONNX Runtime draws other numbers. They have tests of their own below."""
 
 
 def test_no_rule_is_left_out():
-    assert set(RULES) - set(re.findall(r"\w+", " ".join(CASES))) == WITHOUT_A_JUDGE
+    in_quantized_files = {op for op in RULES if re.match("QLinear|ConvInteger|com.microsoft", op)}
+    assert set(RULES) - in_quantized_files - set(re.findall(r"\w+", " ".join(CASES))) == WITHOUT_A_JUDGE
 
 
 @pytest.mark.parametrize("first", range(8))
@@ -45,7 +39,7 @@ def test_awkward_values(first):
 @pytest.mark.parametrize("op", sorted(WITHOUT_A_JUDGE))
 def test_drawn_numbers_have_their_mean(op):
     settings = {"RandomNormal": "<shape = [9999], mean = 0.5> ()", "RandomUniform": "<shape = [9999]> ()"}
-    settings |= {"RandomNormalLike": "<mean = 0.5> (x)", "Bernoulli": "(x)", "ConstantLike": "<value = 0.5> (x)"}
+    settings |= {"RandomNormalLike": "<mean = 0.5> (x)", "Bernoulli": "(x)"}
     z = loaded(parsed(f"(float[9999] x) => (y) {{ r = {op} {settings.get(op, '(x)')} y = Add (r, x) }}"))
     assert z.eval(np.full(9999, 0.2, np.float32)).mean() == pytest.approx(0.4 if op == "Bernoulli" else 0.7, abs=0.05)
 

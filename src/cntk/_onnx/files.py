@@ -33,6 +33,8 @@ LARGEST_FILE = 2**31 - 2**24
 
 _SMALLEST_EXTERNAL = 1024
 _ALIGNMENT = 64
+_LAST_WITHOUT_OPSET = 3
+"""The last version of the format in which exporters left out the opset, which then is 1."""
 
 
 def _data_name(model: Path, digits: str) -> str:
@@ -67,7 +69,7 @@ def parse(file: BinaryIO) -> onnx.ModelProto:
         model.ParseFromString(file.read())
     except DecodeError:
         raise ValueError("it begins like an ONNX model, but is damaged or cut short") from None
-    if not model.graph.output or not model.opset_import:
+    if not model.graph.output or (not model.opset_import and model.ir_version > _LAST_WITHOUT_OPSET):
         raise ValueError("it begins like an ONNX model, but has no outputs or no opset; it may be cut short")
     if (folder := folder_of(file)) is not None:
         _verify_weights(model, folder)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import onnx
 from onnx import helper
 
 from cntk._base.extras import require
+from cntk._onnx.quantized import QUANTIZED
 
 _STANDARD_DOMAINS = ("", "ai.onnx")
 
@@ -117,9 +119,25 @@ def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
     return onnx.inliner.inline_local_functions(model) if model.functions else model
 
 
-def with_shapes(model: onnx.ModelProto) -> onnx.ModelProto:
-    """The model with the shapes that can be inferred."""
+def _inferred(model: onnx.ModelProto) -> onnx.ModelProto:
     try:
         return onnx.shape_inference.infer_shapes(model, data_prop=True)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
         return model
+
+
+def with_shapes(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The model with the shapes that can be inferred. For the quantized ops that ONNX lacks, float ops stand in."""
+    if not any(op_of(node) in QUANTIZED for node in model.graph.node):
+        return _inferred(model)
+    plain = copy.copy(model)
+    for node in plain.graph.node:
+        form, is_last = QUANTIZED.get(op_of(node)), any(a.name == "channels_last" and a.i for a in node.attribute)
+        # Without a scale for its result, the op gives another type than its operands have.
+        if form and any(node.input[form.result : form.result + 1]) and not is_last:
+            node.input[:] = [*node.input[: form.plain], *node.input[form.operands]]
+            node.op_type, node.domain = form.op, ""
+    shaped = _inferred(plain)
+    shaped.graph.ClearField("node")
+    shaped.graph.node.extend(model.graph.node)
+    return shaped

@@ -12,6 +12,15 @@ from onnx import helper
 
 from cntk._base.extras import require
 
+_PRODUCTS = ("QLinearConv", "QLinearMatMul", "QGemm", "MatMulInteger")
+"""Each has the zero point of its data as its third input."""
+
+
+def _multiplies_signed_bytes(graph: onnx.GraphProto) -> bool:
+    """Whether an integer product has int8 data. Those have no kernel for weights that are made unsigned."""
+    zeros = {name for node in graph.node if node.op_type in _PRODUCTS for name in node.input[2:3]}
+    return any(tensor.name in zeros and tensor.data_type == onnx.TensorProto.INT8 for tensor in graph.initializer)
+
 
 class Session:
     """A model that is loaded on the processor. Whatever fails raises RuntimeError, which calls the model `subject`.
@@ -32,6 +41,9 @@ class Session:
         runtime = require("onnxruntime", "onnx", "Running an ONNX or Paddle model")
         options = runtime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = threads, 4
+        if isinstance(model, onnx.ModelProto) and not _multiplies_signed_bytes(model.graph):
+            # Without this, sums of 8-bit products overflow on processors that have AVX2 and no VNNI.
+            options.add_session_config_entry("session.x64quantprecision", "1")
         if not optimize:
             options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
         if folder is not None:

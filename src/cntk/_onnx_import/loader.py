@@ -21,6 +21,7 @@ from cntk._graph.variables import Variable
 from cntk._onnx.files import folder_of, parse
 from cntk._onnx.graphs import all_nodes, metadata_of, opset_of
 from cntk._onnx.ports import Port, Sizes, input_ports
+from cntk._onnx.upgrade import upgraded
 from cntk._onnx_import.importer import Attempt, Scope, unsupported_ops
 from cntk._onnx_import.shape_ops import squeeze, unsqueeze
 from cntk._onnx_import.sizes import (
@@ -198,6 +199,7 @@ def import_model(model: onnx.ModelProto, folder: Path | None = None, widen: bool
     `widen` says whether a first axis of size 1 becomes the batch axis. By default it does, except in what
     `Function.save` wrote, which comes back with the static axes that CNTK 2.7 gives it.
     """
+    model = upgraded(model)
     if missing := unsupported_ops(model):
         listed = ", ".join(f"{op} ({count})" for op, count in sorted(missing.items()))
         raise ValueError(f"it has ONNX ops that cannot be imported: {listed}")

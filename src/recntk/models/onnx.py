@@ -9,6 +9,7 @@ import math
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -18,13 +19,18 @@ from cntk._base import source
 from cntk._base.shapes import UNKNOWN_SHAPE
 from cntk._formats.summary import Layer
 from cntk._onnx import files, graphs, ports
+from cntk._onnx.quantized import QUANTIZED
+from cntk._onnx.upgrade import upgraded
 from recntk.models.model import Batch, Model
 from recntk.models.onnx_runner import Runner, described
 from recntk.spec import ModelSpec, Port
 
 Output = tuple[str, str]
 """The name that a result would have as an output, and the name of its tensor."""
-_FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE, onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
+_WEIGHT_TYPES = [*map(onnx.TensorProto.DataType.Value, ("FLOAT", "DOUBLE", "FLOAT16", "BFLOAT16", "INT8", "UINT8"))]
+_PRODUCTS = {"QLinearConv": "Conv", "ConvInteger": "Conv", "QLinearMatMul": "MatMul", "MatMulInteger": "MatMul"}
+_PRODUCTS |= {"QGemm": "Gemm", "FC": "Gemm"}
+_SETTING_FIELDS = ("f", "i", "s", "floats", "ints", "strings")
 
 
 class OnnxModel(Model[Output]):
@@ -39,10 +45,12 @@ class OnnxModel(Model[Output]):
         arrays: dict[str, np.ndarray] | None = None,
         origin: tuple[str, int | str] | None = None,
     ) -> None:
-        self._skeleton, self._arrays, self.files = proto, arrays or {}, paths
+        self._skeleton, self._arrays, self.files = proto if origin else upgraded(proto), arrays or {}, paths
+        self._older = None if self._skeleton is proto else proto
+        """The model as it was written, if that is not how it runs."""
         self._folder = files.weights_folder(paths[0]) if paths else None
         self.title, (self.format, self.version) = title, origin or ("ONNX", graphs.opset_of(proto))
-        self.metadata = {key: value for key, value in graphs.metadata_of(proto).items() if key != source.KEY}
+        self.metadata = {key: value for key, value in graphs.metadata_of(self._skeleton).items() if key != source.KEY}
 
     @classmethod
     def read(cls, path: Path) -> OnnxModel:
@@ -79,21 +87,22 @@ class OnnxModel(Model[Output]):
         return ModelSpec(self._runner.inputs, self._runner.outputs, self.metadata, is_from_cntk)
 
     def layers(self) -> list[Layer]:
-        graph, shapes = self._proto.graph, _shapes_for_one_sample(self._shaped)
+        graph, shapes = (self._older or self._proto).graph, _shapes_for_one_sample(self._shaped)
         stored = {tensor.name: tensor for tensor in graph.initializer}
         stored |= {
             node.output[0]: each.t for node in graph.node if node.op_type == "Constant" for each in node.attribute
         }
         # Single numbers are settings of ops rather than weights.
-        weights = {name: math.prod(t.dims) for name, t in stored.items() if t.dims and t.data_type in _FLOATS}
+        weights = {name: math.prod(t.dims) for name, t in stored.items() if t.dims and t.data_type in _WEIGHT_TYPES}
         return [
             Layer(
                 name=node.name or _result(node),
                 uid=_result(node),
                 op=graphs.op_of(node),
                 shape=shapes.get(_result(node), UNKNOWN_SHAPE),
-                parameters=sum(weights.pop(name, 0) for name in node.input),
+                parameters=sum(weights.pop(name, 0) for name in _operands(node)),
                 multiply_adds=_multiply_adds(node, shapes),
+                attributes=_settings(node),
             )
             for node in graph.node
             if node.op_type != "Constant"
@@ -114,10 +123,11 @@ class OnnxModel(Model[Output]):
         graph = self._shaped.graph
         inputs = {port.name for port in ports.input_ports(graph)}
 
-        def drawbacks(port: ports.Port) -> tuple[bool, int, bool]:
-            """Losses and metrics lose, since they need labels as well."""
+        def drawbacks(port: ports.Port) -> tuple[bool, bool, int, bool]:
+            """Texts lose, and so do losses and metrics, which need labels as well."""
             read = inputs & graphs.needed_nodes(graph.node, [port.name])[1]
-            return not read, len(read ^ inputs.intersection(fed)), not port.dynamic_axes
+            is_text = port.element_type == onnx.TensorProto.STRING
+            return is_text, not read, len(read ^ inputs.intersection(fed)), not port.dynamic_axes
 
         ranks = {port.name: drawbacks(port) for port in ports.output_ports(graph)}
         return [(name, name) for name, rank in ranks.items() if rank == min(ranks.values())]
@@ -170,6 +180,31 @@ def _result(node: onnx.NodeProto) -> str:
     return next(filter(None, node.output), "")
 
 
+def _operands(node: onnx.NodeProto) -> Sequence[str]:
+    """The inputs without scales and zero points."""
+    if form := QUANTIZED.get(graphs.op_of(node)):
+        return node.input[form.operands]
+    if node.op_type.startswith("QLinear"):
+        return node.input[:4:3]
+    if node.op_type in ("QuantizeLinear", "DequantizeLinear"):
+        return node.input[:1]
+    return node.input[:2] if node.op_type in ("ConvInteger", "MatMulInteger") else node.input
+
+
+def _settings(node: onnx.NodeProto) -> dict[str, Any]:
+    """The attributes that are numbers, texts or lists of them. They are told by their field, as old files need."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, float):
+            return float(str(np.float32(value))) if math.isfinite(value) else str(value)
+        if isinstance(value, bytes):
+            return value.decode(errors="replace")
+        return value if isinstance(value, int) else [*map(plain, value)]
+
+    fields = ((each.name, field.name, value) for each in node.attribute for field, value in each.ListFields())
+    return {name: plain(value) for name, field, value in fields if field in _SETTING_FIELDS}
+
+
 def _shapes_for_one_sample(model: onnx.ModelProto) -> dict[str, tuple[int, ...]]:
     single = copy.copy(model)
     for port in ports.input_ports(model.graph):
@@ -182,14 +217,14 @@ def _shapes_for_one_sample(model: onnx.ModelProto) -> dict[str, tuple[int, ...]]
 
 def _multiply_adds(node: onnx.NodeProto, shapes: Mapping[str, tuple[int, ...]]) -> int | None:
     """For one sample, and in a recurrent layer for one step."""
-    operands = [shapes.get(name, (-1, -1)) for name in node.input]
-    result = shapes.get(_result(node), (-1,))
-    if node.op_type in ("LSTM", "GRU", "RNN"):
+    operands = [shapes.get(name, (-1, -1)) for name in _operands(node)]
+    op, result = _PRODUCTS.get(node.op_type, node.op_type), shapes.get(_result(node), (-1,))
+    if op in ("LSTM", "GRU", "RNN"):
         terms = operands[1:3]
-    elif node.op_type in ("Conv", "ConvTranspose"):
-        terms = [(result if node.op_type == "Conv" else operands[0]) + operands[1][1:]]
-    elif node.op_type == "Gemm":
+    elif op in ("Conv", "ConvTranspose"):
+        terms = [(result if op == "Conv" else operands[0]) + operands[1][1:]]
+    elif op == "Gemm":
         terms = [result[:-1] + operands[1]]
     else:
-        terms = [result + operands[0][-1:]] if node.op_type == "MatMul" else []
+        terms = [result + operands[0][-1:]] if op == "MatMul" else []
     return None if any(-1 in term for term in terms) else sum(map(math.prod, terms))

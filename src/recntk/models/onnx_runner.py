@@ -41,7 +41,7 @@ def _batch_size(port: ports.Port) -> int | str:
 
 def _packed(port: ports.Port, items: Sequence[np.ndarray]) -> np.ndarray:
     axis, dtype = _batch_axis(port), port.dtype if port.element_type else np.dtype(np.float32)
-    data = items[0] if axis is None else np.stack(items, axis)
+    data = np.asarray(items[0]) if axis is None else np.stack(items, axis)
     with np.errstate(invalid="ignore"):
         typed = data.astype(dtype)
     if dtype.kind in "iub" and (typed != data).any():

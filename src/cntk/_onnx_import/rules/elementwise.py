@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import onnx
 
 from cntk import ops
 from cntk._onnx.files import check_count, dtype_of
@@ -18,7 +17,6 @@ from cntk._onnx_import.shape_ops import expand, reshape
 from cntk._onnx_import.sizes import Size, divided
 from cntk._onnx_import.tensors import (
     BOOL,
-    FLOAT32,
     FLOAT64,
     Tensor,
     as_integer,
@@ -143,8 +141,6 @@ _BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 
 @rule(*_BINARY)
 def _binary(node: OnnxNode, a: Tensor, b: Tensor) -> Tensor:
-    if node.attrs.get("broadcast") and "axis" in node.attrs:
-        b = reshape(b, b.dims + (1,) * (a.rank - node.axis() - b.rank))
     return _BINARY[node.op](a, b)
 
 
@@ -179,7 +175,7 @@ _FORMULAS: dict[str, Callable[..., Tensor]] = {
     "Mean": functools.partial(in_single, lambda *terms: _total(*terms) / len(terms)),
     "Max": lambda *terms: functools.reduce(maximum, terms),
     "Min": lambda *terms: functools.reduce(minimum, terms),
-    "CastLike": lambda x, like: _cast(x, like.dtype),
+    "CastLike": lambda x, like: converted(x, like.dtype),
 }
 RULES.update(dict.fromkeys(_FORMULAS, lambda node, *inputs: _FORMULAS[node.op](*inputs)))
 
@@ -219,7 +215,8 @@ def _clip(node: OnnxNode, x: Tensor, low: Tensor | None = None, high: Tensor | N
     return each("Clip", x, minimum(low, high), high)
 
 
-def _cast(x: Tensor, dtype: np.dtype) -> Tensor:
+def converted(x: Tensor, dtype: np.dtype) -> Tensor:
+    """A cast to a type that CNTK can round to."""
     if dtype.kind not in "iub" and dtype.type is not storage_type(dtype) and dtype.name != "bfloat16":
         raise ValueError(f"CNTK cannot round to {dtype}")
     return cast(x, dtype)
@@ -227,34 +224,7 @@ def _cast(x: Tensor, dtype: np.dtype) -> Tensor:
 
 @rule("Cast")
 def _cast_to(node: OnnxNode, x: Tensor) -> Tensor:
-    code = node.attrs["to"]
-    return _cast(x, dtype_of(onnx.TensorProto.DataType.Value(code) if isinstance(code, str) else code))
-
-
-def _per_axis(node: OnnxNode, x: Tensor, factor: Tensor) -> Tensor:
-    node.choice("block_size", 0)
-    if factor.rank != 1 or factor.dims == (1,):
-        return factor
-    return reshape(factor, factor.dims + (1,) * (x.rank - node.axis(1) - 1))
-
-
-@rule("DequantizeLinear")
-def _dequantize(node: OnnxNode, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
-    dtype = dtype_of(node.attrs["output_dtype"]) if node.attrs.get("output_dtype") else scale.dtype
-    steps = cast(x, FLOAT32) if zero is None else cast(x, FLOAT32) - _per_axis(node, x, cast(zero, FLOAT32))
-    return _cast(steps * _per_axis(node, x, cast(scale, FLOAT32)), dtype)
-
-
-@rule("QuantizeLinear")
-def _quantize(node: OnnxNode, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
-    dtype = dtype_of(node.attrs.get("output_dtype") or onnx.TensorProto.UINT8) if zero is None else zero.dtype
-    precision = dtype_of(node.attrs["precision"]) if node.attrs.get("precision") else scale.dtype
-    if dtype.kind not in "iu" or precision.type not in (np.float16, np.float32, np.float64):
-        raise ValueError(f"CNTK cannot divide in {precision} and round to {dtype}")
-    steps = each("recntk.Round", cast(cast(x, precision) / _per_axis(node, x, cast(scale, precision)), FLOAT32))
-    steps = steps if zero is None else steps + _per_axis(node, x, cast(zero, FLOAT32))
-    steps = each("Clip", steps, np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return cast(steps, dtype) if steps.is_known else steps.holding(steps.variable, dtype=dtype)
+    return converted(x, dtype_of(node.attrs["to"]))
 
 
 _SELU = {"alpha": float(np.float32(1.6732632)), "gamma": float(np.float32(1.050701))}
@@ -283,10 +253,10 @@ ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], dict[str, float]]] = {
     "Affine": (lambda x, alpha, beta: x * alpha + beta, {"alpha": 1.0, "beta": 0.0}),
     "ScaledTanh": (lambda x, alpha, beta: each("Tanh", x * beta) * alpha, {"alpha": 1.0, "beta": 1.0}),
 }
-"""Each function, with the defaults of the attributes that it takes after the tensor."""
+"""Each function, with the defaults of its attributes. Only recurrences have the last two."""
 
 
-@rule(*ACTIVATIONS)
+@rule(*ACTIVATIONS.keys() - {"Affine", "ScaledTanh"})
 def _activation(node: OnnxNode, x: Tensor) -> Tensor:
     function, defaults = ACTIVATIONS[node.op]
     settings = [node.attrs.get(key, float(np.float32(default))) for key, default in defaults.items()]
@@ -302,8 +272,6 @@ def _gelu(node: OnnxNode, x: Tensor) -> Tensor:
 
 @rule("PRelu")
 def _parametric_relu(node: OnnxNode, x: Tensor, slope: Tensor) -> Tensor:
-    if node.opset < 7 and slope.rank == 1 and x.rank > 2:
-        slope = reshape(slope, slope.dims + (1,) * (x.rank - 2))
     return arithmetic(node.op, lambda y, factor: where(y < 0, factor.learned() * y, y), x, slope)
 
 

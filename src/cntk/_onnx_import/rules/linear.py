@@ -10,7 +10,7 @@ from cntk._onnx_import.math_ops import arithmetic, double, matmul, positions, re
 from cntk._onnx_import.rules.table import OnnxNode, rule
 from cntk._onnx_import.shape_ops import expand, move, reshape, squeeze, transpose
 from cntk._onnx_import.sizes import product
-from cntk._onnx_import.tensors import Tensor, as_integer, cast, each, joint_dims, where
+from cntk._onnx_import.tensors import Tensor, as_integer, each, joint_dims, where
 
 
 def _weight(x: Tensor, other: Tensor) -> Tensor:
@@ -22,21 +22,10 @@ def _matmul(node: OnnxNode, a: Tensor, b: Tensor) -> Tensor:
     return arithmetic(node.op, matmul, _weight(a, b), _weight(b, a))
 
 
-@rule("MatMulInteger")
-def _matmul_integer(node: OnnxNode, a: Tensor, b: Tensor, *zeros: Tensor | None) -> Tensor:
-    a, b = cast(a, "i4"), cast(b, "i4")
-    if zero := node.given(2):
-        a = a - cast(reshape(zero, [*zero.dims, 1]) if zero.rank == 1 else zero, "i4")
-    return arithmetic(node.op, matmul, a, b - cast(zero, "i4") if (zero := node.given(3)) else b)
-
-
 @rule("Gemm")
 def _gemm(node: OnnxNode, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
     if not a.is_float:
         return as_integer(_gemm(node, double(a), double(b), c and double(c)), a.dtype, node.op)
-    if node.opset < 9:
-        # Early files leave out the Flatten before this op.
-        a, b = (reshape(x, [x.dims[0], product(x.dims[1:])]) if x.rank > 2 else x for x in (a, b))
     a, b = (move(x, -1, -2) if node.attrs.get(key) else x for x, key in ((a, "transA"), (b, "transB")))
     alpha, beta = node.attrs.get("alpha", 1), node.attrs.get("beta", 1)
     result = matmul(_weight(a, b), _weight(b, a))

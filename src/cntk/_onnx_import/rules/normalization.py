@@ -16,7 +16,7 @@ from cntk._onnx_import.math_ops import in_single, normalized, reduce, single, we
 from cntk._onnx_import.rules.table import OnnxNode, rule
 from cntk._onnx_import.shape_ops import reshape
 from cntk._onnx_import.sizes import divided
-from cntk._onnx_import.tensors import Tensor, cast, each, known, where
+from cntk._onnx_import.tensors import Tensor, cast, each, where
 
 _MINIBATCH = 48
 """ONNX's momentum is per minibatch and CNTK's time constant is in samples. CNTK 2.7 assumes this size between them."""
@@ -141,9 +141,3 @@ def _local_response_normalization(node: OnnxNode, x: Tensor) -> Tensor:
         return (y * each("recntk.Pow", weighted_sums(y * y, 0, band) * (alpha / size) + bias, -beta)).variable
 
     return per_sample(x, op, x.dims[1:])
-
-
-@rule("ImageScaler")
-def _image_scaler(node: OnnxNode, x: Tensor) -> Tensor:
-    scale, shift = known(node.attrs.get("scale", 1), x.dtype), known(node.attrs.get("bias", [0]), x.dtype)
-    return per_sample(x, lambda image: image * scale.variable + _by_channel(shift, x.rank).variable, x.dims[1:])

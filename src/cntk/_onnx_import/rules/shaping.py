@@ -68,8 +68,8 @@ def _size(node: OnnxNode, x: Tensor) -> Tensor:
     return known(product(x.dims), INT64)
 
 
-def _shape_given(node: OnnxNode, index: int, key: str = "") -> list[Dim]:
-    sizes = node.sizes(index, key)
+def _shape_given(node: OnnxNode, index: int) -> list[Dim]:
+    sizes = node.sizes(index)
     if sizes is None or len(sizes) > MAX_RANK:
         raise ValueError(f"it needs a shape of at most {MAX_RANK} axes")
     return sizes
@@ -78,12 +78,6 @@ def _shape_given(node: OnnxNode, index: int, key: str = "") -> list[Dim]:
 @rule("ConstantOfShape")
 def _filled(node: OnnxNode, shape: Tensor) -> Tensor:
     return expand(known(node.attrs.get("value", np.float32(0)).reshape(())), _shape_given(node, 0))
-
-
-@rule("ConstantLike")
-def _filled_like(node: OnnxNode, x: Tensor | None = None) -> Tensor:
-    dtype = dtype_of(node.attrs["dtype"]) if "dtype" in node.attrs else FLOAT32 if x is None else x.dtype
-    return expand(known(node.attrs.get("value", 0), dtype), node.attrs["shape"] if x is None else x.dims)
 
 
 @rule("Expand")
@@ -123,8 +117,8 @@ def _triangle(node: OnnxNode, x: Tensor, shift: Tensor | None = None) -> Tensor:
 
 
 @rule("Reshape")
-def _reshape(node: OnnxNode, x: Tensor, shape: Tensor | None = None) -> Tensor:
-    sizes = _shape_given(node, 1, "shape")
+def _reshape(node: OnnxNode, x: Tensor, shape: Tensor) -> Tensor:
+    sizes = _shape_given(node, 1)
     if not node.attrs.get("allowzero"):
         sizes = [x.dims[axis] if size == 0 else size for axis, size in enumerate(sizes)]
     if sizes.count(-1) > 1 or any(isinstance(size, int) and size < -1 for size in sizes):
@@ -191,7 +185,7 @@ def _split(node: OnnxNode, x: Tensor, sizes: Tensor | None = None) -> list[Tenso
     return split(x, axis, parts)
 
 
-@rule("Slice", "DynamicSlice")
+@rule("Slice")
 def _slice(node: OnnxNode, x: Tensor, *_: Tensor) -> Tensor:
     begins, ends = node.ints(1, "starts"), node.sizes(2, "ends") or []
     axes, steps = node.ints(3, "axes", range(len(begins))), node.ints(4, "", [1] * len(begins))
@@ -254,7 +248,7 @@ def _trimmed(x: Tensor, widths: list[tuple[int, int]]) -> Tensor:
 
 @rule("Pad")
 def _pad(node: OnnxNode, x: Tensor, *_: Tensor) -> Tensor:
-    pads = node.ints(1, "pads") or node.attrs["paddings"]
+    pads = node.ints(1, "pads")
     axes = [axis_of(axis, x.rank) for axis in node.ints(3, "", range(x.rank))]
     given = dict(zip(axes, zip(pads[: len(axes)], pads[len(axes) :], strict=True), strict=True))
     pairs = [given.get(axis, (0, 0)) for axis in range(x.rank)]
@@ -288,11 +282,3 @@ def _blocks(node: OnnxNode, x: Tensor) -> Tensor:
     depth = divided(depth, size * size)
     cells = transpose(reshape(x, [batch, depth, size, size, height, width]), [0, 1, 4, 2, 5, 3])
     return reshape(cells, [batch, depth, height * size, width * size])
-
-
-@rule("Crop")
-def _crop(node: OnnxNode, x: Tensor) -> Tensor:
-    left, top, right, bottom = node.attrs["border"]
-    height, width = node.attrs.get("scale", (0, 0))
-    ends = [top + height, left + width] if height else [-bottom, -right]
-    return per_sample(x, lambda image: ops.slice(image, [1, 2], [top, left], ends))

@@ -356,15 +356,14 @@ def _resized(node: OnnxNode, x: Tensor, axis: int, new: Dim | None, scale: Any) 
     return weighted_sums(_blendable(x), axis, weights)
 
 
-@rule("Resize", "Upsample")
+@rule("Resize")
 def _resize(node: OnnxNode, x: Tensor, *_: Tensor) -> Tensor:
     axes = [axis_of(axis, x.rank) for axis in node.attrs.get("axes", range(x.rank))]
     sizes: list[Any] = node.sizes(3) or [None] * len(axes)
     scales: list[Any] = [None] * len(axes)
     policy = node.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
     if None in sizes:
-        given = node.given(1 if node.opset < 11 else 2)
-        scales = node.attrs["scales"] if given is None else given.array.tolist()
+        scales = node.inputs[1 if node.opset < 11 else 2].array.tolist()
     elif policy != "stretch":
         olds: list[Any] = [x.dims[axis] for axis in axes]
         scale = (min if policy == "not_larger" else max)(new / old for new, old in zip(sizes, olds, strict=True))

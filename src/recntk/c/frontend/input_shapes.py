@@ -13,7 +13,6 @@ from recntk.c.frontend.frames import PROBE_LENGTH, check_frames
 from recntk.c.frontend.importer import ELEMENT_LIMIT, Importer, live_nodes, unsupported_ops
 from recntk.c.ir import Argument, Program, Shape
 
-OLDEST_OPSET = 7
 Declared = tuple[int | None, ...]
 
 
@@ -81,8 +80,6 @@ def _may_be_time(ports: Sequence[Port], candidate: Mapping[str, int], is_alone: 
 def import_model(model: onnx.ModelProto, input_shapes: Mapping[str, Sequence[int]] | Sequence[int] | None) -> Program:
     """The unoptimised program for one sample, or for one frame of one sequence."""
     importer, wanted = Importer(model), live_nodes(model.graph)[1]
-    if importer.opset < OLDEST_OPSET:
-        raise ValueError(f"it uses ONNX opset {importer.opset}, and the oldest that compiles is {OLDEST_OPSET}")
     ports = [port for port in input_ports(model.graph) if port.name in wanted]
     declared = {port.name: _declared(port) for port in ports}
     if found := unsupported_ops(model.graph, declared):

@@ -258,6 +258,14 @@ def _layer_norm(b: Builder, node: Node, x: View, scale: Tensor, bias: Tensor | N
     return _standardise(b, node, x, range(axis_of(node.get("axis", -1), x.ndim), x.ndim), scale, bias)
 
 
+@rule("MeanVarianceNormalization")
+def _mean_variance_norm(b: Builder, node: Node, x: View) -> View:
+    axes = [axis_of(axis, x.ndim) for axis in node.get("axes", (0, 2, 3))]
+    centred = b.apply("Sub", x, mean(b, x, axes))
+    deviation = b.apply("Sqrt", mean(b, b.apply("Mul", centred, centred), axes))
+    return b.apply("Div", centred, b.apply("Add", deviation, 1e-9))
+
+
 @rule("InstanceNormalization")
 def _instance_norm(b: Builder, node: Node, x: View, scale: Tensor, bias: Tensor) -> View:
     return _standardise(b, node, as_view(x), range(2, x.ndim), per_channel(b, scale, x), per_channel(b, bias, x))

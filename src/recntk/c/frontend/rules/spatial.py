@@ -170,7 +170,7 @@ def _global_pool(b: Builder, node: Node, x: View) -> View:
 
 def _resize_matrix(node: Node, size: int, scale: float | None, wanted: int | None) -> np.ndarray:
     """The (size, new size) matrix that resizes one axis, found by having ONNX Runtime resize an identity matrix."""
-    attributes = {name: value for name, value in node.attributes.items() if name not in ("axes", "scales")}
+    attributes = {name: value for name, value in node.attributes.items() if name != "axes"}
     if node.opset < 11:
         attributes |= {"coordinate_transformation_mode": "asymmetric"}
         attributes["nearest_mode"] = "ceil" if scale is not None and scale < 1 else "floor"
@@ -182,7 +182,7 @@ def _resize_matrix(node: Node, size: int, scale: float | None, wanted: int | Non
     return evaluate_op("Resize", inputs, max(node.opset, 13), **attributes).reshape(size, -1)
 
 
-@rule("Resize", "Upsample")
+@rule("Resize")
 def _resize(b: Builder, node: Node, x: View, *given: Tensor | None) -> View:
     if node.get("coordinate_transformation_mode") == "tf_crop_and_resize":
         raise ValueError("tf_crop_and_resize is not supported")
@@ -192,7 +192,7 @@ def _resize(b: Builder, node: Node, x: View, *given: Tensor | None) -> View:
     scales = [] if given_scales is None else known(given_scales, "scales").tolist()
     sizes = node.integers("sizes", given_sizes) or []
     axes = [axis_of(axis, x.ndim) for axis in node.get("axes", range(x.ndim))]
-    for axis, scale, wanted in itertools.zip_longest(axes, node.get("scales", scales), sizes):
+    for axis, scale, wanted in itertools.zip_longest(axes, scales, sizes):
         if scale == 1 or wanted == x.shape[axis]:
             continue
         matrix = _resize_matrix(node, x.shape[axis], scale, wanted)
