@@ -28,9 +28,9 @@ class Writer:
     def text(self, name: str, parameters: str) -> str:
         """The finished module."""
         body = "\n".join([*self._cells, *self._lines])
-        return "\n".join(
-            [*self._declared.values(), f"define void @{name}({parameters}) nounwind {{", body, "ret void}"]
-        )
+        # LLVM would make calls of `memset` out of some loops, and only its own loader can link those.
+        head = f'define void @{name}({parameters}) nounwind "no-builtins" {{'
+        return "\n".join([*self._declared.values(), head, body, "ret void}"])
 
     def do(self, line: str) -> None:
         """Add an instruction that has no result."""

@@ -136,10 +136,6 @@ class _Translation(Writer):
         (definition,) = ast.parse(textwrap.dedent(inspect.getsource(function))).body
         self._block(getattr(definition, "body", []))
 
-    def text(self, name: str, parameters: str) -> str:
-        # LLVM would make calls of `memset` out of some loops, and only its own loader can link those.
-        return super().text(name, parameters).replace(" nounwind ", ' nounwind "no-builtins" ', 1)
-
     def _label(self) -> str:
         return f"block{next(self._names)}"
 
