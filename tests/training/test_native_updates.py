@@ -2,6 +2,8 @@
 
 import copy
 import platform
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -98,3 +100,19 @@ def test_learning_goes_on_without_a_compiler(monkeypatch):
     weight = C.parameter(3)
     C.sgd([weight], 0.5).update({weight: np.ones(3)}, 1)
     assert_close(weight.value, np.full(3, -0.5))
+
+
+def test_a_whole_session_does_without_pytorch(tmp_path):
+    script = """if True:
+        import sys, numpy as np, cntk as C
+        x, y, data = C.input_variable(2), C.input_variable(2), (np.eye(2, dtype="f"),) * 2
+        z = C.layers.Dense(2)(x)
+        learner = C.adam(z.parameters, 0.1, 0.9, gaussian_noise_injection_std_dev=1e-3)
+        trainer = C.Trainer(z, (C.squared_error(z, y),) * 2, learner, C.logging.ProgressPrinter(1))
+        configs = C.CheckpointConfig("model", 4), C.CrossValidationConfig(data, 4, criterion=trainer.loss_function)
+        C.training_session(trainer, data, 2, None, 4, 8, *configs).train()
+        trainer.restore_from_checkpoint("model")
+        print(trainer.total_number_of_samples_seen, "torch" in sys.modules)
+    """
+    printed = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert printed.stdout.endswith("8 False\n")

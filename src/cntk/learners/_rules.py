@@ -297,7 +297,9 @@ def _rmsprop_factors(x: Any) -> Any:
     return x.factors
 
 
-_LARGEST_STRIDE = {dtype: float(np.finfo(dtype).max) ** (2 / 3) for dtype in (np.float32, np.float64)}
+_LARGEST_STRIDE: dict[DType, float] = {
+    dtype: float(np.finfo(dtype).max) ** (2 / 3) for dtype in (np.float32, np.float64)
+}
 """With no limit of the user's, a stride that grows for long enough would overflow and spoil the whole weight."""
 
 

@@ -60,13 +60,13 @@ class _Many:
         )
 
 
-def _run(
-    weights: list[Tensor], states: list[Tensor], gradients: list[Tensor], slots: int, sweeps: Sequence[Sweep]
-) -> None:
-    kept = [_Many(weights), *(_Many([state[slot] for state in states]) for slot in range(slots))]
+def _run(members: Sequence[Sequence[Tensor]], sweeps: Sequence[Sweep]) -> None:
+    """Each member is a gradient, a weight and its slots."""
+    gradient, *kept = map(_Many, zip(*members, strict=True))
+    weights = kept[0].items
     sums, size = list[_Many](), _Many([weight.numel() for weight in weights])
     for turn, (formulas, numbers) in enumerate(sweeps, 1):
-        x = SimpleNamespace(gradient=_Many(gradients), weight=kept[0], state=kept[1:], sums=sums, size=size)
+        x = SimpleNamespace(gradient=gradient, weight=kept[0], state=kept[1:], sums=sums, size=size)
         term = evaluate(formulas, x, torch.tensor(numbers, dtype=weights[0].dtype, device="cpu").tolist())
         for old, new in zip(kept, [x.weight, *x.state], strict=True):
             if new is not old:
@@ -79,18 +79,16 @@ class TensorWeights:
     """What `NativeWeights` does, for tensors of one type."""
 
     def __init__(self, weights: Sequence[Tensor], states: Sequence[Tensor], slots: int) -> None:
-        self._weights, self._states, self._slots = weights, states, slots
+        self._kept = [(weight, *state[:slots]) for weight, state in zip(weights, states, strict=True)]
 
     def update(self, gradients: Sequence[Tensor | None], sweeps: Sequence[Sweep]) -> None:
         """Update the weights that have a gradient."""
-        if given := [each for each in zip(self._weights, self._states, gradients, strict=True) if each[2] is not None]:
-            weights, states, present = map(list, zip(*given, strict=True))
-            _run(weights, states, present, self._slots, sweeps)
+        if members := [(one, *kept) for one, kept in zip(gradients, self._kept, strict=True) if one is not None]:
+            _run(members, sweeps)
 
     def update_rows(self, at: int, rows: Tensor, values: Tensor, sweeps: Sequence[Sweep]) -> None:
         """Update some distinct rows of one weight."""
-        weight, state = self._weights[at], self._states[at][: self._slots]
-        part, state_part = weight.index_select(0, rows), state.index_select(1, rows)
-        _run([part], [state_part], [values], self._slots, sweeps)
-        weight.index_copy_(0, rows, part)
-        state.index_copy_(1, rows, state_part)
+        parts = [whole.index_select(0, rows) for whole in self._kept[at]]
+        _run([(values, *parts)], sweeps)
+        for whole, part in zip(self._kept[at], parts, strict=True):
+            whole.index_copy_(0, rows, part)

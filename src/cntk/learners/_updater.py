@@ -64,11 +64,12 @@ class _Member:
     """The version of a float16 parameter that its copy agrees with."""
 
     def bind(self, device: DeviceDescriptor, compiles: bool) -> None:
-        self._device, self._spread = device, None
+        self._device = device
+        self._spread: tuple[Any, Any] | None = None
         self.is_native = compiles and device == CPU and self.view.dtype is np.float32 and self.view.array().flags.carray
         self.value: Any = self.view.array() if self.is_native else self.view.tensor(device)
         self.state: Any = self.storage.array() if self.is_native else self.storage.tensor(device)
-        self.weight = self.state[-1] if self.view.dtype is np.float16 else self.value
+        self.weight: Any = self.state[-1] if self.view.dtype is np.float16 else self.value
 
     def refresh_copy(self) -> None:
         """Take over those elements of a float16 parameter that someone else has changed."""
