@@ -31,7 +31,7 @@ Sweep = tuple[Formulas, tuple[float, ...]]
 
 _TASK = 2**14
 """A thread takes about so many elements at a time. Sums go task by task, so threads do not change their rounding."""
-_FLOATS_FOR_THREADS = 2**18
+_FLOATS_FOR_THREADS = 2**19
 """With fewer in weights, gradients and state together, waking another thread does not pay."""
 _MOST_SUMS = 2
 _GRADIENT, _SIZE, _ENTRY_WORDS = 0, 1, 8
