@@ -38,6 +38,11 @@ def test_a_fixed_batch_of_one_treats_each_sample_alone():
     assert_close(z.eval(data), data - data.max(1, keepdims=True))
 
 
+def test_a_slice_to_a_far_end_keeps_the_batch():
+    model = parsed("(float[n, t] x) => (y) { y = Slice (x, starts, ends) }", starts=[0, 1], ends=[10**4, 10**7])
+    assert compare(model).arguments[0].dynamic_axes
+
+
 def test_names_and_the_kinds_of_weights():
     text = """(float[n, 4] x) => (scores, hidden) {
         centred = Sub (x, mean) [first] hidden = Gemm <transB = 1> (centred, w, b) scaled = Mul (hidden, half)

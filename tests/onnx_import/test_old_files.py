@@ -15,7 +15,8 @@ from tests.onnx_import.graphs import loaded, parsed
 X, VECTOR, MATRIX, SAMPLE = noise(1, 3, 3, 3), noise(3), noise(2, 27), noise(3, 3, 3)
 BY_CHANNEL = VECTOR[:, None, None]
 STORED = {"v": VECTOR, "m": MATRIX, "b": noise(2), "s": SAMPLE, "one": np.ones_like(SAMPLE), "two": np.float32(2)}
-STORED |= {"parts": np.float32([1, 2]), "w": noise(2, 3, 3, 3)}
+STORED |= {"parts": np.float32([1, 2]), "w": noise(2, 3, 3, 3), "f": SAMPLE.ravel(), "ones": np.ones(27, "f")}
+STORED |= {"large": np.full(3, 1e30, "f")}
 CENTRED = X - X.mean((2, 3), keepdims=True)
 CASES = [
     (6, "y = Add <broadcast = 1, axis = 1> (x, v)", X + BY_CHANNEL),
@@ -75,6 +76,18 @@ def test_what_early_releases_of_cntk_wrote_amiss():
     body += "c = Slice <starts = [1], ends = [0], axes = [2]> (a)"
     normalized = C.local_response_normalization(C.input_variable(X.shape[1:]), 1, 1.0, 0.5, 0.75).eval(X)
     assert_gives(old(1, f"{body} y = ReduceSum <axis = 3> (c)", "CNTK"), normalized[:, :, 1:].sum(3, keepdims=True))
+
+
+@pytest.mark.parametrize(
+    ("body", "wanted"),
+    [
+        ("y = Slice <starts = [1], ends = [0], axes = [2]> (x)", X[:, :, 1:]),
+        ("y = BatchNormalization <epsilon = 0.0> (x, f, f, f, ones)", (X - SAMPLE) * SAMPLE + SAMPLE),
+        ("y = BatchNormalization <spatial = 0> (x, v, v, v, large)", np.broadcast_to(BY_CHANNEL, X.shape)),
+    ],
+)
+def test_what_the_last_release_of_cntk_writes_amiss(body, wanted):
+    assert_gives(old(9, body, "CNTK"), wanted)
 
 
 def test_a_file_without_an_opset_types_of_attributes_or_order(tmp_path):

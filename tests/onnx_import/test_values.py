@@ -9,7 +9,6 @@ import cntk as C
 from cntk._graph.blocks import ARITIES, PREFIX
 from cntk._lower import lowering
 from cntk._lower.lowering import lower
-from cntk._native.programs import NativeProgram
 from cntk._onnx_import.importer import RULES
 from tests.helpers import assert_close, noise, on_both_paths
 from tests.onnx_import.awkward import CASES, FLOATS, INTEGERS, REFUSALS, evaluated, exported_again, outcomes
@@ -140,17 +139,14 @@ def test_gradients(body):
     assert_close(z.grad({x: at}, [x]), (z.eval(at + 1e-6) - z.eval(at - 1e-6)) / 2e-6, 1e-6)
 
 
-def test_native_code_agrees_and_a_branch_not_chosen_gives_no_gradient(monkeypatch):
-    runs, run = [], NativeProgram.run
-    monkeypatch.setattr(NativeProgram, "run", lambda *given: runs.append(1) or run(*given))
+def test_native_code_agrees_and_a_branch_not_chosen_gives_no_gradient():
     body = "l = Log (x) s = Sqrt (x) d = Div (l, s) c = Greater (x, zero) e = Erf (x) r = Round (x) t = Add (e, r)"
     model = parsed(f"(float[n, 9] x) => (y) {{ {body} w = Where (c, d, zero) y = Add (w, t) }}", zero=np.float32(0))
     (z, x), at = on_input(model, 9), np.float32([[0, -1, 1e-3, -0.3, 0.5, 2.5, 41, -1e9, -3.5]])
-    on_both_paths(lambda: (z.eval(at), z.grad({x: at}, [x])))
-    assert len(runs) == 2 and np.isfinite(z.grad({x: at}, [x])).all()
+    on_both_paths(lambda: (z.eval(at), z.grad({x: at}, [x])), native=True)
+    assert np.isfinite(z.grad({x: at}, [x])).all()
     plain, edges = (
         loaded(parsed("(float[n, 5] x) => (y) { y = Log (x) }")),
         np.float32([[0, -1, 1e-44, np.inf, np.nan]]),
     )
-    on_both_paths(lambda: plain.eval(edges))
-    assert len(runs) == 3
+    on_both_paths(lambda: plain.eval(edges), native=True)

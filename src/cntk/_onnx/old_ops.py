@@ -239,20 +239,31 @@ def _embedding(node: OldNode, indices: str, table: str) -> None:
 
 
 @_rule("SpatialBN")
-@_rule("BatchNormalization", until=9)
+@_rule("BatchNormalization", until=10)
 def _batch_normalization(node: OldNode, x: str, *statistics: str) -> None:
-    """Without `spatial`, each element of a sample has its own statistics, as if it were a channel."""
+    """Each element of a sample may have its own statistics, as if it were a channel. `spatial` does not tell."""
     node.op = "BatchNormalization"
-    if not node.attrs.pop("spatial", 1) and node.rank(1) > 1:
+    node.attrs.pop("spatial", None)
+    try:
+        is_per_element = node.sizes(1) != node.sizes(0)[1:2] and math.prod(node.sizes(1)) == math.prod(
+            node.sizes(0)[1:]
+        )
+    except LookupError:
+        return
+    if is_per_element:
         flat = [node.add("Reshape", each, node.constant([-1], np.int64)) for each in statistics]
         settings = {key: value for key, value in node.attrs.items() if key not in UNUSED}
         normalized = node.add(node.op, node.add("Flatten", x), *flat, **settings)
-        node.become("Reshape", normalized, node.constant([0, *node.sizes(1)], np.int64))
+        node.become("Reshape", normalized, node.constant([0, *node.sizes(0)[1:]], np.int64))
 
 
-@_rule("MeanVarianceNormalization", until=9)
+@_rule("MeanVarianceNormalization", until=10)
 def _mean_variance_normalization(node: OldNode, x: str) -> None:
-    axes = list(range(1 if node.attrs.get("across_channels") else 2, node.rank()))
+    """CNTK drops its own epsilon when it writes this op, and puts the default back when it reads it."""
+    if node.opset == 9 and not node.is_from_cntk:
+        return None
+    axes = node.attrs.get("axes") or range(1 if node.attrs.get("across_channels") else 2, node.rank())
+    axes = [axis for axis in axes if axis or node.sizes(0)[0] != 1]
     mean = node.add("ReduceMean", x, axes=axes)
     if not node.attrs.get("normalize_variance", 1):
         return node.become("Sub", x, mean)

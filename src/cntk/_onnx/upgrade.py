@@ -137,7 +137,7 @@ def _is_old(model: onnx.ModelProto) -> bool:
     if opset < 9:  # The Scan of opset 8 has a batch axis, and no counterpart in a later one.
         return "Scan" not in ops and not model.functions
     is_retired = any(until == math.inf for op in ops for until, _ in RULES.get(op, ()))
-    return is_retired or (opset < OPSET and "ThresholdedRelu" in ops)
+    return is_retired or (opset < OPSET and ("ThresholdedRelu" in ops or model.producer_name == "CNTK"))
 
 
 def _final_maps(graph: onnx.GraphProto) -> list[onnx.NodeProto]:

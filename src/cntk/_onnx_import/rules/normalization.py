@@ -44,7 +44,7 @@ def _batch_normalization(node: OnnxNode, x: Tensor, scale: Tensor, bias: Tensor,
     # Training writes to the statistics, so each node gets its own.
     statistics = [each.knowing(each.array) if each.value is not None else each for each in moments]
     gain, shift, centre, variance = [each.typed(dtype) for each in (scale.learned(), bias.learned(), *statistics)]
-    spatial = bool(node.attrs.get("spatial", 1)) and x.rank > 2
+    spatial = x.rank > 2
 
     def op(sample: Variable) -> Any:
         # With a count of zero, the first minibatch of training would replace the statistics.
@@ -91,16 +91,11 @@ def _rms_normalization(node: OnnxNode, x: Tensor, scale: Tensor) -> Tensor:
 
 @rule("MeanVarianceNormalization")
 def _mean_variance_normalization(node: OnnxNode, x: Tensor) -> Tensor:
-    default = range(x.rank) if node.attrs.get("across_channels") else [0, *range(2, x.rank)]
-    axes = [axis_of(axis, x.rank) for axis in node.attrs.get("axes", default)]
-    # CNTK 2.7 drops its own epsilon when it writes this op, and puts the default back when it reads it.
-    epsilon = node.attrs.get("epsilon", 1e-5 if node.scope.attempt.producer == "CNTK" else 1e-9)
+    axes = [axis_of(axis, x.rank) for axis in node.attrs.get("axes", [0, *range(2, x.rank)])]
 
     def standardized(y: Tensor, over: list[int]) -> Tensor:
         centred = y - reduce("Mean", y, over)
-        if not node.attrs.get("normalize_variance", 1):
-            return centred
-        return centred / (each("Sqrt", reduce("Mean", centred * centred, over)) + epsilon)
+        return centred / (each("Sqrt", reduce("Mean", centred * centred, over)) + 1e-9)
 
     if x.rank < 2 or (0 in axes and x.dims[0] != 1):
         return in_single(lambda y: standardized(y, axes), x)

@@ -10,7 +10,7 @@ import numpy as np
 
 from cntk import ops
 from cntk._base.source import MAX_RANK
-from cntk._onnx.files import MAX_ELEMENTS, check_count, dtype_of
+from cntk._onnx.files import check_count, dtype_of
 from cntk._onnx.graphs import axis_of
 from cntk._onnx_import.dynamic_axes import per_sample
 from cntk._onnx_import.math_ops import arithmetic, in_single, positions
@@ -34,6 +34,7 @@ from cntk._onnx_import.sizes import (
     Size,
     divided,
     dynamic_symbols,
+    is_batch,
     is_dynamic,
     product,
     quotient,
@@ -41,6 +42,8 @@ from cntk._onnx_import.sizes import (
     static_part,
 )
 from cntk._onnx_import.tensors import FLOAT32, INT64, Tensor, cast, check_exact, each, known, where, widest
+
+_BEYOND_A_BATCH, _BEYOND_AN_AXIS = 9_999, 9_999_999
 
 
 @rule("Constant")
@@ -192,7 +195,8 @@ def _slice(node: OnnxNode, x: Tensor, *_: Tensor) -> Tensor:
     for axis, begin, end, step in zip([axis_of(axis, x.rank) for axis in axes], begins, ends, steps, strict=True):
         if isinstance(end, int):
             # Exporters write the end of an axis as any huge number, and CNTK does not clamp one to a free size.
-            is_far = abs(end) >= MAX_ELEMENTS and not isinstance(x.dims[axis], int)
+            least = _BEYOND_A_BATCH if is_batch(x.dims[axis]) else _BEYOND_AN_AXIS
+            is_far = abs(end) >= least and not isinstance(x.dims[axis], int)
             x = cut(x, axis, begin, end * FAR if is_far else end, step)
         elif isinstance(beyond := end - x.dims[axis], int):
             x = cut(x, axis, begin, beyond if beyond < 0 else FAR, step)
