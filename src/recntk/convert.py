@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cntk._base.extras import require
-from recntk.check import CheckFailed, check_onnx, random_feeds
+from recntk.check import CheckFailed, check_onnx, trial_feeds
 from recntk.data.outputs import MODEL, check_output
 from recntk.formats.paddle.files import ModelFiles, locate
 from recntk.models import PADDLE, open_with
@@ -85,9 +85,9 @@ def _add_paddle(conversion: Conversion, python: str, files: ModelFiles) -> None:
     from recntk.formats.paddle.cases import run_paddle
     from recntk.formats.paddle.convert import read_program
 
-    feeds = conversion.cases[0].feeds if conversion.cases else random_feeds(conversion.skeleton.graph)
+    trials = [case.feeds for case in conversion.cases] or trial_feeds(conversion.skeleton.graph)
     sequences = [name for name, declared in read_program(files).inputs.items() if declared.is_sequence]
-    conversion.cases.append(Case(feeds, run_paddle(python, files, feeds, sequences)))
+    conversion.cases += [Case(*case) for case in run_paddle(python, files, trials, sequences)]
     conversion.judges.append(PADDLE)
 
 

@@ -72,7 +72,7 @@ def save_static(folder, build):
         executor.run(start)
         static.save_inference_model(prefix, inputs, outputs, executor, program=main)
         program, _, fetches = static.load_inference_model(prefix, executor)
-        keep_results(folder, feeds, executor.run(program, feeds, fetches))
+        keep_results(folder, feeds, executor.run(program, feeds, fetches, return_numpy=False))
     if MAJOR == 2:
         drop_call_stacks(prefix + ".pdmodel", paddle.base.proto.framework_pb2)
 

@@ -154,19 +154,24 @@ def transformer(feed, random):
     return [evaluated(nn.Transformer(4, 2, 1, 1, 6, activation="gelu", normalize_before=True))(x, x * 2, tgt_mask=mask)]
 
 
-def multiclass_nms(boxes, scores, *settings):
-    """Paddle has the op, but leaves its Python function to PaddleDetection."""
+def op(kind, inputs, outputs, **attributes):
+    """An op that has no Python function. PIR takes the inputs and the attributes in order; `outputs` has types."""
     if IS_PIR:
-        return paddle._C_ops.multiclass_nms3(boxes, scores, None, *settings)
+        results = getattr(paddle._C_ops, kind)(*inputs.values(), *attributes.values())
+        return results if isinstance(results, list | tuple) else [results]
+    helper = paddle.base.layer_helper.LayerHelper(kind)
+    results = {slot: helper.create_variable_for_type_inference(dtype) for slot, dtype in outputs.items()}
+    given = {slot: x for slot, x in inputs.items() if x is not None}
+    helper.append_op(type=kind, inputs=given, outputs=results, attrs=attributes)
+    return list(results.values())
+
+
+def multiclass_nms(boxes, scores, *settings, counts=None):
     names = "score_threshold nms_top_k keep_top_k nms_threshold normalized nms_eta background_label"
-    helper = paddle.base.layer_helper.LayerHelper("multiclass_nms3")
-    results = [helper.create_variable_for_type_inference(dtype) for dtype in ("float32", "int32", "int32")]
-    outputs = dict(zip(("Out", "Index", "NmsRoisNum"), results, strict=True))
-    attributes = dict(zip(names.split(), settings, strict=True))
-    helper.append_op(
-        type="multiclass_nms3", inputs={"BBoxes": boxes, "Scores": scores}, outputs=outputs, attrs=attributes
+    inputs, outputs = {"BBoxes": boxes, "Scores": scores, "RoisNum": counts}, {"Out": "float32", "Index": "int32"}
+    return op(
+        "multiclass_nms3", inputs, outputs | {"NmsRoisNum": "int32"}, **dict(zip(names.split(), settings, strict=True))
     )
-    return results
 
 
 def detection(feed, random):
@@ -212,6 +217,103 @@ def control(feed, random):
     return [*taken, other, state, grown]
 
 
+def regions(feed, random):
+    scores, deltas = (feed(name, normal(random, 2, size, 4, 5), (0, 2, 3)) for name, size in (("x", 2), ("deltas", 8)))
+    size, corners = feed("size", np.float32([[60, 80], [50, 40]])), random.rand(4, 5, 2, 2) * 40
+    anchors = paddle.assign(np.concatenate([corners, corners + 4 + random.rand(4, 5, 2, 2) * 30], -1).astype("float32"))
+    given = F.sigmoid(scores), deltas, size, anchors, paddle.full_like(anchors, 0.5)
+    rois, chances, counts = ops.generate_proposals(*given, 20, 7, 0.4, 3.0, return_rois_num=True)
+    levels, order, shares = ops.distribute_fpn_proposals(rois, 2, 5, 3, 16, rois_num=counts)
+    own, by_class = paddle.stack([rois, rois * 0.9, rois + 2], 1), F.softmax(rois[:, :3] / 20)
+    turned = paddle.stack([rois, rois[:, [2, 1, 0, 3]]]).reshape([1, -1, 4])
+    return [
+        rois, chances, counts, *levels, order, *shares, ops.roi_pool(deltas[:, :2], rois, counts.reshape([-1]), 2, 0.1),
+        *ops.generate_proposals(*given, 100, 5, 0.7, 6.0, pixel_offset=True, return_rois_num=True),
+        *ops.generate_proposals(*given, 10, 5, 0.7, 500.0, return_rois_num=True),
+        *multiclass_nms(own, by_class, 0.1, -1, 6, 0.2, True, 1.0, 0, counts=counts),
+        *multiclass_nms(own, by_class, 0.2, 4, -1, 0.3, False, 1.0, -1, counts=counts),
+        multiclass_nms(own, by_class, 1.5, 4, 5, 0.3, False, 1.0, -1, counts=counts)[2],
+        multiclass_nms(turned, F.sigmoid(turned[:, :, 0] / 50 + turned[:, :, 1] / 70)[:, None], 0.1, -1, -1, 0.5, True, 1.0, -1)[0],
+    ]  # fmt: skip
+
+
+def quantized(feed, random):
+    x, w, limit = feed("x", normal(random, 2, 3, 4)), weight(random, 3, 4), paddle.assign(np.float32([1.3]))
+    scales, two = paddle.assign(np.float32([0.5, 1, 2])), {"Out": "float32", "OutScale": "float32"}
+    learned = {"X": x, "InScale": limit, "InAccum": limit * 1, "InState": limit * 1}
+    results = []
+    for rounding in (0, 1):
+        settings = {"bit_length": 8, "round_type": rounding, "quant_axis": rounding}
+        results += op("fake_channel_wise_quantize_dequantize_abs_max", {"X": w}, two, **settings)
+        for kind in ("quantize", "quantize_dequantize"):
+            results += op(f"fake_{kind}_abs_max", {"X": x}, two, bit_length=6, round_type=rounding)
+            results += op(
+                f"fake_{kind}_moving_average_abs_max",
+                learned,
+                two,
+                moving_rate=0.9,
+                bit_length=8,
+                is_test=True,
+                round_type=rounding,
+            )[:1]
+    results += op("fake_dequantize_max_abs", {"X": x, "Scale": limit}, {"Out": "float32"}, max_range=127.0)
+    for given, bits in ([scales], [8]), ([scales, limit], [8, 4]):
+        results += op(
+            "fake_channel_wise_dequantize_max_abs",
+            {"X": x, "Scales": given},
+            {"Out": "float32"},
+            quant_bits=bits,
+            quant_axis=1,
+            x_num_col_dims=1,
+        )
+    for kind in ("quantize_linear", "dequantize_linear"):
+        for scale, axis, observes in (limit, -1, False), (scales, 0, False), (limit, -1, True):
+            inputs = {"X": x[0], "Scale": scale, "ZeroPoint": scale * 0, "InAccum": limit * 1, "InState": limit * 1}
+            bounds = {"qmin": -128, "qmax": 127} if IS_PIR else {}
+            results += op(
+                kind,
+                inputs,
+                {"Y": "float32"},
+                quant_axis=axis,
+                bit_length=8,
+                **bounds,
+                round_type=0,
+                is_test=True,
+                only_observer=observes,
+            )[:1]
+    return results
+
+
+def decoding(feed, random):
+    x, lengths = feed("x", normal(random, 3, 6, 5), (0, 1)), feed("lengths", np.int64([5, 1, 3]))
+    moves, ids = weight(random, 5, 5) * 4, feed("ids", random.randint(0, 3, (4, 2, 3)).astype("int64"))
+    return [
+        *paddle.text.viterbi_decode(x, moves, lengths), *paddle.text.viterbi_decode(x, moves, lengths, False),
+        F.gather_tree(ids * 2 + 1, ids.flip(0)), F.bilinear(x[:, 0], x[:, 1, :4], weight(random, 2, 5, 4), weight(random, 1, 2)),
+        F.maxout(x[:, :4].reshape([0, 4, 1, 5]), 2), paddle.is_empty(x), F.relu(x.unsqueeze(2).squeeze([0, 1, 2])),
+    ]  # fmt: skip
+
+
+def lists(feed, random):
+    x, zero, tensor = feed("x", normal(random, 3, 2, 4)), paddle.zeros([1], "int64"), paddle.tensor
+    count, joined = paddle.shape(x)[0].astype("int64"), tensor.manipulation.tensor_array_to_tensor
+    states, pieces = tensor.create_array("float32", [x[0]]), tensor.create_array("int64")
+
+    def turn(i, states, pieces):
+        tensor.array_write(paddle.tanh(tensor.array_read(states, i) + x[i[0]]), i + 1, states)
+        tensor.array_write(
+            (x[0, :, : 2 if IS_PIR else i[0] + 1] * 9).astype("int64"), tensor.array_length(pieces), pieces
+        )
+        return i + 1, states, pieces
+
+    _, states, pieces = paddle.static.nn.while_loop(lambda i, *_: i < count, turn, [zero, states, pieces])
+    tensor.array_write(x[1] * 2, paddle.ones([1], "int64"), states)
+    return [
+        joined(pieces, 1)[0], joined(states, 0)[0], joined(states, 1, True)[0], tensor.array_length(states),
+        tensor.array_read(pieces, count.reshape([1]) - 2), states[-1],
+    ]  # fmt: skip
+
+
 def vision(name):
     def build(feed, random):
         side = 299 if name.startswith("inception") else 224
@@ -224,4 +326,4 @@ def vision(name):
 
 
 _ALL = (activations, arithmetic, shapes, indexing, spatial, images, recurrent, transformer, detection, control)
-MODELS = {build.__name__: build for build in _ALL}
+MODELS = {build.__name__: build for build in (*_ALL, regions, quantized, decoding, lists)}

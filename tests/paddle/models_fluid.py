@@ -1,6 +1,7 @@
 """The models that make_models.py saves with Paddle 1.8: ops and attributes that later releases do not write."""
 
 import numpy as np
+from paddle.fluid import ParamAttr
 from paddle.fluid import layers as L
 
 
@@ -45,4 +46,32 @@ def detection(feed, random):
     return [found, *L.anchor_generator(maps[0], [8.0, 16.0], [0.5, 1.0], stride=[4.0, 4.0])]
 
 
-MODELS = {build.__name__: build for build in (tensors, sequences, detection)}
+def regions(feed, random):
+    x, image = feed("x", normal(random, 1, 2, 4, 5)), feed("image", normal(random, 1, 1, 30, 44))
+    info, anchors = (
+        feed("info", np.float32([[30, 44, 1.5]])),
+        L.anchor_generator(x, [8.0, 16.0], [1.0], stride=[8.0, 8.0]),
+    )
+    deltas = feed("deltas", normal(random, 1, 8, 4, 5) * 3)
+    first, second = (L.generate_proposals(L.sigmoid(s), deltas, info, *anchors, 20, 6, 0.4, 4.0) for s in (x, x * -1))
+    rois = L.collect_fpn_proposals([first[0], second[0]], [first[1], second[1]], 2, 3, 8)
+    levels, order = L.distribute_fpn_proposals(rois, 2, 3, 3, 16)
+    return [
+        *first, rois, *levels, order, L.box_clip(rois, info), L.roi_pool(x, rois, 2, 2, 0.125),
+        *L.density_prior_box(x, image, [2, 1], [4.0, 9.0], [1.0, 2.0]),
+        L.density_prior_box(x, image, [3], [6.0], [1.0], clip=True, steps=[8.0, 7.0], flatten_to_2d=True)[0],
+    ]  # fmt: skip
+
+
+def decoding(feed, random):
+    x, tags = feed("x", normal(random, 7, 4), steps=True), feed("tags", random.randint(0, 4, (7, 1)), steps=True)
+    padded, lengths = feed("padded", normal(random, 2, 6, 4), (0, 1)), feed("lengths", np.int64([[6], [3]]))
+    moves = ParamAttr(L.create_parameter([6, 4], "float32").name)
+    return [
+        L.crf_decoding(x, moves), L.crf_decoding(x, moves, tags), L.crf_decoding(padded, moves, length=lengths),
+        L.ctc_greedy_decoder(x, 1), L.ctc_greedy_decoder(x * 0, 0), *L.ctc_greedy_decoder(padded, 1, lengths, 9),
+        L.im2sequence(L.unsqueeze(padded, [0]), [3, 2], [2, 1], [1, 0, 0, 1]),
+    ]  # fmt: skip
+
+
+MODELS = {build.__name__: build for build in (tensors, sequences, detection, regions, decoding)}

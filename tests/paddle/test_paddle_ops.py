@@ -7,8 +7,9 @@ from recntk.formats.paddle.files import locate
 from tests.paddle.fluid_writer import record, write_graph
 
 FAMILIES = ["activations", "arithmetic", "shapes", "indexing", "spatial", "images", "recurrent", "transformer"]
-MODELS = [f"{kind}_{family}" for kind in ("pdmodel", "pir") for family in (*FAMILIES, "detection", "control")]
-MODELS += ["fluid_tensors", "fluid_sequences", "fluid_detection"]
+FAMILIES += ["detection", "control", "regions", "quantized", "decoding", "lists"]
+MODELS = [f"{kind}_{family}" for kind in ("pdmodel", "pir") for family in FAMILIES]
+MODELS += ["fluid_tensors", "fluid_sequences", "fluid_detection", "fluid_regions", "fluid_decoding"]
 
 
 def assert_matches(folder, opset=None, fixed=False):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -53,6 +54,7 @@ def _read_paddle(
     require("onnx", "onnx", "Reading a Paddle model")
     from recntk.formats.paddle.convert import convert_parts, paths_of
     from recntk.models.onnx import OnnxModel
+    from recntk.models.partial import PartialModel
 
     if path.is_dir() and not model_filename and not paddle_files.graphs_in(path):
         raise ValueError(
@@ -60,11 +62,11 @@ def _read_paddle(
             f"expected {MANIFEST}, __model__, NAME.pdmodel or NAME.json."
         )
     files = paddle_files.locate(path, model_filename, params_filename)
-    skeleton, arrays = convert_parts(
+    skeleton, arrays, failure = convert_parts(
         files, opset, {"": input_shape} if isinstance(input_shape, Sequence) else input_shape
     )
-    origin = PADDLE, files.format
-    return _with_settings(OnnxModel(skeleton, str(path), list(paths_of(files)), arrays=arrays, origin=origin))
+    kind, origin = functools.partial(PartialModel, failure) if failure else OnnxModel, (PADDLE, files.format)
+    return _with_settings(kind(skeleton, str(path), list(paths_of(files)), arrays=arrays, origin=origin))
 
 
 def _read_onnx(path: Path) -> Model:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -21,7 +22,7 @@ Data = Mapping[Variable, Any]
 
 
 class _Recipe(NamedTuple):
-    """A way to make data: the range of values, the least length or free size, and how much sequence axes differ."""
+    """A way to make data: the range of values, the least length or free size, and how much such axes differ."""
 
     low: float
     high: float
@@ -29,7 +30,9 @@ class _Recipe(NamedTuple):
     apart: int = 0
 
 
-_RECIPES = [_Recipe(0, 1, 5, 1), _Recipe(0, 1, 5), _Recipe(1, 2, 5), _Recipe(1, 1, 5), _Recipe(0, 1, 63)]
+_RECIPES = [
+    _Recipe(0, 1, 5, 1), _Recipe(0, 1, 5), _Recipe(1, 2, 5), _Recipe(1, 1, 5), _Recipe(0, 1, 63, 1), _Recipe(0, 1, 63),
+]  # fmt: skip
 """Tried in turn, until one suits the model."""
 
 
@@ -86,7 +89,9 @@ def _random_data(exported: Exported, batch: int, recipe: _Recipe) -> Data:
     extra: dict[Any, int] = {}
 
     def draw(variable: Variable, *lead: int) -> np.ndarray:
-        shape = (*lead, *(size if size > 0 else recipe.least_size + batch for size in variable.shape))
+        # Free sizes differ from each other, and are odd in one batch and even in the other.
+        free = (recipe.least_size + batch + recipe.apart * (axis + batch // 2) for axis in itertools.count())
+        shape = (*lead, *(size if size > 0 else other for size, other in zip(variable.shape, free, strict=False)))
         if variable.is_sparse and variable.shape:
             numbers: Any = random.randint(shape[-1], size=(*shape[:-1], 1)) == np.arange(shape[-1])
         elif variable in classes:

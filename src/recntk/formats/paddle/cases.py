@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -54,20 +54,21 @@ def read_case(path: Path, graph: onnx.GraphProto) -> tuple[Arrays, Arrays]:
 
 
 def run_paddle(
-    python: str, files: ModelFiles, feeds: Mapping[str, np.ndarray], sequences: Collection[str]
-) -> list[np.ndarray]:
-    """What PaddlePaddle computes, run by the Python at the path `python`."""
+    python: str, files: ModelFiles, trials: Sequence[Mapping[str, np.ndarray]], sequences: Collection[str]
+) -> list[tuple[Mapping[str, np.ndarray], list[np.ndarray]]]:
+    """The trials that PaddlePaddle takes, each with what it computes. It is run by the Python at the path `python`."""
     script = Path(__file__).with_name("reference.py").read_text(encoding="utf-8")
     with tempfile.TemporaryDirectory() as folder:
-        inputs, outputs = Path(folder, "inputs.npz"), Path(folder, "outputs.npz")
-        with zipfile.ZipFile(inputs, "w") as archive:
-            for name, array in feeds.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, array)
+        for number, feeds in enumerate(trials):
+            with zipfile.ZipFile(Path(folder, f"in{number}.npz"), "w") as archive:
+                for name, array in feeds.items():
+                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                        np.save(member, array)
         model = [str(path.absolute()) if path else "" for path in (files.graph, files.weights)]
-        command = [python, "-c", script, *model, str(inputs), str(outputs), *sequences]
+        command = [python, "-c", script, *model, folder, *sequences]
         done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
-        if done.returncode or not outputs.exists():
+        results = ((feeds, Path(folder, f"out{number}.npz")) for number, feeds in enumerate(trials))
+        if not (cases := [(feeds, [*_read_arrays(path).values()]) for feeds, path in results if path.exists()]):
             last = " ".join(line.strip() for line in done.stderr.strip().splitlines()[-3:])
             raise RuntimeError(f"PaddlePaddle did not run {files.graph} under {python}: {last or done.returncode}")
-        return list(_read_arrays(outputs).values())
+        return cases

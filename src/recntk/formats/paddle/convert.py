@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
+from onnx import helper
 
 from cntk._onnx.assembly import assemble, with_initializers
 from cntk._onnx.builder import GraphBuilder, Value, check_opset
@@ -15,9 +18,25 @@ from cntk._onnx.schemas import Size
 from recntk import __version__
 from recntk.formats.paddle.files import ModelFiles, is_json
 from recntk.formats.paddle.ops import RULES, Node
-from recntk.formats.paddle.program import MALFORMED, MAX_GRAPH_BYTES, MAX_NESTING, Op, Program, read_desc, read_pir
+from recntk.formats.paddle.ops.elementwise import ONE_BY_ONE
+from recntk.formats.paddle.ops.lists import empty_array
+from recntk.formats.paddle.ops.table import Variable
+from recntk.formats.paddle.program import (
+    MALFORMED,
+    MAX_GRAPH_BYTES,
+    MAX_NESTING,
+    Declared,
+    Op,
+    Program,
+    names_in,
+    read_by,
+    read_desc,
+    read_pir,
+    with_bodies,
+)
 from recntk.formats.paddle.weights import read_weights
 
+DOMAIN = "paddle"
 OLDEST_OPSET = 9
 DEFAULT_OPSET = 18
 FOLDING_ROOM = 1 << 25
@@ -39,23 +58,23 @@ def read_program(files: ModelFiles) -> Program:
     return program
 
 
-def _with_bodies(ops: Iterable[Op]) -> list[Op]:
-    found = list(ops)
-    for op in found:
-        found.extend(inner for body in op.blocks for inner in body)
-    return found
-
-
 def _needed(program: Program) -> tuple[list[Op], set[str]]:
     """The ops that the outputs depend on, and the variables that they read."""
     wanted, ops = {variable for _, variable in program.outputs}, []
     for op in reversed(program.ops):
-        if any(name in wanted for names in op.outputs.values() for name in names):
+        if not wanted.isdisjoint(names_in(op.outputs)):
             ops.append(op)
-            if op.blocks:
-                wanted.update(name for names in op.outputs.values() for name in names)
-            wanted.update(name for inner in _with_bodies([op]) for names in inner.inputs.values() for name in names)
+            wanted.update(read_by(op))
     return ops[::-1], wanted
+
+
+def _ranked(ops: Sequence[Op]) -> set[str]:
+    """The variables whose rank matters to an op."""
+    ranked: set[str] = set()
+    for op in reversed(ops):
+        if op.type not in ONE_BY_ONE or not ranked.isdisjoint(names_in(op.outputs)):
+            ranked.update(read_by(op))
+    return ranked
 
 
 def _inputs(graph: GraphBuilder, program: Program, shapes: Mapping[str, Sequence[int]]) -> list[Value]:
@@ -78,54 +97,76 @@ def _inputs(graph: GraphBuilder, program: Program, shapes: Mapping[str, Sequence
     return values
 
 
-def _convert_op(
-    graph: GraphBuilder, program: Program, op: Op, values: dict[str, Value], depth: int
-) -> dict[str, Value]:
-    """The variables that an op assigns."""
-    rule = RULES[program.is_pir, op.type]
-    inputs, outputs = rule.slots(op, program.is_pir)
-    first = next((name for slot in rule.gives for name in outputs.get(slot, [])), op.type)
-    graph.prefix = f"{first}/"
+@dataclass
+class _Converter:
+    graph: GraphBuilder
+    program: Program
+    ranked: set[str]
+    failures: list[str] = field(default_factory=list)
+    """Why each op that is only a placeholder did not convert."""
+    placeholders: list[Value] = field(default_factory=list)
 
-    def run(body: list[Op], given: dict[str, Value]) -> dict[str, Value]:
-        return _convert_ops(graph, program, body, values | given, depth + 1)
+    def op(self, op: Op, values: dict[str, Variable], depth: int) -> Mapping[str, Variable]:
+        """The variables that an op assigns."""
+        program = self.program
+        if (rule := RULES.get((program.is_pir, op.type))) is None:
+            raise ValueError(f"the {op.type} op is not supported")
+        inputs, outputs = rule.slots(op, program.is_pir)
+        first = next((name for slot in rule.gives for name in outputs.get(slot, [])), op.type)
+        self.graph.prefix = f"{first}/"
 
-    declared = program.declared.get(first)
-    origin = program.is_pir, program.release
-    node = Node(graph, op.type, *origin, inputs, outputs, op.attributes, values, declared, op.blocks, run)
-    try:
-        results = rule.convert(node)
-        if isinstance(results, dict):
-            return results
-        assigned: dict[str, Value] = {}
-        for slot, result in zip(rule.gives, results if isinstance(results, tuple) else [results], strict=False):
-            if names := outputs.get(slot):
-                assigned.update(zip(names, result if isinstance(result, list) else [result], strict=True))
-        return assigned
-    except (ValueError, *MALFORMED) as error:
-        read = [values[name] for names in inputs.values() for name in names if name in values]
-        shapes = ", ".join(str([size if isinstance(size, int) else -1 for size in value.shape]) for value in read)
-        reason = error if isinstance(error, ValueError) else f"it is malformed ({error!r})"
-        raise ValueError(f"the {op.type} op that gives {first!r}, on shapes {shapes}: {reason}") from error
+        def run(body: list[Op], given: dict[str, Variable]) -> dict[str, Variable]:
+            return self.ops(body, values | given, depth + 1)
 
+        origin, result = (program.is_pir, program.release), (program.declared.get(first), first in self.ranked)
+        node = Node(self.graph, op.type, *origin, inputs, outputs, op.attributes, values, *result, op.blocks, run)
+        try:
+            results = rule.convert(node)
+            if isinstance(results, Mapping):
+                return results
+            assigned: dict[str, Any] = {}
+            for slot, own in zip(rule.gives, results if isinstance(results, tuple) else [results], strict=False):
+                if names := outputs.get(slot):
+                    assigned.update(zip(names, own if isinstance(own, list) else [own], strict=True))
+            return assigned
+        except (ValueError, *MALFORMED) as error:
+            read = [x for x in map(values.get, names_in(inputs)) if isinstance(x, Value)]
+            shapes = ", ".join(str([size if isinstance(size, int) else -1 for size in x.shape]) for x in read)
+            reason = error if isinstance(error, ValueError) else f"it is malformed ({error!r})"
+            raise ValueError(f"the {op.type} op that gives {first!r}, on shapes {shapes}: {reason}") from error
 
-def _convert_ops(
-    graph: GraphBuilder, program: Program, ops: Iterable[Op], values: dict[str, Value], depth: int = 0
-) -> dict[str, Value]:
-    """Add the ops to the graph, and return `values` with the variables that they assign."""
-    if depth > MAX_NESTING:
-        raise ValueError(f"branches and loops may be nested at most {MAX_NESTING} deep")
-    for op in ops:
-        start = len(graph.nodes)
-        assigned = _convert_op(graph, program, op, values, depth)
-        fresh = set(graph.nodes[start:])
-        for name in (name for names in op.outputs.values() for name in names):
-            values.pop(name, None)
-        for name, value in assigned.items():
-            values[name] = value
-            if value.raw.producer() in fresh:
-                value.name = name
-    return values
+    def placeholder(self, op: Op, values: dict[str, Variable]) -> dict[str, Value]:
+        """A node that cannot run, with the results that the file declares, so that the layers around it are there."""
+        results = {}
+        for name in names_in(op.outputs):
+            declared = self.program.declared.get(name, Declared(np.dtype(np.float32), ()))
+            results[name] = self.graph.value(name, declared.dtype, [n if n >= 0 else None for n in declared.shape])
+        read = [x for x in map(values.get, dict.fromkeys(read_by(op))) if isinstance(x, Value)]
+        self.placeholders += self.graph.add_control(op.type, read, [*results.values()])
+        self.graph.nodes[-1].domain = DOMAIN
+        return results
+
+    def ops(self, ops: Iterable[Op], values: dict[str, Variable], depth: int = 0) -> dict[str, Variable]:
+        """Add the ops to the graph, and return `values` with the variables that they assign."""
+        if depth > MAX_NESTING:
+            raise ValueError(f"branches and loops may be nested at most {MAX_NESTING} deep")
+        for op in ops:
+            start = len(self.graph.nodes)
+            try:
+                assigned = self.op(op, values, depth)
+            except ValueError as error:
+                if depth:
+                    raise
+                self.failures.append(str(error))
+                assigned = self.placeholder(op, values)
+            fresh = set(self.graph.nodes[start:])
+            for name in names_in(op.outputs):
+                values.pop(name, None)
+            for name, value in assigned.items():
+                values[name] = value
+                if isinstance(value, Value) and value.raw.producer() in fresh:
+                    value.name = name
+        return values
 
 
 def paths_of(files: ModelFiles) -> Iterator[Path]:
@@ -137,43 +178,67 @@ def paths_of(files: ModelFiles) -> Iterator[Path]:
         yield from (files.graph.parent / name for name in read_program(files).parameters)
 
 
+class Converted(NamedTuple):
+    """A Paddle model as ONNX without its initializers, and those. Its doc string says what its users should know."""
+
+    skeleton: onnx.ModelProto
+    arrays: dict[str, np.ndarray]
+    failure: str
+    """Why some ops did not convert, if so. They are nodes of `DOMAIN`, which cannot run."""
+
+
+def _failure(files: ModelFiles, program: Program, ops: list[Op], failures: list[str]) -> str:
+    missing = Counter(op.type for op in with_bodies(ops) if (program.is_pir, op.type) not in RULES)
+    if failures and missing:
+        listed = ", ".join(f"{name} ({count})" for name, count in sorted(missing.items()))
+        return f"{files.graph} has Paddle ops that cannot be converted: {listed}."
+    return f"Cannot convert {files.graph}: {failures[0]}." if failures else ""
+
+
 def convert_parts(
     files: ModelFiles, opset: int | None = None, shapes: Mapping[str, Sequence[int]] | None = None
-) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
-    """A Paddle model as ONNX without its initializers, and those.
-
-    `shapes` fixes the sizes of the last axes of inputs; the only input may be named "".
-    The model's doc string says what its users should know.
-    """
+) -> Converted:
+    """As much of a model as converts. `shapes` fixes the sizes of the last axes of inputs; the only one may be ""."""
     opset = DEFAULT_OPSET if opset is None else opset
     check_opset(opset, OLDEST_OPSET)
     program = read_program(files)
     ops, wanted = _needed(program)
-    missing = Counter(op.type for op in _with_bodies(ops) if (program.is_pir, op.type) not in RULES)
-    if missing:
-        listed = ", ".join(f"{name} ({count})" for name, count in sorted(missing.items()))
-        raise ValueError(f"{files.graph} has Paddle ops that cannot be converted: {listed}.")
     weights = read_weights(files, program.parameters, wanted)
     graph = GraphBuilder(opset, FOLDING_ROOM + 8 * sum(array.size for array in weights.values()))
-    values = {name: graph.weight(array, name) for name, array in weights.items()}
+    values: dict[str, Variable] = {name: graph.weight(array, name) for name, array in weights.items()}
+    values |= dict.fromkeys(program.arrays, empty_array(graph))
+    converter = _Converter(graph, program, _ranked(ops))
     try:
         inputs = _inputs(graph, program, shapes or {})
         values.update((value.name, value) for value in inputs)
-        _convert_ops(graph, program, ops, values)
-        if absent := [name for name, variable in program.outputs if variable not in values]:
-            raise ValueError(f"its output {absent[0]!r} is not computed, or is not supported")
-        outputs = [(name, values[variable]) for name, variable in program.outputs]
+        converter.ops(ops, values)
+        outputs = []
+        for name, variable in program.outputs:
+            if not isinstance(value := values.get(variable), Value):
+                raise ValueError(f"its output {name!r} is not computed, or is not supported")
+            outputs.append((name, value))
         skeleton, arrays, _ = assemble(graph, files.graph.resolve().parent.name or "paddle", inputs, outputs)
-        skeleton.producer_version = __version__
-        return skeleton, arrays
     except ValueError as error:
-        raise ValueError(f"Cannot convert {files.graph}: {error}.") from error
+        raise ValueError(_failure(files, program, ops, [*converter.failures, str(error)])) from error
     finally:
         graph.close()
+    skeleton.producer_version = __version__
+    if converter.failures:
+        skeleton.opset_import.add(domain=DOMAIN, version=1)
+        for x in converter.placeholders:
+            sizes, element = (
+                [n if isinstance(n, int) else None for n in x.shape],
+                helper.np_dtype_to_tensor_dtype(x.dtype),
+            )
+            skeleton.graph.value_info.append(helper.make_tensor_value_info(x.name, element, sizes))
+    return Converted(skeleton, arrays, _failure(files, program, ops, converter.failures))
 
 
 def convert_files(
     files: ModelFiles, opset: int | None = None, shapes: Mapping[str, Sequence[int]] | None = None
 ) -> onnx.ModelProto:
-    """The same as one ONNX model."""
-    return with_initializers(*convert_parts(files, opset, shapes))
+    """The whole model as one ONNX model."""
+    skeleton, arrays, failure = convert_parts(files, opset, shapes)
+    if failure:
+        raise ValueError(failure)
+    return with_initializers(skeleton, arrays)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import json
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -58,6 +61,34 @@ class Op:
     """The bodies of control flow."""
 
 
+def names_in(slots: Mapping[str, list[str]]) -> list[str]:
+    """The variables in all of an op's inputs or outputs."""
+    return [name for names in slots.values() for name in names]
+
+
+def with_bodies(ops: Iterable[Op]) -> list[Op]:
+    """The ops, and those within them."""
+    found = list(ops)
+    for op in found:
+        found.extend(inner for body in op.blocks for inner in body)
+    return found
+
+
+def read_by(op: Op) -> list[str]:
+    """The variables whose earlier values an op may use. Those that it assigns only in part or at times are such."""
+    kept = op.blocks or op.type == "write_to_array"
+    return [name for inner in with_bodies([op]) for name in names_in(inner.inputs)] + names_in(op.outputs) * bool(kept)
+
+
+def read_first(ops: Sequence[Op]) -> set[str]:
+    """The variables that ops read before they assign them."""
+    read: set[str] = set()
+    for op in reversed(ops):
+        read.difference_update(names_in(op.outputs))
+        read.update(read_by(op))
+    return read
+
+
 @dataclass
 class Program:
     """The ops in order. A variable may be assigned more than once."""
@@ -72,7 +103,9 @@ class Program:
     parameters: dict[str, Declared] = field(default_factory=dict)
     """Those that the weight files hold."""
     declared: dict[str, Declared] = field(default_factory=dict)
-    """A ProgramDesc's variables. Their types tell apart ops whose results changed between releases."""
+    """The tensors. Their types tell apart ops whose results changed between releases."""
+    arrays: list[str] = field(default_factory=list)
+    """A ProgramDesc's tensor arrays, which no op makes."""
 
 
 _DTYPES = {
@@ -81,6 +114,10 @@ _DTYPES = {
 }  # fmt: skip
 # An underscore ends the name of an op that overwrites an operand: the first, except in these.
 _OVERWRITTEN = {"batch_norm_": None, "sync_batch_norm_": None, "rnn_": None, "assign_out_": 1}
+_OVERWRITTEN |= dict.fromkeys([
+    "quantize_linear_", "dequantize_linear_", "fake_quantize_range_abs_max_", "fake_quantize_moving_average_abs_max_",
+    "fake_quantize_dequantize_moving_average_abs_max_", "moving_average_abs_max_scale_",
+])  # fmt: skip
 
 
 def _attribute(entry: dict[str, Any]) -> Any:
@@ -103,19 +140,20 @@ class _Reader:
     def __init__(self) -> None:
         self.program = Program(is_pir=True)
         self.names: dict[int, list[str]] = {0: []}
-        self.outer: set[int] = set()
-        """The values from outside the branch or loop that is being read."""
+        self.numbers = itertools.count()
         self.fetches: list[tuple[int, str, str]] = []
 
-    def block(self, block: dict[str, Any], owner: Op | None = None) -> list[Op]:
-        outer, self.outer = self.outer, set(self.names) if owner else set()
+    def block(self, block: dict[str, Any], owner: Op | None = None) -> tuple[list[Op], dict[int, list[str]]]:
+        """The ops, and the new names of the values from outside that they overwrite."""
+        outer = dict(self.names)
         for argument in block.get("args", []):
             self.names[argument["#"]] = [f"argument.{argument['#']}"]
         if owner:
             owner.attributes["arguments"] = [self.names[argument["#"]][0] for argument in block.get("args", [])]
         ops = [op for entry in block["ops"] if (op := self.op(entry))]
-        self.outer = outer
-        return ops
+        changes = {value: self.names[value] for value, names in outer.items() if self.names[value] != names}
+        self.names = outer
+        return ops, changes
 
     def parameter(self, name: str, result: dict[str, Any], saved: bool) -> None:
         if saved:
@@ -149,16 +187,36 @@ class _Reader:
     def computation(self, entry: dict[str, Any], operands: list[list[str]], attributes: dict[str, Any]) -> Op:
         kind = entry["#"].split(".", 1)[-1]
         op = Op(kind.removesuffix("_"), {str(index): names for index, names in enumerate(operands)}, {}, attributes)
-        op.blocks = [self.block(block, op) for region in entry.get("regions", []) for block in region["blocks"]]
+        blocks = [self.block(block, op) for region in entry.get("regions", []) for block in region["blocks"]]
+        op.blocks = [body for body, _ in blocks]
         for index, result in enumerate(entry.get("O", [])):
             name, declared = f"{op.type}.{result['%']}", result["TT"]
             names = [f"{name}.{k}" for k in range(len(declared["D"]))] if declared["#"] == "0.t_vec" else [name]
             op.outputs[str(index)] = self.names[result["%"]] = names
-        if kind.endswith("_") and (place := _OVERWRITTEN.get(kind, 0)) is not None and op.outputs:
-            if (target := entry["I"][place]["%"]) in self.outer:
-                op.type = kind  # No rule has this name: a branch or a loop cannot change what lies outside it.
-            self.names[target] = op.outputs["0"]
+            with contextlib.suppress(ValueError):
+                if declared["#"] == "0.t_dtensor":
+                    self.program.declared[name] = _declared_result(result)
+        if (
+            (kind.endswith("_") or kind == "array_pop")
+            and (place := _OVERWRITTEN.get(kind, 0)) is not None
+            and op.outputs
+        ):
+            self.names[entry["I"][place]["%"]] = op.outputs["0"]
+        self.carry(op, [changes for _, changes in blocks])
         return op
+
+    def carry(self, op: Op, changes: list[dict[int, list[str]]]) -> None:
+        """Make what a branch or a loop overwrites outside itself one more of its results."""
+        for target in sorted({target for own in changes for target in own}):
+            before, slot = self.names[target], f"changed.{target}"
+            for body, own in zip(op.blocks, changes, strict=True):
+                if not body or body[-1].type != "yield":
+                    body.append(Op("yield", {}, {}, {}))
+                body[-1].inputs[slot] = own.get(target, before)
+            if op.type == "while":
+                op.inputs[slot] = before
+                op.attributes["arguments"] += before
+            op.outputs[slot] = self.names[target] = [f"{op.type}.{next(self.numbers)}.changed"]
 
 
 def read_pir(data: bytes) -> Program:
@@ -170,7 +228,7 @@ def read_pir(data: bytes) -> Program:
     if document.get("base_code", {}).get("magic") != "pir":
         raise ValueError("it is JSON, but not a Paddle graph")
     reader = _Reader()
-    reader.program.ops = reader.block(document["program"]["regions"][0]["blocks"][0])
+    reader.program.ops = reader.block(document["program"]["regions"][0]["blocks"][0])[0]
     reader.program.outputs = [(name, variable) for _, name, variable in sorted(reader.fetches)]
     return reader.program
 
@@ -194,7 +252,7 @@ _MESSAGES = message_classes({
 })  # fmt: skip
 ProgramMessage, TensorMessage = _MESSAGES["Program"], _MESSAGES["Tensor"]
 
-_DENSE = 7
+_DENSE, _ARRAY = 7, 13
 # The field that holds an attribute, in the order of the kinds' numbers.
 _FIELDS = (
     "int", "float", "string", "ints", "floats", "strings", "bool", "bools", "block", "long", "blocks", "longs",
@@ -253,6 +311,7 @@ def read_desc(data: bytes) -> Program:
     for name, item in variables.items():
         if item.type.kind == _DENSE and item.type.dense.tensor.dtype in DTYPE_CODES:
             program.declared[name] = _declared(item)
+    program.arrays = [name for name, item in variables.items() if item.type.kind == _ARRAY]
     bodies = [[_read_op(message) for message in block.ops] for block in blocks]
     unclaimed = set(range(len(bodies)))
     for index, body in enumerate(bodies):

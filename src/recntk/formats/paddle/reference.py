@@ -1,12 +1,14 @@
 """Runs a model in PaddlePaddle. This is a script for whichever Python has Paddle, from 3.7 on; we never import it.
 
-Its arguments are the graph, the weights or "", an .npz of inputs, the .npz to write, and the inputs that are sequences.
+Its arguments are the graph, the weights or "", a folder, and the inputs that are sequences. For each inN.npz in the
+folder on which the model runs, it writes outN.npz.
 """
 
 from __future__ import annotations
 
 import os
 import sys
+import traceback
 from typing import Any
 
 import numpy as np
@@ -43,11 +45,17 @@ def _run_predictor(graph: str, weights: str, feeds: dict[str, Any], sequences: l
     return [predictor.get_output_handle(name).copy_to_cpu() for name in predictor.get_output_names()]
 
 
-def _main(graph: str, weights: str, inputs: str, outputs: str, *sequences: str) -> None:
+def _main(graph: str, weights: str, folder: str, *sequences: str) -> None:
     import paddle
 
     run = _run_fluid if paddle.__version__.startswith("1.") else _run_predictor
-    np.savez(outputs, *map(np.array, run(graph, weights, dict(np.load(inputs)), list(sequences))))
+    for name in sorted(os.listdir(folder)):
+        try:
+            results = run(graph, weights, dict(np.load(os.path.join(folder, name))), list(sequences))
+        except Exception:  # Paddle's exceptions share no narrower base.
+            traceback.print_exc()
+        else:
+            np.savez(os.path.join(folder, name.replace("in", "out")), *map(np.array, results))
 
 
 if __name__ == "__main__":

@@ -2,11 +2,15 @@
 
 from recntk.formats.paddle.ops import (  # noqa: F401
     control,
+    decoding,
     detection,
     elementwise,
     indexing,
     linear,
+    lists,
+    quantization,
     recurrence,
+    regions,
     shaping,
     spatial,
 )

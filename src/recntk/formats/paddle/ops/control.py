@@ -2,71 +2,155 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import onnx_ir as ir
 
 from cntk._onnx.arrays import cast, full, reshape
 from cntk._onnx.builder import GraphBuilder, Value
-from recntk.formats.paddle.ops.table import Node, rule
-from recntk.formats.paddle.program import Op
+from recntk.formats.paddle.ops.lists import empty_array
+from recntk.formats.paddle.ops.table import Node, TensorArray, Variable, rule
+from recntk.formats.paddle.program import Op, read_first
 
-Side = Callable[[], Sequence[Value]]
+Variables = Sequence[Variable | None]
+"""One that has no value is None."""
+Side = Callable[[], Variables]
+_NO_VALUE = (1.77113e27, 1.77113e279)
+"""What Paddle's compiler puts in a Python variable that is not assigned yet."""
+_MAX_ATTEMPTS = 16
+"""How often the body of a loop may be converted."""
 
 
-def _flag(x: Value) -> Value:
+def _flag(x: Variable | None) -> Value:
+    if not isinstance(x, Value):
+        raise ValueError("its condition is not a tensor")
     return reshape(cast(x, bool), [])
 
 
-def _body(graph: GraphBuilder, inputs: list[Value], compute: Side) -> tuple[ir.Graph, Sequence[Value]]:
+def _tensors(variables: Variables) -> list[Value]:
+    return [part for x in variables if x for part in (x.vectors if isinstance(x, TensorArray) else [x])]
+
+
+def _body(graph: GraphBuilder, inputs: Variables, compute: Side) -> tuple[ir.Graph, Variables]:
     start, outputs = len(graph.nodes), compute()
-    return graph.body(start, inputs, outputs), outputs
+    return graph.body(start, _tensors(inputs), _tensors(outputs)), outputs
 
 
-def _either(a: Value, b: Value) -> Value:
-    """A new value that can hold either of two."""
-    if a.dtype != b.dtype or a.rank != b.rank:
-        raise ValueError(f"a variable changes from {a.dtype} of rank {a.rank} to {b.dtype} of rank {b.rank}")
-    shape = [x if x == y else None for x, y in zip(a.shape, b.shape, strict=True)]
-    return a.graph.value(f"{a.graph.prefix}either", a.dtype, shape)
+def _has_value(x: Variable | None) -> bool:
+    number = x.number() if isinstance(x, Value) else None
+    return x is not None and not any(math.isclose(number or 0, mark, rel_tol=1e-5) for mark in _NO_VALUE)
 
 
-def _choose(condition: Value, then: Side, otherwise: Side) -> list[Value]:
+def _form(x: Variable | None) -> object:
+    """What two variables must share to be one in ONNX."""
+    if isinstance(x, TensorArray):
+        return x.elements.dtype, "array"
+    return x and (x.dtype, x.rank)
+
+
+def _in_form_of(x: Variable | None, model: Variable) -> Variable:
+    """`x` with the type and the rank of `model`. If it has no value it is never read, so anything will do."""
+    if x is not None and _form(x) == _form(model):
+        return x
+    if isinstance(model, TensorArray):
+        if not _has_value(x) or (isinstance(x, TensorArray) and x.members is None):
+            graph = model.elements.graph
+            return replace(empty_array(graph), elements=graph.constant([], model.elements.dtype))
+    elif not _has_value(x):
+        return full(model.graph, [size if isinstance(size, int) else 0 for size in model.shape], 0, model.dtype)
+    elif isinstance(x, Value) and x.dtype == model.dtype and {*x.shape, *model.shape} == {1}:
+        return reshape(x, [1] * model.rank)
+    raise ValueError(f"a variable changes its type or its rank, between {_form(x)} and {_form(model)}")
+
+
+def _in_forms_of(variables: Variables, models: Variables) -> Variables:
+    return [model and _in_form_of(x, model) for x, model in zip(variables, models, strict=True)]
+
+
+def _model(a: Variable | None, b: Variable | None) -> Variable | None:
+    """The one of two values of a variable that decides its form."""
+    is_open = not _has_value(b) or (isinstance(b, TensorArray) and b.members is None)
+    return a if is_open and (_has_value(a) or b is None) else b
+
+
+def _either(a: Variable, b: Variable) -> Variable:
+    """A new variable that can hold either of two of one form."""
+    graph = _tensors([a])[0].graph
+    name = f"{graph.prefix}either"
+    if isinstance(a, TensorArray) and isinstance(b, TensorArray):
+        elements, counts, shapes = (graph.value(name, x.dtype, [None]) for x in a.vectors)
+        return TensorArray(elements, counts, shapes, a.common_members(b.members))
+    x, y = _tensors([a, b])
+    return graph.value(name, x.dtype, [p if p == q else None for p, q in zip(x.shape, y.shape, strict=True)])
+
+
+def _choose(condition: Value, then: Side, otherwise: Side) -> Variables:
     graph, condition = condition.graph, _flag(condition)
     if condition.array is not None:
         return list(then() if condition.array else otherwise())
     (first, if_true), (second, if_false) = _body(graph, [], then), _body(graph, [], otherwise)
-    results = [_either(a, b) for a, b in zip(if_true, if_false, strict=True)]
-    return graph.add_control("If", [condition], results, then_branch=first, else_branch=second)
+    models = [*map(_model, if_false, if_true)]
+    if [*map(_form, if_true)] != [*map(_form, if_false)]:
+        (first, if_true), (second, if_false) = (
+            _body(graph, [], lambda side=side: _in_forms_of(side(), models)) for side in (then, otherwise)
+        )
+    results = [a and b and _either(a, b) for a, b in zip(if_true, if_false, strict=True)]
+    graph.add_control("If", [condition], _tensors(results), then_branch=first, else_branch=second)
+    return results
 
 
-def _repeat(condition: Value, initial: list[Value], turn: Callable[[list[Value]], list[Value]]) -> list[Value]:
-    """Loop while a condition holds. `turn` takes the variables, and gives the next condition and their next values."""
+def _sizes(x: Variable | None) -> Sequence[object]:
+    return () if x is None else x.shape if isinstance(x, Value) else [x.members]
+
+
+def _repeat(
+    condition: Value, initial: Variables, is_read: Sequence[bool], turn: Callable[[Variables], Variables]
+) -> Variables:
+    """Loop while a condition holds. `turn` takes the variables, and gives the next condition and their next values.
+
+    `is_read` tells which variables a turn reads before it assigns them.
+    """
     graph, condition = condition.graph, _flag(condition)
     graph.require(11)
-    counter = graph.constant(0, "int64")
-    state = [_either(value, value) for value in initial]
+    state = [x and _either(x, x) for x in initial]
 
-    def compute() -> list[Value]:
+    def compute() -> Variables:
         goes_on, *updated = turn(state)
         return [_flag(goes_on), *updated]
 
-    # A size that one turn changes is freed, and the body is converted again without relying on it.
+    # What one turn changes of a variable's form and sizes is taken into account, and the body is converted again.
     freed: set[tuple[int, int]] = set()
-    while True:
-        body, outputs = _body(graph, [_either(counter, counter), _either(condition, condition), *state], compute)
-        after = [_either(old, new) for old, new in zip(state, outputs[1:], strict=True)]
-        sizes = [(k, axis) for k, value in enumerate(state) for axis in range(value.rank)]
-        changed = {(k, axis) for k, axis in sizes if state[k].shape[axis] != after[k].shape[axis]}
-        if changed <= freed:
-            return graph.add_control("Loop", [None, condition, *initial], after, body=body)
+    for _ in range(_MAX_ATTEMPTS):
+        counters = graph.value(f"{graph.prefix}turn", "int64", []), _either(condition, condition)
+        body, (_, *outputs) = _body(graph, [*counters, *state], compute)
+        if [*map(_form, outputs)] != [*map(_form, state)]:
+            kept = (
+                x if read or _form(x) == _form(new) else None
+                for x, new, read in zip(initial, outputs, is_read, strict=True)
+            )
+            initial, freed = _in_forms_of([*kept], outputs), set()
+            state = [x and _either(x, x) for x in initial]
+            continue
+        after = [old and new and _either(old, new) for old, new in zip(state, outputs, strict=True)]
+        sizes = ((k, enumerate(zip(_sizes(old), _sizes(after[k]), strict=True))) for k, old in enumerate(state))
+        changed = {(k, axis) for k, pairs in sizes for axis, (old, new) in pairs if old != new}
+        if changed <= freed and not any(isinstance(state[k], TensorArray) for k, _ in changed):
+            graph.add_control("Loop", [None, condition, *_tensors(initial)], _tensors(after), body=body)
+            return after
         freed |= changed
         state = after
+    raise ValueError("the types and sizes of its variables do not settle")
 
 
-def _yielded(n: Node, body: list[Op], given: dict[str, Value]) -> list[Value]:
+def _by_name(names: Sequence[str], variables: Variables) -> dict[str, Variable]:
+    return {name: x for name, x in zip(names, variables, strict=True) if x}
+
+
+def _yielded(n: Node, body: list[Op], given: dict[str, Variable]) -> Variables:
     inner = n.run(body, given)
-    return [inner[name] for names in body[-1].inputs.values() for name in names]
+    return [inner.get(name) for names in body[-1].inputs.values() for name in names]
 
 
 @rule("", pir="yield", gives="")
@@ -76,54 +160,42 @@ def _yield(n: Node) -> tuple[()]:
 
 
 @rule("", pir="if", takes="Cond", gives="*")
-def _if(n: Node) -> list[Value]:
+def _if(n: Node) -> dict[str, Variable]:
     then, otherwise = n.blocks
-    return _choose(n["Cond"], lambda: _yielded(n, then, {}), lambda: _yielded(n, otherwise, {}))
+    results = _choose(n["Cond"], lambda: _yielded(n, then, {}), lambda: _yielded(n, otherwise, {}))
+    return _by_name(n.outputs["*"], results)
 
 
 @rule("", pir="while", takes="*", gives="*")
-def _pir_while(n: Node) -> list[Value]:
-    (condition, *initial), names = n.all("*"), n.attributes["arguments"]
-    return _repeat(condition, initial, lambda state: _yielded(n, n.blocks[0], dict(zip(names, state, strict=True))))
+def _pir_while(n: Node) -> dict[str, Variable]:
+    (condition, *initial), names, (body,) = n.variables("*"), n.attributes["arguments"], n.blocks
+    is_read = [*map(read_first(body).__contains__, names)]
+    results = _repeat(_flag(condition), initial, is_read, lambda state: _yielded(n, body, _by_name(names, state)))
+    return _by_name(n.outputs["*"], results)
 
 
 @rule("while", pir="")
-def _while(n: Node) -> dict[str, Value]:
-    condition = n.slots["Condition"][0]
-    names = [name for name in dict.fromkeys([*n.outputs["Out"], condition]) if name in n.values]
+def _while(n: Node) -> dict[str, Variable]:
+    condition, (body,) = n.slots["Condition"][0], n.blocks
+    names = [*dict.fromkeys([*n.outputs["Out"], condition])]
 
-    def turn(state: list[Value]) -> list[Value]:
-        inner = n.run(n.blocks[0], dict(zip(names, state, strict=True)))
-        return [inner[name] for name in (condition, *names)]
+    def turn(state: Variables) -> Variables:
+        inner = n.run(body, _by_name(names, state))
+        return [inner.get(name) for name in (condition, *names)]
 
-    return dict(zip(names, _repeat(n["Condition"], [n.values[name] for name in names], turn), strict=True))
+    is_read = [*map(read_first(body).__contains__, names)]
+    return _by_name(names, _repeat(n["Condition"], [*map(n.values.get, names)], is_read, turn))
 
 
-@rule("conditional_block", pir="")
-def _conditional_block(n: Node) -> dict[str, Value]:
+@rule("conditional_block conditional_block_infer", pir="")
+def _conditional_block(n: Node) -> dict[str, Variable]:
     n.expect("is_scalar_condition", True)
-    names, condition = n.outputs["Out"], _flag(n["Cond"])
-    if condition.array is not None and not condition.array:
-        return {name: n.values[name] for name in names if name in n.values}
-    computed: dict[str, Value] = {}
-
-    def then() -> list[Value]:
-        inner = n.run(n.blocks[0], {})
-        computed.update((name, inner[name]) for name in names if name in inner)
-        return list(computed.values())
-
-    def otherwise() -> list[Value]:
-        """A variable keeps its value. One that has none is never read, so anything of its type will do."""
-        return [
-            n.values.get(name) or full(n.graph, [size if isinstance(size, int) else 0 for size in x.shape], 0, x.dtype)
-            for name, x in computed.items()
-        ]
-
-    results = _choose(condition, then, otherwise)
-    return dict(zip(computed, results, strict=True))
+    names = n.outputs["Out"]
+    results = _choose(n["Cond"], lambda: [*map(n.run(n.blocks[0], {}).get, names)], lambda: [*map(n.values.get, names)])
+    return _by_name(names, results)
 
 
 @rule("select_input", pir="")
-def _select_input(n: Node) -> Value:
-    if_false, if_true = n.slots["X"]
-    return _choose(n["Mask"], lambda: [n.values[if_true]], lambda: [n.values[if_false]])[0]
+def _select_input(n: Node) -> dict[str, Variable]:
+    if_false, if_true = map(n.values.get, n.slots["X"])
+    return _by_name(n.outputs["Out"], _choose(n["Mask"], lambda: [if_true], lambda: [if_false]))

@@ -23,7 +23,7 @@ from cntk._onnx.arrays import (
     where,
 )
 from cntk._onnx.builder import Value, apply
-from recntk.formats.paddle.ops.table import Node, rule
+from recntk.formats.paddle.ops.table import Node, Variable, rule
 
 _SAME_NAME = (
     "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor Log Reciprocal Relu Sigmoid Sign Sin Sinh "
@@ -74,6 +74,8 @@ _FORMULAS: dict[str, Callable[[Node, Value], Value]] = {
 }
 _BY_NAME = {name: formula for names, formula in _FORMULAS.items() for name in names.split()}
 _BY_NAME["isfinite"] = _BY_NAME["isfinite_v2"]
+ONE_BY_ONE = {*_DIRECT, *_BY_NAME, "scale", "cast", "assign", "dropout", "clip", "gelu", "hard_swish", "hardswish"}
+"""Ops that treat each element of their operand alone, whatever its shape."""
 
 
 # Fluid's isnan, isinf and isfinite give one answer for the whole tensor, unlike those of PIR.
@@ -172,8 +174,8 @@ def _cast(n: Node) -> Value:
 
 
 @rule("assign share_data memcpy", pir="assign assign_out share_data memcpy")
-def _assign(n: Node) -> Value:
-    return n.x
+def _assign(n: Node) -> list[Variable]:
+    return n.variables("X")
 
 
 _ARITHMETIC = {

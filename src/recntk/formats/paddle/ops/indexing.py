@@ -7,8 +7,9 @@ import numpy as np
 from cntk._onnx import arrays
 from cntk._onnx.arrays import axis_of, cast, expand, reshape, sizes_of, sliced, squeeze, take, unsqueeze
 from cntk._onnx.builder import Value, apply
+from recntk.formats.paddle.ops.lists import slice_array
 from recntk.formats.paddle.ops.shaping import listed_values
-from recntk.formats.paddle.ops.table import Node, rule
+from recntk.formats.paddle.ops.table import Node, TensorArray, Variable, rule
 
 
 def _region(n: Node, x: Value) -> Value:
@@ -23,7 +24,9 @@ def _region(n: Node, x: Value) -> Value:
 
 @rule("slice", takes="Input starts ends")
 @rule("strided_slice", takes="Input starts ends strides")
-def _slice(n: Node) -> Value:
+def _slice(n: Node) -> Variable:
+    if n.type == "slice" and isinstance(n.variables("Input")[0], TensorArray):
+        return slice_array(n)
     axes, dropped = n.ints("axes"), n.ints("decrease_axis", [])
     if len(axes) == 1 and dropped == axes:
         index = reshape(n.sizes("StartsTensor StartsTensorList starts"), [])

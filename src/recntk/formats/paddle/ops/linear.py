@@ -105,3 +105,9 @@ def _lrn(n: Node) -> Value:
     x, size = move_axis(n.x, -1, 1) if n.channels_last else n.x, n.get("n", 5)
     y = apply("LRN", x, size=size, alpha=n.get("alpha", 1e-4) * size, beta=n.get("beta", 0.75), bias=n.get("k", 2.0))
     return move_axis(y, 1, -1) if n.channels_last else y
+
+
+@rule("bilinear_tensor_product", pir="bilinear", takes="X Y Weight Bias")
+def _bilinear(n: Node) -> Value:
+    y = move_axis(reduce("Sum", apply("MatMul", n.x, n["Weight"]) * n["Y"], [2]), 0, 1)
+    return y + (n.optional("Bias") or 0)

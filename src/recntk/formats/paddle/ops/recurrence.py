@@ -9,6 +9,7 @@ import numpy as np
 from cntk._onnx import arrays
 from cntk._onnx.arrays import cast, concat, cut, fixed, reduce, reshape, stack, take, transpose, unsqueeze
 from cntk._onnx.builder import Value, apply, bounded
+from recntk.formats.paddle.ops.spatial import patches
 from recntk.formats.paddle.ops.table import Node, rule
 
 # The ONNX op, where each of its gates is among Paddle's, and its activation.
@@ -54,15 +55,15 @@ def _rnn(n: Node) -> tuple[Value, Value, list[Value]]:
     return x, unused_random_state, [concat(states, 0) for states in zip(*finals, strict=True)]
 
 
-def _steps(n: Node) -> Value:
+def one_sequence(n: Node, slot: str = "X Input") -> Value:
     """The operand of an op on Fluid's sequences, whose rows are taken as the steps of one sequence."""
     n.graph.notes.append("The model works on Fluid's sequences (LoD). In ONNX it takes one sequence at a time.")
-    return n.x
+    return n[slot]
 
 
 def _fluid_cell(n: Node, op: str, gates: Sequence[int], r: Value, *rest: Value | None, **attributes: object) -> Value:
     """Run a cell whose input is already projected. ONNX's input weights then only put the gates in order."""
-    x, hidden = _steps(n), fixed(r.shape[0], "its hidden size")
+    x, hidden = one_sequence(n), fixed(r.shape[0], "its hidden size")
     width = len(gates) * hidden
     if r.shape != (hidden, width):
         raise ValueError(f"its weight has shape {list(r.shape)}, where {[hidden, width]} is expected")
@@ -110,7 +111,7 @@ def _fluid_gru(n: Node) -> Value:
 
 @rule("sequence_pool", pir="")
 def _sequence_pool(n: Node) -> Value:
-    x = _steps(n)
+    x = one_sequence(n)
     kind = n.choice("pooltype", {"AVERAGE": "Mean", "SUM": "Sum", "SQRT": "Sum", "MAX": "Max", "FIRST": 0, "LAST": -1})
     if isinstance(kind, int):
         return cut(x, 0, kind, kind + 1 or arrays.END) if n.graph.opset < 11 else take(x, [kind], 0)
@@ -120,21 +121,36 @@ def _sequence_pool(n: Node) -> Value:
 
 @rule("sequence_softmax", pir="")
 def _sequence_softmax(n: Node) -> Value:
-    return arrays.softmax(_steps(n), 0)
+    return arrays.softmax(one_sequence(n), 0)
 
 
 @rule("sequence_reverse", pir="", gives="Y")
 def _sequence_reverse(n: Node) -> Value:
-    return arrays.reverse(_steps(n), [0])
+    return arrays.reverse(one_sequence(n), [0])
 
 
 @rule("sequence_conv", pir="")
 def _sequence_conv(n: Node) -> Value:
     n.expect("paddingTrainable", False)
     n.expect("contextStride", 1)
-    x, length, start = _steps(n), n.get("contextLength"), n.get("contextStart", 0)
+    x, length, start = one_sequence(n), n.get("contextLength"), n.get("contextStart", 0)
     if not -length < start <= 0:
         raise ValueError("a window that leaves out the current step is not supported")
     weight = transpose(reshape(n["Filter"], [length, arrays.size_of(x, 1), -1]), [2, 1, 0])
     y = apply("Conv", unsqueeze(transpose(x, [1, 0]), [0]), weight, pads=[-start, length - 1 + start])
     return transpose(arrays.squeeze(y, [0]), [1, 0])
+
+
+@rule("im2sequence")
+def _image_to_sequence(n: Node) -> Value:
+    n.refuse("Y")
+    windows = patches(one_sequence(n), n.ints("kernels"), n.ints("strides"), n.ints("paddings"), [1, 1])
+    return arrays.merge_axes(transpose(windows, [0, 2, 1]), 0, 2)
+
+
+@rule("lod_reset", pir="")
+def _lod_reset(n: Node) -> Value:
+    """The rows take the sequences of another tensor."""
+    if n["Y"].dtype == np.int32:
+        raise ValueError("borders of sequences that are given as numbers are not supported")
+    return one_sequence(n)

@@ -79,6 +79,11 @@ def _size(n: Node) -> Value:
     return n.fitted(product_of(n.x, 0, n.x.rank))
 
 
+@rule("is_empty")
+def _is_empty(n: Node) -> Value:
+    return n.fitted(apply("Equal", product_of(n.x, 0, n.x.rank), 0))
+
+
 @rule("range", pir="arange range_v2", takes="Start End Step")
 def _range(n: Node) -> Value:
     dtype = n.dtype("dtype", n["Start"].dtype)
@@ -168,10 +173,12 @@ def _squeeze(n: Node) -> Value:
     x, axes = n.x, n.ints("axes", [])
     if not x.rank:
         return x
-    if axes:
-        # Paddle keeps a listed axis whose size is not 1. A free one is taken to be 1.
-        return n.fitted(arrays.squeeze(x, [a for a in axes if x.shape[a] == 1 or isinstance(x.shape[a], str)]))
-    return n.fitted(arrays.squeeze(x, [axis for axis, size in enumerate(x.shape) if size == 1]))
+    # Paddle keeps a listed axis whose size is not 1, but in ONNX a rank cannot depend on the data.
+    fixed = [axis for axis in axes or range(x.rank) if x.shape[axis] == 1]
+    if free := [axis for axis in axes if isinstance(x.shape[axis], str)]:
+        outcome = "runs only where that size is 1" if n.rank_matters else "keeps that axis even where its size is 1"
+        n.graph.notes.append(f"The model squeezes an axis of free size. Without --input-shape, it {outcome}.")
+    return n.fitted(arrays.squeeze(x, fixed + free * n.rank_matters))
 
 
 @rule("unsqueeze unsqueeze2", pir="unsqueeze", takes="X axes")

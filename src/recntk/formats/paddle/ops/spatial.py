@@ -263,40 +263,27 @@ def _shuffle_channels(n: Node, x: Value) -> Value:
     return reshape(arrays.move_axis(grouped, 1, 2), sizes_of(x))
 
 
-@rule("unfold", gives="Y")
-def _unfold(n: Node) -> Value:
-    x, (top, left, bottom, right) = n.x, np.resize(n.ints("paddings"), 4).tolist()
+def patches(x: Value, kernel: list[int], strides: list[int], pads: list[int], dilations: list[int]) -> Value:
+    """The windows of images, as [images, elements of a window, windows]."""
+    top, left, bottom, right = np.resize(pads, 4).tolist()
     padded = apply("Pad", x, [0, 0, top, left, 0, 0, bottom, right]) if top or left or bottom or right else x
-    settings = zip(n.ints("kernel_sizes"), n.ints("strides"), n.ints("dilations"), strict=True)
+    settings = zip(kernel, strides, dilations, strict=True)
     for axis, (width, stride, dilation) in zip((2, 4), settings, strict=True):
         count = (size_of(padded, axis) - ((width - 1) * dilation + 1)) / stride + 1
         padded = take(
             padded, arange(count) * stride + np.arange(bounded(width, "its kernel"))[:, None] * dilation, axis
         )
-    patches = transpose(padded, [0, 1, 2, 4, 3, 5])
-    return reshape(patches, [0, arrays.product_of(patches, 1, 4), -1])
+    windows = transpose(padded, [0, 1, 2, 4, 3, 5])
+    return reshape(windows, [0, arrays.product_of(windows, 1, 4), -1])
 
 
-@rule("roi_align", takes="X ROIs RoisNum")
-def _roi_align(n: Node) -> Value:
-    boxes, aligned = n["ROIs"], n.get("aligned", False)
-    if (counts := n.optional("RoisNum")) is None:
-        n.graph.notes.append("The model's regions carry no image numbers. In ONNX it takes one image at a time.")
-        images = arrays.full(n.graph, sizes_of(boxes, 0, 1), 0, np.int64)
-    else:
-        ends = apply("CumSum", cast(counts, np.int64), np.int64(0))
-        beyond = apply("Not", apply("Less", unsqueeze(arange(size_of(boxes, 0)), [1]), ends))
-        images = arrays.reduce("Sum", cast(beyond, np.int64), [1])
-    n.graph.require(16 if aligned else 10)
-    mapping = "half_pixel" if aligned else "output_half_pixel"
-    return apply(
-        "RoiAlign",
-        n.x,
-        boxes,
-        images,
-        output_height=n.get("pooled_height", 1),
-        output_width=n.get("pooled_width", 1),
-        spatial_scale=n.get("spatial_scale", 1.0),
-        sampling_ratio=max(n.get("sampling_ratio", -1), 0),
-        coordinate_transformation_mode=mapping if n.graph.opset >= 16 else None,
-    )
+@rule("unfold", gives="Y")
+def _unfold(n: Node) -> Value:
+    return patches(n.x, n.ints("kernel_sizes"), n.ints("strides"), n.ints("paddings"), n.ints("dilations"))
+
+
+@rule("maxout")
+def _maxout(n: Node) -> Value:
+    axis, groups = arrays.axis_of(n.x, n.get("axis", 1)), n.get("groups")
+    grouped = reshape(n.x, [sizes_of(n.x, 0, axis), size_of(n.x, axis) / groups, groups, sizes_of(n.x, axis + 1)])
+    return reduce("Max", grouped, [axis + 1])

@@ -7,7 +7,7 @@ both names in one string, separated by a space. The slot "*" gathers all of a PI
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,9 +18,39 @@ from cntk._onnx.builder import GraphBuilder, Value
 from recntk.formats.paddle.program import Declared, Op, dtype_of
 
 Slots = dict[str, list[str]]
-Result = Value | list[Value] | tuple[Value | list[Value], ...] | dict[str, Value]
-"""What fills the first output slot, a tuple with that of each, or the values of variables by name."""
 _REQUIRED: Any = object()
+
+
+@dataclass(frozen=True)
+class TensorArray:
+    """A list of tensors of one type and rank, whose length is known only when the model runs."""
+
+    elements: Value
+    """Those of all members, one after the other."""
+    counts: Value
+    """How many elements each member has."""
+    shapes: Value
+    """The sizes of all members, one after the other."""
+    members: tuple[int | None, ...] | None
+    """The sizes that all members are known to have. It is None until one is written."""
+
+    @property
+    def vectors(self) -> list[Value]:
+        """The values that hold it."""
+        return [self.elements, self.counts, self.shapes]
+
+    def common_members(self, other: tuple[int | None, ...] | None) -> tuple[int | None, ...] | None:
+        """The sizes that its members share with those of another array."""
+        if self.members is None or other is None:
+            return other if self.members is None else self.members
+        if len(self.members) != len(other):
+            raise ValueError(f"a tensor array has members of rank {len(other)} and of rank {len(self.members)}")
+        return tuple(a if a == b else None for a, b in zip(self.members, other, strict=True))
+
+
+Variable = Value | TensorArray
+Result = Variable | Sequence[Variable | Sequence[Variable]] | Mapping[str, Variable]
+"""What fills the first output slot, a tuple with that of each, or the values of variables by name."""
 
 
 @dataclass
@@ -35,19 +65,35 @@ class Node:
     slots: Slots
     outputs: Slots
     attributes: dict[str, Any]
-    values: Mapping[str, Value]
+    values: Mapping[str, Variable]
     declared: Declared | None
-    """What a ProgramDesc says of the first result."""
+    """What the file says of the first result."""
+    rank_matters: bool
+    """Whether an op reads the first result that would compute something else if that had more axes."""
     blocks: list[list[Op]]
-    run: Callable[[list[Op], dict[str, Value]], Mapping[str, Value]]
+    run: Callable[[list[Op], dict[str, Variable]], Mapping[str, Variable]]
     """Converts a block, given its own variables, and returns all variables as they are after it."""
 
-    def all(self, slots: str) -> list[Value]:
-        """The operands in the first of these slots that has any."""
+    def variables(self, slots: str) -> list[Variable]:
+        """The tensors and arrays in the first of these slots that has any."""
         names = next((self.slots[slot] for slot in slots.split() if self.slots.get(slot)), [])
         if missing := [name for name in names if name not in self.values]:
             raise ValueError(f"its operand {missing[0]!r} is not computed before it, or is not supported")
         return [self.values[name] for name in names]
+
+    def all(self, slots: str) -> list[Value]:
+        """The operands in the first of these slots that has any."""
+        variables = self.variables(slots)
+        if len(tensors := [x for x in variables if isinstance(x, Value)]) < len(variables):
+            raise ValueError(f"a tensor array as its {slots.split()[0]} is not supported")
+        return tensors
+
+    def array(self, slots: str = "X Input") -> TensorArray:
+        """The tensor array in a slot."""
+        (array,) = self.variables(slots)
+        if not isinstance(array, TensorArray):
+            raise ValueError(f"its {slots.split()[0]} is not a tensor array")
+        return array
 
     def optional(self, slots: str) -> Value | None:
         """The operand in a slot, if there is one."""
