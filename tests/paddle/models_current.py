@@ -226,6 +226,7 @@ def regions(feed, random):
     levels, order, shares = ops.distribute_fpn_proposals(rois, 2, 5, 3, 16, rois_num=counts)
     own, by_class = paddle.stack([rois, rois * 0.9, rois + 2], 1), F.softmax(rois[:, :3] / 20)
     turned = paddle.stack([rois, rois[:, [2, 1, 0, 3]]]).reshape([1, -1, 4])
+    ranks = F.sigmoid(turned[:, :, 0] / 50 + turned[:, :, 1] / 70)[:, None]
     return [
         rois, chances, counts, *levels, order, *shares, ops.roi_pool(deltas[:, :2], rois, counts.reshape([-1]), 2, 0.1),
         *ops.generate_proposals(*given, 100, 5, 0.7, 6.0, pixel_offset=True, return_rois_num=True),
@@ -233,7 +234,7 @@ def regions(feed, random):
         *multiclass_nms(own, by_class, 0.1, -1, 6, 0.2, True, 1.0, 0, counts=counts),
         *multiclass_nms(own, by_class, 0.2, 4, -1, 0.3, False, 1.0, -1, counts=counts),
         multiclass_nms(own, by_class, 1.5, 4, 5, 0.3, False, 1.0, -1, counts=counts)[2],
-        multiclass_nms(turned, F.sigmoid(turned[:, :, 0] / 50 + turned[:, :, 1] / 70)[:, None], 0.1, -1, -1, 0.5, True, 1.0, -1)[0],
+        multiclass_nms(turned, ranks, 0.1, -1, -1, 0.5, True, 1.0, -1)[0],
     ]  # fmt: skip
 
 
@@ -266,7 +267,7 @@ def quantized(feed, random):
             quant_axis=1,
             x_num_col_dims=1,
         )
-    for kind in ("quantize_linear", "dequantize_linear"):
+    for kind in ("quantize_linear", "dequantize_linear")[: 2 - IS_PIR]:  # Paddle 3.3.1 runs the first for both.
         for scale, axis, observes in (limit, -1, False), (scales, 0, False), (limit, -1, True):
             inputs = {"X": x[0], "Scale": scale, "ZeroPoint": scale * 0, "InAccum": limit * 1, "InState": limit * 1}
             bounds = {"qmin": -128, "qmax": 127} if IS_PIR else {}
@@ -289,7 +290,8 @@ def decoding(feed, random):
     moves, ids = weight(random, 5, 5) * 4, feed("ids", random.randint(0, 3, (4, 2, 3)).astype("int64"))
     return [
         *paddle.text.viterbi_decode(x, moves, lengths), *paddle.text.viterbi_decode(x, moves, lengths, False),
-        F.gather_tree(ids * 2 + 1, ids.flip(0)), F.bilinear(x[:, 0], x[:, 1, :4], weight(random, 2, 5, 4), weight(random, 1, 2)),
+        F.gather_tree(ids * 2 + 1, ids.flip(0)),
+        F.bilinear(x[:, 0], x[:, 1, :4], weight(random, 2, 5, 4), weight(random, 1, 2)),
         F.maxout(x[:, :4].reshape([0, 4, 1, 5]), 2), paddle.is_empty(x), F.relu(x.unsqueeze(2).squeeze([0, 1, 2])),
     ]  # fmt: skip
 
