@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from cntk._native import convolution, jit, job, routines, tiles
+from cntk._native import convolution, jit, job, routines, tiles, windows
 from cntk._runtime import winograd
 
 
@@ -45,7 +45,7 @@ def three_threads():
 
 
 def forget_routines():
-    for module in routines, tiles, convolution, winograd:
+    for module in routines, tiles, convolution, windows, winograd:
         for cached in vars(module).values():
             getattr(cached, "cache_clear", lambda: None)()
 

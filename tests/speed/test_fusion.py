@@ -67,8 +67,9 @@ def test_convolution_with_bias_normalization_relu_and_pooling(size, channels, st
     x = C.input_variable((channels, *size), needs_gradient=True)
     convolution = Convolution2D(window, 5, pad=True, strides=strides)
     z = randomized(Sequential([convolution, BatchNormalization(map_rank=1), C.relu, MaxPooling((2, 2), 2)])(x))
-    assert fused_ops(z) == ["ImageConvolution", "Pooling", "ReLU"]
-    assert fused_ops(z, training=True) == ["ImageConvolution", "BatchNormalization", "Pooling", "ReLU"]
+    pooling = "ImageMaxima" if min(size) > 0 else "Pooling"
+    assert fused_ops(z) == ["ImageConvolution", pooling, "ReLU"]
+    assert fused_ops(z, training=True) == ["ImageConvolution", "BatchNormalization", pooling, "ReLU"]
     check(z, {x: noise(4, channels, 9, 8)})
 
 

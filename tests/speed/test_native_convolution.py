@@ -124,11 +124,11 @@ def test_a_restored_trainer_rounds_as_an_uninterrupted_one(runs, tmp_path):
 
 
 def test_a_system_that_forbids_generated_code_keeps_the_direct_convolution(runs, no_executable_memory):
-    z = Convolution2D(3, 16, init=1, pad=False)(C.input_variable((16, 3, 3)))
+    z = Convolution2D(3, 16, init=1, pad=False)(C.input_variable((16, 3, 4)))
     trainer = C.Trainer(z, C.reduce_sum(z), C.sgd(z.parameters, 0.1))
     with on_path("native"), pytest.warns(UserWarning, match="no executable memory"):
-        trainer.train_minibatch(np.ones((1, 16, 3, 3), np.float32))
-    assert trainer.previous_minibatch_loss_average == 16 * 144
+        trainer.train_minibatch(np.ones((1, 16, 3, 4), np.float32))
+    assert trainer.previous_minibatch_loss_average == 2 * 16 * 144
     assert not runs
 
 

@@ -80,22 +80,19 @@ class _SoftmaxLoss(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, scores: Tensor, labels: Tensor | Sparse, context: Context) -> Tensor:
-        logs = scores.log_softmax(1)
-        ctx.facts = logs, labels, context
+        ctx.slope = slope = scores.softmax(1)
         # The largest score less its logarithm of probability is logsumexp, without another pass of exponentials.
-        total = scores.amax(1, keepdim=True) - logs.amax(1, keepdim=True).nan_to_num_(0)
-        return total - _label_weighted(scores, labels, context)
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> Any:
-        logs, labels, context = ctx.facts
-        slope = logs.exp()
+        total = scores.amax(1, keepdim=True) - slope.amax(1, keepdim=True).log_().nan_to_num_(0)
         if isinstance(labels, Sparse):
             places = context.tensor(labels.line_of_entry * labels.shape[1] + labels.indices)
             slope.view(-1).index_add_(0, places, context.tensor(labels.values), alpha=-1)
         else:
             slope.sub_(labels)
-        return slope.mul_(gradients[0]), None, None
+        return total - _label_weighted(scores, labels, context)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> Any:
+        return ctx.slope * gradients[0], None, None
 
 
 @kernel("SoftmaxLoss", sparse=True, any_size=True)
@@ -127,7 +124,9 @@ def _label_of_best(instruction: Instruction, context: Context) -> Run:
     """The label at each row's highest score."""
 
     def run(scores: Any, labels: Any) -> Tensor:
-        best = dense(scores, context).argmax(1, keepdim=True)
+        scores = dense(scores, context).detach()
+        # NumPy's search uses vector instructions, and PyTorch's does not.
+        best = (torch.from_numpy(scores.numpy().argmax(1)) if scores.is_cpu else scores.argmax(1))[:, None]
         if not isinstance(labels, Sparse):
             # As in the plain product, NaN or infinity among the other labels gives NaN.
             return labels.gather(1, best) + labels.detach().scatter(1, best, 0).mul_(0).sum(1, keepdim=True)

@@ -6,6 +6,8 @@ Once a convolution has put its result channels last in memory, the plain kernels
 from __future__ import annotations
 
 import dataclasses
+import functools
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -16,12 +18,18 @@ from cntk._base.shapes import is_concrete
 from cntk._graph.geometry import MAX_POOLING, Geometry, geometry
 from cntk._graph.variables import Stored, Variable
 from cntk._lower.program import Instruction, Slot
+from cntk._native.windows import Pooler, why_unavailable
+from cntk._runtime import windows
 from cntk._runtime.fusion.rewrite import Graph, either_order
-from cntk._runtime.kernel import Context, Run, elementwise_kernels, kernel
-from cntk._runtime.kernels.spatial import convolve, convolve_back, padded
+from cntk._runtime.kernel import KERNELS, Context, Run, elementwise_kernels, full_shape, kernel
+from cntk._runtime.kernels.spatial import cells_inside, convolve, convolve_back, padded
+from cntk._runtime.matmul import affine
 from cntk._values.devices import CPU
 
 _WIDEST_VECTOR = 16
+_LEAST_WINDOW, _WEIGHTS_IN_CACHE, _LEAST_WORK = 9, 2**18, 3_000_000
+"""The limits within which convolution by tables beats oneDNN: cells, weights and multiply-adds."""
+_LEAST_POOLED, _FEWEST_POOLED_CHANNELS = 2**15, 4
 
 
 @kernel("ImageConvolution")
@@ -38,10 +46,70 @@ def _image_convolution(instruction: Instruction, context: Context) -> Run:
     part, reason = instruction.attrs["result"], _why_not_winograd(form, x_slot, context)
     if reason is None:
         return _native_if_it_gains(run, form, weights, part, context)
+    if _has_native_code(x_slot, context) and _suits_tables(form, context):
+        return _by_tables(run, form, weights, part, context)
     context.decline(part, reason)
     can_pack = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_reorder_convolution_weight")
     suits = not form.transposed and context.device == CPU and x_slot.spec.dtype is np.float32
     return _packed(form, weights) if can_pack and suits and weights.are_fixed else run
+
+
+def _has_native_code(x: Slot, context: Context) -> bool:
+    return context.winograd is not None and context.device == CPU and x.spec.dtype is np.float32
+
+
+def _suits_tables(form: Geometry, context: Context) -> bool:
+    """oneDNN is slow on few channels and on transposed windows. Only a step may multiply a NaN gradient by padding."""
+    if form.groups > 1 or math.prod(form.window) < _LEAST_WINDOW or math.prod(form.weight) > _WEIGHTS_IN_CACHE:
+        return False
+    if form.transposed:
+        return context.is_step or not context.training
+    return context.is_step and form.weight[1] < _WIDEST_VECTOR
+
+
+def _by_tables(direct: Run, form: Geometry, weights: _Weights, part: Variable, context: Context) -> Run:
+    plan = functools.cache(lambda: windows.Plan(form, context))
+    work = math.prod(form.weight) * math.prod(form.target[1:])
+
+    def run(x: Tensor, *operands: Tensor) -> Tensor:
+        is_little = len(x) * work < _LEAST_WORK or len(x) < torch.get_num_threads()
+        if reason := "there is too little work" if is_little else why_unavailable(False):
+            context.decline(part, reason)
+            return direct(x, *operands)
+        context.accept(part)
+        return windows.Convolution.apply(x, *weights.folded(*operands), plan())
+
+    return run
+
+
+@kernel("ImageMaxima")
+def _image_maxima(instruction: Instruction, context: Context) -> Run:
+    """Max pooling, as native code for images that are channels last."""
+    (x_slot,), plain = instruction.inputs, KERNELS["Pooling"].build(instruction, context)
+    form = geometry("Pooling", instruction.attrs, [x_slot.shape])
+    is_standard = (form.source, form.target) == (x_slot.shape, instruction.output.shape)
+    if not (is_standard and _has_native_code(x_slot, context) and cells_inside(form).all()):
+        return plain
+    pooler = functools.cache(lambda: Pooler(form))
+
+    def run(x: Tensor) -> Tensor:
+        if (
+            x.numel() < _LEAST_POOLED
+            or x.stride(1) != 1
+            or x.shape[1] < _FEWEST_POOLED_CHANNELS
+            or why_unavailable(True)
+        ):
+            return plain(x)
+        return windows.MaxPooling.apply(x, pooler(), form.target, context)
+
+    return run
+
+
+@kernel("WholeConvolution")
+def _whole_convolution(instruction: Instruction, context: Context) -> Run:
+    shape = full_shape(instruction.output)
+    size = math.prod(instruction.inputs[1].shape)
+    return lambda weight, x: affine(x.reshape(-1, size), weight.reshape(-1, size).t()).reshape(shape)
 
 
 def _why_not_winograd(form: Geometry, x: Slot, context: Context) -> str | None:
@@ -130,6 +198,18 @@ _FRESH_RESULTS = ("Affine", "ImageConvolution", "BatchNormalization", "Plus")
 """Ops whose result shares no memory, and is not needed for their gradient."""
 
 
+def _one_window(convolution: Instruction, graph: Graph) -> list[Instruction] | None:
+    """A window that is the whole operand, as in the layers' convolution along a sequence, makes a matrix product."""
+    weight, x = convolution.inputs
+    if weight.is_dynamic or not x.is_dynamic or not is_concrete((*weight.shape, *x.shape)):
+        return None
+    form = geometry("Convolution", convolution.attrs, [weight.shape, x.shape])
+    is_whole = form.source == form.weight[1:] and math.prod(form.source) == math.prod(x.shape)
+    if is_whole and not (form.transposed or any(form.left + form.right)) and x.spec.dtype is not np.float16:
+        return [dataclasses.replace(convolution, op="WholeConvolution")]
+    return None
+
+
 def _convolution(convolution: Instruction, graph: Graph) -> list[Instruction] | None:
     weight, x = convolution.inputs
     if weight.is_dynamic or not x.is_dynamic or (weight.rank, x.rank) != (4, 3) or not is_concrete(weight.shape):
@@ -179,11 +259,14 @@ def _relu(relu: Instruction, graph: Graph) -> list[Instruction] | None:
     return [Instruction("ReLUInPlace", relu.inputs, relu.outputs)] if is_fresh else None
 
 
-def _pool_first(pooling: Instruction, graph: Graph) -> list[Instruction] | None:
+def _maxima(pooling: Instruction, graph: Graph) -> list[Instruction] | None:
     """The maximum of ReLUs is the ReLU of the maximum, on fewer elements."""
-    relu = graph.sole_source(pooling.inputs[0], "ReLU", "ReLUInPlace")
-    if relu is None or pooling.attrs["poolingType"] != MAX_POOLING:
+    if pooling.attrs["poolingType"] != MAX_POOLING:
         return None
+    if pooling.inputs[0].is_dynamic and pooling.inputs[0].rank == 3 and is_concrete(pooling.inputs[0].shape):
+        pooling = dataclasses.replace(pooling, op="ImageMaxima")
+    if (relu := graph.sole_source(pooling.inputs[0], "ReLU", "ReLUInPlace")) is None:
+        return [pooling]
     pooled = dataclasses.replace(pooling.output)
     first = dataclasses.replace(pooling, inputs=relu.inputs, outputs=(pooled,))
     return [first, Instruction("ReLU", (pooled,), pooling.outputs)]
@@ -192,9 +275,10 @@ def _pool_first(pooling: Instruction, graph: Graph) -> list[Instruction] | None:
 elementwise_kernels({"ReLUInPlace": lambda x: x.relu() if x.requires_grad and x._base is not None else x.relu_()})
 
 RULES = [
+    ("Convolution", _one_window),
     ("Convolution", _convolution),
     ("Plus", _bias),
     ("BatchNormalization", _normalization),
     ("ReLU", _relu),
-    ("Pooling", _pool_first),
+    ("Pooling", _maxima),
 ]

@@ -145,7 +145,7 @@ _MAX = (F.max_pool1d, F.max_pool2d, F.max_pool3d)
 _AVERAGE = (F.avg_pool1d, F.avg_pool2d, F.avg_pool3d)
 
 
-def _cells_inside(form: Geometry) -> np.ndarray:
+def cells_inside(form: Geometry) -> np.ndarray:
     """For each window, how many of its cells are not padding."""
     counts = []
     for size, count, window, stride, left in zip(
@@ -186,7 +186,7 @@ def _max_pool(form: Geometry, context: Context) -> Run:
         x = padded(x, form, -math.inf)
         return _windows(x, form).max(-1).values if form.rank > 3 else _MAX[form.rank - 1](x, form.window, form.strides)
 
-    inside = _cells_inside(form)
+    inside = cells_inside(form)
     if inside.all():
         return run
     empty = context.tensor(inside == 0)
@@ -206,7 +206,7 @@ def _average_pool(form: Geometry, include_pad: bool, dtype: torch.dtype, context
 
     if include_pad:
         return run
-    correction = context.tensor(math.prod(form.window) / _cells_inside(form).clip(1)).to(dtype)
+    correction = context.tensor(math.prod(form.window) / cells_inside(form).clip(1)).to(dtype)
     return lambda x: run(x) * correction
 
 
