@@ -54,15 +54,15 @@ test_functions_of_one_operand = table(
     hard_sigmoid=Row(lambda x: C.hard_sigmoid(x, 0.5, 0.25), lambda x: np.clip(x / 2 + 0.25, 0, 1), WIDE),
     alias=Row(C.alias, lambda x: x, X, native=False),
     cast=Row(partial(C.cast, dtype=np.float64), lambda x: x, X, native=False),
-    ones_like=Row(C.ones_like, np.ones_like, sequences(2), native=False),
-    zeros_like=Row(C.zeros_like, np.zeros_like, X, native=False),
+    ones_like=Row(C.ones_like, np.ones_like, sequences(2)),
+    zeros_like=Row(C.zeros_like, np.zeros_like, X),
     element_not=Row(C.element_not, lambda x: x <= 0, FLAGS),
 )
 
 test_functions_of_several_operands = table(
     plus=Row(C.plus, lambda a, b, c: a + b + c, X, static(3), batch()),
-    plus_over_sequence=Row(C.plus, np.add, sequences(3), batch(3), native=False),
-    minus=Row(C.minus, np.subtract, batch(2, 1), static(4, 1, 3), native=False),
+    plus_over_sequence=Row(C.plus, np.add, sequences(3), batch(3)),
+    minus=Row(C.minus, np.subtract, batch(2, 1), static(4, 1, 3)),
     element_times=Row(C.element_times, np.multiply, X, batch(3)),
     element_divide=Row(C.element_divide, np.divide, static(3), POSITIVE),
     log_add_exp=Row(C.log_add_exp, np.logaddexp, X, batch(2, 1)),
@@ -89,8 +89,8 @@ test_functions_of_several_operands = table(
 
 test_products = table(
     times=Row(C.times, np.dot, X, static(3, 4)),
-    both_batched=Row(C.times, np.dot, X, batch(3, 4), native=False),
-    batched_weight=Row(C.times, np.dot, static(2, 3), batch(3, 4), native=False),
+    both_batched=Row(C.times, np.dot, X, batch(3, 4)),
+    batched_weight=Row(C.times, np.dot, static(2, 3), batch(3, 4)),
     two_axes_summed=Row(C.times, np.tensordot, X, static(2, 3, 4)),
     two_axes_kept=Row(partial(C.times, output_rank=2), partial(np.tensordot, axes=1), X, static(3, 2, 4)),
     outer=Row(C.times, np.multiply.outer, X, static(3)),
@@ -118,8 +118,8 @@ REDUCTIONS = {
 
 
 def reduction_rows(name, twin):
-    op, row = getattr(C, f"reduce_{name}"), partial(Row, native=False)
-    yield f"{name}_sample", Row(op, twin, X, native=name != "prod")
+    op, row = getattr(C, f"reduce_{name}"), partial(Row, native=name != "prod")
+    yield f"{name}_sample", row(op, twin, X)
     yield f"{name}_axis", row(lambda x: op(x, 1), lambda x: twin(x, 1, keepdims=True), CUBE)
     yield f"{name}_dropping", row(lambda x: op(x, [-1, 0], False), lambda x: twin(x, (0, 2)), batch(2, 3, 2))
     yield f"{name}_batch", row(lambda x: op(x, [BATCH, 0]), lambda x: twin(x, (0, 1))[None], X, whole=True)
@@ -133,35 +133,27 @@ def hardmax(x):
 test_reductions = table(
     **dict(row for name, twin in REDUCTIONS.items() for row in reduction_rows(name, twin)),
     dropping_all=Row(partial(C.reduce_sum, keepdims=False), np.sum, X),
-    dropping_batch=Row(
-        lambda x: C.reduce_max(x, [BATCH, 1], False), lambda x: x.max((0, 2)), X, whole=True, native=False
-    ),
-    dropping_later=Row(
-        lambda x: C.reduce_l2(C.placeholder(), 1, False)(x), partial(np.linalg.norm, axis=1), CUBE, native=False
-    ),
-    min_over_time=Row(
-        lambda x: C.reduce_min(x, x.dynamic_axes[1]), lambda x: x.min(0)[None], sequences(2), native=False
-    ),
+    dropping_batch=Row(lambda x: C.reduce_max(x, [BATCH, 1], False), lambda x: x.max((0, 2)), X, whole=True),
+    dropping_later=Row(lambda x: C.reduce_l2(C.placeholder(), 1, False)(x), partial(np.linalg.norm, axis=1), CUBE),
+    min_over_time=Row(lambda x: C.reduce_min(x, x.dynamic_axes[1]), lambda x: x.min(0)[None], sequences(2)),
     min_dropping_time=Row(
-        lambda x: C.reduce_min(x, [0, x.dynamic_axes[1]], False), lambda x: x.min((0, 1)), sequences(2, 3), native=False
+        lambda x: C.reduce_min(x, [0, x.dynamic_axes[1]], False), lambda x: x.min((0, 1)), sequences(2, 3)
     ),
     argmax=Row(C.argmax, np.argmax, CUBE),
-    argmax_axis=Row(partial(C.argmax, axis=1), lambda x: x.argmax(1)[:, None], CUBE, native=False),
+    argmax_axis=Row(partial(C.argmax, axis=1), lambda x: x.argmax(1)[:, None], CUBE),
     argmin=Row(partial(C.argmin, axis=0), lambda x: x.argmin(0)[None], X),
     hardmax=Row(C.hardmax, hardmax, X),
     softmax=Row(C.softmax, special.softmax, WIDE),
-    softmax_of_static=Row(C.softmax, partial(special.softmax, axis=-1), static(2, 2, 3), native=False),
-    softmax_of_static_scalar=Row(C.softmax, np.ones_like, static(), native=False),
-    hardmax_of_static=Row(C.hardmax, lambda x: x == x.max(-1, keepdims=True), static(2, 2, 3), native=False),
+    softmax_of_static=Row(C.softmax, partial(special.softmax, axis=-1), static(2, 2, 3)),
+    softmax_of_static_scalar=Row(C.softmax, np.ones_like, static()),
+    hardmax_of_static=Row(C.hardmax, lambda x: x == x.max(-1, keepdims=True), static(2, 2, 3)),
     softmax_of_vector=Row(partial(C.softmax, axis=-1), special.softmax, batch(4)),
     softmax_axis=Row(partial(C.softmax, axis=0), partial(special.softmax, axis=0), WIDE),
     log_softmax=Row(C.log_softmax, partial(special.log_softmax, axis=-1), WIDE),
     log_softmax_axis=Row(partial(C.log_softmax, axis=0), partial(special.log_softmax, axis=0), WIDE),
-    log_softmax_batch=Row(
-        partial(C.log_softmax, axis=BATCH), partial(special.log_softmax, axis=0), X, whole=True, native=False
-    ),
+    log_softmax_batch=Row(partial(C.log_softmax, axis=BATCH), partial(special.log_softmax, axis=0), X, whole=True),
     old_log_softmax=Row(lambda x: apply("LogSoftmax", [x]), special.log_softmax, WIDE),
-    old_sum=Row(lambda x: apply("SumAll", [x]), np.sum, X, whole=True, native=False),
+    old_sum=Row(lambda x: apply("SumAll", [x]), np.sum, X, whole=True),
 )
 
 WIDTHS = [(1, 0), (1, 2)]
@@ -186,8 +178,8 @@ test_shapes_and_indices = table(
     expand_dims_last=Row(partial(C.expand_dims, axis=-1), lambda x: x[..., None], X),
     expand_dims_first=Row(partial(C.expand_dims, axis=C.Axis.new_leading_axis()), lambda x: x[None], X),
     expand_vector=Row(partial(C.expand_dims, axis=1), lambda x: x[:, None], batch(3)),
-    transpose=Row(partial(C.transpose, perm=(-1, 0, 1)), lambda x: x.transpose(2, 0, 1), CUBE, native=False),
-    swapaxes=Row(lambda x: C.swapaxes(x, 0, -1), lambda x: x.swapaxes(0, 2), CUBE, native=False),
+    transpose=Row(partial(C.transpose, perm=(-1, 0, 1)), lambda x: x.transpose(2, 0, 1), CUBE),
+    swapaxes=Row(lambda x: C.swapaxes(x, 0, -1), lambda x: x.swapaxes(0, 2), CUBE),
     pad=Row(
         partial(C.pad, pattern=WIDTHS, constant_value=7),
         lambda x: np.pad(x, WIDTHS, constant_values=7),
@@ -198,11 +190,11 @@ test_shapes_and_indices = table(
     pad_symmetric=Row(
         lambda x: C.pad(x, WIDTHS, C.SYMMETRIC_PAD), lambda x: np.pad(x, WIDTHS, "symmetric"), X, native=False
     ),
-    slice=Row(lambda x: C.slice(x, [1, 2], [1, 0], [0, -1], [1, 2]), lambda x: x[:, 1:, :-1:2], CUBE, native=False),
-    slice_backwards=Row(lambda x: C.slice(x, 2, 0, 4, -2), lambda x: x[..., ::-2], CUBE, native=False),
+    slice=Row(lambda x: C.slice(x, [1, 2], [1, 0], [0, -1], [1, 2]), lambda x: x[:, 1:, :-1:2], CUBE),
+    slice_backwards=Row(lambda x: C.slice(x, 2, 0, 4, -2), lambda x: x[..., ::-2], CUBE),
     index=Row(lambda x: x[1, ..., -1], lambda x: x[1:, :, 3:], CUBE),
     index_list=Row(lambda x: x[:, [2, 0, 2]], lambda x: x[:, [2, 0, 2]], CUBE),
-    index_step=Row(lambda x: x[:, ::2], lambda x: x[:, ::2], CUBE, native=False),
+    index_step=Row(lambda x: x[:, ::2], lambda x: x[:, ::2], CUBE),
     splice=Row(partial(C.splice, axis=0), lambda *x: np.concatenate(x), X, batch(1, 3), static(3, 3)),
     splice_broadcast=Row(C.splice, lambda a, b: np.hstack([a, [b, b]]), X, static(2)),
     stack=Row(partial(C.splice, axis=C.Axis.new_leading_axis()), lambda *x: np.stack(x), X, X),
@@ -322,9 +314,7 @@ test_odd_points = table(
     abs=odd(C.abs, [[0]], [0], [[0]]),
     softplus=odd(C.softplus, [[-1000, 1000]], [0, 1000], [[0, 1]]),
     softmax=odd(C.softmax, [[-1000, 1000]], [0, 1], [[0, 0]]),
-    straight_through=odd(
-        C.straight_through_impl, [[-2, -1, 0, 0.5, 2]], [-1, -1, -1, 1, 1], [[0, 1, 1, 1, 0]], native=False
-    ),
+    straight_through=odd(C.straight_through_impl, [[-2, -1, 0, 0.5, 2]], [-1, -1, -1, 1, 1], [[0, 1, 1, 1, 0]]),
     stop_gradient=odd(lambda x: C.stop_gradient(x) * x, [[2, 3]], [4, 9], [[2, 3]]),
     clip=odd(C.clip, [[-1, 0, 1, 2], 0, 1], [0, 0, 1, 1], [[0, 1, 1, 0], 0, 0]),
     element_max=odd(C.element_max, [[1], [1]], [1], [[0], [1]]),

@@ -1,6 +1,7 @@
 """Each graph of cases.py against what CNTK 2.7 gave for it."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,10 @@ from tests.helpers import assert_close, native_calls
 from tests.sequence.cases import CASES, build, observe
 
 RECORDED = json.loads(Path(__file__).with_name("cases.json").read_text())
-NATIVE = ("loop of past_value by 1 ", "loop of future_value by 1 ", "converted ", "hierarchy groups")
+NATIVE = re.compile(
+    r"first|last|is_|broadcast_as|reduce_|softmax|unpack($| mask)|converted |hierarchy groups"
+    r"|(loop of )?\w+_value by 1 |\w+_value by 3 from a (?!sequence)"
+)
 """How the names of the cases that reach a tape begin. All others must not."""
 
 
@@ -27,7 +31,7 @@ def check(name, dtype, tolerance):
 def test_types_values_and_gradients(name):
     with on_path("native"), native_calls() as calls:
         check(name, np.float32, 3e-4)
-    assert bool(calls) == name.startswith(NATIVE)
+    assert bool(calls) == bool(NATIVE.match(name))
     if calls:
         with on_path("tuned"):
             check(name, np.float32, 3e-4)

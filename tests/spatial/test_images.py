@@ -25,11 +25,8 @@ test_image_ops = table(
         lambda x: C.depth_to_space(x, 2),
         lambda x: x.reshape(2, 2, 2, 1, 3).transpose(2, 3, 0, 4, 1).reshape(2, 2, 6),
         batch(8, 1, 3),
-        native=False,
     ),
-    there_and_back=Row(
-        lambda x: C.depth_to_space(C.space_to_depth(x, 2), 2), lambda x: x, batch(3, 2, 4), native=False
-    ),
+    there_and_back=Row(lambda x: C.depth_to_space(C.space_to_depth(x, 2), 2), lambda x: x, batch(3, 2, 4)),
     crop=Row(
         lambda x, y: C.crop_manual(x, y, 2, 1),
         lambda x, y: x[:, 1:3, 2:],

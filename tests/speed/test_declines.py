@@ -38,14 +38,11 @@ def one_hot(width):
         (lambda: (C.reduce_prod, C.input_variable(2), noise(1, 2)), "the reduction Prod has no native rule"),
         (lambda: (lambda x: x @ C.parameter((2, 2**21)), C.input_variable(2), noise(1, 2)), "it reads 4194304 weights"),
         (lambda: (C.alias, C.input_variable(2), noise(1, 2)), "it computes nothing"),
-        (lambda: (C.exp, C.input_variable(2, dynamic_axes=[]), noise(2)), "it has no batch axis"),
-        (lambda: (lambda x: C.reduce_sum(x, C.Axis.all_axes()), C.input_variable(2), noise(1, 2)), "an op reduces"),
-        (lambda: (C.exp, C.input_variable(C.FreeDimension), noise(1, 2)), "a size is free"),
-        (lambda: (lambda x: x + -C.parameter(2000), C.input_variable(1), noise(1, 1)), "a value without a batch axis"),
-        (lambda: (C.exp, *one_hot(2000)), "a sparse input has over 1024 elements"),
-        (lambda: (lambda x: x @ C.parameter((4, 2)), *one_hot(4)), "a weight multiplies sparse data"),
-        (lambda: (C.exp, C.input_variable(2**19), noise(3, 2**19)), "a minibatch has more than 2 rows"),
-        (lambda: (lambda x: C.reduce_sum(x, 1), C.input_variable((2, 3, 4)), noise(1, 2, 3, 4)), "an op strides"),
+        (lambda: (lambda x: x + C.constant(0, 2**19), C.input_variable(1), noise(9, 1)), "a minibatch takes more than"),
+        (lambda: (lambda x: C.argmax(x, C.Axis.all_axes()), C.input_variable(2), noise(1, 2)), "the reduction Argmax"),
+        (lambda: (lambda x: C.reshape(x, (1, 4)) @ C.parameter((4, 2)), *one_hot(4)), "a weight multiplies sparse"),
+        (lambda: (lambda x: C.reshape(x, (1, 4)), *one_hot(4)), "a result is sparse"),
+        (lambda: (lambda x: C.swapaxes(x, 0, 2), C.input_variable((17,) * 3), noise(1, 17, 17, 17)), "an op strides"),
     ],
 )
 def test_a_whole_program(explained, case, reason):
@@ -64,13 +61,13 @@ def delayed_twice(x):
         (Recurrence(C.plus), "native"),
         (Recurrence(lambda h, x: C.sin(h) + x), "not native: Sin has no native rule"),
         (delayed_twice, "not native: a delay is longer than one step"),
-        (Recurrence(lambda h, x: C.reduce_sum(h + x, 1) + x), "not native: an op strides"),
+        (Recurrence(lambda h, x: C.reduce_prod(h + x, 1) + x), "not native: the reduction Prod"),
     ],
 )
 def test_a_loop(explained, build, verdict):
-    text = explained(evaluation(build, C.sequence.input_variable((2, 3, 4)), [noise(3, 2, 3, 4)]))
+    text = explained(evaluation(lambda x: C.asin(build(x)), C.sequence.input_variable((2, 3, 4)), [noise(3, 2, 3, 4)]))
     assert f"  # {verdict}" in next(line for line in text.splitlines() if "PastValue" in line)
-    assert "\n# not native: it has loops" in text
+    assert "\n# not native: " in text
 
 
 @pytest.mark.parametrize(

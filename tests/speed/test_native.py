@@ -2,25 +2,31 @@
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 import cntk as C
-from cntk._native import region
-from cntk._runtime import native
+from cntk._native import workspace
+from cntk._native.threads import backend
+from cntk._native.workspace import Workspace
 from cntk._runtime.paths import on_path
-from cntk.layers import GRU, LSTM, AttentionModel, Dense, Recurrence, RecurrenceFrom, RNNStep, Sequential
-from tests.helpers import assert_close, noise, on_both_paths
+from cntk.layers import (
+    GRU,
+    LSTM,
+    AttentionModel,
+    BatchNormalization,
+    Dense,
+    Recurrence,
+    RecurrenceFrom,
+    RNNStep,
+    Sequential,
+)
+from tests.helpers import assert_close, native_calls, noise, on_both_paths
 
 
 @pytest.fixture
 def native_runs(monkeypatch):
-    runs, forward = [], region.Region.forward
-
-    def counted(self, *arguments):
-        result = forward(self, *arguments)
-        runs.append(result.workspace.counts)
-        return result
-
-    monkeypatch.setattr(region.Region, "forward", counted)
+    runs, run = [], Workspace.run
+    monkeypatch.setattr(Workspace, "run", lambda workspace: runs.append(workspace) or run(workspace))
     return runs
 
 
@@ -70,11 +76,13 @@ def test_attention_over_sources_of_changing_length(native_runs):
     assert len(native_runs) == 4
 
 
-def test_threads_share_the_lanes(native_runs, three_threads):
+def test_threads_share_the_lanes(monkeypatch, three_threads):
+    made, make = [], workspace.LaneCounts
+    monkeypatch.setattr(workspace, "LaneCounts", lambda *given: made.append(make(*given)) or made[-1])
     x = C.sequence.input_variable(3)
     z = Recurrence(LSTM(64, use_peepholes=True))(x)
     values_and_gradients(z, {x: [noise(length, 3) for length in range(10, 30, 3)] * 2})
-    assert native_runs[0].shares == (3 if native.backend(3).parallel else 1)
+    assert {counts.shares for counts in made if counts.count > 1} == {3 if backend().parallel else 1}
 
 
 def test_state_is_carried_between_minibatches():
@@ -96,6 +104,115 @@ def test_rows_that_are_in_order_already(native_runs, lengths, backwards):
     z = RecurrenceFrom(lambda h, frame: C.tanh(h * frame + frame), go_backwards=backwards)(h, x)
     frames = np.split(noise(sum(lengths), 4), np.cumsum(lengths)[:-1])
     values_and_gradients(z, {x: frames, h: noise(len(lengths), 4)})
+    assert len(native_runs) == 2
+
+
+def test_a_loop_among_kernels(native_runs):
+    x, h = C.sequence.input_variable(3, needs_gradient=True), C.input_variable(4, needs_gradient=True)
+    z = C.atan(RecurrenceFrom(LSTM(4))(h, h, C.atan(x)))
+    values_and_gradients(z, {x: [noise(2, 3), noise(5, 3), noise(3, 3)], h: noise(3, 4)})
+    assert len(native_runs) == 2
+    on_both_paths(
+        lambda: [z.eval({x: ([noise(2, 3)], [begins]), h: noise(1, 4)}) for begins in (True, False)], native=True
+    )
+
+
+S = C.sequence
+MOVES = {
+    "first": S.first,
+    "last": S.last,
+    "sum": S.reduce_sum,
+    "max": S.reduce_max,
+    "softmax": S.softmax,
+    "broadcast": lambda x: S.broadcast_as(S.last(x), x) * x,
+    "past": lambda x: S.past_value(x, S.last(x), 3),
+    "future": lambda x: S.future_value(x, C.parameter(init=noise(3)), 2),
+    "unpack": lambda x: C.reduce_sum(C.tanh(S.unpack(x, 0.5, True)), 0),
+    "self_attention": lambda x: C.softmax(C.times_transpose(x, C.tanh(S.last(x)))) * x,
+    "centred": lambda x: x - C.reduce_mean(x, C.Axis.all_axes()),
+}
+
+
+@pytest.mark.parametrize("move", MOVES)
+def test_ops_that_move_rows(native_runs, move):
+    x = S.input_variable(3, needs_gradient=True)
+    z, frames = MOVES[move](x), [noise(length, 3) for length in (4, 1, 2)]
+    frames[0][2] = frames[0][0]
+    values_and_gradients(z, {x: frames})
+    frames[0][1], frames[2][0, 0] = (np.nan, np.inf, -np.inf), 0
+    on_both_paths(lambda: z.eval(frames))
+    assert len(native_runs) == 3
+
+
+def test_a_long_delay_goes_on_from_short_pieces_and_from_other_paths():
+    x, whole = S.input_variable(2), [noise(6, 2), noise(6, 2) * 2]
+    z, pieces = Recurrence(GRU(2))(S.past_value(x, 0.5, 3)), []
+    for at, path in enumerate(["native", "native", "tuned", "native", "interpreter", "native"]):
+        with on_path(path):
+            pieces.append(z.eval(([each[at : at + 1] for each in whole], [at == 0] * 2)))
+    assert_close(list(np.concatenate(pieces, 1)), z.eval(whole))
+
+
+def trained(build, feeds, learner=lambda parameters: C.momentum_sgd(parameters, 0.05, 0.5)):
+    """Compare the weights, statistics, stream offsets and results after three steps of copies of one model."""
+    original = build()
+
+    def train():
+        z = original.clone("clone")
+        feed = dict(zip(z.arguments, feeds, strict=True))
+        trainer = C.Trainer(z, (C.reduce_sum(C.tanh(z) * noise(*z.shape)), None), learner(z.parameters))
+        for _ in range(3):
+            trainer.train_minibatch(feed)
+        dropouts = C.logging.depth_first_search(z, lambda node: getattr(node, "op_name", "") == "Dropout", depth=-1)
+        offsets = [node.attributes["rngOffset"] for node in dropouts]
+        return [leaf.value for leaf in (*z.parameters, *z.constants)], offsets, z.eval(feed)
+
+    with native_calls() as calls:
+        on_both_paths(train, 2e-4)
+    assert len(calls) >= 7
+
+
+@pytest.mark.parametrize(
+    ("rows", "options"),
+    [
+        (5, {}),
+        (1, {}),
+        (4, {"map_rank": 1, "normalization_time_constant": 0}),
+        (3, {"normalization_time_constant": -1}),
+    ],
+)
+def test_batch_normalization(rows, options):
+    layers = [Dense((3, 2), bias=False), BatchNormalization(**options), Dense(2)]
+    trained(lambda: Sequential(layers)(C.input_variable(4)), [noise(rows, 4)])
+
+
+@pytest.mark.parametrize("seeded", [{"seed": 5}, {}])
+@pytest.mark.parametrize("shape", [(5,), (2, 3, 2)])
+def test_dropout_draws_the_masks_of_the_kernel(seeded, shape):
+    def build():
+        x = C.dropout(S.input_variable(shape) * C.parameter(init=noise(*shape)), 0.3, **seeded)
+        z = Recurrence(lambda h, frame: C.dropout(C.tanh(h + frame), 0.4, **seeded), go_backwards=True)(x)
+        return C.dropout(S.first(z), 0.2, **seeded)
+
+    trained(build, [[noise(length, *shape) for length in (2, 5, 3)]])
+
+
+@pytest.mark.parametrize(("is_sparse", "is_tied"), [(True, False), (True, True), (False, False)])
+def test_embeddings(is_sparse, is_tied):
+    def build():
+        x, y = (S.input_variable(9, is_sparse=is_sparse) for _ in range(2))
+        z = x @ (table := C.parameter(init=noise(9, 4))) * (y @ table)
+        return C.times_transpose(z, table) if is_tied else z
+
+    words = scipy.sparse.csr_matrix(np.where(np.abs(noise(6, 9)) > 0.8, noise(6, 9), 0))
+    trained(build, [[words[:4], words[4:]], [words[2:], words[:2] * 0]])
+
+
+@pytest.mark.parametrize(("rows", "inner", "columns"), [(30, 300, 37), (290, 9, 70)])
+def test_products_of_many_blocks_and_of_each_lane(native_runs, rows, inner, columns):
+    x, w = C.input_variable(inner, needs_gradient=True), C.parameter(init=noise(inner, columns) / inner)
+    h = C.reshape(C.times_transpose(C.tanh(x @ w), w * 2), (3, -1))
+    values_and_gradients(C.times(h, C.swapaxes(h)) / rows, {x: noise(rows, inner)})
     assert len(native_runs) == 2
 
 

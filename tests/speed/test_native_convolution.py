@@ -8,14 +8,15 @@ import torch
 
 import cntk as C
 from cntk._native import convolution
-from cntk._runtime import native, winograd
+from cntk._native.threads import backend_of
+from cntk._runtime import winograd
 from cntk._runtime.memory import Blocks
 from cntk._runtime.paths import on_path
 from cntk.layers import BatchNormalization, Convolution2D, MaxPooling, Sequential
 from cntk.ops._build import apply
 from tests.helpers import noise, on_both_paths
 
-BACKEND = native.backend(2)
+BACKEND = backend_of(2)
 pytestmark = pytest.mark.skipif(not BACKEND.parallel, reason="This PyTorch has no threads that native code can use.")
 
 

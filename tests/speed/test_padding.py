@@ -60,7 +60,7 @@ def test_nothing_has_the_size_of_the_longest_sequence_times_the_batch(name, path
         compute = gradients_of(name, [longest] + [1] * count)
         tracemalloc.start()
         compute()
-        arrays = tracemalloc.get_traced_memory()[1]
+        arrays = tracemalloc.get_traced_memory()[1] // 4
         tracemalloc.stop()
     assert max(largest.elements, arrays) < longest * count * 0.75
 

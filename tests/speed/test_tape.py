@@ -8,27 +8,36 @@ import pytest
 
 import cntk as C
 from cntk._lower.lowering import lower
+from cntk._lower.sequences import simplified
 from cntk._native.convolution import Convolver, Sizes
 from cntk._native.job import Backend
-from cntk._native.programs import program_region
+from cntk._native.plan import Input, Plan
 from cntk._native.statements import Buffer, Map, Origin, View
-from cntk._native.tape import Tape, tape_text, verify
+from cntk._native.tape import Stage, Tape, tape_text, verify
+
+
+def both_ways(z):
+    program = simplified(lower(z.outputs))
+    slots = [*program.arguments.values(), *program.stored.values()]
+    inputs = [Input(slot, slot.shape, slot.spec.needs_gradient, False) for slot in slots]
+    plan = Plan(program.steps, inputs, program.results, {}, True, 2)
+    return plan.forward.tape, plan.backward(((0, False),))[0].tape
 
 
 def tapes():
-    """Forward and backward for `tanh(x @ w)[1:]`, and the two of a convolution."""
-    x, w = C.input_variable(2, needs_gradient=True), C.parameter((2, 3))
-    plan = program_region(lower(C.tanh(x @ w)[1:].outputs), [x, w], [False], True)._plan
+    """Forward and backward for `tanh(x @ w)[1:]` and for a sum of last frames, and the two of a convolution."""
+    x, w = C.sequence.input_variable(2, needs_gradient=True), C.parameter((2, 3))
+    total = C.reduce_sum(C.sequence.last(C.exp(x)), C.Axis.default_batch_axis())
     convolvers = [Convolver(Sizes(1, 16, 4, 4, 17, 0, 0), to_weights, Backend()) for to_weights in (False, True)]
-    codes = plan.code, plan.backward((0,))[0], *(each._code for each in convolvers)
-    return dict(zip(("forward", "backward", "images", "weights"), (code.tape for code in codes), strict=True))
+    found = *both_ways(C.tanh(x @ w)[1:]), *both_ways(total), *(each._code.tape for each in convolvers)
+    return dict(zip(("forward", "backward", "rows", "rows back", "images", "weights"), found, strict=True))
 
 
 def test_text_form():
     assert tape_text(tapes()["forward"]).splitlines() == [
-        "$4[0; (3,); (1,)] = $0[0; (2,); (1,)] @ $1(2, 3)",
-        "$5[0; (3,); (1,)] = Tanh($4[0; (3,); (1,)])",
-        "$2[0; (2,); (1,)] = Copy($5[1; (2,); (1,)])",
+        "$5[0; (1, 3); (3, 1)] = Product($0[0; (1, 2); (2, 1)], $1[0; (2, 3); (3, 1)])",
+        "$6[0; (3,); (1,)] = Tanh($5[0; (3,); (1,)])",
+        "$2[0; (2,); (1,)] = Copy($6[1; (2,); (1,)])",
     ]
 
 
@@ -50,13 +59,18 @@ def target(**changes):
         ("forward", 0, lambda step: None, "read before it is written"),
         ("forward", 1, lambda step: replace(step, merge="add"), "read before it is written"),
         ("forward", 1, lambda step: target(shape=(2,))(source(shape=(2,))(step)), "read before it is written"),
-        ("forward", 0, lambda step: Map("Copy", step.left, step.sources), "an input is written"),
-        ("forward", 0, lambda step: replace(step, right=replace(step.right, columns=4)), "shapes do not agree"),
-        ("forward", 0, lambda step: replace(step, right=replace(step.right, transposed=True)), "shapes do not agree"),
+        ("forward", 0, lambda step: Map("Copy", step.left, (step.left,)), "an input is written"),
+        ("forward", 0, lambda step: replace(step, right=replace(step.right, shape=(2, 2))), "shapes do not agree"),
+        ("forward", 0, lambda step: replace(step, right=step.right.transposed), "shapes do not agree"),
         ("forward", 1, source(shape=(2,)), "shapes do not agree"),
         ("forward", 2, lambda step: None, r"\$2 is not filled"),
         ("backward", 0, lambda step: None, "read before it is written"),
         ("backward", 2, lambda step: replace(step, target=step.sources[1]), "an input is written"),
+        ("backward", -1, target(shape=(2, 2)), "shapes do not agree"),
+        ("rows", 1, source(shape=(2, 1), strides=(1, 1)), "shapes do not agree"),
+        ("rows", 1, lambda step: replace(step, lines=step.lines._replace(places=Buffer(1))), "lines are no inputs"),
+        ("rows", 3, target(offset=16), "threads collide"),
+        ("rows", 2, target(shape=(16,)), "read before it is written"),
         ("images", 0, target(offset=32), "leaves its buffer"),
         ("images", 5, lambda step: None, "read before it is written"),
         ("images", -1, source(shape=(36, 16)), "shapes do not agree"),
@@ -75,8 +89,30 @@ def test_a_damaged_tape_fails(name, place, damage, message):
 
 def test_going_backward_needs_values_that_outlast_their_step():
     tape = tapes()["backward"]
-    tape.earlier.statements[1].target.buffer.origin = Origin.LANE
+    vars(tape.earlier.statements[1].target.buffer).update(origin=Origin.LANE, is_stepwise=True)
     with pytest.raises(AssertionError, match="read before it is written"):
+        verify(tape)
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        ("rows", lambda stages: [stage._replace(span=Origin.LANE) for stage in stages], "rows do not agree"),
+        ("rows", lambda stages: [Stage(Origin.LANE, range(1, 3))], "threads collide"),
+        (
+            "rows back",
+            lambda stages: [
+                Stage(stage.span, range(stage.places[0], stages[-1].places.stop)) for stage in stages[-2:-1]
+            ],
+            "threads collide",
+        ),
+        ("backward", lambda stages: [stages[-1]._replace(span=Origin.SHARED)], "parts do not fit"),
+    ],
+)
+def test_stages_with_the_wrong_lanes_fail(name, change, message):
+    tape = tapes()[name]
+    tape.stages = change(tape.stages)
+    with pytest.raises(AssertionError, match=message):
         verify(tape)
 
 
@@ -95,23 +131,15 @@ WITHOUT_TORCH = """
 import sys
 import numpy as np
 import cntk as C
-from cntk._lower.lowering import lower
-from cntk._native.job import Backend
-from cntk._native.programs import program_region
+from cntk.layers import LSTM, BatchNormalization, Dense, Dropout, Embedding, Recurrence, Sequential
 
-random = np.random.RandomState(0)
-for rows, width in (3, 4), (20, 256):  # The second has its weights copied, and takes the backend's product.
-    data, weights, seed = (random.randn(*shape).astype("f") / 4 for shape in [(rows, 5), (5, width), (rows, width)])
-    x, w = C.input_variable(5, needs_gradient=True), C.parameter(init=weights)
-    region = program_region(lower(C.tanh(x @ w).outputs), [x, w], [False], True)
-    run = region.forward(Backend(), (rows,), [data, weights], [])
-    y = np.tanh(data @ weights)
-    slope = seed * (1 - y * y)
-    for got, want in zip([*run.outputs, *run.backward({0: seed})[0]], [y, slope @ weights.T, data.T @ slope]):
-        np.testing.assert_allclose(got, want, atol=1e-5)
-assert not {"torch", "cntk._runtime"} & set(sys.modules)
+x = C.sequence.input_variable(5, is_sparse=True)
+z = Sequential([Embedding(4), BatchNormalization(), Recurrence(LSTM(3)), Dropout(0.2), C.sequence.last, Dense(1)])(x)
+trainer = C.Trainer(z, (z * z, None), C.sgd(z.parameters, 0.1))
+trainer.train_minibatch(C.Value.one_hot([[0, 4], [1]], 5))
+assert np.isfinite(z.eval(C.Value.one_hot([[3, 1]], 5))).all() and "torch" not in sys.modules
 """
 
 
-def test_a_tape_runs_both_ways_without_pytorch():
+def test_a_model_of_many_stages_trains_without_pytorch():
     subprocess.run([sys.executable, "-c", WITHOUT_TORCH], check=True)

@@ -15,6 +15,7 @@ from cntk._graph.variables import Variable
 from cntk._lower.text import Remark
 from cntk._values.batches import Batch
 from cntk._values.devices import DeviceDescriptor
+from cntk._values.gradients import Rows
 from cntk._values.layout import Layout
 from cntk._values.sparse import Sparse
 
@@ -55,13 +56,11 @@ def to_host(data: Any, keep_sparse: bool = False) -> np.ndarray | Sparse:
     """A copy of run-time data that nothing else refers to. A gradient of some rows is dense unless `keep_sparse`."""
     if isinstance(data, np.ndarray | Sparse):
         return data.copy()
+    if isinstance(data, Rows):
+        return data.tosparse() if keep_sparse else data.toarray()
     if keep_sparse and data.is_sparse:
         data = data.coalesce()
-        rows, values = data.indices()[0].numpy(force=True), data.values().numpy(force=True)
-        width = data.shape[1:].numel()
-        starts = np.searchsorted(rows, np.arange(len(data) + 1)) * width
-        lines = Sparse((len(data), width), starts, np.tile(np.arange(width), len(rows)), values.flatten())
-        return lines.reshape(tuple(data.shape))
+        return Rows(tuple(data.shape), data.indices()[0].numpy(force=True), data.values().numpy(force=True)).tosparse()
     return np.array((data.to_dense() if data.is_sparse else data).numpy(force=True), order="C")
 
 
@@ -78,7 +77,7 @@ class Pass:
         backward: Backward,
         deferred: list[Callable[[], None]] | None = None,
     ) -> None:
-        self.values, self.layouts, self._backward, self._deferred = values, layouts, backward, deferred
+        self.values, self.layouts, self.backward, self._deferred = values, layouts, backward, deferred
 
     def batch(self, index: int) -> Batch:
         """A copy of one result in host memory."""
@@ -88,10 +87,10 @@ class Pass:
     def gradients(self, seeds: Seeds, wrt: Sequence[Variable], keep: bool = False) -> list[Any]:
         """The gradient of each of `wrt`. With `keep`, the pass can go backward again.
 
-        A gradient is None where the results do not depend on the variable, and a sparse COO tensor where only some
-        rows of a parameter were read. It may share memory with others, so it must not be written to.
+        A gradient is None where the results do not depend on the variable, and `Rows` or a sparse COO tensor where
+        only some rows of a parameter were read. It must not be written to, and the next backward pass may overwrite it.
         """
-        return list(map(self._backward(seeds, wrt, keep).get, wrt))
+        return list(map(self.backward(seeds, wrt, keep).get, wrt))
 
     def finish(self) -> None:
         """Carry out the writes that were put off, such as those of `assign`."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -120,6 +120,19 @@ class Program:
         """Every instruction, those in loops too."""
         for step in self.steps:
             yield from (*step.delays, *step.body) if isinstance(step, Loop) else (step,)
+
+
+def needed(steps: Sequence[Step], results: Sequence[Slot]) -> tuple[Step, ...]:
+    """The steps that the results depend on."""
+    live: set[object] = {*results, *(slot.layout for slot in results)}
+    kept = []
+    for step in reversed(steps):
+        if not live.isdisjoint(step.outputs) or (
+            isinstance(step, Instruction) and step.new_layout and step.new_layout in live
+        ):
+            kept.append(step)
+            live.update((*step.inputs, *(slot.layout for slot in step.inputs)))
+    return tuple(reversed(kept))
 
 
 def is_verifying() -> bool:

@@ -6,10 +6,12 @@ import dataclasses
 import math
 from collections.abc import Sequence
 
-from cntk._base.shapes import Shape
+import numpy as np
+
+from cntk._base.shapes import Shape, is_concrete
 from cntk._graph.primitive import PRIMITIVES, InferenceContext
 from cntk._graph.user import USER
-from cntk._lower.program import Instruction, Slot
+from cntk._lower.program import Instruction, Loop, Slot
 
 LOG_FLOOR, LOG_OF_FLOOR = 1e-37, -85.1
 """The logarithm of anything below the first number is the second."""
@@ -42,3 +44,19 @@ def bind_sizes(instruction: Instruction, shapes: Sequence[Shape]) -> Instruction
     except (ValueError, RuntimeError) as error:
         raise type(error)(f"{instruction.op}, on data with samples of shapes {list(shapes)}: {error}.") from None
     return dataclasses.replace(instruction, inputs=inputs, outputs=resized(instruction.outputs, results), attrs=attrs)
+
+
+def state_shapes(loop: Loop, captured: Sequence[Shape]) -> list[Shape]:
+    """The shape of each delay. Free sizes start as 1 and grow to what the body makes of data of these shapes."""
+    states = [delay.output.shape for delay in loop.delays]
+    if all(map(is_concrete, states)):
+        return states
+    shapes = dict(zip(loop.captured, captured, strict=True))
+    states = [tuple(max(size, 1) for size in shape) for shape in states]
+    for _ in range(len(states) + 1):
+        shapes.update(zip((delay.output for delay in loop.delays), states, strict=True))
+        for instruction in loop.body:
+            bound = bind_sizes(instruction, [shapes[slot] for slot in instruction.inputs])
+            shapes.update(zip(instruction.outputs, (slot.shape for slot in bound.outputs), strict=True))
+        states = [np.broadcast_shapes(x, shapes[delay.inputs[0]]) for x, delay in zip(states, loop.delays, strict=True)]
+    return states

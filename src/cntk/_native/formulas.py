@@ -98,6 +98,7 @@ FORMULAS: dict[str, tuple[Formula, *tuple[Formula | None, ...]]] = {
     "Reciprocal": (lambda a: a.equals(0).pick(0, 1 / a), lambda g, y: -g * y * y),
     "Abs": (lambda a: a.apply("fabs"), lambda g, a: (a > 0).pick(g, (a < 0).pick(-g, 0))),
     "Floor": (lambda a: a.apply("floor"),),
+    "StraightThrough": (lambda a: (a > 0).pick(1, -1), lambda g, a: g * (a.apply("fabs") <= 1).pick(1, 0)),
     "Plus": (lambda a, b: a + b, lambda g: g, lambda g: g),
     "Minus": (lambda a, b: a - b, lambda g: g, lambda g: -g),
     "ElementTimes": (lambda a, b: a * b, lambda g, b: g * b, lambda g, a: g * a),
@@ -132,6 +133,13 @@ FORMULAS: dict[str, tuple[Formula, *tuple[Formula | None, ...]]] = {
     "ExpBelow": (lambda a, b: exp(a - b), lambda g, a, b: g * exp(a - b)),
     "Divide": (lambda a, b: a / b, lambda g, b: g / b, lambda g, b, y: -g * y / b),
     "LogOfSum": (lambda a, b: a.equals(0).pick(-math.inf, log(a) + b), lambda g, a: g / a),
+    "Surrogate": (lambda a, b: a, None, lambda g: g),
+    # The parts of batch normalization.
+    "Square": (lambda a: a * a, lambda g, a: g * a * 2),
+    "InverseRoot": (lambda a, b: 1 / (a + b).apply("sqrt"), lambda g, y: g * y * y * y * -0.5),
+    "TimesPlus": (lambda a, b, c: a * b + c, lambda g, b: g * b, lambda g, a: g * a, lambda g: g),
+    "Blend": (lambda a, b, c: a * (1 - c) + b * c,),
+    "One": (lambda: 1.0,),
     # Where there is a NaN, that is the extreme.
     "PlaceIfEqual": (lambda a, b, c: a.equals(a).pick(a.equals(b).pick(c, math.inf), c),),
 }

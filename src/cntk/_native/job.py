@@ -13,7 +13,22 @@ from dataclasses import dataclass
 import numpy as np
 
 from cntk._native import routines, tiles
-from cntk._native.statements import Buffer, Map, Origin, OuterSum, Product, Statement, Unsupported, View
+from cntk._native.routines import Lanes
+from cntk._native.statements import (
+    Buffer,
+    Gather,
+    Map,
+    Matrix,
+    Origin,
+    OuterSum,
+    Pack,
+    Product,
+    RowProduct,
+    TileTransform,
+    Unsupported,
+    View,
+    widest,
+)
 from cntk._native.tape import Tape
 
 _FLOAT = np.dtype(np.float32)
@@ -22,8 +37,10 @@ _ALIGNED_FROM = 4096
 """A smaller array does not win back the time that it takes to align it."""
 _WORK_FOR_A_THREAD = 1_000_000
 """Multiply-adds, or their equivalent, below which waking another thread does not pay."""
-_PANEL_IN_CACHE = 2**18
-"""Our product does not copy its operands into blocks, so it is for those that stay in the cache as they are."""
+_ROWS_TO_COPY_A_PANEL = 24
+_NEVER = 2**62
+_MOST_ENTRIES = 256
+"""The routine for a map has two loops. For each place along further axes it takes an entry of its own."""
 
 _Routine = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _start_of: Callable[..., ctypes.Array[ctypes.c_char]] = (ctypes.c_char * 0).from_buffer
@@ -31,15 +48,11 @@ _start_of: Callable[..., ctypes.Array[ctypes.c_char]] = (ctypes.c_char * 0).from
 
 @dataclass(frozen=True, eq=False)
 class Backend:
-    """What native code borrows from its caller. The default is NumPy on one thread."""
+    """What native code borrows from its caller. The default is one thread."""
 
     threads: int = 1
     parallel: Callable[[int, int, int, int], None] | None = None
     """OpenMP's `GOMP_parallel`, which has so many threads call a routine with an argument."""
-    transposed_product: Callable[[np.ndarray, np.ndarray], np.ndarray] = lambda x, y: x.T @ y
-    """For large matrices."""
-    copy: Callable[[np.ndarray, np.ndarray], object] = np.copyto
-    """Fills a strided matrix from a weight."""
 
 
 def address(data: np.ndarray) -> int:
@@ -104,18 +117,42 @@ class Job:
         self._run()
 
 
+class Chain(Job):
+    """Stages that run one after the other, in one call: for each, the range of a code's entries and its lanes."""
+
+    def __init__(
+        self, code: Code, stages: Sequence[tuple[range, LaneCounts]], addresses: array.array[int], backend: Backend
+    ) -> None:
+        self.addresses, self._entries, backwards = addresses, code.entries, code.tape.earlier is not None
+        start, table = code.entries.buffer_info()[0], addresses.buffer_info()[0]
+        parallel = ctypes.cast(backend.parallel, ctypes.c_void_p).value or 0  # type: ignore[arg-type]
+        words = [0, routines.driver(), parallel, backend.threads, len(stages)]
+        for entries, counts in stages:
+            first = start + 8 * routines.ENTRY_WORDS * entries.start
+            words += (7 + len(counts.words), 0, counts.shares, first, len(entries), table, counts.count, backwards)
+            words += counts.words
+        self._words = array.array("q", words)
+        self._run = functools.partial(_Routine(routines.chain()), self._words.buffer_info()[0])
+
+
 class Code:
     """A tape as the entries that `routines` describes. Making it compiles the routines that it needs."""
 
-    def __init__(self, tape: Tape) -> None:
-        self.tape = tape
-        self._entries = array.array("q", [word for step in tape.statements for word in _entry(self._encode(step))])
+    def __init__(self, tape: Tape, room: Buffer | None = None) -> None:
+        """`room` has a panel for each thread, which products of views need."""
+        self.tape, self.entries, self._room = tape, array.array("q"), room
+        self.firsts = [0]
+        """The first entry of each statement, then the number of all."""
+        for step in tape.statements:
+            for words in self._encode_map(step) if isinstance(step, Map) else [self._encode(step)]:
+                self.entries.extend(words + [0] * (routines.ENTRY_WORDS - len(words)))
+            self.firsts.append(len(self.entries) // routines.ENTRY_WORDS)
         routines.driver()
 
     def job(self, counts: LaneCounts, backwards: bool) -> Job:
         """The tape ready to run for these steps, with its hidden buffers in an arena of its own."""
         sizes = [-(-buffer.size * counts.rows_of(buffer) // _ALIGNMENT) * _ALIGNMENT for buffer in self.tape.hidden]
-        job = Job(self._entries, len(self.tape.index), counts, backwards)
+        job = Job(self.entries, len(self.tape.index), counts, backwards)
         job.arena = empty(sum(sizes))
         start = address(job.arena)
         for place, size in enumerate(sizes, len(self.tape.index) - len(sizes)):
@@ -126,56 +163,98 @@ class Code:
         origin = Origin.PREVIOUS if view.previous else view.buffer.origin
         return [self.tape.index[view.buffer], view.offset, origin, view.buffer.size, lane_stride, middle_stride]
 
-    def _encode(self, step: Statement) -> list[int]:
-        if isinstance(step, Map):
-            return self._encode_map(step)
-        if isinstance(step, Product):
-            inner, columns = step.right.shape
-            rows = math.prod(step.left.shape) // inner
-            target, left = (self._operand(view, view.buffer.size // rows, 1) for view in (step.target, step.left))
-            right = [self.tape.index[step.right], 0, Origin.SHARED, 0, pitch(columns), 0]
-            return [routines.product(step.merge), rows, inner, columns, *target, *left, *right]
+    def _plain(self, buffer: Buffer | None, origin: Origin = Origin.SHARED, row: int = 0) -> list[int]:
+        return [0 if buffer is None else self.tape.index[buffer], 0, origin, row, 0, 0]
+
+    def _product(self, step: Product | RowProduct | OuterSum) -> list[int]:
+        (x, *_), y, target = step.sources, step.sources[-1], step.target
+        sizes: tuple[int, ...]
         if isinstance(step, OuterSum):
-            (rows, columns), (x, y) = step.target.shape, step.sources
-            target, left = self._operand(step.target, step.target.strides[0]), self._operand(x, 1, x.buffer.size)
-            return [routines.product("add", True), rows, 1, columns, *target, *left, *self._operand(y, y.buffer.size)]
+            sizes, lanes = (target.shape[0], 1, target.shape[1]), Lanes.INNER
+            operands = self._operand(target, target.strides[0]) + self._operand(x, 1, x.buffer.size)
+            right, panel_stride, copied_from = self._operand(y, y.buffer.size, 1), routines.panel_width(), _NEVER
+        elif isinstance(step, RowProduct):
+            sizes, lanes, index = (1, *y.shape), Lanes.COUNTED, self.tape.index
+            operands = [index[target.buffer], target.offset, Origin.LANE, target.strides[0], *target.strides]
+            operands += [index[x.buffer], 0, Origin.LANE, 1, 1, x.shape[1]]
+            right = [index[y.buffer], 0, Origin.SHARED, 0, *y.strides]
+            panel_stride, copied_from = routines.panel_width(), _ROWS_TO_COPY_A_PANEL
+        elif isinstance(step.right, Matrix):
+            inner, columns = step.right.shape
+            sizes, lanes = (math.prod(x.shape) // inner, inner, columns), Lanes.ROWS
+            operands = [word for view in (target, x) for word in self._operand(view, view.buffer.size // sizes[0], 1)]
+            right = [self.tape.index[step.right], 0, Origin.SHARED, 0, pitch(columns), 1]
+            panel_stride, copied_from = routines.panel_width(), _NEVER
+        else:
+            sizes, lanes = (
+                (*x.shape, target.shape[1]),
+                Lanes.ROWS if y.buffer.origin is Origin.SHARED else Lanes.PRODUCTS,
+            )
+            operands = self._operand(target, *target.strides) + self._operand(x, *x.strides)
+            right, panel_stride = self._operand(y, *y.strides[-2:]), y.strides[-1] * routines.panel_width()
+            copied_from = _ROWS_TO_COPY_A_PANEL if y.strides[-1] == 1 else 0
+            if len(y.shape) == 3:
+                panel_stride, copied_from = y.strides[0], _NEVER
+        assert self._room or copied_from == _NEVER
+        room = self._plain(self._room, Origin.SHARE, self._room.size if self._room else 0)
+        count = self._plain(step.rows if isinstance(step, RowProduct) else None)
+        manner = lanes, step.merge == "add", panel_stride, copied_from
+        return [routines.product(), *sizes, *operands, *right, *room, *count, *manner]
+
+    def _encode(self, step: Product | RowProduct | OuterSum | Pack | Gather | TileTransform) -> list[int]:
+        if isinstance(step, Product | RowProduct | OuterSum):
+            return self._product(step)
+        if isinstance(step, Pack):
+            (source,), panel = step.sources, step.target.strides[0]
+            target = [self.tape.index[step.target.buffer], 0, Origin.LANE, panel, panel, 0]
+            return [routines.pack(), *source.shape, 0, *target, *self._operand(source, *source.strides)]
+        if isinstance(step, Gather):
+            near, far = (step.sources[0], step.target) if step.scatter else (step.target, step.sources[0])
+            each, (starts, places, scales) = near.buffer.size // near.shape[-1], step.lines
+            operands = self._operand(near) + self._plain(far.buffer) + self._plain(starts, Origin.LANE, 2 * each)
+            head = [routines.gather(step.reduction, step.scatter), each, near.shape[-1], step.merge == "set"]
+            return head + operands + self._plain(places) + self._plain(scales)
         images, planes = sorted((step.target, step.sources[0]), key=lambda view: view.buffer.origin)
         _, height, width, channels = images.shape
-        operands = *self._operand(images), *self._operand(planes, planes.buffer.size), *self._operand(step.sources[1])
+        operands = self._operand(images) + self._operand(planes, planes.buffer.size) + self._operand(step.sources[1])
         return [tiles.transform(step.name), channels, height, width, *operands, *step.padding, *step.tiling]
 
-    def _encode_map(self, statement: Map) -> list[int]:
+    def _encode_map(self, statement: Map) -> list[list[int]]:
         views = (statement.target, *statement.sources)
-        lane_strides = [
-            0 if view.buffer.origin in (Origin.SHARED, Origin.SHARE) else view.buffer.size for view in views
-        ]
+        lane_strides = [0 if x.buffer.origin in (Origin.SHARED, Origin.SHARE) else x.buffer.size for x in views]
         axes = _merged_axes(views, statement.extent)
         if not axes:
-            axes = [(1, [int(stride > 0) for stride in lane_strides])]
+            is_set = statement.merge == "set" and not lane_strides[0]
+            axes = [(1, [int(is_set or stride > 0) for stride in lane_strides])]
         elif not set(axes[-1][1]) <= {0, 1}:
             axes.append((1, [1] * len(views)))
-        if len(axes) > 2:
-            raise Unsupported("an op strides, broadcasts or reduces over more than two groups of axes")
-        (middle, middle_strides), (inner, steps) = [(1, [0] * len(views)), *axes][-2:]
+        *outer, (inner, steps) = axes
+        outer.sort(key=lambda axis: axis[0])
+        middle, middle_strides = outer.pop() if outer else (1, [0] * len(views))
+        if math.prod(size for size, _ in outer) > _MOST_ENTRIES:
+            raise Unsupported("an op strides, broadcasts or reduces over more than two long groups of axes")
         flat = middle == 1 and lane_strides == [inner * step for step in steps]
-        head = [
-            routines.elementwise(statement.formula, statement.which, statement.merge, tuple(steps)),
-            flat,
-            middle,
-            inner,
-        ]
-        return head + [
-            word for parts in zip(views, lane_strides, middle_strides, strict=True) for word in self._operand(*parts)
-        ]
+        words = [routines.elementwise(statement.formula, statement.which, statement.merge, tuple(steps))]
+        words += flat, middle, inner
+        for parts in zip(views, lane_strides, middle_strides, strict=True):
+            words += self._operand(*parts)
+        entries = [words]
+        for size, strides in outer:
+            entries = [_shifted(words, [at * stride for stride in strides]) for at in range(size) for words in entries]
+        return entries
 
 
-def _entry(words: list[int]) -> list[int]:
-    return words + [0] * (routines.ENTRY_WORDS - len(words))
+def _shifted(words: list[int], distances: Sequence[int]) -> list[int]:
+    """An entry with each operand's offset moved."""
+    words = words.copy()
+    for operand, distance in enumerate(distances):
+        words[5 + operand * routines.OPERAND_WORDS] += distance
+    return words
 
 
 def _merged_axes(views: Sequence[View], extent: tuple[int, ...]) -> list[tuple[int, list[int]]]:
     """The size of each axis to loop over and every view's stride along it, with neighbours joined where possible."""
-    shape = np.broadcast_shapes(extent, *(view.shape for view in views))
+    shape = widest(extent, *(view.shape for view in views))
     ranked = [view.with_rank(len(shape)) for view in views]
     axes: list[tuple[int, list[int]]] = []
     for axis, size in enumerate(shape):
@@ -185,15 +264,3 @@ def _merged_axes(views: Sequence[View], extent: tuple[int, ...]) -> list[tuple[i
         elif size > 1:
             axes.append((size, strides))
     return axes
-
-
-def product_job(rows: int, inner: int, columns: int, backend: Backend) -> Job | None:
-    """A job for `result = x.T @ y`, with `x` of `[rows, inner]` and `y` of `[rows, columns]`, unless those are large.
-
-    It is one call of the product routine, whose lanes are the columns of `x`. Its addresses are those of the three.
-    """
-    if rows * columns > _PANEL_IN_CACHE or (pitch(columns) != columns and rows > _ALIGNMENT):
-        return None
-    target, left = [0, 0, Origin.LANE, columns, columns, 0], [1, 0, Origin.LANE, 1, 1, inner]
-    words = [routines.product("set"), 1, rows, columns, *target, *left, 2, 0, Origin.SHARED, 0, columns, 0]
-    return Job(array.array("q", _entry(words)), 3, LaneCounts([inner], rows * columns, backend), False)

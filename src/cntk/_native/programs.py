@@ -1,129 +1,260 @@
-"""Which loops and which whole programs become regions. Each refusal is an `Unsupported` that gives its reason."""
+"""Running a program as native code, if it suits. Each refusal is an `Unsupported` that gives its reason."""
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Collection, Mapping, Sequence
+import weakref
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from cntk._base.shapes import is_concrete
+from cntk._base.shapes import Shape
 from cntk._graph.variables import Variable
-from cntk._lower.execution import Pass, Seeds, Setting
-from cntk._lower.program import Instruction, Loop, Program
-from cntk._native.region import Input, Region
-from cntk._native.statements import Origin, Unsupported
+from cntk._lower.execution import Pass, Seeds, Setting, to_host
+from cntk._lower.program import LayoutSlot, Loop, Program, Slot
+from cntk._lower.schedule import continued
+from cntk._lower.sequences import simplified
+from cntk._native.draws import Masks
+from cntk._native.job import address
+from cntk._native.plan import RULES, Input, Plan
+from cntk._native.statements import Lines, Origin, Space, Unsupported
 from cntk._native.threads import backend
-from cntk._native.translation import RULES
+from cntk._native.translation import Carry, Minibatch, space_of
+from cntk._native.workspace import Workspace
 from cntk._values.batches import Batch
+from cntk._values.gradients import Rows
+from cntk._values.layout import Layout
 from cntk._values.sparse import Sparse
 
 _MOST_WEIGHTS = 2**21
-"""Every thread reads all weights at each step. Beyond this many, products that divide them are faster."""
+"""Every thread reads all weights. Beyond this many, products that divide them are faster."""
 _MOST_WEIGHTS_READ = 2**23
 """So a loop may have more of them if the threads are few. This is the limit for all threads together."""
-_MOST_WEIGHTS_TRAINED = 2**19
-"""Each backward run transposes the weights. Beyond this many, that costs more than the calls that are saved."""
-_LARGEST_REPEATED = 1024
-"""An instruction without dynamic axes is repeated for each row, which is only cheap if it is small."""
-_LARGEST_MADE_DENSE = 1024
-_MOST_ELEMENTS = 2**20
+_MOST_ELEMENTS = 2**22
 """Every value of a run is kept, for all rows. Beyond this many they leave the cache, and calls cost little anyway."""
+_PLANS_KEPT = 256
+_PRODUCTS = ("Times", "TransposeTimes")
+_KEEP_SPARSE = ("Reshape", "ReconcileDynamicAxis", "FirstFrame", "LastFrame", "UnpackSequenceOp")
 
 
-def _check_body(body: Sequence[Instruction], most_weights: int) -> None:
-    for step in body:
+def _check(program: Program, sparse: Collection[Slot], most_weights: int) -> None:
+    for delay in (delay for step in program.steps if isinstance(step, Loop) for delay in step.delays):
+        if delay.attrs["offset"] != 1:
+            raise Unsupported("a delay is longer than one step")
+    moved, weights = set[Slot](), 0
+    for step in program.instructions():
         if step.op not in RULES:
             raise Unsupported(f"{step.op} has no native rule")
         if any(slot.spec.dtype is not np.float32 for slot in (*step.inputs, *step.outputs)):
             raise Unsupported(f"{step.op} is not in float32")
-    weights = sum(abs(math.prod(slot.shape)) for step in body for slot in step.inputs if not slot.is_dynamic)
+        source = step.inputs[0]
+        if step.op in _KEEP_SPARSE and (source in moved or (source in sparse and not source.is_dense_input)):
+            moved.add(step.output)
+        # Such a product reads only some weights, and learners treat its gradient in their own way.
+        if step.op in _PRODUCTS and step.inputs[1] in moved:
+            raise Unsupported("a weight multiplies sparse data that was moved")
+        if step.op not in _PRODUCTS or step.inputs[1] not in sparse:
+            weights += sum(abs(math.prod(slot.shape)) for slot in step.inputs if not slot.is_dynamic)
     if weights > most_weights:
         raise Unsupported(f"it reads {weights} weights, and gains with at most {most_weights}")
-
-
-def check_loop(loop: Loop, threads: int) -> None:
-    """Raise unless a loop is worth trying. A binding of its sizes may still not fit on a tape."""
-    for delay in loop.delays:
-        if delay.attrs["offset"] != 1:
-            raise Unsupported("a delay is longer than one step")
-        if delay.output.spec.dtype is not np.float32:
-            raise Unsupported("a state is not in float32")
-    _check_body(loop.body, max(_MOST_WEIGHTS, _MOST_WEIGHTS_READ // threads))
-
-
-def program_region(program: Program, wrt: Collection[Variable], sparse: Sequence[bool], training: bool) -> Region:
-    """A program that works row by row as one step, whose inputs are the arguments and then the stored values."""
-    body = [step for step in program.steps if isinstance(step, Instruction)]
-    if len(body) < len(program.steps):
-        raise Unsupported("it has loops, and each of those is taken on its own")
-    _check_body(body, _MOST_WEIGHTS_TRAINED if training else _MOST_WEIGHTS)
-    slots = [*program.arguments.values(), *(slot for step in body for slot in step.outputs)]
-    dynamic = [slot for slot in slots if slot.is_dynamic]
-    made_dense = [slot for slot, flag in zip(program.arguments.values(), sparse, strict=True) if flag]
-    kept_sparse = {slot for slot in made_dense if not slot.is_dense_input}
-    for step in body:
-        if step.op in ("Reshape", "ReconcileDynamicAxis") and step.inputs[0] in kept_sparse:
-            kept_sparse.add(step.output)
-    faults = {
-        "it computes nothing": not body,
-        "it has no batch axis": not dynamic,
-        "an op reduces over a dynamic axis": any(
-            len(slot.spec.axes) > len(step.output.spec.axes) for step in body for slot in step.inputs
-        ),
-        "its values differ in their dynamic axes": (
-            len({(slot.spec.axes, slot.layout) for slot in (*dynamic, *program.results)}) > 1
-        ),
-        "a size is free": not all(is_concrete(slot.shape) for slot in slots),
-        f"a value without a batch axis has over {_LARGEST_REPEATED} elements": any(
-            not slot.is_dynamic and math.prod(slot.shape) > _LARGEST_REPEATED for slot in slots
-        ),
-        f"a sparse input has over {_LARGEST_MADE_DENSE} elements": any(
-            math.prod(slot.shape) > _LARGEST_MADE_DENSE for slot in made_dense
-        ),
-        # Such a product reads only some weights, and learners treat its gradient in their own way.
-        "a weight multiplies sparse data": any(
-            step.inputs[1] in {*made_dense, *kept_sparse} for step in body if step.op in ("Times", "TransposeTimes")
-        ),
-    }
-    if any(faults.values()):
-        raise Unsupported(next(reason for reason, holds in faults.items() if holds))
-    inputs = [
-        Input(slot, slot.shape, Origin.FRAME if slot.is_dynamic else Origin.SHARED, leaf in wrt, slot in kept_sparse)
-        for leaf, slot in (*program.arguments.items(), *program.stored.items())
-    ]
-    return Region(body, inputs, {}, program.results, training, [])
-
-
-def most_rows(program: Program) -> int:
-    """The largest minibatch with which a program's region gains."""
-    return _MOST_ELEMENTS // sum(math.prod(step.output.shape) for step in program.instructions())
+    if not program.steps:
+        raise Unsupported("it computes nothing")
+    if not moved.isdisjoint(program.results) or any(slot in sparse for slot in program.results):
+        raise Unsupported("a result is sparse")
 
 
 def _dense(data: np.ndarray | Sparse) -> np.ndarray:
     return data.toarray() if isinstance(data, Sparse) else data if data.flags.carray else data.copy()
 
 
+def _compressed(data: Sparse, columns: int) -> Sparse:
+    """A matrix with the arrays that `Lines` are. They are its own."""
+    data = data.reshape((math.prod(data.shape) // columns, columns))
+    starts, places = data.indptr.astype(np.int64), data.indices.astype(np.int64)
+    if len(places) and places.view(np.uint64).max() >= columns:
+        raise ValueError(f"Sparse data with {columns} columns has indices from {places.min()} to {places.max()}.")
+    return Sparse(data.shape, starts, places, data.values.astype(np.float32))
+
+
 class NativeProgram:
-    """A program without loops as one native call forward and one backward. Raises `Unsupported` if it cannot be."""
+    """A program as one native call forward and one backward. Raises `Unsupported` if it cannot be.
 
-    def __init__(self, program: Program, wrt: Collection[Variable], sparse: Sequence[bool], setting: Setting) -> None:
-        self._region = program_region(program, wrt, sparse, setting.training)
-        self._setting, self._leaves = setting, [*program.arguments, *program.stored]
-        self._row_source = next(index for index, slot in enumerate(program.arguments.values()) if slot.is_dynamic)
-        self._most_rows = most_rows(program)
-        setting.accept(None)
+    As a `part` of a larger program, which PyTorch runs, it is a single loop, and takes minibatches of any size.
+    """
 
-    def run(self, batches: Sequence[Batch], stored: Sequence[np.ndarray]) -> Pass | None:
-        """Run forward, unless the minibatch is too large to gain."""
-        rows, layout = batches[self._row_source]
-        if len(rows) > self._most_rows:
-            self._setting.decline(None, f"a minibatch has more than {self._most_rows} rows")
+    def __init__(
+        self,
+        program: Program,
+        wrt: Collection[Any],
+        sparse: Sequence[bool],
+        setting: Setting,
+        part: Variable | None = None,
+    ) -> None:
+        program = simplified(program)
+        self._program, self._setting, self._part = program, setting, part
+        self._arguments, self._leaves = list(program.arguments.values()), [*program.arguments, *program.stored]
+        fed_sparse = {slot for slot, flag in zip(self._arguments, sparse, strict=True) if flag}
+        _check(program, fed_sparse, max(_MOST_WEIGHTS, _MOST_WEIGHTS_READ // backend().threads if part else 0))
+        self._inputs = [
+            Input(slot, slot.shape, leaf in wrt, slot in fed_sparse)
+            for leaf, slot in (*program.arguments.items(), *program.stored.items())
+        ]
+        self._source_of = {slot.layout: at for at, slot in reversed([*enumerate(self._arguments)]) if slot.layout}
+        self._result_sources = [self._source_of[slot.layout] if slot.layout else None for slot in program.results]
+        instructions = list(program.instructions())
+        self._unpacked = [step.inputs[0].layout for step in instructions if step.op == "UnpackSequenceOp"]
+        self._begun = [
+            self._source_of[x.layout]
+            for step in instructions
+            if step.op == "FirstFrame"
+            for x in step.inputs
+            if x.layout
+        ]
+        self._masks = {step.node: Masks(step) for step in instructions if step.op == "Dropout" and setting.training}
+        self._plans: dict[Hashable, Plan | Unsupported] = {}
+        self._idle: list[Workspace] = []
+
+    def _plan(self, shapes: tuple[Shape, ...], longest: dict[LayoutSlot, int], threads: int) -> Plan:
+        key, program = (shapes, *longest.values(), threads), self._program
+        if key not in self._plans:
+            if len(self._plans) == _PLANS_KEPT:
+                del self._plans[next(iter(self._plans))]
+            inputs = [x._replace(shape=shape) for x, shape in zip(self._inputs, shapes, strict=False)]
+            try:
+                plan = Plan(
+                    program.steps,
+                    inputs + self._inputs[len(shapes) :],
+                    program.results,
+                    longest,
+                    self._setting.training,
+                    threads,
+                )
+                plan.backward(((0, self._setting.is_step and not self._part),)) if self._setting.training else None
+                self._plans[key] = plan
+            except Unsupported as reason:
+                self._plans[key] = Unsupported(*reason.args)
+        found = self._plans[key]
+        if isinstance(found, Unsupported):
+            raise Unsupported(*found.args)
+        return found
+
+    def _workspace(self, batches: Sequence[Batch], key: object, former: Workspace | None) -> Workspace:
+        pairs, threads = list(zip(self._arguments, batches, strict=True)), backend().threads
+        counts = {layout.count if layout else len(data) for slot, (data, layout) in pairs if slot.is_dynamic}
+        if len(counts) > 1:
+            raise Unsupported("its arguments differ in their numbers of items")
+        layouts: dict[Any, Any] = {slot: batches[at].layout for slot, at in self._source_of.items()}
+        rows: dict[Space, int] = {Origin.SHARED: 1, Origin.LANE: max(counts, default=0)}
+        rows.update((slot, layout.rows) for slot, layout in layouts.items())
+        if any(slot.is_dynamic and len(data) != rows[space_of(slot)] for slot, (data, _) in pairs):
+            raise Unsupported("its arguments differ in their numbers of frames")
+        shapes = tuple(tuple(data.shape[slot.is_dynamic :]) for slot, (data, _) in pairs)
+        plan = self._plan(shapes, {slot: layouts[slot].longest for slot in self._unpacked if slot}, threads)
+        elements = sum(count * rows[space] for space, count in plan.elements.items())
+        if elements > _MOST_ELEMENTS and not self._part:
+            raise Unsupported(f"a minibatch takes more than {_MOST_ELEMENTS} numbers")
+        workspace = Workspace(plan, Minibatch(rows, layouts), backend(), key, former)
+        self._setting.accept(self._part)
+        return workspace
+
+    def run(
+        self, batches: Sequence[Batch], stored: Sequence[np.ndarray], carried: dict[Any, Any] | None = None
+    ) -> Pass | None:
+        """Run forward, unless this minibatch does not suit. What delays keep goes to `carried`, or to the setting.
+
+        The pass's gradients last until it goes backward again, or until it is gone and the program runs again.
+        """
+        key = backend(), [(data.shape, layout and layout.lengths.tobytes()) for data, layout in batches]
+        try:
+            workspace = None if (last := self._idle.pop()).user() else last
+        except IndexError:
+            workspace = None
+        try:
+            if self._begun and any(batches[at].layout.starts is not None for at in self._begun):  # type: ignore[union-attr]
+                raise Unsupported("it takes the first frames of sequences that go on")
+            if workspace is None or workspace.key != key:
+                workspace = self._workspace(batches, key, workspace)
+        except Unsupported as reason:
+            self._setting.decline(self._part, reason)
             return None
-        run = self._region.forward(backend(), (len(rows),), [*[_dense(data) for data, _ in batches], *stored], ())
+        plan, addresses, index = workspace.plan, workspace.addresses, workspace.index
+        t, held, matrices = plan.translator, list[Any](), dict[Lines, Sparse]()
+        if workspace.stored is not stored:
+            workspace.stored = stored
+            for place, array in enumerate(stored, len(batches)):
+                addresses[place] = address(array)
+        for place, (data, _) in enumerate(batches):
+            if plan.inputs[place].buffer in plan.read:
+                held.append(array := _dense(data))
+                addresses[place] = address(array)
+        for lines, (at, columns) in t.sparse_lines.items():
+            matrix = matrices[lines] = _compressed(batches[at].data, columns)  # type: ignore[arg-type]
+            for buffer, data in zip(lines, (matrix.indptr, matrix.indices, matrix.values), strict=True):
+                addresses[index[buffer]] = address(data)
+        carrying = [batches[self._source_of[carry.delay.output.layout]].layout for carry in t.carries]  # type: ignore[index]
+        for carry, layout in zip(t.carries, carrying, strict=True):
+            held += (pair := self._history(carry, layout, workspace.zeros))  # type: ignore[arg-type]
+            addresses[index[carry.flags]], addresses[index[carry.history]] = address(pair[0]), address(pair[1])
+        for dropout, view, steps in t.masks:
+            layout = batches[self._source_of[dropout.output.layout]].layout if dropout.output.layout else None
+            shape = (workspace.given.rows[view.buffer.space],) * dropout.output.is_dynamic + view.shape
+            held.append(array := self._masks[dropout.node].factors(shape, layout, steps.backwards if steps else None))
+            addresses[index[view.buffer]] = address(array)
+        for statistic in plan.updated:
+            statistic.get_value().touch()
 
-        def backward(seeds: Seeds, wrt: Sequence[Variable], keep: bool) -> Mapping[Variable, np.ndarray | None]:
-            found, _ = run.backward({at: x if x is None else _dense(x) for at, x in seeds.items()})
-            return dict(zip(self._leaves, found, strict=True))
+        values = workspace.run()
+        if t.carries:
+            tails, values = values[len(plan.results) :], values[: len(plan.results)]
+            (self._setting.carried if carried is None else carried).update(
+                {
+                    carry.delay.node: (layout, tail.swapaxes(0, 1).view)
+                    for carry, layout, tail in zip(t.carries, carrying, tails, strict=True)
+                }
+            )
+        layouts = [at if at is None else batches[at].layout for at in self._result_sources]
+        backward = functools.partial(self._backward, workspace, matrices, [held, values])
+        if self._setting.training:
+            workspace.user = weakref.ref(backward)
+        if workspace.is_worth_keeping:
+            self._idle[:] = [workspace]
+        return Pass(values, layouts, backward)
 
-        return Pass(run.outputs, [layout] * len(run.outputs), backward)
+    def _history(self, carry: Carry, layout: Layout, zeros: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each sequence whether it goes on, and if so what the delay has kept of it."""
+        found = layout.starts is not None and continued(carry.delay, layout, self._setting.carried)
+        if not found:
+            return zeros, zeros
+        tail, places = found
+        kept = (tail if isinstance(tail, np.ndarray) else to_host(tail)).swapaxes(0, 1)  # type: ignore[union-attr]
+        if kept.size != len(kept) * carry.history.size:
+            raise RuntimeError(f"{carry.delay.output.origin!r} cannot go on from a state of shape {kept.shape[2:]}.")
+        if places is None:
+            return _ones(layout.count), _dense(kept)
+        flags, history = np.zeros(layout.count, np.float32), np.zeros((layout.count, *kept.shape[1:]), np.float32)
+        flags[places[0]], history[places[0]] = 1, kept[places[1]]
+        return flags, history
+
+    def _backward(
+        self, workspace: Workspace, matrices: Mapping[Lines, Sparse], held: object, seeds: Seeds, *_: object
+    ) -> Mapping[Variable, Any]:
+        way = workspace.backward({at: x if x is None else _dense(x) for at, x in seeds.items()})
+        found: dict[Any, Any] = dict(zip(self._leaves, way.gradients, strict=True))
+        for at, lookups in way.lookups:
+            found[self._leaves[at]] = _rows(self._inputs[at].shape, [(matrices[lines], x) for lines, x in lookups])
+        return found
+
+
+@functools.lru_cache(16)
+def _ones(count: int) -> np.ndarray:
+    return np.ones(count, np.float32)
+
+
+@np.errstate(all="ignore")
+def _rows(shape: Shape, lookups: Sequence[tuple[Sparse, np.ndarray]]) -> Rows:
+    """A table's gradient, from the matrices that it was multiplied by and the gradients of those products."""
+    parts = [x.reshape(len(lines), -1)[lines.line_of_entry] * lines.values[:, None] for lines, x in lookups]
+    values = np.concatenate(parts) if len(parts) > 1 else parts[0]
+    return Rows(shape, np.concatenate([lines.indices for lines, _ in lookups]), values.reshape(len(values), *shape[1:]))

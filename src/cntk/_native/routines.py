@@ -1,4 +1,4 @@
-"""The native routines: an element-wise statement, a matrix product, and the driver that runs a tape.
+"""The native routines: an element-wise statement, products, and the drivers that run a tape.
 
 A tape's entry is `ENTRY_WORDS` integers: the routine's address, three sizes, then for each operand, the target first,
 `(buffer, offset, origin, row size, lane stride, middle stride)`. An operand begins `offset + origins[origin] * row
@@ -7,18 +7,22 @@ size` floats into its buffer. The driver sets the origins anew for each step, in
 
 from __future__ import annotations
 
+import enum
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from cntk._native import jit
 from cntk._native.formulas import FORMULAS, NEUTRAL
 from cntk._native.ir import Int, Mask, Vec, Writer
+from cntk._native.statements import Origin
 
-OPERAND_WORDS, MOST_OPERANDS = 6, 4
+OPERAND_WORDS, MOST_OPERANDS = 6, 6
 ENTRY_WORDS = 4 + OPERAND_WORDS * MOST_OPERANDS
 PARAMETERS = "ptr noalias %entry, ptr noalias %buffers, ptr noalias %origins, i64 %lanes"
 _TILE_ROWS = 6
+DEPTH = 256
+"""How much of the inner axis a product takes at a time, so that a panel stays in the first cache."""
 
 
 class Operand(NamedTuple):
@@ -94,50 +98,202 @@ def _reduce_into(w: Writer, merge: str, total: Vec, target: str) -> None:
     w.do(f"store float {new}, ptr {target}, align 4")
 
 
-@functools.cache
-def product(merge: str, over_lanes: bool = False) -> int:
-    """The routine for `target = left @ right`, or `+=`. Sizes: rows for each lane, inner, columns.
+def panel_width() -> int:
+    """How many columns a product takes at a time."""
+    return jit.vector_width() * (4 if jit.vector_registers() >= 32 else 2)
 
-    Lane strides are the matrices' row strides, and the left one's middle stride that of its columns.
-    With `over_lanes` it is the inner size that counts for each lane, so that the lanes are summed over.
-    It goes tile by tile, with each tile's sums in registers.
+
+def _least(w: Writer, one: Int, other: Int) -> str:
+    return w.call("i64", "llvm.smin.i64", ("i64", one), ("i64", other))
+
+
+def _transposed(w: Writer, lines: list[Vec]) -> list[Vec]:
+    """Interleaving the two halves of a square of numbers transposes it, if done once for each bit of its size."""
+    half = w.width // 2
+    orders = [", ".join(f"i32 {low + at // 2 + at % 2 * w.width}" for at in range(w.width)) for low in (0, half)]
+    for _ in range(half.bit_length()):
+        lines = [
+            Vec(w, w.let(f"shufflevector {w.floats} {one.name}, {w.floats} {other.name}, {w.ints} <{order}>"))
+            for one, other in zip(lines[:half], lines[half:], strict=True)
+            for order in orders
+        ]
+    return lines
+
+
+def _copy_panel(w: Writer, panel: str, matrix: Operand, depth: str, columns: str) -> None:
+    """Fill a panel, which has room for a whole number of vectors either way, from a matrix in row or column order."""
+    width = panel_width()
+    with w.when(w.integer("icmp eq", matrix.middle_stride, 1)):
+        masks = {j: w.first_places(w.integer("sub", columns, j)) for j in range(0, width, w.width)}
+        with w.loop(0, depth) as k:
+            source, target = w.moved(matrix.start, k, matrix.lane_stride), w.moved(panel, k, width)
+            for j, mask in masks.items():
+                w.store(w.load(w.moved(source, j), mask), w.moved(target, j), None)
+    with w.when(w.integer("icmp ne", matrix.middle_stride, 1)), w.loop(0, columns, w.width) as at:
+        last = w.integer("sub", columns, 1)
+        numbers = [_least(w, w.integer("add", at, j), last) for j in range(w.width)]
+        sources = [w.moved(matrix.start, number, matrix.middle_stride) for number in numbers]
+        with w.loop(0, depth, w.width) as k:
+            mask, target = w.first_places(w.integer("sub", depth, k)), w.moved(w.moved(panel, k, width), at)
+            for j, line in enumerate(_transposed(w, [w.load(w.moved(source, k), mask) for source in sources])):
+                w.store(line, w.moved(target, j, width), None)
+
+
+@functools.cache
+def pack() -> int:
+    """The routine for a `Pack`, whose lanes are the panels. Sizes: the matrix's rows and columns."""
+    w, width = Writer(jit.vector_width()), panel_width()
+    (depth, columns, _), (target, source) = open_entry(w, 2)
+    with w.loop(0, "%lanes") as lane:
+        column = w.integer("mul", w.integer("add", w.word("%origins", Origin.LANE.value), lane), width)
+        matrix = source._replace(start=w.moved(source.start, column, source.middle_stride))
+        left = _least(w, w.integer("sub", columns, column), width)
+        _copy_panel(w, w.moved(target.start, lane, target.lane_stride), matrix, depth, left)
+    return jit.load(w, PARAMETERS)
+
+
+class Lanes(enum.IntEnum):
+    """What the lanes of a product multiply."""
+
+    ROWS = 0
+    INNER = 1
+    PRODUCTS = 2
+    """Each lane has three matrices of its own."""
+    COUNTED = 3
+    """The rows, while the number that the fifth operand holds multiplies the inner size."""
+
+
+@functools.cache
+def product() -> int:
+    """The routine for `target = left @ right`, or `+=`. Sizes: rows, inner, columns.
+
+    Lane strides are the matrices' row strides, and middle strides those of their columns. The fourth operand is room
+    for a panel. In the sixth's place are: its `Lanes`, whether it adds, the stride of the right matrix's panels, and
+    the number of rows from which each panel is copied. It goes tile by tile, with each tile's sums in registers.
     """
-    w = Writer(jit.vector_width())
-    (rows, inner, columns), (target, left, right) = open_entry(w, 3)
-    rows, inner = (rows, w.integer("mul", inner, "%lanes")) if over_lanes else (w.integer("mul", rows, "%lanes"), inner)
+    w, width = Writer(jit.vector_width()), panel_width()
+    (rows, inner, columns), (target, left, right, room, count) = open_entry(w, 5)
+    kind, adds, panel_stride, copied_from = (w.word("%entry", 4 + 5 * OPERAND_WORDS + at) for at in range(4))
+    factors = {each: w.cell("i64", 1) for each in (Lanes.ROWS, Lanes.INNER, Lanes.PRODUCTS)}
+    for each in Lanes:
+        with w.when(w.integer("icmp eq", kind, each.value)):
+            w.do(f"store i64 %lanes, ptr {factors.get(each, factors[Lanes.ROWS])}")
+            if each is Lanes.COUNTED:
+                w.do(f"store i64 {w.word(count.start, 0)}, ptr {factors[Lanes.INNER]}")
+    of_rows, of_inner, products = (w.let(f"load i64, ptr {cell}") for cell in factors.values())
+    rows, inner = w.integer("mul", rows, of_rows), w.integer("mul", inner, of_inner)
+    copies, whole = w.integer("icmp sge", rows, copied_from), _whole_vectors(w, rows, _TILE_ROWS)
+    stride = w.let(f"select i1 {copies}, i64 {width}, i64 {right.lane_stride}")
 
     def tile(row: Int, height: int, column: str, count: int, mask: str | None) -> None:
         sums = [[w.cell(w.floats, "zeroinitializer") for _ in range(count)] for _ in range(height)]
-        lines = [w.moved(left.start, w.integer("add", row, i), left.lane_stride) for i in range(height)]
-        panel = w.moved(right.start, column)
-        with w.loop(0, inner) as k:
-            across = [w.load(w.moved(w.moved(panel, k, right.lane_stride), j, w.width), mask) for j in range(count)]
+        lines = [w.moved(block, w.integer("add", row, i), left.lane_stride) for i in range(height)]
+        first = w.moved(panel, column)
+        with w.loop(0, depth) as k:
+            across = [w.load(w.moved(w.moved(first, k, stride), j, w.width), mask) for j in range(count)]
             for line, cells in zip(lines, sums, strict=True):
                 factor = w.load_one(w.moved(line, k, left.middle_stride))
                 for cell, values in zip(cells, across, strict=True):
                     w.store(w.load(cell, None) + factor * values, cell, None)
-        for i, cells in enumerate(sums):
-            start = w.moved(w.moved(target.start, w.integer("add", row, i), target.lane_stride), column)
-            for j, cell in enumerate(cells):
-                place, total = w.moved(start, j, w.width), w.load(cell, None)
-                w.store(total if merge == "set" else total + w.load(place, mask), place, mask)
+        starts = [w.moved(w.moved(corner, w.integer("add", row, i), target.lane_stride), column) for i in range(height)]
+        places = {
+            x: w.moved(start, j, w.width) for start, xs in zip(starts, sums, strict=True) for j, x in enumerate(xs)
+        }
+        with w.when(goes_on):
+            for cell, place in places.items():
+                w.store(w.load(cell, None) + w.load(place, mask), cell, None)
+        for cell, place in places.items():
+            w.store(w.load(cell, None), place, mask)
 
     def strip(column: str, count: int, mask: str | None) -> None:
-        whole = _whole_vectors(w, rows, _TILE_ROWS)
         with w.loop(0, whole, _TILE_ROWS) as row:
             tile(row, _TILE_ROWS, column, count, mask)
         for height in range(1, _TILE_ROWS):
             with w.when(w.integer("icmp eq", w.integer("sub", rows, whole), height)):
                 tile(whole, height, column, count, mask)
 
-    done: Int = 0
-    for vectors in (4, 2) if jit.vector_registers() >= 32 else (2,):
-        start, done = done, _whole_vectors(w, columns, vectors * w.width)
-        with w.loop(start, done, vectors * w.width) as column:
-            strip(column, vectors, None)
-    with w.loop(done, columns, w.width) as column:
-        strip(column, 1, w.first_places(w.integer("sub", columns, column)))
+    with w.loop(0, products) as lane, w.loop(0, inner, DEPTH) as begin, w.loop(0, columns, width) as edge:
+        own = [
+            w.moved(x.start, lane, w.word("%entry", 7 + at * OPERAND_WORDS))
+            for at, x in enumerate((target, left, right))
+        ]
+        depth, wide = (
+            _least(w, w.integer("sub", inner, begin), DEPTH),
+            _least(w, w.integer("sub", columns, edge), width),
+        )
+        corner, block = w.moved(own[0], edge), w.moved(own[1], begin, left.middle_stride)
+        panel = w.moved(w.moved(own[2], begin, right.lane_stride), w.integer("udiv", edge, width), panel_stride)
+        goes_on = w.integer("icmp ne", w.integer("or", adds, begin), 0)
+        with w.when(copies):
+            _copy_panel(w, room.start, right._replace(start=panel), depth, wide)
+        panel = w.let(f"select i1 {copies}, ptr {room.start}, ptr {panel}")
+        done: Int = 0
+        for vectors in (4, 2) if width > 2 * w.width else (2,):
+            start, done = done, _whole_vectors(w, wide, vectors * w.width)
+            with w.loop(start, done, vectors * w.width) as column:
+                strip(column, vectors, None)
+        with w.loop(done, wide, w.width) as column:
+            strip(column, 1, w.first_places(w.integer("sub", wide, column)))
     return jit.load(w, PARAMETERS)
+
+
+@functools.cache
+def gather(reduction: str, scatter: bool) -> int:
+    """The routine for a `Gather`. Sizes: lines for each lane, their length, and whether a line starts as neutral.
+
+    Its operands are the view that has the lanes, the other one, and the three of the `Lines`.
+    """
+    w = Writer(jit.vector_width())
+    (each, length, clears), (near, far, starts, places, scales) = open_entry(w, 5)
+    whole = _whole_vectors(w, length, w.width)
+    rest = w.first_places(w.integer("sub", length, whole))
+
+    def along(visit: Callable[[str, str | None], None]) -> None:
+        with w.loop(0, whole, w.width) as at:
+            visit(at, None)
+        with w.when(w.integer("icmp slt", whole, length)):
+            visit(whole, rest)
+
+    def merge(at: str, mask: str | None) -> None:
+        value = w.load(w.moved(source, at), mask) * scale
+        w.store(_merged(reduction, w.load(w.moved(target, at), mask), value), w.moved(target, at), mask)
+
+    with w.loop(0, w.integer("mul", each, "%lanes")) as line:
+        own = w.moved(near.start, line, length)
+        with w.when(w.integer("icmp ne", clears, 0)):
+            # A value that LLVM cannot see through, or it would call `memset`.
+            neutral = Mask(w, w.first_places(w.integer("mul", clears, w.width))).pick(NEUTRAL[reduction], 1)
+            along(lambda at, mask: w.store(neutral, w.moved(own, at), mask))
+        with w.loop(w.word(starts.start, line), w.word(starts.start, w.integer("add", line, 1))) as entry:
+            other, scale = (
+                w.moved(far.start, w.word(places.start, entry), length),
+                w.load_one(w.moved(scales.start, entry)),
+            )
+            target, source = (other, own) if scatter else (own, other)
+            along(merge)
+    return jit.load(w, PARAMETERS)
+
+
+@functools.cache
+def chain() -> int:
+    """The routine that runs jobs one after the other. Its argument is `(0, driver, GOMP_parallel, threads, jobs)`.
+
+    The jobs follow, each after its length in words.
+    """
+    w = Writer(jit.vector_width())
+    run, parallel = w.word("%chain", 1, "ptr"), w.word("%chain", 2, "ptr")
+    threads, place = w.let(f"trunc i64 {w.word('%chain', 3)} to i32"), w.cell("i64", 5)
+    with w.loop(0, w.word("%chain", 4)):
+        here = w.let(f"load i64, ptr {place}")
+        first = w.integer("add", here, 1)
+        job = w.let(f"getelementptr i64, ptr %chain, i64 {first}")
+        w.do(f"store i64 0, ptr {job}\nstore i64 {w.integer('add', first, w.word('%chain', here))}, ptr {place}")
+        shares = w.word(job, 1)
+        with w.when(w.integer("icmp sgt", shares, 1)):
+            w.do(f"call void {parallel}(ptr {run}, ptr {job}, i32 {threads}, i32 0)")
+        with w.when(w.integer("icmp sle", shares, 1)):
+            w.do(f"call void {run}(ptr {job})")
+    return jit.load(w, "ptr %chain")
 
 
 @functools.cache
@@ -160,7 +316,7 @@ def driver() -> int:
             mirrored = w.integer("sub", w.integer("sub", steps, 1), turn)
             step = w.let(f"select i1 {w.integer('icmp ne', backwards, 0)}, i64 {mirrored}, i64 {turn}")
             before, here, after = (w.word(starts, w.integer("add", step, ahead)) for ahead in range(3))
-            running = w.call("i64", "llvm.smin.i64", ("i64", w.integer("sub", after, here)), ("i64", high))
+            running = _least(w, w.integer("sub", after, here), high)
             lanes = w.integer("sub", running, low)
             for at, origin in enumerate((w.integer("add", here, low), w.integer("add", before, low), low, share), 1):
                 w.do(f"store i64 {origin}, ptr {w.let(f'getelementptr i64, ptr {origins}, i64 {at}')}")

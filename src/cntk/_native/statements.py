@@ -1,17 +1,24 @@
-"""Array statements, which are all that a tape holds. Each works on every *lane*: a sequence at its current step."""
+"""Array statements, which are all that a tape holds. Each works on every *lane*: a row, or a sequence at a step."""
 
 from __future__ import annotations
 
 import enum
+import itertools
 import math
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from cntk._base.shapes import Shape
+from cntk._lower.program import LayoutSlot
 
 
 class Unsupported(Exception):
     """The work is not put on a tape. The message says why."""
+
+
+def widest(*shapes: Shape) -> Shape:
+    """The shape that these are broadcast to."""
+    return tuple(map(max, itertools.zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1)))[::-1]
 
 
 class Origin(enum.IntEnum):
@@ -29,6 +36,29 @@ class Origin(enum.IntEnum):
     """There is a row for each thread's share of the lanes."""
 
 
+Space = Origin | LayoutSlot
+"""Which rows a value has: `SHARED` is one, `LANE` one for each item of the batch, and a layout one for each frame."""
+
+
+@dataclass(frozen=True, eq=False)
+class Steps:
+    """The steps of one loop."""
+
+    layout: LayoutSlot
+    backwards: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Parts:
+    """The parts of one statement's shared target, among which the threads divide it."""
+
+    count: int
+
+
+Span = Space | Steps | Parts
+"""What a statement's lanes are."""
+
+
 @dataclass(eq=False)
 class Buffer:
     """Rows of `size` floats."""
@@ -40,11 +70,30 @@ class Buffer:
     """Whether it is filled before a run, and only read."""
     is_stored: bool = False
     """Whether it is a parameter or a constant, whose changes `NDArrayView.writes` counts."""
+    is_updated: bool = False
+    """Whether it is an input that may be written after all, as running statistics are."""
     is_cleared: bool = False
     """Whether it begins a run as zeros, so that it can add up over the steps."""
     is_state: bool = False
+    is_stepwise: bool = False
+    """Whether a loop writes it anew in each step."""
     is_sparse: bool = False
     """Whether it holds sparse data made dense."""
+    layout: LayoutSlot | None = None
+    """Whose frames its rows are."""
+    shares: int = 1
+    """For a row for each thread, how many there are. A statement with a single lane may reach them all."""
+
+    @staticmethod
+    def over(space: Space, size: int, needs_gradient: bool = False, **facts: bool) -> Buffer:
+        """A buffer with these rows."""
+        origin, layout = (space, None) if isinstance(space, Origin) else (Origin.FRAME, space)
+        return Buffer(size, origin, needs_gradient, layout=layout, **facts)
+
+    @property
+    def space(self) -> Space:
+        """Which rows it has."""
+        return self.layout or self.origin
 
 
 @dataclass(frozen=True)
@@ -72,6 +121,11 @@ class View:
     def is_whole(self) -> bool:
         """Whether it is all of the current row, in order."""
         return self.is_contiguous and math.prod(self.shape) == self.buffer.size and not self.previous
+
+    @property
+    def transposed(self) -> View:
+        """The view with its axes reversed."""
+        return replace(self, shape=self.shape[::-1], strides=self.strides[::-1])
 
     def cut(self, axis: int, taken: range) -> View:
         """The elements at these indices of one axis."""
@@ -116,17 +170,63 @@ class Matrix:
 
 @dataclass(frozen=True)
 class Product:
-    """`target = left @ right`, or `+=`. Both views are whole, or one row."""
+    """`target = left @ right`, or `+=`. Where all lanes have one `right`, the other views are whole, or one row.
+
+    A `right` that is a view is a matrix in row or column order, or the panels that a `Pack` has made.
+    """
 
     target: View
     left: View
-    right: Matrix
+    right: Matrix | View
     merge: str = "set"
 
     @property
-    def sources(self) -> tuple[View]:
-        """The view that it reads."""
-        return (self.left,)
+    def sources(self) -> tuple[View, ...]:
+        """The views that it reads."""
+        return (self.left, self.right) if isinstance(self.right, View) else (self.left,)
+
+
+@dataclass(frozen=True)
+class Pack:
+    """Copies a shared matrix into `[panels, rows, columns of a panel]`, the order in which a product reads it."""
+
+    target: View
+    sources: tuple[View]
+    merge: ClassVar[str] = "set"
+
+
+@dataclass(frozen=True)
+class RowProduct:
+    """`target = x.T @ y`, or `+=`, over all rows of two sources. Its lanes are the rows of the shared target."""
+
+    target: View
+    sources: tuple[View, View]
+    rows: Buffer
+    """An input that holds the number of rows, as a 64-bit integer."""
+    merge: str = "set"
+
+
+class Lines(NamedTuple):
+    """The inputs that hold a sparse matrix in compressed rows. The first two are 64-bit integers."""
+
+    starts: Buffer
+    places: Buffer
+    scales: Buffer
+
+
+@dataclass(frozen=True)
+class Gather:
+    """`target = lines @ source`, with all rows of either cut into lines as long as its last axis.
+
+    A `reduction` other than "add" takes the place of the sum. To `scatter` is to multiply by the transpose of `lines`.
+    """
+
+    target: View
+    sources: tuple[View]
+    lines: Lines
+    merge: str = "set"
+    reduction: str = "add"
+    scatter: bool = False
 
 
 @dataclass(frozen=True)
@@ -151,4 +251,4 @@ class TileTransform:
     merge: ClassVar[str] = "set"
 
 
-Statement = Map | Product | OuterSum | TileTransform
+Statement = Map | Product | Pack | RowProduct | Gather | OuterSum | TileTransform

@@ -1,181 +1,134 @@
-"""The memory in which a region runs. A run with the same steps as the last takes over all that it does not return."""
+"""The memory in which a plan runs for one minibatch's layouts. The next run takes it over once the last is gone."""
 
 from __future__ import annotations
 
+import array
 import weakref
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from cntk._base.shapes import Shape
-from cntk._native.gradients import BackwardStep
-from cntk._native.job import Code, LaneCounts, address, empty, pitch, product_job
-from cntk._native.statements import Buffer, Origin, Product
+from cntk._lower.schedule import StepOrder
+from cntk._native.job import Backend, Chain, LaneCounts, address, empty
+from cntk._native.plan import Direction, Plan, Work
+from cntk._native.statements import Buffer, Origin, Parts, Steps
+from cntk._native.translation import CACHE_LINE, Minibatch
 from cntk._values.arrays import NDArrayView
 
-_LARGEST_KEPT = 2**22
+_LARGEST_KEPT = 2**24
 """With more floats than this in its arena, a workspace saves too little time to be worth its memory."""
 
-Gradients = tuple[list[np.ndarray | None], list[np.ndarray]]
-"""Those of a region's inputs, None where none is needed or arrives, and those of its initial states."""
 
+class _Memory:
+    """An arena for a tape's hidden buffers, the shared ones first. It is the `spare` one if that is large enough."""
 
-class Plan(NamedTuple):
-    """The forward code, and the buffers that it exposes, in that order. `kept` are for the weights' gradients."""
+    def __init__(self, direction: Direction, given: Minibatch, backend: Backend, spare: np.ndarray | None) -> None:
+        self.direction, self.index, self.given, self._backend = direction, direction.tape.index, given, backend
+        rows, lanes = {Origin.SHARE: backend.threads, **given.rows}, given.rows[Origin.LANE]
+        self._starts, end = [], 0
+        for buffer in direction.tape.hidden:
+            end += -(-buffer.size * lanes * buffer.is_state // CACHE_LINE) * CACHE_LINE
+            self._starts.append(end)
+            end += -(-buffer.size * rows[buffer.layout or buffer.origin] // CACHE_LINE) * CACHE_LINE
+        self.arena = spare if spare is not None and len(spare) >= end else empty(end + end // 4 + 1)
+        first = address(self.arena)
+        self.addresses = array.array("q", [0]) * (len(self.index) - len(self._starts))
+        self.addresses.extend([first + 4 * start for start in self._starts])
 
-    code: Code
-    inputs: Mapping[Buffer, Shape]
-    states: Sequence[Buffer]
-    outputs: Mapping[Buffer, Shape]
-    kept: Sequence[Buffer]
-    constants: Mapping[Buffer, np.ndarray]
-    backward: Callable[[tuple[int, ...]], tuple[Code, BackwardStep]]
-    """For the outputs that are seeded. The backward code exposes their gradients first."""
-
-
-class _Stage:
-    """One tape's job, with the memory that stays from run to run."""
-
-    def __init__(self, code: Code, counts: LaneCounts, backwards: bool) -> None:
-        self.job, self.counts, self.index = code.job(counts, backwards), counts, code.tape.index
-        self.arrays: dict[Buffer, np.ndarray] = {}
-        self._copied, self._shared, self._copied_at = [], [], -1
-        for matrix in code.tape.matrices:
-            (rows, columns), source = matrix.shape, self.index[matrix.source]
-            if matrix.transposed or pitch(columns) != columns:
-                copy = empty(rows, pitch(columns))
-                self.job.addresses[self.index[matrix]], copy = address(copy), copy[:, :columns]
-                self._copied.append((copy.T if matrix.transposed else copy, source, matrix.source.is_stored))
+    def chain(self, stages: Sequence[Work]) -> Chain:
+        """These stages, ready to run."""
+        counted, (rows, layouts) = [], self.given
+        for entries, span, cost, per in stages:
+            if isinstance(span, Steps):
+                counts = StepOrder.of(layouts[span.layout], span.backwards).counts
             else:
-                self._shared.append((self.index[matrix], source))
+                counts = [span.count if isinstance(span, Parts) else rows[span]]
+            counted.append((entries, LaneCounts(counts, cost * rows[per], self._backend)))
+        return Chain(self.direction.code, counted, self.addresses, self._backend)
 
-    def hold(self, buffer: Buffer, data: np.ndarray | None = None) -> None:
-        """Give a buffer this memory, or new memory, for all runs."""
-        self.arrays[buffer] = empty(self.counts.rows_of(buffer), buffer.size) if data is None else data
-        self.job.addresses[self.index[buffer]] = address(self.arrays[buffer])
-
-    def run(self, inputs: Sequence[np.ndarray]) -> None:
-        """Bring the matrices up to date from the region's inputs, and run."""
-        addresses, writes = self.job.addresses, NDArrayView.writes
-        for at, source in self._shared:
-            addresses[at] = addresses[source]
-        for copy, source, is_stored in self._copied:
-            if not is_stored or self._copied_at != writes:
-                self.counts.backend.copy(copy, inputs[source].reshape(copy.shape))
-        self._copied_at = writes
-        self.job()
+    def rows_of(self, buffer: Buffer, shape: Shape) -> np.ndarray:
+        """A hidden buffer's memory, with an axis for its rows unless it is shared."""
+        start = self._starts[self.index[buffer] - len(self.index)]
+        shape = shape if buffer.origin is Origin.SHARED else (self.given.rows[buffer.space], *shape)
+        return np.ndarray(shape, np.float32, self.arena, 4 * start)
 
 
-@np.errstate(all="ignore")
-def _total(parts: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
-    """The sum of two or more arrays, as a new one. Infinities give no warning, as they give none in native code."""
-    return np.asarray(sum(parts[1:], parts[0]))
+class Way(_Memory):
+    """One way back. `gradients` are those of the plan's inputs, which the next run this way overwrites."""
 
-
-class _BackwardStage(_Stage):
-    def __init__(self, plan: Plan, seeded: tuple[int, ...], counts: LaneCounts) -> None:
-        code, step = plan.backward(seeded)
-        super().__init__(code, counts, True)
-        self._seeds, made = code.tape.exposed[: len(seeded)], code.tape.exposed[len(seeded) :]
-        self._states = [step.gradients[state] for state in plan.states]
-        self._inputs = [step.gradients.get(buffer) for buffer in plan.inputs]
-        self._returned: dict[Buffer, Shape] = {x: (counts.rows_of(x), x.size) for x in self._states}
-        """The gradients that the caller gets, and that so are new in each run."""
-        self._summed = [x for x in made if x.origin is Origin.SHARE and counts.shares > 1]
-        for gradient, shape in zip(self._inputs, plan.inputs.values(), strict=True):
-            if gradient is not None:
-                has_rows = gradient.origin is not Origin.SHARE or counts.shares > 1
-                self._returned[gradient] = (counts.rows_of(gradient),) * has_rows + shape
-        for buffer in made:
-            if buffer not in self._returned:
-                self.hold(buffer)
-        self._products = [
-            (self.index[x.right.source], self._product(x, step.gradients[x.target.buffer], plan.inputs[x.right.source]))
-            for x in step.products
+    def __init__(self, workspace: Workspace, seeded: tuple[tuple[int, bool], ...], spare: np.ndarray | None) -> None:
+        plan = workspace.plan
+        direction, step = plan.backward(seeded)
+        super().__init__(direction, workspace.given, workspace._backend, spare)
+        self._chain, found = self.chain(direction.work), step.gradients
+        self._seeds = [(at, self.index[found[plan.results[at].buffer]]) for at, is_ones in seeded if not is_ones]
+        self.gradients = [self.rows_of(found[x.buffer], x.shape) if x.buffer in found else None for x in plan.inputs]
+        self.lookups = [
+            (at, [(y.lines, self.rows_of(found[y.target.buffer], y.target.shape)) for y in step.lookups[x.buffer]])
+            for at, x in enumerate(plan.inputs)
+            if x.buffer in step.lookups
         ]
+        """For the place of each table, the lines that read it, each with the gradient of what they gave."""
 
-    def _product(self, product: Product, gradient: Buffer, shape: Shape) -> Callable[[RegionRun], np.ndarray]:
-        """The function for a product's part of its weight's gradient, which is one product over all steps."""
-        right, left, held, backend = product.right, product.left.buffer, self.arrays[gradient], self.counts.backend
-        rows, order = self.counts.rows * left.size // right.shape[0], -1 if right.transposed else 1
-        job, addresses = product_job(rows, right.rows, right.columns, backend), self.job.addresses
-        first, second = (self.index[left], self.index[gradient])[::order]
-
-        def multiply(run: RegionRun) -> np.ndarray:
-            if job is None:
-                x, y = (run.value_of(left), held)[::order]
-                return backend.transposed_product(x.reshape(rows, -1), y.reshape(rows, -1)).reshape(shape)
-            result, at = empty(*shape), job.addresses
-            at[0], at[1], at[2] = address(result), addresses[first], addresses[second]
-            job()
-            return result
-
-        return multiply
-
-    def __call__(self, run: RegionRun, seeds: Mapping[int, np.ndarray | None]) -> Gradients:
-        addresses, lanes, found = self.job.addresses, self.counts.lanes, dict[Buffer | None, np.ndarray]()
-        earlier = run.workspace.job.addresses
-        addresses[: len(earlier)] = earlier
-        for buffer, seed in zip(self._seeds, seeds.values(), strict=True):
-            if seed is None and buffer not in self.arrays:
-                self.hold(buffer, np.ones((self.counts.rows, buffer.size), np.float32))
-            addresses[self.index[buffer]] = address(self.arrays[buffer] if seed is None else seed)
-        for buffer, shape in self._returned.items():
-            data = found[buffer] = empty(*shape)
-            if buffer.is_cleared:
-                data.fill(0)
-            addresses[self.index[buffer]] = address(data) + 4 * lanes * buffer.size * buffer.is_state
-        self.run(run.inputs)
-
-        for buffer in self._summed:
-            found[buffer] = _total(found[buffer])
-        gradients = list(map(found.get, self._inputs))
-        for source, multiply in self._products:
-            part, other = multiply(run), gradients[source]
-            gradients[source] = part if other is None else _total([other, part])
-        return gradients, [found[state][:lanes] for state in self._states]
+    def run(self, earlier: array.array[int], seeds: Mapping[int, Any]) -> None:
+        """Go backward from a forward run with these addresses. Seeds are contiguous and writable."""
+        self.addresses[: len(earlier)] = earlier
+        for at, place in self._seeds:
+            self.addresses[place] = address(seeds[at])
+        self._chain()
 
 
-class Workspace(_Stage):
-    """The forward stage for one schedule, which `key` tells from others, and its backward stages."""
+class Workspace(_Memory):
+    """`key` tells its minibatches from others. The arenas of a `former` workspace are used again."""
 
-    user: weakref.ref[RegionRun]
+    def __init__(self, plan: Plan, given: Minibatch, backend: Backend, key: object, former: Workspace | None) -> None:
+        super().__init__(plan.forward, given, backend, former.arena if former else None)
+        self.plan, self.key, self.is_worth_keeping = plan, key, len(self.arena) <= _LARGEST_KEPT
+        self.user: Callable[[], object] | weakref.ref[Any] = lambda: None
+        """Gives the run that may still go backward in it."""
+        self.stored: Sequence[np.ndarray] | None = None
+        self._ways: dict[tuple[tuple[int, bool], ...], Way] = {}
+        self._spare: list[np.ndarray] = (
+            [*former._spare, *(way.arena for way in former._ways.values())] if former else []
+        )
+        is_packed = former is not None and former.plan is plan and former.arena is self.arena
+        self._packed_at: int = former._packed_at if former and is_packed else -1
+        packs, t = plan.forward.packs, plan.translator
+        self._packs = self.chain(plan.forward.work[:packs]) if packs else None
+        self._chain = self.chain(plan.forward.work[packs:])
+        self._held = {**t.constants, plan.room: empty(backend.threads, plan.room.size)}
+        for buffers, make in t.derived.values():
+            self._held.update(zip(buffers, make(given), strict=True))
+        for buffer, data in self._held.items():
+            self.addresses[self.index[buffer]] = address(data)
+        self.results = [
+            (self.index[x.buffer], (given.rows[x.buffer.space],) * (x.buffer.origin is not Origin.SHARED) + x.shape)
+            for x in (*plan.results, *(carry.tail for carry in t.carries))
+        ]
+        """The place and shape of each result, and then of each carry's tail."""
+        self.zeros = np.zeros(
+            (given.rows[Origin.LANE], max([x.history.size for x in t.carries], default=0)), np.float32
+        )
 
-    def __init__(self, plan: Plan, counts: LaneCounts, key: Hashable) -> None:
-        super().__init__(plan.code, counts, False)
-        self.plan, self.key, self.is_worth_keeping = plan, key, len(self.job.arena) <= _LARGEST_KEPT
-        self.output_shapes = [(counts.rows, *shape) for shape in plan.outputs.values()]
-        self.stages: dict[tuple[int, ...], _BackwardStage] = {}
-        for buffer in (*plan.kept, *plan.constants):
-            self.hold(buffer, plan.constants.get(buffer))
+    def run(self) -> list[np.ndarray]:
+        """Run forward, once the inputs have their addresses, and return the results and tails in new arrays."""
+        made = []
+        for place, shape in self.results:
+            made.append(data := empty(*shape))
+            self.addresses[place] = address(data)
+        if self._packs and self._packed_at != (writes := NDArrayView.writes):
+            self._packs()
+            self._packed_at = writes
+        self._chain()
+        return made
 
-
-class RegionRun:
-    """One forward run: its `outputs` and `states`, with a row for each frame. It has a workspace while it lives."""
-
-    def __init__(self, workspace: Workspace, inputs: Sequence[np.ndarray], initials: Sequence[np.ndarray]) -> None:
-        self.workspace, self.inputs, counts = workspace, inputs, workspace.counts
-        workspace.user = weakref.ref(self)
-        self.outputs = [empty(*shape) for shape in workspace.output_shapes]
-        self.states = []
-        for state, initial in zip(workspace.plan.states, initials, strict=True):
-            rows = empty(counts.rows_of(state), *initial.shape[1:])
-            rows[: counts.lanes] = initial
-            self.states.append(rows[counts.lanes :])
-        self._given, addresses = (*inputs, *self.states, *self.outputs), workspace.job.addresses
-        for place, data in enumerate(self._given):
-            addresses[place] = address(data)
-        workspace.run(inputs)
-
-    def value_of(self, buffer: Buffer) -> np.ndarray:
-        """The rows of an exposed buffer."""
-        place = self.workspace.index[buffer]
-        return self._given[place] if place < len(self._given) else self.workspace.arrays[buffer]
-
-    def backward(self, seeds: Mapping[int, np.ndarray | None]) -> Gradients:
-        """Go backward from the gradients of some outputs, by index. None stands for all ones."""
-        workspace, seeded = self.workspace, tuple(seeds)
-        if seeded not in workspace.stages:
-            workspace.stages[seeded] = _BackwardStage(workspace.plan, seeded, workspace.counts)
-        return workspace.stages[seeded](self, seeds)
+    def backward(self, seeds: Mapping[int, np.ndarray | None]) -> Way:
+        """Go backward from the gradients of some results, by index. None stands for all ones."""
+        seeded = tuple([(at, seed is None) for at, seed in seeds.items()])
+        way = self._ways.get(seeded)
+        if way is None:
+            way = self._ways[seeded] = Way(self, seeded, self._spare.pop() if self._spare else None)
+        way.run(self.addresses, seeds)
+        return way

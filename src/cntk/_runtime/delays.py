@@ -1,4 +1,4 @@
-"""The order in which a recurrence goes through a minibatch, and what a delay sees before its sequences begin."""
+"""What a delay sees before its sequences begin, and the order of a recurrence's steps, as tensors."""
 
 from __future__ import annotations
 
@@ -10,40 +10,20 @@ from torch import Tensor
 
 from cntk._base.shapes import Shape
 from cntk._lower.program import Instruction
+from cntk._lower.schedule import StepOrder, continued, shifted_rows, tail_rows
 from cntk._runtime.kernel import Context
 from cntk._values.layout import Layout
 
 
 class Schedule:
-    """Sequences sorted longest first and their frames listed step by step, from the end if going backwards.
-
-    Step `s` then covers the first `counts[s]` sequences, so no step computes on a sequence that has ended.
-    """
+    """A `StepOrder` on the device."""
 
     def __init__(self, layout: Layout, backwards: bool, context: Context) -> None:
-        order = np.argsort(-layout.lengths, kind="stable")
-        lengths = layout.lengths[order]
-        counts = layout.count - np.bincount(lengths).cumsum()[:-1]
-        step = np.repeat(np.arange(layout.longest), counts)
-        lane = np.arange(layout.rows) - (counts.cumsum() - counts)[step]
-        rows = layout.offsets[order][lane] + (lengths[lane] - 1 - step if backwards else step)
-        back = np.empty_like(rows)
-        back[rows] = np.arange(len(rows))
-        self.counts: list[int] = counts.tolist()
-        self.order = context.tensor(order)
-        """The sequences, longest first."""
-        self.places = context.tensor(np.argsort(order))
-        """Takes the sequences in that order back."""
-        self.is_sorted = bool((order[1:] > order[:-1]).all())
-        """Whether `order` leaves the sequences as they are."""
-        self.is_by_step = layout.longest == 1 or (layout.count == 1 and not backwards)
-        """Whether `by_step` leaves the rows as they are."""
-        self.lasts = context.tensor(back[layout.offsets[1:] - 1])
-        """Where each sequence's last frame is in step order."""
-        self.by_step = context.tensor(rows)
-        """Takes rows into step order."""
-        self.by_sequence = context.tensor(back)
-        """Takes rows in step order back."""
+        found = StepOrder.of(layout, backwards)
+        self.counts, self.order, self.lasts = found.counts, context.tensor(found.order), context.tensor(found.lasts)
+        self.by_step, self.by_sequence = context.tensor(found.by_step), context.tensor(found.by_sequence)
+        self.places = context.tensor(np.argsort(found.order))
+        """Takes the sequences in `order` back."""
 
     @staticmethod
     def of(layout: Layout, backwards: bool, context: Context) -> Schedule:
@@ -54,9 +34,6 @@ class Schedule:
         return layout.memo[key]
 
 
-_NOTHING = Layout([])
-
-
 class Delay:
     """One PastValue or FutureValue. Its history is `[offset, sequences, *shape]`, the earliest step first."""
 
@@ -64,6 +41,7 @@ class Delay:
         self.offset: int = instruction.attrs["offset"]
         self.backwards = instruction.op == "FutureValue"
         self._initial, self._node, self._context = instruction.inputs[1], instruction.node, context
+        self._instruction = instruction
         self._title = repr(instruction.output.origin)
 
     def history(self, initial: Tensor, initial_layout: Layout | None, layout: Layout, shape: Shape) -> Tensor:
@@ -90,25 +68,14 @@ class Delay:
         return layout.offsets[:-1] + distance if self.backwards else layout.offsets[1:] - 1 - distance
 
     def _continued(self, history: Tensor, layout: Layout) -> Tensor:
-        assert layout.starts is not None
-        before, tail = self._context.carried.get(self._node, (_NOTHING, None))
-        if before.count == layout.count and layout.ids is None and not layout.starts.any():
-            return tail().to(history.device).view(history.shape)
-        going_on = earlier = np.flatnonzero(~layout.starts)
-        if layout.ids is not None:
-            place = {} if before.ids is None else {abs(one): index for index, one in enumerate(before.ids.tolist())}
-            ids = layout.ids.tolist()
-            going_on = going_on[[ids[at] >= 0 or -ids[at] in place for at in going_on]]
-            if not len(going_on):
-                return history
-            earlier = np.array([place.get(abs(ids[at]), before.count) for at in going_on])
-        if earlier.max() >= before.count:
-            raise RuntimeError(
-                f"Sequence {going_on[earlier.argmax()]} is marked as going on, but {self._title} has not seen its "
-                "beginning in the previous call of this function."
-            )
-        carried = tail().to(history.device).index_select(1, self._context.tensor(earlier))
-        return history.index_copy(1, self._context.tensor(going_on), carried)
+        found = continued(self._instruction, layout, self._context.carried)
+        if found is None:
+            return history
+        tail, places = torch.as_tensor(found[0], device=history.device), found[1]
+        if places is None:
+            return tail.view(history.shape)
+        going_on, earlier = map(self._context.tensor, places)
+        return history.index_copy(1, going_on, tail.index_select(1, earlier))
 
     def keep(self, layout: Layout, tail: Callable[[], Tensor]) -> None:
         """Note how to get the history for a next minibatch that goes on with these sequences."""
@@ -117,26 +84,15 @@ class Delay:
 
     def tail(self, rows: Tensor, history: Tensor, layout: Layout) -> Tensor:
         """The last `offset` values of each sequence, reaching into the history where it is shorter than that."""
-
-        def places() -> np.ndarray:
-            step = layout.lengths + np.arange(self.offset)[:, None]
-            before = layout.rows + step * layout.count + np.arange(layout.count)
-            return np.where(step >= self.offset, layout.offsets[:-1] + step - self.offset, before).ravel()
-
         pool = rows.detach()
         if layout.lengths.min() < self.offset:
             pool = torch.cat([pool, history.detach().flatten(0, 1)])
-        return pool.index_select(0, self._context.index(layout, ("tail", self.offset), places)).view(history.shape)
+        places = self._context.index(layout, ("tail", self.offset), lambda: tail_rows(layout, self.offset))
+        return pool.index_select(0, places).view(history.shape)
 
     def shift(self, rows: Tensor, history: Tensor, layout: Layout) -> Tensor:
         """Whole sequences, delayed."""
-
-        def places() -> np.ndarray:
-            sequence, step = layout.sequence_of_row, layout.step_of_row
-            if self.backwards:
-                step = layout.lengths[sequence] - 1 - step
-            within = np.arange(layout.rows) + (self.offset if self.backwards else -self.offset)
-            return np.where(step >= self.offset, within, layout.rows + step * layout.count + sequence)
-
-        pool = torch.cat([rows, history[: layout.longest].flatten(0, 1)])
-        return pool.index_select(0, self._context.index(layout, ("shift", self.offset, self.backwards), places))
+        pool, details = torch.cat([rows, history[: layout.longest].flatten(0, 1)]), (self.offset, self.backwards)
+        return pool.index_select(
+            0, self._context.index(layout, ("shift", *details), lambda: shifted_rows(layout, *details))
+        )

@@ -14,7 +14,6 @@ from cntk._base.shapes import Shape
 from cntk._graph.variables import Variable
 from cntk._lower.execution import Pass, Seeds
 from cntk._lower.program import Loop, Program
-from cntk._native.programs import check_loop
 from cntk._native.statements import Unsupported
 from cntk._runtime import winograd
 from cntk._runtime.fusion import fuse, lstm
@@ -22,7 +21,7 @@ from cntk._runtime.fusion.loops import TunedLoop
 from cntk._runtime.interpreter import Planner, Ref, generate, interpret
 from cntk._runtime.kernel import Context, Run
 from cntk._runtime.loops import StepwiseLoop
-from cntk._runtime.native import NativeLoop
+from cntk._runtime.native import NativeLoop, loop_program
 from cntk._values.arrays import NDArrayView
 from cntk._values.batches import Batch
 from cntk._values.devices import CPU
@@ -75,7 +74,7 @@ class Executable:
     def _choose_native_loops(self) -> None:
         for loop in (step for step in self.program.steps if isinstance(step, Loop)):
             try:
-                check_loop(loop, torch.get_num_threads())
+                loop_program(loop, self.context)
                 self._loop_kinds[loop] = NativeLoop
             except Unsupported as reason:
                 self.context.decline(loop.delays[0].output.origin, reason)

@@ -49,7 +49,7 @@ class Context(Setting):
     watch: Callable[[Any, Instruction], Any] | None = None
     """Wraps the kernel of each instruction."""
     running_loop: Any = None
-    """For the kernels in a loop: its layout, whether it goes backwards, and its schedule. New for each run."""
+    """For the kernels in a loop: its layout, and whether it goes backwards. New for each run."""
     winograd: Any = None
     """The module of that name, if kernels may use native code."""
     blocks: Blocks = field(default_factory=Blocks)

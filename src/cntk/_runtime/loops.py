@@ -10,9 +10,8 @@ import torch
 from torch import Tensor
 
 from cntk._base.host import in_plain_modes
-from cntk._base.shapes import Shape, is_concrete
 from cntk._lower.program import Instruction, Loop, Slot
-from cntk._lower.semantics import bind_sizes
+from cntk._lower.semantics import state_shapes
 from cntk._runtime.delays import Delay, Schedule
 from cntk._runtime.interpreter import Call, Planner, Ref, sample_shape
 from cntk._runtime.kernel import Context, Run, broadcasting
@@ -56,8 +55,8 @@ class StepwiseLoop:
         states, half, context = len(self._delays), len(operands) // 2, self._context
         values, layouts = operands[:half], operands[half:]
         schedule = Schedule.of(layout, self._loop.backwards, context)
-        context.running_loop = (layout, self._loop.backwards, schedule)
-        shapes = self._state_shapes(values[states:])
+        context.running_loop = (layout, self._loop.backwards)
+        shapes = state_shapes(self._loop, list(map(sample_shape, self._captured, values[states:])))
         histories = [
             delay.history(initial, initial_layout, layout, shape)
             for delay, initial, initial_layout, shape in zip(self._delays, values, layouts, shapes, strict=False)
@@ -86,24 +85,6 @@ class StepwiseLoop:
             collected.append(results[len(pasts) :])
         outputs = [torch.cat(steps).index_select(0, schedule.by_sequence) for steps in zip(*collected, strict=True)]
         return outputs, [past[delay.offset :] for past, delay in zip(pasts, self._delays, strict=True)]
-
-    def _state_shapes(self, captured: Sequence[Tensor]) -> list[Shape]:
-        """The shape of each delay. Free sizes start as 1 and grow to what the body makes of this call's data."""
-        states = [delay.output.shape for delay in self._loop.delays]
-        if all(map(is_concrete, states)):
-            return states
-        shapes = dict(zip(self._captured, map(sample_shape, self._captured, captured), strict=True))
-        states = [tuple(max(size, 1) for size in shape) for shape in states]
-        for _ in range(len(states) + 1):
-            shapes.update(zip((delay.output for delay in self._loop.delays), states, strict=True))
-            for instruction in self._loop.body:
-                bound = bind_sizes(instruction, [shapes[slot] for slot in instruction.inputs])
-                shapes.update(zip(instruction.outputs, (slot.shape for slot in bound.outputs), strict=True))
-            states = [
-                tuple(torch.broadcast_shapes(state, shapes[delay.inputs[0]]))
-                for state, delay in zip(states, self._loop.delays, strict=True)
-            ]
-        return states
 
 
 def _per_step(slot: Slot, value: Tensor, schedule: Schedule) -> Sequence[Tensor]:

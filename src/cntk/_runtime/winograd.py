@@ -13,8 +13,8 @@ from torch import Tensor
 from cntk._native import convolution, tiles
 from cntk._native.convolution import Convolver, Sizes
 from cntk._native.job import Job, empty, pitch
+from cntk._native.threads import backend
 from cntk._runtime.memory import Blocks
-from cntk._runtime.native import backend
 
 _convolver = functools.lru_cache(1024)(Convolver)
 
@@ -25,12 +25,12 @@ def _sizes(x: Tensor, filters: int, padding: tuple[int, int]) -> Sizes:
 
 def why_not(x: Tensor, filters: int, padding: tuple[int, int]) -> str | None:
     """The reason to convolve these images directly, if there is one."""
-    no_gain = convolution.why_no_gain(_sizes(x, filters, padding), backend(torch.get_num_threads()))
+    no_gain = convolution.why_no_gain(_sizes(x, filters, padding), backend())
     return no_gain or convolution.why_unavailable()
 
 
 def _prepared(sizes: Sizes, to_weights: bool, blocks: Blocks) -> tuple[Convolver, Job]:
-    convolver = _convolver(sizes, to_weights, backend(torch.get_num_threads()))
+    convolver = _convolver(sizes, to_weights, backend())
     if convolver not in blocks.jobs:
         blocks.jobs[convolver] = convolver.job()
     return convolver, blocks.jobs[convolver]

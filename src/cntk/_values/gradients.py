@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from cntk._base.host import load_torch
 from cntk._base.shapes import Shape
 from cntk._values.devices import DeviceDescriptor
+from cntk._values.sparse import Sparse
 
 
 @dataclass(slots=True, eq=False)
@@ -26,6 +28,13 @@ class Rows:
         dense = np.zeros(self.shape, self.values.dtype)
         np.add.at(dense, self.rows, self.values)
         return dense
+
+    def tosparse(self) -> Sparse:
+        """The same with an entry for each element of these rows."""
+        (rows, places), width = np.unique(self.rows, return_inverse=True), math.prod(self.shape[1:])
+        values = Rows((len(rows), *self.shape[1:]), places, self.values).toarray().ravel()
+        starts = np.searchsorted(rows, np.arange(self.shape[0] + 1)) * width
+        return Sparse((self.shape[0], width), starts, np.tile(np.arange(width), len(rows)), values).reshape(self.shape)
 
 
 Gradient = Any

@@ -190,8 +190,6 @@ def _pooled_carried(of_workers: Sequence[Sequence[Mapping[str, Any]]]) -> list[d
 
 def _plan_carried(graph: Function, entries: Sequence[Mapping[str, Any]]) -> Commit:
     """Check such entries, and return what puts them in the place of all that the graph carries."""
-    import torch
-
     delays, carried = _delays(graph), dict[Node | None, Any]()
     for entry in entries:
         node, ids = delays[entry["delay"]], entry.get("ids")
@@ -201,7 +199,7 @@ def _plan_carried(graph: Function, entries: Sequence[Mapping[str, Any]]) -> Comm
         wanted = (node.attrs["offset"], layout.count if ids is None else len(ids), *output.shape)
         if state.ndim != len(wanted) or any(0 <= own != size for size, own in zip(state.shape, wanted, strict=True)):
             raise ValueError(f"Its carried state of shape {state.shape} does not fit {output}.")
-        carried[node] = layout, torch.from_numpy(state).clone
+        carried[node] = layout, state.copy
 
     def commit() -> None:
         graph._session.carried.clear()

@@ -6,7 +6,7 @@ import dataclasses
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
-from cntk._lower.program import Instruction, Loop, Program, Slot, Step
+from cntk._lower.program import Instruction, Loop, Program, Slot, Step, needed
 from cntk._runtime.kernel import Context
 
 
@@ -53,19 +53,7 @@ def rewrite(
             steps.append(new)
             if isinstance(new, Instruction):
                 graph.makers.update(dict.fromkeys(new.outputs, new))
-    return dataclasses.replace(program, steps=_needed(steps, program.results))
-
-
-def _needed(steps: Sequence[Step], results: Sequence[Slot]) -> tuple[Step, ...]:
-    live: set[object] = {*results, *(slot.layout for slot in results)}
-    kept = []
-    for step in reversed(steps):
-        if not live.isdisjoint(step.outputs) or (
-            isinstance(step, Instruction) and step.new_layout and step.new_layout in live
-        ):
-            kept.append(step)
-            live.update((*step.inputs, *(slot.layout for slot in step.inputs)))
-    return tuple(reversed(kept))
+    return dataclasses.replace(program, steps=needed(steps, program.results))
 
 
 def either_order(instruction: Instruction) -> list[tuple[Slot, Slot]]:

@@ -1,49 +1,21 @@
-"""Kernels that draw random numbers. These depend only on a node's seed and offset, so training resumes exactly.
-
-A node's `rngOffset` counts the words that it has used of CNTK 2.7's stream, so a saved model goes on where it was.
-With a seed of the user's, masks are those of CNTK 2.7. With an automatic one they come from a faster generator.
-"""
+"""Kernels that draw random numbers. These depend only on a node's seed and offset, so training resumes exactly."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
-import weakref
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from cntk._base.dictionary import SizeT
 from cntk._base.seeds import Twister, normals
-from cntk._graph.nodes import Node
-from cntk._graph.primitives.sampling import LIKE_CNTK
 from cntk._lower.program import Instruction
+from cntk._native.draws import Masks, stream_of
 from cntk._runtime.kernel import Context, Run, kernel
-from cntk._runtime.twister import NativeTwister
 from cntk._values.layout import Layout
 from cntk._values.sparse import Sparse
-
-_streams = weakref.WeakKeyDictionary[Node, tuple[int, Twister]]()
-
-
-@contextlib.contextmanager
-def _stream_of(instruction: Instruction) -> Iterator[Twister]:
-    """The node's stream at its offset, which then moves on by what was drawn."""
-    node = instruction.node
-    assert node is not None
-    seed, position = node.attrs["rngSeed"], node.attrs["rngOffset"]
-    kept = _streams.get(node)
-    if kept is None or kept[0] != seed or kept[1].position > position:
-        kept = _streams[node] = seed, NativeTwister(seed)
-    stream = kept[1]
-    stream.skip(position - stream.position)
-    yield stream
-    node.attrs["rngOffset"] = SizeT(stream.position % 2**64)
-
 
 _TRIALS = 10
 """How many samplings estimate the number of draws that one without duplicates needs."""
@@ -65,7 +37,7 @@ def _distribution(instruction: Instruction, context: Context) -> Run:
 
     def run(like: Tensor | Sparse | None = None) -> Tensor:
         shape = instruction.output.shape if like is None else tuple(like.shape)
-        with _stream_of(instruction) as stream:
+        with stream_of(instruction) as stream:
             return context.tensor(draw(stream, math.prod(shape), *arguments).astype(dtype).reshape(shape))
 
     return run
@@ -110,7 +82,7 @@ def _random_sample(instruction: Instruction, context: Context) -> Run:
 
     def run(weights: Tensor) -> Sparse:
         totals = _checked(instruction, weights).cumsum()
-        with _stream_of(instruction) as stream:
+        with stream_of(instruction) as stream:
             classes = _sample(stream, totals, attrs["numSamples"], attrs["allowDuplicates"])
         return Sparse.one_hot(output.shape, classes, output.spec.dtype)
 
@@ -142,116 +114,37 @@ def _inclusion_frequency(instruction: Instruction, context: Context) -> Run:
     return run
 
 
-_LEVELS = 2**16
-_PIECE = 2**16
-
-
-class _HostDraws:
-    """Sixteen random bits per element from PCG64, which can jump to any offset, forwards or back."""
-
-    def __init__(self) -> None:
-        self._seed, self._position, self._bits = 0, 0, np.random.PCG64(0)
-
-    def keep(self, seed: int, offset: int, count: int, rate: float) -> Tensor:
-        """One byte per element: 0 with probability `rate`, else 1."""
-        if seed != self._seed:
-            self._seed, self._position, self._bits = seed, 0, np.random.PCG64(seed)
-        words = -(-count // 4)
-        self._bits.advance((offset - self._position) % 2**128)
-        self._position = offset + words
-        levels = self._bits.random_raw(words).view(np.uint16)[:count]
-        return torch.from_numpy((levels >= min(round(rate * _LEVELS), _LEVELS - 1)).view(np.uint8))
-
-
 def _keep_on_device(seed: int, offset: int, x: Tensor, rate: float) -> Tensor:
     generator = torch.Generator(x.device).manual_seed((seed * 0x9E3779B97F4A7C15 + offset) % 2**64)
     return torch.rand(x.numel(), generator=generator, device=x.device) >= rate
-
-
-@functools.lru_cache(64)
-def _first_kept(rate: float, dtype: type) -> np.uint64:
-    """The smallest word that, as a fraction in this type, is above the rate."""
-    dropped, kept = 0, 2**64 - 1
-    while kept - dropped > 1:
-        middle = (dropped + kept) // 2
-        dropped, kept = (dropped, middle) if dtype(middle * 2.0**-64) > dtype(rate) else (middle, kept)
-    return np.uint64(kept)
-
-
-def _places(layout: Layout, backwards: bool) -> tuple[np.ndarray, int]:
-    """The turn in which CNTK draws for each frame, and how many turns it takes, gaps included.
-
-    It lays sequences side by side in lanes and goes through them step by step. A sequence goes to the first lane that
-    has room for it, unless any is continued; then each has its own.
-    """
-    lanes, begins = np.arange(layout.count), np.zeros(layout.count, np.int64)
-    if layout.is_ragged and layout.starts is None:
-        filled = np.zeros(layout.count, np.int64)
-        for index, length in enumerate(layout.lengths):
-            lanes[index] = lane = np.argmax(filled <= layout.longest - length)
-            begins[index] = filled[lane]
-            filled[lane] += length
-    width, sequence = int(lanes.max(initial=0)) + 1, layout.sequence_of_row
-    steps = begins[sequence] + layout.step_of_row
-    return (layout.longest - 1 - steps if backwards else steps) * width + lanes[sequence], width * layout.longest
-
-
-class _DrawsLikeCntk:
-    """The masks that CNTK 2.7 draws on a CPU."""
-
-    def __init__(self, instruction: Instruction, context: Context) -> None:
-        self._instruction, self._context = instruction, context
-        self._loop: Any = None
-        self._steps: Iterator[Tensor] = iter(())
-
-    def keep(self, x: Tensor, rate: float, layout: Layout | None) -> Tensor:
-        """One byte per element of `x`: 0 with probability `rate`, else 1."""
-        if layout is not None:
-            return self._for_frames(x, rate, layout, False)
-        if not self._instruction.output.spec.is_sequence:
-            return self._draw(x, rate, x.numel()).view(x.shape)
-        # This is a step of a loop. The first one draws for all.
-        if self._loop is not self._context.running_loop:
-            layout, backwards, schedule = self._loop = self._context.running_loop
-            self._steps = iter(self._for_frames(x, rate, layout, backwards)[schedule.by_step].split(schedule.counts))
-        return next(self._steps)
-
-    def _for_frames(self, x: Tensor, rate: float, layout: Layout, backwards: bool) -> Tensor:
-        places, count = _places(layout, backwards)
-        return self._draw(x, rate, count * x[0].numel()).view(count, *x.shape[1:])[places]
-
-    def _draw(self, x: Tensor, rate: float, count: int) -> Tensor:
-        first, keep = _first_kept(rate, np.float64 if x.dtype == torch.float64 else np.float32), np.empty(count, bool)
-        with _stream_of(self._instruction) as stream:
-            for start in range(0, count, _PIECE):
-                piece = keep[start : start + _PIECE]
-                np.greater_equal(stream.draw(len(piece)), first, piece)
-        return torch.from_numpy(keep.view(np.uint8))
 
 
 @kernel("Dropout", layouts=True, any_size=True)
 def _dropout(instruction: Instruction, context: Context) -> Run:
     if not context.training:
         return lambda x, layout: x
-    node, attrs = instruction.node, instruction.attrs
-    host, like_cntk = _HostDraws(), _DrawsLikeCntk(instruction, context)
-    assert node is not None
+    masks, attrs = Masks(instruction), instruction.attrs
+    loop, steps = None, iter(list[np.ndarray]())
+
+    def keep(x: Tensor, rate: float, layout: Layout | None) -> np.ndarray:
+        nonlocal loop, steps
+        shape, dtype = tuple(x.shape), np.float64 if x.dtype == torch.float64 else np.float32
+        if layout is not None or not instruction.output.spec.is_sequence:
+            return masks.keep(rate, shape, layout, dtype)
+        # This is a step of a loop. The first one draws for all.
+        if loop is not context.running_loop:
+            loop = context.running_loop
+            steps = iter(masks.keep_by_step(rate, shape[1:], loop[0], loop[1], dtype))
+        return next(steps)
 
     def run(x: Tensor, layout: Layout | None) -> Tensor:
-        rate, seed, offset = attrs["dropoutRate"], attrs["rngSeed"], attrs["rngOffset"]
-        if not rate or not x.numel():
+        if not x.numel() or not (rate := masks.rate()):
             return x
-        if not 0 < rate < 1:
-            raise RuntimeError(f"The dropout rate must be at least 0 and below 1, and has been set to {rate}.")
-        if attrs.setdefault(LIKE_CNTK, True) and x.is_cpu:
-            node.attrs_of_copies = node.attrs_of_copies or {"rngOffset": offset}
-            return x * like_cntk.keep(x, rate, layout).to(x.dtype).mul_(1 / (1 - rate))
-        attrs["rngOffset"] = SizeT((offset + x.numel()) % 2**64)
-        keep = host.keep(seed, offset, x.numel(), rate) if x.is_cpu else _keep_on_device(seed, offset, x, rate)
-        mask = keep.to(x.dtype).mul_(1 / (1 - rate))
-        if x.dim() == 4:
-            # Images are mostly held channels last, and a product is quickest when both factors have one layout.
-            return x * mask.view(x.shape[0], *x.shape[2:], x.shape[1]).permute(0, 3, 1, 2)
-        return x * mask.view(x.shape)
+        if x.is_cpu:
+            kept = torch.from_numpy(keep(x, rate, layout).view(np.uint8))
+        else:
+            kept = _keep_on_device(attrs["rngSeed"], masks.advance(x.numel()), x, rate)
+            kept = kept.view(x.shape[0], *x.shape[2:], -1).permute(0, 3, 1, 2) if x.dim() == 4 else kept.view(x.shape)
+        return x * kept.to(x.dtype).mul_(1 / (1 - rate))
 
     return run
