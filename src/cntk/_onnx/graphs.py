@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import copy
+import graphlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import onnx
 from onnx import helper
 
-from cntk._base.extras import require
 from cntk._onnx.quantized import QUANTIZED
 
 _STANDARD_DOMAINS = ("", "ai.onnx")
@@ -59,32 +59,22 @@ def names_read(node: onnx.NodeProto) -> set[str]:
     return names - {""}
 
 
-def _sorted_and_pruned(sources: Sequence[list[int]], ends: list[int]) -> list[int]:
-    """The nodes that the `ends` need, in order, given each node's sources. A node is here just its place in a list.
-
-    onnx-ir gets only this wiring, since it would copy the weights and cannot hold sparse tensors.
-    """
-    require("onnx_ir", "onnx", "Sorting an ONNX graph")
-    import onnx_ir as ir
-    from onnx_ir.passes.common import RemoveUnusedNodesPass, TopologicalSortPass
-
-    wires = [ir.Value() for _ in sources]
-    places = {ir.Node("", "Op", [wires[n] for n in own], outputs=[wires[at]]): at for at, own in enumerate(sources)}
-    wiring = ir.Model(ir.Graph([], [wires[at] for at in ends], nodes=places), ir_version=onnx.IR_VERSION)
-    TopologicalSortPass()(wiring)
-    RemoveUnusedNodesPass()(wiring)
-    return [places[node] for node in wiring.graph]
-
-
 def needed_nodes(nodes: Sequence[onnx.NodeProto], results: Iterable[str]) -> tuple[list[onnx.NodeProto], set[str]]:
     """The nodes on which the named tensors depend, each after those it reads, and all names that are then read."""
     wanted, reads = set(results), [names_read(node) for node in nodes]
     makers = {name: at for at, node in enumerate(nodes) for name in node.output}
-    ends, *sources = (sorted({makers[name] for name in names if name in makers}) for names in (wanted, *reads))
-    # Most graphs are in order and have no dead node. They are spared onnx-ir, which loads SymPy.
-    is_sorted = all(source < at for at, own in enumerate(sources) for source in own)
-    is_tidy = is_sorted and len(set(ends).union(*sources)) == len(nodes)
-    kept = range(len(nodes)) if is_tidy else _sorted_and_pruned(sources, ends)
+    sources: dict[int, list[int]] = {}
+    waiting = [makers[name] for name in wanted if name in makers]
+    while waiting:
+        if (at := waiting.pop()) not in sources:
+            sources[at] = sorted(makers[name] for name in reads[at] if name in makers)
+            waiting += sources[at]
+    kept = sorted(sources)
+    if any(source >= at for at in kept for source in sources[at]):
+        try:
+            kept = list(graphlib.TopologicalSorter({at: sources[at] for at in kept}).static_order())
+        except graphlib.CycleError:
+            raise ValueError("its graph contains a cycle") from None
     return [nodes[at] for at in kept], wanted.union(*(reads[at] for at in kept))
 
 
