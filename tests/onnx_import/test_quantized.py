@@ -72,3 +72,8 @@ def test_layers_have_their_shapes_and_costs(tmp_path):
     small = open_model(quantized(tmp_path, "QOperator")).layers()
     assert sum(layer.multiply_adds for layer in small) == 4 * 36 * 27 + 32 + 20
     assert sum(layer.parameters for layer in small) == 108 + 32 + 20
+
+
+def test_with_scales_from_the_data_an_item_does_not_depend_on_its_batch(tmp_path):
+    model = open_model(quantized(tmp_path, "dynamic", weight_type=quantization.QuantType.QUInt8))
+    assert_close(model.run([[X[0], 100 * X[1]]])[0][0], model.run([X[:1]])[0][0], 0)

@@ -88,10 +88,10 @@ class OnnxModel(Model[Output]):
 
     def layers(self) -> list[Layer]:
         graph, shapes = (self._older or self._proto).graph, _shapes_for_one_sample(self._shaped)
-        stored = {tensor.name: tensor for tensor in graph.initializer}
-        stored |= {
-            node.output[0]: each.t for node in graph.node if node.op_type == "Constant" for each in node.attribute
-        }
+        nodes = list(graphs.all_nodes(graph.node))
+        inner = (body for node in nodes for body in graphs.subgraphs(node))
+        stored = {tensor.name: tensor for each in (graph, *inner) for tensor in each.initializer}
+        stored |= {node.output[0]: each.t for node in nodes if node.op_type == "Constant" for each in node.attribute}
         # Single numbers are settings of ops rather than weights.
         weights = {name: math.prod(t.dims) for name, t in stored.items() if t.dims and t.data_type in _WEIGHT_TYPES}
         return [
@@ -100,7 +100,7 @@ class OnnxModel(Model[Output]):
                 uid=_result(node),
                 op=graphs.op_of(node),
                 shape=shapes.get(_result(node), UNKNOWN_SHAPE),
-                parameters=sum(weights.pop(name, 0) for name in _operands(node)),
+                parameters=sum(weights.pop(name, 0) for part in graphs.all_nodes([node]) for name in _operands(part)),
                 multiply_adds=_multiply_adds(node, shapes),
                 attributes=_settings(node),
             )
@@ -216,7 +216,9 @@ def _shapes_for_one_sample(model: onnx.ModelProto) -> dict[str, tuple[int, ...]]
 
 
 def _multiply_adds(node: onnx.NodeProto, shapes: Mapping[str, tuple[int, ...]]) -> int | None:
-    """For one sample, and in a recurrent layer for one step."""
+    """For one sample, and in a recurrent layer for one step. What a loop or a branch does depends on the data."""
+    if graphs.subgraphs(node):
+        return None
     operands = [shapes.get(name, (-1, -1)) for name in _operands(node)]
     op, result = _PRODUCTS.get(node.op_type, node.op_type), shapes.get(_result(node), (-1,))
     if op in ("LSTM", "GRU", "RNN"):

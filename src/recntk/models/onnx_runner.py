@@ -13,6 +13,7 @@ import onnx
 
 from cntk._base.shapes import UNKNOWN_SHAPE
 from cntk._onnx import ports
+from cntk._onnx.graphs import all_nodes
 from cntk._onnx.runtime import Session
 from recntk.models.model import Batch
 from recntk.spec import Port
@@ -69,7 +70,9 @@ class Runner:
             for side in (self._inputs, self._outputs)
         )
         size, *others = map(_batch_size, (*self._outputs, *self._inputs))
-        self._is_free = isinstance(size, str) and bool(size) and set(others) <= {size}
+        # These ops take their scale from all that they are given, so an item's result would depend on its neighbours.
+        is_dynamic = any(node.op_type.startswith("DynamicQuantize") for node in all_nodes(model.graph.node))
+        self._is_free = isinstance(size, str) and bool(size) and set(others) <= {size} and not is_dynamic
 
     def _with_detections_as_steps(self, output: ports.Port) -> ports.Port:
         leading = (output.sizes or ())[:1]
