@@ -78,6 +78,26 @@ def test_what_early_releases_of_cntk_wrote_amiss():
     assert_gives(old(1, f"{body} y = ReduceSum <axis = 3> (c)", "CNTK"), normalized[:, :, 1:].sum(3, keepdims=True))
 
 
+def test_the_truth_values_of_early_cntk_are_floats():
+    body = "g = Greater <broadcast = 1, axis = 1> (x, v) n = Not (g) y = Mul (n, x)"
+    assert_gives(old(1, body, "CNTK"), X * (X <= BY_CHANNEL))
+
+
+def test_damage_to_an_old_file_gives_no_other_error_than_ours(tmp_path):
+    random, path = np.random.RandomState(0), tmp_path / "old.onnx"
+    for opset, body, _ in CASES * 10:
+        model = old(opset, body, "CNTK")
+        for tensor in model.graph.initializer:
+            tensor.raw_data = tensor.raw_data[:12]
+        content = np.frombuffer(model.SerializeToString(), np.uint8).copy()
+        content[random.randint(12, len(content), 2)] = random.randint(0, 128, 2)
+        path.write_bytes(content)
+        try:
+            open_model(path)
+        except ValueError as error:
+            assert "old.onnx" in str(error)
+
+
 @pytest.mark.parametrize(
     ("body", "wanted"),
     [

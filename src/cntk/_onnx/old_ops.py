@@ -95,6 +95,16 @@ def _broadcast(node: OldNode, *_: str) -> None:
         _from_axis(node, axis)
 
 
+@_rule("And", "Or", "Xor", "Not", "Less", "Greater", until=9)
+def _logic_on_floats(node: OldNode, *inputs: str) -> None:
+    """Before 2.7, CNTK takes these for its own ops, whose truth values are floats."""
+    if node.is_from_cntk:
+        code = node.types[inputs[0]].tensor_type.elem_type
+        if node.op not in ("Less", "Greater"):
+            inputs = tuple(node.add("Cast", x, to=onnx.TensorProto.BOOL) for x in inputs)
+        node.become("Cast", node.add(node.op, *inputs), to=code)
+
+
 @_rule("PRelu", until=7)
 def _slope_per_channel(node: OldNode, x: str, slope: str) -> None:
     if node.rank(1) == 1:

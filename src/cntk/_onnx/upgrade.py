@@ -82,10 +82,12 @@ class _Upgrade:
             graph.ClearField(field)
         graph.node.extend(nodes)
         graph.input.extend(inputs)
-        for output in graph.output:  # Early exporters declare ranks that the graph does not give.
-            found = self._types.get(output.name, output.type).tensor_type
-            if found.HasField("shape") and len(found.shape.dim) != len(output.type.tensor_type.shape.dim):
-                output.type.tensor_type.CopyFrom(found)
+        for output in graph.output:  # Early exporters declare ranks and types that the graph does not give.
+            found, given = self._types.get(output.name, output.type).tensor_type, output.type.tensor_type
+            if found.HasField("shape") and len(found.shape.dim) != len(given.shape.dim):
+                given.shape.CopyFrom(found.shape)
+            if found.elem_type:
+                given.elem_type = found.elem_type
         self._types, self._constants = outer
 
     def _note_constant(self, name: str, tensor: onnx.TensorProto) -> None:
@@ -95,7 +97,7 @@ class _Upgrade:
 
     def _inferred(self, node: onnx.NodeProto) -> onnx.NodeProto:
         self._versions.setdefault(node.domain, 1)
-        if node.op_type == "Constant" and node.attribute and node.attribute[0].HasField("t"):
+        if node.op_type == "Constant" and node.output and node.attribute and node.attribute[0].HasField("t"):
             self._note_constant(node.output[0], node.attribute[0].t)
         elif onnx.defs.has(node.op_type, self._versions[node.domain], node.domain):
             schema = onnx.defs.get_schema(node.op_type, self._versions[node.domain], node.domain)

@@ -56,7 +56,10 @@ class OnnxModel(Model[Output]):
     def read(cls, path: Path) -> OnnxModel:
         """The model in a file. External data is checked, but not loaded."""
         proto, data = files.read_onnx(path)
-        return cls(proto, str(path), [path, *data])
+        try:
+            return cls(proto, str(path), [path, *data])
+        except ValueError as error:
+            raise ValueError(f"Cannot read '{path}': {error}.") from error
 
     @property
     def _proto(self) -> onnx.ModelProto:
