@@ -46,6 +46,18 @@ def random_values(
     return np.asarray(values).astype(dtype)
 
 
+def _with_true_sizes(inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The inputs, in which those that tell a detector the size of its image now do."""
+    height, width = next((x.shape[-2:] for x in inputs.values() if x.ndim > 2), (1, 1))
+    facts = {
+        "im_shape": (height, width),
+        "im_size": (height, width),
+        "im_info": (height, width, 1),
+        "scale_factor": (1, 1),
+    }
+    return {name: np.resize(facts[name], x.shape).astype(x.dtype) if name in facts else x for name, x in inputs.items()}
+
+
 def _narrowed(port: Port, other: Port) -> Port:
     """An input with those of its free sizes that the other form fixes."""
     if len(port.shape) != len(other.shape):
@@ -62,9 +74,14 @@ def _random_batches(spec: ModelSpec, other: ModelSpec) -> list[Batch]:
         shape = [steps] * port.is_sequence + [n if n > 0 else free[axis % 2] for axis, n in enumerate(port.shape)]
         return random_values(random, shape, port.dtype or np.float32, spec.preprocessing)
 
+    def row(steps: int, free: Sequence[int]) -> list[np.ndarray]:
+        items = [item(port, steps, free) for port in ports]
+        named = _with_true_sizes({port.name: x for port, x in zip(ports, items, strict=True)})
+        return [*named.values()] if len(named) == len(items) else items
+
     is_free = any(size <= 0 for port in ports for size in port.shape)
     return [
-        [[item(port, _STEPS + at, free) for at in range(count)] for port in ports]
+        [*zip(*(row(_STEPS + at, free) for at in range(count)), strict=True)]
         for count, free in _SIZES[: None if is_free else 1]
     ]
 
@@ -81,7 +98,7 @@ def trial_feeds(graph: onnx.GraphProto) -> list[dict[str, np.ndarray]]:
                 n if isinstance(n, int) else free[at % 2] if at else count for at, n in enumerate(port.sizes or ())
             ]
             feeds[port.name] = random_values(random, shape, port.dtype)
-        trials[tuple(x.shape for x in feeds.values())] = feeds
+        trials[tuple(x.shape for x in feeds.values())] = _with_true_sizes(feeds)
     return [*trials.values()]
 
 

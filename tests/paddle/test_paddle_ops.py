@@ -4,6 +4,7 @@ import pytest
 from recntk.check import open_session
 from recntk.formats.paddle.convert import convert_files
 from recntk.formats.paddle.files import locate
+from recntk.models import open_model
 from tests.paddle.fluid_writer import record, write_graph
 
 FAMILIES = ["activations", "arithmetic", "shapes", "indexing", "spatial", "images", "recurrent", "transformer"]
@@ -24,8 +25,8 @@ def assert_matches(folder, opset=None, fixed=False):
     return model
 
 
-@pytest.mark.parametrize("fixed", [False, True], ids=["free", "fixed"])
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("fixed", [False, True], ids=["free", "fixed"])
 def test_ops_give_paddles_results(saved, name, fixed):
     assert_matches(saved / name, fixed=fixed)
 
@@ -137,3 +138,22 @@ def test_a_pooling_whose_last_window_may_lie_outside_needs_a_shape(tmp_path):
     ops = [("pool2d", {"X": "x"}, {"Out": "y"}, {"ksize": [1, 1], "strides": [2, 2], "ceil_mode": 1})]
     with pytest.raises(ValueError, match=r"may lie outside the input; give an --input-shape"):
         convert_files(locate(write_graph(tmp_path, ops, shape=(-1, 1, -1, -1))))
+
+
+@pytest.mark.parametrize(("reader", "shape", "note"), [("relu", (2, 3, 1), "keeps"), ("softmax", (2, 1), "runs only")])
+def test_a_free_axis_is_squeezed_only_for_an_op_that_needs_it(tmp_path, reader, shape, note):
+    ops = [("squeeze2", {"X": "x"}, {"Out": "s"}, {"axes": [1]}), (reader, {"X": "s"}, {"Out": "y"}, {})]
+    model = convert_files(locate(write_graph(tmp_path, ops, shape=(-1, -1, 1))))
+    x = np.ones((2, 3 if reader == "relu" else 1, 1), np.float32)
+    assert open_session(model).run({"x": x})[0].shape == shape and note in model.doc_string
+
+
+@pytest.mark.parametrize(("kind", "attributes"), [("warp", {}), ("round", {"decimals": 2})])
+def test_the_layers_before_an_op_that_does_not_convert_can_be_used(tmp_path, kind, attributes):
+    steps = [("relu", "x", "a", {}), (kind, "a", "b", attributes), ("tanh", "b", "y", {})]
+    model = open_model(write_graph(tmp_path, [(op, {"X": x}, {"Out": y}, own) for op, x, y, own in steps]))
+    assert [layer.op for layer in model.layers()] == ["Relu", f"paddle.{kind}", "Tanh"]
+    assert model.select("a").run([[np.float32([-1, 0, 2])]])[0][0].tolist() == [0, 0, 2]
+    for use in (model.as_onnx, model.as_function, lambda: model.select("y"), lambda: model.run([[np.zeros(3)]])):
+        with pytest.raises(ValueError, match=rf"{kind}.*recntk inspect"):
+            use()
