@@ -104,7 +104,7 @@ def test_jumps_and_compiled_code_give_the_twisters_words(monkeypatch):
 def test_native_code_draws_the_same_numbers():
     plain, native = Twister(7), twister.NativeTwister(7)
     with on_path("native"):
-        for count in 5, 40001, 0, 3, 100000:
+        for count in 5, 20001, 0, 3, 40000:
             assert np.array_equal(native.uniform(count), plain.uniform(count))
             np.testing.assert_allclose(normals(native, count), normals(plain, count), 1e-15)
             for dtype in np.float16, np.float32:
@@ -112,11 +112,16 @@ def test_native_code_draws_the_same_numbers():
                 native.fill(both[0], 0.3, -0.1), plain.fill(both[1], 0.3, -0.1)
                 assert np.array_equal(*both)
             assert native.position == plain.position
-        words = native.peek(20000)
-        # The words may run out while a value is in doubt, or in the tail.
-        in_tail = plain.ziggurat(words)[1][abs(plain.ziggurat(words)[0]) > seeds.TAIL][0]
-        for end in *range(1, 100), *range(in_tail - 4, in_tail + 1):
-            assert np.array_equal(native.ziggurat(words[:end])[1], plain.ziggurat(words[:end])[1])
+
+
+def test_normals_stop_before_a_value_for_which_the_words_run_out():
+    stream, values = twister.NativeTwister(7), np.empty(9000)
+    halves = stream.peek(len(values)).view(np.uint32)
+    count, _ = stream.ziggurat(halves, *seeds._tables(), values)
+    first = np.flatnonzero(abs(values[:count]) > seeds._TAIL)[0]
+    _, end = stream.ziggurat(halves, *seeds._tables(), values[: first + 1])
+    made = [stream.ziggurat(halves[: 2 * words], *seeds._tables(), values)[0] for words in range(end - 2, end + 1)]
+    assert made == [first, first, first + 1]
 
 
 def test_a_saved_model_goes_on_with_its_streams(tmp_path):

@@ -11,6 +11,7 @@ from __future__ import annotations
 import functools
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -112,9 +113,9 @@ class Twister:
             values = self.draw(min(len(target) - done, _BATCH)) * 2.0**-64 * scale + shift
             target[done : done + _BATCH] = values.astype(np.float32) if target.itemsize == 2 else values
 
-    def ziggurat(self, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The normal numbers that these words give, and for each the number of words used up to it."""
-        return _decode(words)
+    def ziggurat(self, *vectors: np.ndarray) -> tuple[int, int]:
+        """Run `decode_normals`."""
+        return decode_normals(*(vector.data for vector in vectors))
 
     def _generate(self, count: int) -> np.ndarray:
         """At least `count` new words."""
@@ -166,69 +167,56 @@ def _jumped(state: np.ndarray, count: int) -> np.ndarray:
     return np.array([np.bitwise_xor.reduce(words[terms + place]) for place in range(WORDS)], np.uint64)
 
 
-LAYERS = 128
-TAIL = 3.4426198558966521214
+_LAYERS = 128
+_TAIL = 3.4426198558966521214
 """Where the tail begins if the layers are to close at the top of the bell."""
 
 
 @functools.cache
-def tables() -> tuple[np.ndarray, np.ndarray]:
+def _tables() -> tuple[np.ndarray, np.ndarray]:
     """The width of each layer and the height of its floor, with one more entry for the top."""
-    floor = math.exp(-(TAIL**2) / 2)
-    area = TAIL * floor + math.sqrt(math.pi / 2) * math.erfc(TAIL / math.sqrt(2))
-    widths, floors = [area / floor, TAIL], [0.0, floor]
-    while len(widths) < LAYERS:
+    floor = math.exp(-(_TAIL**2) / 2)
+    area = _TAIL * floor + math.sqrt(math.pi / 2) * math.erfc(_TAIL / math.sqrt(2))
+    widths, floors = [area / floor, _TAIL], [0.0, floor]
+    while len(widths) < _LAYERS:
         floors.append(floors[-1] + area / widths[-1])
         widths.append(math.sqrt(-2 * math.log(floors[-1])))
     return np.array([*widths, 0.0]), np.array([*floors, 1.0])
 
 
-def _tail(words: np.ndarray, start: int) -> tuple[float, int] | None:
-    """A value in the tail and the index of the first word not used for it, or None if the words run out."""
-    for at in range(start, len(words) - 1, 2):
-        excess, height = -np.log(1 - words[at : at + 2] * 2.0**-64)
-        if 2 * height > (excess / TAIL) ** 2:
-            return TAIL + excess / TAIL, at + 2
-    return None
+def decode_normals(halves: Any, widths: Any, floors: Any, values: Any) -> tuple[int, int]:
+    """A scalar loop that fills `values` as far as the words go. It returns the counts of values made and words used.
 
-
-def _decode(words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    widths, floors = tables()
-    low_bits = (words & np.uint64(255)).view(np.int64)
-    layers = low_bits >> 1
-    values = (words >> np.uint64(11)).view(np.int64) * 2.0**-53 * widths[layers]
-    taken = values < widths[1:][layers]
-    ends = np.arange(1, len(words) + 1)
-    doubtful = np.flatnonzero(~taken[:-1])
-    layer = layers[doubtful]
-    heights = floors[layer] + words[doubtful + 1] * 2.0**-64 * (floors[layer + 1] - floors[layer])
-    under_bell = heights < np.exp(-(values[doubtful] ** 2) / 2)
-
-    # A word that settles an earlier one's doubt gives no value itself, so these must be gone through in order.
-    free = 0
-    for at, is_tail, is_under in zip(doubtful.tolist(), (layer == 0).tolist(), under_bell.tolist(), strict=True):
-        if at < free:
-            continue
-        if not is_tail:
-            free = at + 2
-        elif found := _tail(words, at + 1):
-            values[at], free = found
-        else:
-            taken[at:] = False
-            break
-        taken[at], taken[at + 1 : free], ends[at] = is_tail or is_under, False, free
-    return (values * ((low_bits & 1) * 2 - 1))[taken], ends[taken]
+    Each word comes as its low half and then its high one.
+    """
+    count, at = 0, 0
+    while count < len(values) and at < len(halves):
+        low, end = halves[at], at + 2
+        layer = (low & 255) // 2
+        value = (halves[at + 1] * 2**21 + low // 2**11) * 2.0**-53 * widths[layer]
+        is_taken = value < widths[layer + 1]
+        if not is_taken and layer > 0:
+            if end == len(halves):
+                break
+            height = (halves[end + 1] * 2.0**32 + halves[end]) * 2.0**-64 * (floors[layer + 1] - floors[layer])
+            is_taken, end = floors[layer] + height < math.exp(value * value * -0.5), end + 2
+        while not is_taken and layer == 0:
+            if end + 4 > len(halves):
+                return count, at // 2
+            excess = math.log(1 - (halves[end + 1] * 2.0**32 + halves[end]) * 2.0**-64) / -_TAIL
+            height = math.log(1 - (halves[end + 3] * 2.0**32 + halves[end + 2]) * 2.0**-64)
+            value, is_taken, end = _TAIL + excess, height * -2 > excess * excess, end + 4
+        values[count] = value * ((low & 1) * 2 - 1)
+        count, at = count + is_taken, end
+    return count, at // 2
 
 
 def normals(stream: Twister, count: int) -> np.ndarray:
     """The stream's next `count` standard normal numbers, as doubles. It uses no more words than they need."""
-    parts, spare = [np.empty(0)], 16
-    while count:
-        values, ends = stream.ziggurat(stream.peek(min(count + count // 16, _BATCH - 32) + spare))
-        if len(values):
-            parts.append(values[:count])
-            count -= len(parts[-1])
-            stream.draw(int(ends[len(parts[-1]) - 1]))
-        else:
-            spare *= 2
-    return parts[1] if len(parts) == 2 else np.concatenate(parts)
+    values, done, spare = np.empty(count), 0, 16
+    while done < count:
+        words = stream.peek(min((count - done) * 17 // 16, _BATCH - 32) + spare)
+        made, used = stream.ziggurat(words.astype("<u8", copy=False).view(np.uint32), *_tables(), values[done:])
+        stream.draw(used)
+        done, spare = done + made, spare if used else 2 * spare
+    return values
