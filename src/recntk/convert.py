@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import mimetypes
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,11 +18,16 @@ from recntk.formats.paddle.files import ModelFiles, locate
 from recntk.models import PADDLE, open_with
 from recntk.models.graph import GraphModel
 from recntk.models.model import Case, Model
+from recntk.models.serving import for_serving
 
 if TYPE_CHECKING:
     import onnx
 
 _EXPORT_OPTIONS = ("opset", "lengths", "sparse_as_indices")
+_FOREIGN_SUFFIXES = (
+    ".caffemodel .ell .engine .gguf .h5 .keras .mlmodel .mlpackage .mnn .nb .ncnn .npy .npz .ort .pb .pdiparams "
+    ".pdmodel .pdparams .pkl .plan .pt .pt2 .pte .pth .ptl .safetensors .tflite .torchscript .trt .yaml .yml"
+)
 
 
 @dataclass
@@ -91,18 +98,44 @@ def _add_paddle(conversion: Conversion, python: str, files: ModelFiles) -> None:
     conversion.judges.append(PADDLE)
 
 
+def _check_suffix(path: Path, is_onnx: bool) -> None:
+    """CNTK's models have all kinds of names, so only the suffixes of other formats are refused."""
+    suffix = path.suffix.lower()
+    others = {*_FOREIGN_SUFFIXES.split(), *mimetypes.MimeTypes().types_map[True], *MODEL.suffixes * is_onnx}
+    if suffix in others - {".bin", ".onnx"}:
+        raise ValueError(f"convert writes ONNX as .onnx and CNTK v2 as .model, and no {suffix} file.")
+
+
+def _export_options(graph: GraphModel, options: Mapping[str, Any]) -> dict[str, Any]:
+    inputs = graph.ports()[0]
+    if "sparse_as_indices" in options and not any(port.is_sparse for port in inputs):
+        warnings.warn(f"--sparse-as-indices changes nothing: {graph.title} has no sparse input.", stacklevel=2)
+    if "lengths" in options and not any(port.is_sequence for port in inputs):
+        warnings.warn(f"--lengths adds no input: {graph.title} takes no sequences.", stacklevel=2)
+    return {name: options[name] for name in _EXPORT_OPTIONS if name in options}
+
+
 def convert_model(
-    old: Path, new: Path, *, nodes: Sequence[str] = (), any_name: bool = False, **options: Any
+    old: Path,
+    new: Path,
+    *,
+    nodes: Sequence[str] = (),
+    any_name: bool = False,
+    serving: Mapping[str, Any] | None = None,
+    **options: Any,
 ) -> Conversion | None:
     """Write the model `old` as `new`, and give what was written if that is ONNX. The options are `recntk convert`'s.
 
     It is ONNX if `new` ends in .onnx. With `any_name` that is so anyway for a model of another framework.
+    `serving` asks for --for-serving, and has fields of `Preprocessing`.
     """
     model, rest = open_with(old, options)
     check_output(new, [rest.get("expect"), rest.get("paddle"), *model.files], MODEL)
     # A reader that translates to ONNX has done the work. Anything else goes through a CNTK graph.
     is_translated = not isinstance(model, GraphModel) and model.format != "ONNX"
     is_onnx = new.suffix.lower() == ".onnx" or (any_name and is_translated)
+    _check_suffix(new, is_onnx)
+    is_translated &= serving is None
     judges = ("expect", *["paddle"] * (model.format == PADDLE and not nodes))
     checks = ("external_data", "tolerance", *(judges if is_translated else ("drop_criteria", *_EXPORT_OPTIONS)))
     known = checks if is_onnx else ("drop_criteria",)
@@ -122,10 +155,11 @@ def convert_model(
             _add_paddle(conversion, rest["paddle"], files)
     else:
         graph = model if isinstance(model, GraphModel) else GraphModel.of(model.as_function(), model.title)
-        graph = graph.select() if "drop_criteria" in rest and not nodes else graph
+        graph = graph.select() if ("drop_criteria" in rest or serving is not None) and not nodes else graph
+        graph = graph if serving is None else for_serving(graph, serving)
         if not is_onnx:
             graph.save(new)
             return None
-        conversion = Conversion.of(graph, **{name: rest[name] for name in _EXPORT_OPTIONS if name in rest})
+        conversion = Conversion.of(graph, **_export_options(graph, rest))
     conversion.write(new, rest.get("external_data", False), rest.get("tolerance"))
     return conversion

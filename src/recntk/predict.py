@@ -1,129 +1,206 @@
-"""Running a model on a user's files."""
+"""Running a model on a user's files, and telling what its results mean."""
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from recntk.data.csv import csv_items
-from recntk.data.ctf import ctf_items, is_ctf
-from recntk.data.images import images_in, is_image, load_image
-from recntk.data.npy import is_npy, npy_items
+from recntk.answers.boxes import best_boxes, decoder_of
+from recntk.answers.scores import Output, ops_of
+from recntk.data import pictures
+from recntk.data.feed import Feed, Sample, batches, columns_of
+from recntk.data.outputs import check_output
+from recntk.data.words import read_words
 from recntk.models import Model
-from recntk.spec import SCORES_NAME, Port, read_labels
+from recntk.models.graph import GraphModel
+from recntk.spec import read_labels
 
-_KINDS = {"npy": is_npy, "image": is_image, "ctf": is_ctf}
-"""What a file holds, told by its content. Anything else is CSV."""
-_END = object()
-
-
-def _split(argument: str) -> tuple[str | None, Path]:
-    name, marked, rest = argument.partition("=")
-    return (name, Path(rest)) if marked and not Path(argument).exists() else (None, Path(argument))
+THRESHOLD = 0.5
 
 
-def _files(path: Path) -> list[Path]:
-    if path.is_file():
-        return [path]
-    if not path.is_dir():
-        raise ValueError(f"There is no file {path}.")
-    if not (files := images_in(path)):
-        raise ValueError(f"The folder {path} has no images.")
-    return files
+@dataclass(frozen=True)
+class Result:
+    """What the model gives for a sample."""
+
+    number: int
+    sample: Sample
+    outputs: Sequence[np.ndarray]
 
 
 class Predictor:
-    """Matches files with the inputs of the part of a model that computes `node`, or else its prediction.
+    """The part of a model that computes `node`, or else its prediction.
 
-    Each argument is a file or a folder of images, maybe after `INPUT=`. `preprocessing` has fields of `Preprocessing`.
+    Its `kind` of answer is "class", "attributes", "tags", "text", "boxes", "mask" or "numbers". Tables and arrays get
+    numbers unless `labels` are given.
     """
 
     def __init__(
         self,
         model: Model[Any],
-        arguments: Sequence[str],
+        feed: Feed,
         node: str | None = None,
-        fields: Sequence[str] = (),
-        columns: Sequence[str] = (),
-        preprocessing: Mapping[str, Any] | None = None,
         labels: Path | None = None,
-        header: bool | None = None,
+        threshold: float | None = None,
+        as_numbers: bool = False,
     ) -> None:
-        self._header = header
-        named = [(name, file) for name, path in map(_split, arguments) for file in _files(path)]
-        self._kinds = {path: next((kind for kind, fits in _KINDS.items() if fits(path)), "csv") for _, path in named}
-        self._fields = {name: field for name, _, field in (text.rpartition("=") for text in fields)}
-        self._columns, self._preprocessing = columns, preprocessing or {}
-        fed = {name for name, _ in named if name} | self._fields.keys()
-        choices = model.predictions(fed) if node is None else []
-        self._model = model.cut(choices[:1]) if choices else model.select([] if node is None else [node])
-        if (node is None and not choices) or not self._model.spec.inputs:
+        self._whole, self._feed, self._threshold = model, feed, THRESHOLD if threshold is None else threshold
+        self._model = self._prediction if node is None else model.select([node])
+        if self._model is None or not self._model.spec.inputs:
             raise ValueError(f"{node or model.title} gives no result for each sample; choose a layer with --node.")
-        (self.output,) = self._model.spec.outputs
-        self.is_chosen = node is None and [port.uid for port in model.ports()[1]] != [self.output.uid]
+        self.output = Output(self._model)
+        self.is_chosen = node is None and [port.uid for port in model.ports()[1]] != [self.output.port.uid]
         """Whether the output is one of several, or an inner layer, that the user did not name."""
-        names = [port.title for port in self._model.spec.inputs]
-        self._files = [[path for name, path in named if name in (None, own)] for own in names]
-        self.files = [*self._kinds, *model.files, labels]
-        self.images = [path for _, path in named if self._kinds[path] == "image"]
+        is_asked = not as_numbers and bool(feed.images or feed.has_text or labels)
+        is_detector = is_asked and feed.images and node is None and not isinstance(model, GraphModel)
+        self._decode = decoder_of(model.spec, ops_of(model)) if is_detector else None
+        if self._decode:
+            self._model, self.is_chosen = model, False
+        self.steps = feed.steps(self._model.spec) if feed.images else None
+        """How images are prepared."""
+        is_final = is_asked and (node is None or self._is_final())
+        if labels and feed.has_text:
+            self.output.labels = read_words(labels, self.output.port.shape[-1] if self.output.port.shape else None)
+        else:
+            self.output.labels = read_labels(labels) if labels else model.spec.labels if is_final else None
+        self.kind = self._kind(node is None) if is_asked and (is_final or labels) else "numbers"
+        if labels and self.kind == "numbers":
+            cause = "--numbers" if as_numbers else f"{self.output.port.title!r} of shape {self.output.port.shape}"
+            raise ValueError(f"--labels does not apply to {cause}.")
+        if threshold is not None and self.kind not in ("boxes", "attributes"):
+            raise ValueError("--threshold applies only to a detector's boxes, and to classes that can be true at once.")
 
-        unnamed = [path for name, path in named if name is None and self._kinds[path] != "ctf"]
-        if fed - {*names, *[""] * (len(names) == 1)} or not all(self._files) or (unnamed and len(names) > 1):
-            listed = ", ".join(map(repr, names))
-            raise ValueError(f"{model.title} has the inputs {listed}; give each its data as INPUT=FILE.")
-        if self.images and self.images not in self._files:
-            raise ValueError("Images can go to one input only, and cannot be mixed there with other data.")
-        if (preprocessing or labels) and not self.images:
-            raise ValueError("--labels, --size, --channels, --scale, --mean and --std apply to images only.")
-        if fields and "ctf" not in self._kinds.values():
-            raise ValueError("--field applies to CTF files only.")
-        if (columns or header is not None) and "csv" not in self._kinds.values():
-            raise ValueError("--columns and --header apply to CSV files only.")
-        stored = self._model.spec.labels if self.images and node is None and labels is None else None
-        self._labels = read_labels(labels) if labels else stored
+    @functools.cached_property
+    def _prediction(self) -> Any:
+        """The first output that needs no labels; for images and text, one that is seen to give classes goes before."""
+        choices, labels = self._whole.predictions(self._feed.named), self._whole.spec.labels
+        if len(choices) > 1 and (self._feed.images or self._feed.has_text):
+            for output in (Output(self._whole.cut([choice])) for choice in choices):
+                if len(output.sides) == 1 and (output.sides == [len(labels)] if labels else output.ending == "softmax"):
+                    return output.model
+        return self._whole.cut(choices[:1]) if choices else None
 
-    def _items(self, port: Port, files: list[Path]) -> Iterator[Any]:
-        if files == self.images:
-            steps = self._model.spec.preprocessing_for(port, self._preprocessing)
-            yield from (port.item_of(steps.apply(load_image(path))) for path in files)
-            return
-        for path in files:
-            if self._kinds[path] == "ctf":
-                field = self._fields.get(port.title, self._fields.get(""))
-                yield from ctf_items(path, port, field, len(self._files) == 1)
-            elif self._kinds[path] == "csv":
-                yield from csv_items(path, port, self._columns, self._header)
-            else:
-                yield from npy_items(path, port)
+    def _is_final(self) -> bool:
+        """Whether a layer is the prediction, or what that is made of without further weights."""
+        last = Output(self._prediction) if self._prediction is not None else None
+        return last is not None and (last.sides, last.weights) == (self.output.sides, self.output.weights)
 
-    def results(self, batch_size: int) -> Iterator[np.ndarray]:
-        """The output for each item, in the order of the files."""
-        ports = self._model.spec.inputs
-        rows = itertools.zip_longest(*map(self._items, ports, self._files), fillvalue=_END)
-        while batch := list(itertools.islice(rows, batch_size)):
-            if ended := [port.title for port, item in zip(ports, batch[-1], strict=True) if item is _END]:
-                raise ValueError(f"The input {ended[0]!r} has fewer samples than the others.")
-            # Items of a free shape can share a batch only with their like.
-            for _, alike in itertools.groupby(
-                batch, lambda row: [x.shape[p.is_sequence :] for p, x in zip(ports, row, strict=True)]
-            ):
-                yield from self._model.run(list(zip(*alike, strict=True)))[0]
+    def _kind(self, is_whole: bool) -> str:
+        output, stated = self.output, self._whole.spec.kind if is_whole else None
+        sides, has_names = output.sides, output.labels is not None
+        if self._decode:
+            return "boxes"
+        if stated == "boxes":
+            return "numbers"
+        if stated in ("text", "attributes") and has_names:
+            return stated
+        if self._feed.images and len(sides) > 1:
+            return "mask" if has_names and len(sides) <= 3 else "numbers"
+        are_scores = sides and output.ending not in ("tanh", "activation") and not self._is_regressor()
+        if not (has_names or are_scores or "int" in (output.port.dtype or "")) or len(sides) > 2:
+            return "numbers"
+        has_steps = output.port.is_sequence or len(sides) == 2 or (self._feed.has_text and min(sides, default=1) < 0)
+        return "class" if not has_steps else "numbers" if self._feed.images and not has_names else "tags"
 
-    def best_class(self, scores: np.ndarray) -> tuple[str, float]:
-        """The likeliest class's name or number, and its probability.
+    def _is_regressor(self) -> bool:
+        """A model that was saved with its criteria tells."""
+        ops = set(ops_of(self._whole)) if self.output.ending == "other" else set()
+        return "SquaredError" in ops and ops.isdisjoint(("CrossEntropyWithSoftmax", "ClassificationError"))
 
-        Scores that are no distribution go through a softmax. Those of a retargeted model need not sum to 1, since it
-        may judge each class against the rest.
-        """
-        values = scores.astype(np.float64).ravel()
-        if self._labels is not None and len(self._labels) != len(values):
-            raise ValueError(f"There are {len(self._labels)} labels, but the model gives {len(values)} scores.")
-        best = int(values.argmax())
-        is_retargeted = self.output.name == SCORES_NAME and self._model.spec.labels is not None
-        are_shares = values.min() >= 0 and (abs(values.sum() - 1) < 1e-3 or (is_retargeted and values.max() <= 1))
-        probability = values[best] if are_shares or len(values) == 1 else 1 / np.exp(values - values[best]).sum()
-        return str(best) if self._labels is None else self._labels[best], float(probability)
+    def results(self, batch_size: int) -> Iterator[Result]:
+        """The result for each sample, in the order of the files."""
+        spec, number = self._model.spec, 0
+        for batch in batches(self._feed.samples(spec), spec.inputs, batch_size):
+            for sample, outputs in zip(batch, zip(*self._model.run(columns_of(batch)), strict=True), strict=True):
+                yield Result(number, sample, outputs)
+                number += 1
+        if not number:
+            raise ValueError("There is no sample that can be read.")
+
+    def answer(self, result: Result) -> dict[str, Any]:
+        """A result as plain data: where it is from, and a `label` with its `score`, a list of those, or `values`."""
+        output, sample, values = self.output, result.sample, result.outputs[0]
+        text = {"text": sample.sentence.text} if sample.sentence else {"sample": result.number}
+        origin = {"file": sample.file} if sample.file else text
+        if self.kind == "class":
+            return origin | output.best(values.reshape(1, -1))[0]
+        if self.kind == "text":
+            return origin | output.spelt(values)
+        if self.kind == "attributes":
+            return origin | {"attributes": output.above(values, self._threshold)}
+        if self.kind == "tags":
+            return origin | self._tags(values, sample)
+        if self.kind == "mask":
+            shares = np.bincount((mask := output.mask(output.planes(values))).ravel()) / mask.size
+            present = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
+            return origin | {"areas": [{"label": output.label(at), "score": float(shares[at])} for at in present]}
+        if self._decode and sample.prepared:
+            boxes = best_boxes(self._decode(result.outputs), sample.prepared, self._threshold)
+            return origin | {"boxes": [{"label": output.label(box["class"]), **box} for box in boxes]}
+        return origin | {"values": values}
+
+    def _tags(self, values: np.ndarray, sample: Sample) -> dict[str, Any]:
+        width = 1 if values.dtype.kind in "iu" or values.ndim == 1 else values.shape[-1]
+        tags, sentence = self.output.best(values.reshape(-1, width)), sample.sentence
+        is_aligned = not isinstance(self._model, GraphModel) or self._model.keeps_steps()
+        if sentence and is_aligned and len(tags) == len(sentence.tokens):
+            tags = [{"token": token, **tag} for token, tag in zip(sentence.tokens, tags, strict=True)][sentence.own]
+        return {"tags": tags}
+
+    def pictured(self, results: Iterable[Result], path: Path) -> Iterator[Result]:
+        """Pass results on, and write each as an image. In `path`, {} stands for its file's stem or its number."""
+        if self.kind not in ("numbers", "mask") and (self.kind != "class" or self.output.labels):
+            raise ValueError(f"{self._whole.title} gives no image; --draw DIR draws boxes and masks on the originals.")
+        if "{}" not in path.name and len(results := list(itertools.islice(results, 2))) > 1:
+            raise ValueError(f"There are several results; give each a name, as in -o '{path.with_stem('{}')}'.")
+        names = self._names(lambda name: path.with_name(path.name.replace("{}", "_".join(name.with_suffix("").parts))))
+        for result in results:
+            planes = self.output.planes(result.outputs[0])
+            is_mask = self.output.is_mask(planes)
+            pixels = pictures.colours(self.output.mask(planes)) if is_mask else self.output.pixels(planes, self.steps)
+            own = names.get(result.sample.file or "") or path.with_name(path.name.replace("{}", str(result.number)))
+            check_output(own, self._feed.files)
+            pictures.write_picture(own, pixels)
+            yield result
+
+    def drawn(self, results: Iterable[Result], folder: Path) -> Iterator[Result]:
+        """Pass results on, and write each one's image with its boxes or its mask, as PNG."""
+        if not self.steps or not (self.kind == "boxes" or (self.kind != "text" and len(self.output.sides) in (2, 3))):
+            raise ValueError("--draw applies only to images, and to a model that gives boxes or a mask for them.")
+        names = self._names(lambda name: folder / name.with_suffix(".png"))
+        for result in results:
+            file, prepared = result.sample.file or "", result.sample.prepared
+            image = self._feed.image(file, self.steps.shape[0])[..., :3].copy()
+            if self.kind == "boxes":
+                image = pictures.with_boxes(image, self.answer(result)["boxes"])
+            elif prepared:
+                mask = self.output.mask(self.output.planes(result.outputs[0]))
+                zoom = prepared.layout[2][2] / len(mask)
+                if zoom > 1.1 and (zoom < 1.9 or ops_of(self._model)[-1:] in (["Slice"], ["Crop"])):
+                    raise ValueError(
+                        f"The mask of shape {mask.shape} may cover only a part of the image, so it is not drawn on "
+                        "that. Write it with -o FILE.png, or choose an earlier layer with --node."
+                    )
+                image = pictures.with_mask(image, prepared.mask(mask))
+            names[file].parent.mkdir(parents=True, exist_ok=True)
+            pictures.write_picture(names[file], image)
+            yield result
+
+    def _names(self, target: Callable[[Path], Path]) -> dict[str, Path]:
+        """For each image a file of its own that is none of those read. `target` gets its path below the common one."""
+        files = {file: Path(os.path.abspath(file)) for file in self._feed.images}
+        root = os.path.commonpath([path.parent for path in files.values()] or ["."])
+        names: dict[Path, str] = {}
+        for file, path in files.items():
+            name = path.relative_to(root)
+            while target(name) in names and target(name) != target(name.with_stem("_")):
+                name = name.with_stem(f"{name.stem}_")
+            check_output(target(name), self._feed.files)
+            names[target(name)] = file
+        return {file: name for name, file in names.items()}

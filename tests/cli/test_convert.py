@@ -111,3 +111,9 @@ def test_exporting_leaves_pytorch_alone(recntk, tagger):
         "assert 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_no_suffix_is_answered_with_another_format(recntk, tagger):
+    for name in "new.pt", "new.tflite", "new.json":
+        assert Path(name).suffix in recntk(f"convert tagger {name}", 1) and not Path(name).exists()
+    recntk("convert tagger new.cmf.20")

@@ -3,14 +3,29 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
 
 _MOST_FOLDED_COLUMNS = 8
+T = TypeVar("T")
 
 
 def note(message: object) -> None:
     """Print an error or a remark as one line on standard error."""
     print("recntk:", *str(message).splitlines(), file=sys.stderr)
+
+
+def tracked(items: Iterable[T], total: int | None, title: str) -> Iterator[T]:
+    """Pass items on, with a progress bar if standard error is a terminal."""
+    if not sys.stderr.isatty():
+        yield from items
+        return
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    columns, console = (*Progress.get_default_columns(), MofNCompleteColumn()), Console(stderr=True, soft_wrap=True)
+    with Progress(*columns, console=console, transient=True, redirect_stdout=sys.stdout.isatty()) as bar:
+        yield from bar.track(items, total, description=title)
 
 
 def print_table(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from recntk.cli.options import Nodes, in_panel, input_shapes
+from recntk.cli.options import Channels, Fit, Mean, Nodes, Scale, Size, Std, image_options, in_panel, input_shapes
 
 if TYPE_CHECKING:
     from recntk.convert import Conversion
@@ -26,6 +26,7 @@ def _one_of(argument: Path | None, option: Path | None, names: str) -> Path:
 def _report(conversion: Conversion, path: Path) -> None:
     from cntk._base.text import printable
     from cntk._onnx.ports import input_ports, output_ports
+    from recntk.spec import ModelSpec
 
     model = conversion.skeleton
     print(f"Wrote {path} (opset {model.opset_import[0].version}).")
@@ -33,6 +34,8 @@ def _report(conversion: Conversion, path: Path) -> None:
         for port in ports:
             sizes = ", ".join(str(size or "?") for size in port.sizes or ())
             print(f"  {role:6} {printable(f'{port.name}: {port.dtype}[{sizes}]')}")
+    if steps := ModelSpec(metadata={entry.key: entry.value for entry in model.metadata_props}).preprocessing:
+        print(f"  images {steps}")
     for line in model.doc_string.splitlines():
         print(line)
     if judges := " and ".join(conversion.judges):
@@ -55,6 +58,18 @@ def convert(
     drop_criteria: Annotated[
         bool, typer.Option("--drop-criteria", help="Leave out losses and metrics with their labels.")
     ] = False,
+    for_serving: Annotated[
+        bool,
+        typer.Option(
+            "--for-serving", help="Give an image model a plain batch of pixels, and fold its preprocessing in."
+        ),
+    ] = False,
+    size: Size = None,
+    fit: Fit = None,
+    channels: Channels = None,
+    scale: Scale = None,
+    mean: Mean = None,
+    std: Std = None,
     lengths: Annotated[bool, _for_onnx("Add an input for the lengths of padded sequences.", "--lengths")] = False,
     sparse_as_indices: Annotated[
         bool, _for_onnx("Take one-hot sparse inputs as indices.", "--sparse-as-indices")
@@ -92,19 +107,24 @@ def convert(
       recntk convert resnet.model resnet.onnx
       recntk convert tagger.dnn tagger.onnx --node z --lengths --sparse-as-indices
       recntk convert resnet.dnn resnet.model
+      recntk convert resnet.dnn resnet.onnx --for-serving --mean CIFAR-10_mean.xml
       recntk convert ch_PP-OCRv4_det_infer/ det.onnx --paddle paddle-env/bin/python
       recntk convert --model_dir cls/ --save_file cls.onnx --opset_version 11 --expect results.npz
     """
     if model_dir is not None and new is None and save_file is None:
         old, new = None, old
     old, new = _one_of(old, model_dir, "OLD or --model_dir"), _one_of(new, save_file, "NEW or --save_file")
+    if (images := image_options(size, channels, scale, mean, std, fit)) and not for_serving:
+        raise typer.BadParameter("it applies only with --for-serving", param_hint=f"--{next(iter(images))}")
     from recntk.convert import convert_model
+    from recntk.spec import preprocessing_fields
 
     conversion = convert_model(
         old,
         new,
         nodes=[*(output or ()), *(node or ())],
         any_name=save_file is not None,
+        serving=preprocessing_fields(**images) if for_serving else None,
         drop_criteria=drop_criteria,
         lengths=lengths,
         sparse_as_indices=sparse_as_indices,

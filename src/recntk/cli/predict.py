@@ -2,93 +2,144 @@
 
 from __future__ import annotations
 
+import collections
+import json
+import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from recntk.cli.console import note
-from recntk.cli.options import Channels, Labels, Mean, ModelPath, Node, Scale, Size, Std, image_options
+from recntk.cli.console import note, tracked
+from recntk.cli.options import Channels, Fit, Labels, Mean, ModelPath, Node, Scale, Size, Std, image_options
+from recntk.cli.reading import DATA_HELP, Columns, Fields, Header, Words, feed_of, refuse_unread
 
 if TYPE_CHECKING:
+    from recntk.predict import Predictor, Result
+
+_MOST_ON_A_TERMINAL = 4096
+
+
+def _line(*cells: Any) -> str:
+    """Text from files stays within its cell, and has no effect on a terminal."""
+    from cntk._base.text import printable
+
+    return "\t".join(f"{cell:.4f}" if isinstance(cell, float) else printable(str(cell)) for cell in cells)
+
+
+def _lines(predictor: Predictor, result: Result, with_values: bool) -> Iterator[str]:
+    from recntk.data.outputs import csv_lines
+
+    if predictor.kind == "numbers":
+        file, values = result.sample.file, result.outputs[0]
+        if with_values and file and values.size > _MOST_ON_A_TERMINAL and sys.stdout.isatty():
+            raise ValueError(f"The model gives {values.size} numbers for an image; write them with -o, or use --draw.")
+        if file:
+            yield _line(file, *[",".join(map(str, values.ravel())) for _ in range(with_values)])
+        elif with_values:
+            yield from csv_lines([values], predictor.output.port, result.number)
+        return
+    (_, origin), *rest = (answer := predictor.answer(result)).items()
+    rows = next((value for _, value in rest if isinstance(value, list)), [answer])
+    if "text" in answer and "tags" in answer and not all("token" in row for row in rows):
+        rows = [{"label": " ".join(row["label"] for row in rows)}]
+    for row in rows:
+        facts = [" ".join(row["label"].split()), *[row[key] for key in ("score",) if key in row]]
+        yield _line(row.get("token", origin), *facts, *map(round, row.get("box", ())))
+    if not rows or "token" in rows[0]:
+        yield _line(origin) * (not rows)
+
+
+def _as_json(answer: dict[str, Any]) -> str:
+    """JSON has no NaN or infinity, so those are null."""
     import numpy as np
 
-    from recntk.predict import Predictor
+    if (values := answer.get("values")) is not None:
+        answer = answer | {"values": np.where(np.isfinite(values), values.astype(object), None).tolist()}
+    return json.dumps(answer)
 
 
-def _announced(predictor: Predictor, results: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
-    """Pass the results for images on, and print each one's class."""
-    for path, result in zip(predictor.images, results, strict=True):
-        label, probability = predictor.best_class(result)
-        print(f"{path}\t{' '.join(label.split())}\t{probability:.4f}")
+def _printed(predictor: Predictor, results: Iterator[Result], as_json: bool, with_values: bool) -> Iterator[Result]:
+    for result in results:
+        if as_json:
+            print(",\n" if result.number else "[\n", _as_json(predictor.answer(result)), sep="", end="")
+        else:
+            for line in _lines(predictor, result, with_values):
+                print(line)
         yield result
+    if as_json:
+        print("\n]")
 
 
 def predict(
     model: ModelPath,
-    inputs: Annotated[
-        list[str],
-        typer.Argument(
-            metavar="INPUT...", help=".npy, CSV or CTF files, images or a folder of them; NAME=FILE names the input."
-        ),
-    ],
+    inputs: Annotated[list[str], typer.Argument(metavar="INPUT...", help=DATA_HELP)],
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="Write the values to a .npy or .csv file.")
+        Path | None,
+        typer.Option(
+            "--output", "-o", help="Write the values as .npy or .csv, or an image as .png or .jpg; {}.png for several."
+        ),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
+    draw: Annotated[
+        Path | None, typer.Option(help="Write each image with its boxes or mask into this folder.", metavar="DIR")
     ] = None,
     node: Node = None,
-    field: Annotated[
-        list[str] | None, typer.Option(help="The field of a CTF file that feeds an input.", metavar="[NAME=]FIELD")
-    ] = None,
-    columns: Annotated[
-        str, typer.Option(help="The columns of a CSV file, by heading, number from 1, or range.", metavar="A,B,3-5")
-    ] = "",
-    header: Annotated[
-        bool | None, typer.Option("--header/--no-header", help="Whether a CSV file's first row of numbers is headings.")
+    labels: Labels = None,
+    numbers: Annotated[bool, typer.Option("--numbers", help="Print the values, whatever they mean.")] = False,
+    threshold: Annotated[
+        float | None, typer.Option(min=0, max=1, help="The least score of a box or an attribute. Default: 0.5.")
     ] = None,
     batch_size: Annotated[int, typer.Option(min=1, help="How many samples or sequences run at once.")] = 32,
-    labels: Labels = None,
+    columns: Columns = "",
+    header: Header = None,
+    field: Fields = None,
+    vocabulary: Words = None,
     size: Size = None,
+    fit: Fit = None,
     channels: Channels = None,
     scale: Scale = None,
     mean: Mean = None,
     std: Std = None,
 ) -> None:
-    """Run a model on data files.
+    """Run a model on data files, and print what it gives.
 
-    Prints CSV with a row for each sample. For images it prints the path, the label and the score, separated by tabs.
-
-    By default, images are prepared as the model says, or else as BGR from 0 to 255 at the size of its input.
+    For images and text that is classes, tags or boxes, separated by tabs; otherwise CSV with a row for each sample.
 
     \b
     Examples:
       recntk predict iris.model flowers.csv --columns 1-4
       recntk predict resnet.model photos/ --labels classes.txt
-      recntk predict tagger.dnn test.ctf --field S0 -o tags.csv
+      recntk predict picodet/ photos/ --draw found/
+      recntk predict tagger.dnn sentences.txt --vocabulary words.txt --labels tags.txt
       recntk predict ranker.model query=q.npy page=p.npy -o scores.npy
     """
-    from recntk.data.outputs import RESULT_SUFFIXES, check_output, csv_lines, write_results
+    from recntk.data import pictures
+    from recntk.data.outputs import RESULT_SUFFIXES, check_output, write_results
     from recntk.models import open_model
     from recntk.predict import Predictor
-    from recntk.spec import preprocessing_fields
 
-    if output is not None and output.suffix.lower() not in RESULT_SUFFIXES:
-        raise typer.BadParameter("the file's name must end in .npy or .csv", param_hint="--output")
-    given = preprocessing_fields(**image_options(size, channels, scale, mean, std))
-    headings = [name.strip() for name in columns.split(",") if name]
-    predictor = Predictor(open_model(model), inputs, node, field or [], headings, given, labels, header)
+    suffix = output and output.suffix.lower()
+    if output is not None and suffix not in (known := (*RESULT_SUFFIXES, *pictures.SUFFIXES)):
+        raise typer.BadParameter(f"the file's name must end in one of {' '.join(known)}", param_hint="--output")
+    opened = open_model(model)
+    feed = feed_of(inputs, columns, header, field, vocabulary, image_options(size, channels, scale, mean, std, fit))
+    feed.files += [*opened.files, labels]
+    predictor = Predictor(opened, feed, node, labels, threshold, numbers)
     if output is not None:
-        check_output(output, predictor.files)
+        check_output(output, feed.files)
     if predictor.is_chosen:
-        note(f"computing {predictor.output.title!r}; choose another layer with --node")
+        note(f"computing {predictor.output.port.title!r}; choose another layer with --node")
+    if predictor.steps:
+        note(f"preparing images: {predictor.steps}")
 
-    results = predictor.results(batch_size)
-    results = _announced(predictor, results) if predictor.images else results
-    if output is not None:
-        write_results(output, results, predictor.output)
-    elif predictor.images:
-        for _ in results:
-            pass
+    results = tracked(predictor.results(batch_size), len(feed.images) or None, "Predicting")
+    results = predictor.drawn(results, draw) if draw else results
+    results = predictor.pictured(results, output) if output and suffix in pictures.SUFFIXES else results
+    results = _printed(predictor, results, as_json, with_values=numbers or not (output or draw))
+    if output is not None and suffix in RESULT_SUFFIXES:
+        write_results(output, (result.outputs[0] for result in results), predictor.output.port)
     else:
-        for line in csv_lines(results, predictor.output):
-            print(line)
+        collections.deque(results, 0)
+    refuse_unread(feed)

@@ -65,7 +65,7 @@ class Table:
             if not is_titled and (header or self._is_header(*head[start], [cells for _, cells in head[start + 1 :]])):
                 self.headings, start = head[start][1], start + 1
         if start == len(head):
-            raise ValueError(f"{path} has no rows of numbers.")
+            raise ValueError(f"{path} has no rows of numbers. If it is text for a model of words, give --vocabulary.")
         self._first, self._head = head[start][0], [cells for _, cells in head[start:]]
         has_points = any("." in cell for cells in self._head for cell in cells)
         if header is not False and len(self.headings) == 1 < width and (has_points or self._separator != ","):

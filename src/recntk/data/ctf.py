@@ -22,20 +22,21 @@ _LINE = re.compile(r"[0-9]*\s*\|")
 _FIELD = re.compile(r"\|([^\s|#][^\s|]*)([^|]*)")
 
 
-def _first_lines(path: Path, count: int) -> list[str]:
+def first_lines(path: Path, count: int) -> list[str]:
+    """So many of a text file's lines that are not blank, without reading the rest."""
     with open_for_scanning(str(path)) as file:
         return [decode(line) for line in itertools.islice(filter(None, map(bytes.strip, file)), count)]
 
 
 def is_ctf(path: Path) -> bool:
     """Whether a text file's first line is one of CTF."""
-    return any(map(_LINE.match, _first_lines(path, 1)))
+    return any(map(_LINE.match, first_lines(path, 1)))
 
 
 def ctf_items(path: Path, port: Port, field: str | None, is_alone: bool) -> Iterator[Any]:
     """One field of a CTF file: `field`, the one named like the input, or for a lone input the one that fits it."""
     seen: dict[str, list[str]] = {}
-    for text in _first_lines(path, 1000):
+    for text in first_lines(path, 1000):
         for name, values in _FIELD.findall(text):
             seen[name] = seen.get(name) or values.split()
     sparse = {name for name, values in seen.items() if not values or ":" in values[0]}

@@ -131,7 +131,7 @@ def read_folder(folder: Path) -> Listing:
     return Listing(folder, examples, dict(enumerate(path.name for path in classes)))
 
 
-def _listed_path(text: str, listed_in: Path) -> str:
+def listed_path(text: str, listed_in: Path) -> str:
     """A relative path is tried from the current folder, as CNTK has it, and then from that of the list."""
     path = locate(text, str(listed_in))
     return path if os.path.exists(path.partition("@/")[0]) else os.path.join(listed_in.parent, path)
@@ -141,7 +141,7 @@ def read_map(path: Path) -> Listing:
     """Lines of an optional key, an image's path and its class, which is a number from 0 or a name."""
     examples, files = [], ImageFiles()
     for entry in map_entries(str(path)):
-        where, file, number = f"{path}, line {entry.line}", _listed_path(entry.path, path), class_number(entry.label)
+        where, file, number = f"{path}, line {entry.line}", listed_path(entry.path, path), class_number(entry.label)
         load = functools.partial(_listed_image, files, file, f"{where}: ")
         examples.append(Example(where, entry.label if number is None else number, load, file=file))
     named = [example for example in examples if isinstance(example.label, str)]

@@ -59,9 +59,9 @@ def check_output(path: str | os.PathLike[str], read: Iterable[object], kind: Kin
                 )
 
 
-def csv_lines(results: Iterable[np.ndarray], port: Port) -> Iterator[str]:
+def csv_lines(results: Iterable[np.ndarray], port: Port, first: int = 0) -> Iterator[str]:
     """A line for each sample. The steps of a sequence each have one, which begins with the sequence's number."""
-    for index, result in enumerate(results):
+    for index, result in enumerate(results, first):
         for row in result if port.is_sequence else [result]:
             yield ",".join([str(index)] * port.is_sequence + [str(value) for value in np.ravel(row)])
 

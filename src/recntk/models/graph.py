@@ -25,6 +25,7 @@ from cntk._graph.search import all_nodes, inlined
 from cntk._graph.transforms import clone, inputs_for_placeholders, replace_placeholders
 from cntk._graph.variables import Stored, Variable
 from cntk._graph.walk import leaves_of, nodes_of
+from cntk._lower.lowering import lower
 from recntk.models.criteria import predictions
 from recntk.models.model import Batch, Model
 from recntk.spec import ModelSpec, Port
@@ -101,6 +102,18 @@ class GraphModel(Model[Variable]):
     def layers(self) -> list[Layer]:
         return layers_of(self._loaded.root)
 
+    def ops(self) -> list[str]:
+        """The primitives, also those inside blocks, each after those that it reads."""
+        return [node.primitive.name for node in _primitives(self._loaded.root)]
+
+    def index_counts(self) -> list[int | None]:
+        """For each input, how many indices it chooses from, if the model takes it for some."""
+        return list(map(index_counts(self._function.outputs).get, self._arguments()))
+
+    def keeps_steps(self) -> bool:
+        """Whether the first output has a step for each of an input's."""
+        return self._root.outputs[0].dynamic_axes in [argument.dynamic_axes for argument in self._arguments()]
+
     def _names(self) -> Iterator[Iterable[tuple[str, Variable]]]:
         yield ((name, output) for output in self._root.outputs for name in (output.name, output.uid))
         for nodes in nodes_of(self._root), all_nodes(self._root):
@@ -134,15 +147,13 @@ class GraphModel(Model[Variable]):
 
     @functools.cached_property
     def _function(self) -> cntk.Function:
-        function = self.as_function()
-        for role, ports in ("input", self.spec.inputs), ("output", self.spec.outputs):
-            if static := [port.title for port in ports if not port.dynamic_axes]:
-                advice = "run this model from Python" if role == "input" else "choose a layer with --node"
-                raise ValueError(f"The {role} {static[0]!r} of {self.title} has no batch axis; {advice}.")
-        return function
+        return self.as_function()
 
     def run(self, batch: Batch) -> Batch:
         function, outputs = self._function, self._root.outputs
+        if len(batch[0]) > 1 and not all(port.dynamic_axes for port in (*self.spec.inputs, *self.spec.outputs)):
+            rows = (self.run([[item] for item in row]) for row in zip(*batch, strict=True))
+            return [[item for (item,) in items] for items in zip(*rows, strict=True)]
         given = zip(function.arguments, self.spec.inputs, batch, strict=True)
         _, results = function.forward({x: _packed(x, port, items) for x, port, items in given}, list(outputs))
         return [_unpacked(port, results[x]) for x, port in zip(outputs, self.spec.outputs, strict=True)]
@@ -184,6 +195,21 @@ class GraphModel(Model[Variable]):
         write_model(path, self._loaded)
 
 
+def index_counts(outputs: Sequence[Variable]) -> dict[Variable | None, int]:
+    """For inputs that are taken as indices, how many there are to choose from."""
+    found: dict[Variable | None, int] = {}
+    for step in lower(list(outputs)).instructions():
+        if step.op in ("OneHotOp", "Gather"):
+            count = max(step.attrs["numClass"] if step.op == "OneHotOp" else step.inputs[1].shape[0], 1)
+            found[step.inputs[0].origin] = min(count, found.get(step.inputs[0].origin, count))
+    return found
+
+
+def _primitives(root: Node) -> Iterator[Node]:
+    for node in nodes_of(root):
+        yield from _primitives(node.body) if isinstance(node, Block) else [node] * (node.primitive is not COMBINE)
+
+
 def _port(variable: Variable) -> Port:
     axes = variable.dynamic_axes
     kinds = None if axes == UNKNOWN_AXES else tuple("sequence" if axis.is_ordered else "batch" for axis in axes)
@@ -198,11 +224,14 @@ def _packed(argument: Variable, port: Port, items: Sequence[Any]) -> Any:
     shape = (-1, *port.shape) if port.is_sequence else port.shape
     dense = (item.toarray().reshape(shape) if scipy.sparse.issparse(item) else item for item in items)
     parts = [item.astype(argument.dtype) for item in (items if is_sparse else dense)]
+    if not port.dynamic_axes:
+        return parts[0]
     if argument.has_sequence_axis():
         return parts if port.is_sequence or is_sparse else [part[np.newaxis] for part in parts]
     return scipy.sparse.vstack(parts, "csr") if is_sparse else np.stack(parts)
 
 
 def _unpacked(port: Port, results: Iterable[Any]) -> list[np.ndarray]:
+    results = results if port.dynamic_axes else [results]
     arrays = [result.toarray() if hasattr(result, "toarray") else np.asarray(result) for result in results]
     return arrays if port.is_sequence else [x.reshape(x.shape[x.ndim - len(port.shape) :]) for x in arrays]

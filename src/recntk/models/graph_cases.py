@@ -11,10 +11,10 @@ import scipy.sparse
 
 import cntk
 from cntk._graph.variables import Variable
-from cntk._lower.lowering import lower
 from cntk._onnx_export.model import Exported
 from cntk._onnx_export.ports import VariablePort
 from cntk._runtime.paths import on_path
+from recntk.models.graph import index_counts
 from recntk.models.model import Case
 
 Data = Mapping[Variable, Any]
@@ -73,18 +73,8 @@ def case_for(exported: Exported, data: Data) -> Case:
     return Case(feeds, expected)
 
 
-def _classes(exported: Exported) -> dict[Variable | None, int]:
-    """For inputs that are taken as indices, how many there are to choose from."""
-    found: dict[Variable | None, int] = {}
-    for step in lower([port.variable for port in exported.outputs]).instructions():
-        if step.op in ("OneHotOp", "Gather"):
-            count = max(step.attrs["numClass"] if step.op == "OneHotOp" else step.inputs[1].shape[0], 1)
-            found[step.inputs[0].origin] = min(count, found.get(step.inputs[0].origin, count))
-    return found
-
-
 def _random_data(exported: Exported, batch: int, recipe: _Recipe) -> Data:
-    random, classes = np.random.RandomState(batch), _classes(exported)
+    random, classes = np.random.RandomState(batch), index_counts([port.variable for port in exported.outputs])
     data: dict[Variable, Any] = {}
     extra: dict[Any, int] = {}
 

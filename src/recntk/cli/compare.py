@@ -1,0 +1,60 @@
+"""`recntk compare`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from recntk.cli.console import note, print_table, tracked
+from recntk.cli.options import Channels, Fit, Mean, Scale, Size, Std, image_options
+from recntk.cli.reading import DATA_HELP, Columns, Fields, Header, Words, feed_of, refuse_unread
+
+
+def compare(
+    a: Annotated[Path, typer.Argument(metavar="A", help="A CNTK, ONNX or Paddle model, or a compiled folder.")],
+    b: Annotated[Path, typer.Argument(metavar="B", help="Another form of it.")],
+    data: Annotated[
+        list[str] | None, typer.Argument(metavar="[DATA]...", help=f"{DATA_HELP} Default: random data.")
+    ] = None,
+    node: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME[=NAME]", help="A layer to compare, and its name in B if that differs. Repeatable."),
+    ] = None,
+    tolerance: Annotated[
+        float | None, typer.Option(min=0, help="The error allowed, as a share of an output's largest value.")
+    ] = None,
+    columns: Columns = "",
+    header: Header = None,
+    field: Fields = None,
+    vocabulary: Words = None,
+    size: Size = None,
+    fit: Fit = None,
+    channels: Channels = None,
+    scale: Scale = None,
+    mean: Mean = None,
+    std: Std = None,
+) -> None:
+    """Run two forms of a model on the same data. If they differ, name the first layer where they part.
+
+    The exit status is 0 only if they agree.
+
+    \b
+    Examples:
+      recntk compare resnet.model resnet.onnx
+      recntk compare resnet.dnn built/ photos/
+      recntk compare tagger.dnn tagger.onnx test.ctf --field S0 --node z=scores
+    """
+    from recntk.compare import Comparison
+    from recntk.models import open_model
+
+    images = image_options(size, channels, scale, mean, std, fit)
+    feed = feed_of(data or [], columns, header, field, vocabulary, images)
+    comparison = Comparison(open_model(a), open_model(b), node or (), tolerance)
+    for remark in comparison.remarks:
+        note(remark)
+    comparison.run(tracked(comparison.samples(feed if data else None), len(feed.images) or None, "Comparing"))
+    print_table(("In A", "In B", "Largest error"), [(*names, f"{x:.2g}") for names, x in comparison.errors()], texts=2)
+    refuse_unread(feed)
+    print(f"{a} and {b} agree on {comparison.count} {'random ' * (not data)}sample{'s' * (comparison.count > 1)}.")
