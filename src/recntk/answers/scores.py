@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import scipy.special
 
 from recntk.models import Model
 from recntk.models.graph import GraphModel
@@ -71,6 +70,8 @@ class Output:
 
     def probabilities(self, values: np.ndarray) -> np.ndarray:
         """Those of the classes along the last axis: the model's own if it gives any, and else a softmax."""
+        import scipy.special
+
         values = values.astype(np.float64)
         if values.shape[-1] == 1 and len(self.labels or ()) == 2:
             yes = values if self.ending != "other" else scipy.special.expit(values)

@@ -9,8 +9,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import scipy.sparse
-
 import cntk
 from cntk._base.text import decode, open_for_scanning
 from cntk._readers.deserializer import Stream
@@ -35,6 +33,8 @@ def is_ctf(path: Path) -> bool:
 
 def ctf_items(path: Path, port: Port, field: str | None, is_alone: bool) -> Iterator[Any]:
     """One field of a CTF file: `field`, the one named like the input, or for a lone input the one that fits it."""
+    import scipy.sparse
+
     seen: dict[str, list[str]] = {}
     for text in first_lines(path, 1000):
         for name, values in _FIELD.findall(text):

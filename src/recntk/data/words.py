@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse
 
 from cntk._base.text import quoted, read_text, text_lines
 from recntk.spec import Port
@@ -73,6 +72,8 @@ class Vocabulary:
 
     def items(self, path: Path) -> Iterator[tuple[Any, Sentence]]:
         """The item for each line of a file. A word that the model has no number for becomes a row of zeros."""
+        import scipy.sparse
+
         lines, strange = list(text_lines(path)), dict[str, None]()
         if not lines:
             raise ValueError(f"{path} has no text.")

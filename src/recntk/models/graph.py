@@ -218,17 +218,19 @@ def _port(variable: Variable) -> Port:
 
 
 def _packed(argument: Variable, port: Port, items: Sequence[Any]) -> Any:
-    import scipy.sparse
-
-    is_sparse = all(map(scipy.sparse.issparse, items))
+    is_sparse = all(hasattr(item, "toarray") for item in items)
     shape = (-1, *port.shape) if port.is_sequence else port.shape
-    dense = (item.toarray().reshape(shape) if scipy.sparse.issparse(item) else item for item in items)
+    dense = (item.toarray().reshape(shape) if hasattr(item, "toarray") else item for item in items)
     parts = [item.astype(argument.dtype) for item in (items if is_sparse else dense)]
     if not port.dynamic_axes:
         return parts[0]
     if argument.has_sequence_axis():
         return parts if port.is_sequence or is_sparse else [part[np.newaxis] for part in parts]
-    return scipy.sparse.vstack(parts, "csr") if is_sparse else np.stack(parts)
+    if not is_sparse:
+        return np.stack(parts)
+    import scipy.sparse
+
+    return scipy.sparse.vstack(parts, "csr")
 
 
 def _unpacked(port: Port, results: Iterable[Any]) -> list[np.ndarray]:
