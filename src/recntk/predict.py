@@ -195,7 +195,7 @@ class Predictor:
     def _names(self, target: Callable[[Path], Path]) -> dict[str, Path]:
         """For each image a file of its own that is none of those read. `target` gets its path below the common one."""
         files = {file: Path(os.path.abspath(file)) for file in self._feed.images}
-        root = os.path.commonpath([path.parent for path in files.values()] or ["."])
+        root = os.path.commonpath([path.parent for path in files.values()] or [Path()])
         names: dict[Path, str] = {}
         for file, path in files.items():
             name = path.relative_to(root)

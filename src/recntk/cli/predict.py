@@ -56,7 +56,7 @@ def _as_json(answer: dict[str, Any]) -> str:
     import numpy as np
 
     if (values := answer.get("values")) is not None:
-        answer = answer | {"values": np.where(np.isfinite(values), values.astype(object), None).tolist()}
+        answer = answer | {"values": np.ma.masked_invalid(values).tolist()}
     return json.dumps(answer)
 
 

@@ -119,8 +119,8 @@ class Comparison:
         self._outputs = list(range(len(nodes))) or _order(b.spec.outputs, a.spec.outputs)
         self._spreads = [_Spread() for _ in self._outputs]
         if a.spec.labels and b.spec.labels and a.spec.labels != b.spec.labels and not nodes:
-            one, other = next(x for x in itertools.zip_longest(a.spec.labels, b.spec.labels) if x[0] != x[1])
-            raise CheckFailed(f"Their labels differ: {a.title} has {one!r} where {b.title} has {other!r}.")
+            one, two = next(x for x in itertools.zip_longest(a.spec.labels, b.spec.labels) if x[0] != x[1])
+            raise CheckFailed(f"Their labels differ: {a.title} has {one!r} where {b.title} has {two!r}.")
         for what, has in ("labels", lambda x: x.spec.labels), ("settings for images", lambda x: x.spec.stated):
             if bool(has(a)) != bool(has(b)):
                 self.remarks.append(f"only {(a if has(a) else b).title} carries {what}")

@@ -48,7 +48,7 @@ def _rows(model: Model[Any], ports: Sequence[Port], at: int) -> int | None:
     if dtype.kind not in "biu" or _is_length(port):
         return None
     if dtype.itemsize == 1:
-        return 2 if dtype.kind == "b" else np.iinfo(dtype).max + 1
+        return 2 if dtype.kind == "b" else np.iinfo(dtype.name).max + 1
 
     def is_refused(number: int) -> bool:
         try:

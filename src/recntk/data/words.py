@@ -90,7 +90,7 @@ class Vocabulary:
             elif None in numbers:
                 raise ValueError(f"{path}, line {line}: {quoted(next(iter(strange)))} is not in {self._path}.")
             else:
-                yield np.reshape(numbers, (-1, *self._step)), sentence
+                yield np.array(numbers).reshape(-1, *self._step), sentence
         if strange:
             listed = quoted(" ".join(strange))
             warnings.warn(f"{self._path} lacks {len(strange)} of the words in {path}: {listed}.", stacklevel=2)

@@ -29,7 +29,7 @@ def for_serving(model: GraphModel, given: Mapping[str, Any]) -> GraphModel:
     sides = [cntk.FreeDimension if own < 0 else size for size, own in zip(steps.shape, port.image_shape, strict=True)]
     sides = [steps.shape[0], *sides[1:]] if len(port.shape) > 1 else list(steps.shape)
     dtype = function.arguments[0].dtype
-    fed = cntk.input_variable(tuple(sides), dtype, name=port.title)
+    fed: Any = cntk.input_variable(tuple(sides), dtype, name=port.title)
 
     planes, height, width = steps.shape
     offset = np.reshape(steps.mean, (-1, 1, 1)) / steps.scale
