@@ -90,14 +90,14 @@ def test_every_command_ends_at_a_nested_layer(recntk, kind):
         assert_close(predicted(recntk, result), INNER)
         assert compare(open_model("net").select("inner"), open_model(result)) < 1e-4
     assert "(5,)" in recntk("retarget net --list --node inner").splitlines()[-1]
-    recntk("retarget net photos -o new.model --node inner")
+    recntk("retarget net photos -o new.model --node inner --channels RGB --scale 1")
     assert_close(predicted(recntk, "new.model", "--node head.input"), INNER)
     for line in (
         "inspect net",
         "predict net x.npy",
         "convert net a.onnx",
         "compile net -o b",
-        "retarget net photos -o c",
+        "retarget net photos -o c --channels RGB --scale 1",
     ):
         assert "net has no layers called 'outer'" in recntk(f"{line} --node outer", 1)
 

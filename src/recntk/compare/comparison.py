@@ -95,7 +95,7 @@ class _Spread:
 
 
 class Comparison:
-    """Two forms of a model. A CNTK graph's losses and metrics are left out if they can be; other outputs must be in both.
+    """Two forms of a model. Losses and metrics are left out if they can be; other outputs must be in both.
 
     Each of `nodes` names a layer of both, or is `A=B`. Whatever shows that the two differ raises `CheckFailed`.
     """
