@@ -95,7 +95,7 @@ def _mean_variance_normalization(node: OnnxNode, x: Tensor) -> Tensor:
 
     def standardized(y: Tensor, over: list[int]) -> Tensor:
         centred = y - reduce("Mean", y, over)
-        return centred / (each("Sqrt", reduce("Mean", centred * centred, over)) + 1e-9)
+        return centred / (each("Sqrt", reduce("Mean", centred * centred, over)) + node.attrs.get("epsilon", 1e-9))
 
     if x.rank < 2 or (0 in axes and x.dims[0] != 1):
         return in_single(lambda y: standardized(y, axes), x)

@@ -263,7 +263,7 @@ def _mean_variance_norm(b: Builder, node: Node, x: View) -> View:
     axes = [axis_of(axis, x.ndim) for axis in node.get("axes", (0, 2, 3))]
     centred = b.apply("Sub", x, mean(b, x, axes))
     deviation = b.apply("Sqrt", mean(b, b.apply("Mul", centred, centred), axes))
-    return b.apply("Div", centred, b.apply("Add", deviation, 1e-9))
+    return b.apply("Div", centred, b.apply("Add", deviation, node.get("epsilon", 1e-9)))
 
 
 @rule("InstanceNormalization")
