@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 
@@ -43,6 +43,9 @@ class Elements:
 
 
 Pieces = list[bytes | Elements]
+_LARGE = 2**16
+_DEEPEST = 100
+"""How many levels of messages protobuf reads."""
 
 
 def varint(value: int) -> bytes:
@@ -74,13 +77,10 @@ def text(field: int, data: bytes) -> bytes:
 
 
 def nested(field: int, pieces: Pieces) -> Pieces:
-    """A field that holds pieces."""
-    return [heading(field, sum(map(len, pieces))), *pieces]
-
-
-_LARGE = 2**16
-_DEEPEST = 100
-"""How many levels of messages protobuf reads."""
+    """A field that holds pieces. Small ones are joined, so that the levels above have few to measure."""
+    if (length := sum(map(len, pieces))) < _LARGE and Elements not in map(type, pieces):
+        return [b"".join([heading(field, length), *cast(list[bytes], pieces)])]
+    return [heading(field, length), *pieces]
 
 
 def _read_varint(file: BinaryIO) -> int | None:

@@ -53,10 +53,10 @@ class Encoder:
         for key, value in content.items():
             if not isinstance(key, str):
                 raise TypeError(f"The keys of a saved dictionary must be strings, got {key!r}.")
-            if (plain := _plain(value)) is None:
-                pieces += nested(_ENTRIES, [_key(key), *nested(_ENTRY["value"], self.value(value, depth))])
+            if type(value) in (str, bool, int, SizeT):
+                pieces.append(_plain_entry(key, value))
             else:
-                pieces.append(text(_ENTRIES, _key(key) + text(_ENTRY["value"], plain)))
+                pieces += nested(_ENTRIES, [_key(key), *nested(_ENTRY["value"], self.value(value, depth))])
         return pieces
 
     def value(self, value: Any, depth: int = 1) -> Pieces:
@@ -65,7 +65,7 @@ class Encoder:
             value = value.content
         if isinstance(value, np.generic):
             value = Float32(value) if isinstance(value, np.float32) else value.item()
-        if (plain := _plain(value)) is not None:
+        if type(value) not in (dict, list) and (plain := _plain(value)) is not None:
             return [plain]
         if isinstance(value, np.ndarray | NDArrayView):
             return [_START[Kind.ARRAY], *nested(_VALUE["array"], self._array(value))]
@@ -102,6 +102,11 @@ class Encoder:
 @functools.lru_cache(256)
 def _key(key: str) -> bytes:
     return text(_ENTRY["key"], key.encode())
+
+
+@functools.lru_cache(256, typed=True)
+def _plain_entry(key: str, value: str | int) -> bytes:
+    return text(_ENTRIES, _key(key) + text(_ENTRY["value"], _plain(value) or b""))
 
 
 def _check_exact(magnitude: int) -> None:
