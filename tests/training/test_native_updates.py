@@ -116,3 +116,29 @@ def test_a_whole_session_does_without_pytorch(tmp_path):
     """
     printed = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert printed.stdout.endswith("8 False\n")
+
+
+class Descent(C.UserLearner):
+    def update(self, gradient_values, training_sample_count, sweep_end):
+        for parameter, gradient in gradient_values.items():
+            parameter.value = parameter.value - 0.1 * gradient
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        *(LEARNERS[name][0] for name in ("momentum", "adam", "adagrad", "adadelta")),
+        lambda parameters: Descent(parameters, 0.1),
+        lambda parameters: C.universal(lambda p, g: C.assign(p[0], p[0] - 0.1 * g[0]), parameters),
+    ],
+)
+def test_a_trainer_learns_repeated_words_alike_on_both_paths(make):
+    def table_after(path):
+        words, table = C.input_variable(9, is_sparse=True), C.parameter(init=noise(9, 3))
+        trainer = C.Trainer(None, C.reduce_sum(C.tanh(C.times(words, table))), make([table]))
+        with on_path(path):
+            for batch in [7, 1, 7, 3], [2, 2, 8, 7], [1]:
+                trainer.train_minibatch(C.Value.one_hot(batch, 9))
+        return table.value
+
+    assert_close(table_after("native"), table_after("interpreter"))

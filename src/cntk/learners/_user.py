@@ -12,7 +12,7 @@ from cntk._function.function import Function
 from cntk._graph.variables import Constant, Parameter, Stored
 from cntk._lower.execution import to_host
 from cntk._values.arrays import NDArrayView
-from cntk._values.gradients import Gradient, Rows
+from cntk._values.gradients import Gradient
 from cntk.learners._builtin import Learner
 from cntk.learners._learner import (
     Commit,
@@ -46,9 +46,7 @@ class _ArrayView(NDArrayView, np.lib.mixins.NDArrayOperatorsMixin):
 
 
 def _on_host(parameter: Stored, gradient: Gradient) -> np.ndarray:
-    if gradient is None:
-        return np.zeros(parameter.shape, parameter.dtype)
-    return gradient.toarray() if isinstance(gradient, Rows) else np.asarray(to_host(gradient))
+    return np.zeros(parameter.shape, parameter.dtype) if gradient is None else np.asarray(to_host(gradient))
 
 
 class UserLearner(LearnerBase):
