@@ -35,8 +35,9 @@ class Agreement:
         self._compared: set[frozenset[Hashable]] = set()
 
     def _source(self, slot: Slot) -> Hashable:
-        # Arguments with the same axes have been compared before the program runs.
-        return slot.layout or self._batches.get(slot, slot.spec.axes)
+        # Inputs with the same axes have been compared before the program runs, but not what an earlier part gave.
+        is_handed_on = slot.origin is None or slot.origin.is_output
+        return slot.layout or self._batches.get(slot, slot if is_handed_on else slot.spec.axes)
 
     def checks(self, instruction: Instruction) -> list[Check]:
         """The calls to make before an instruction. Instructions must be given in the program's order."""

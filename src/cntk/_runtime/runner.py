@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import os
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,6 +18,7 @@ from cntk._lower.program import Program
 from cntk._lower.text import Remark, program_text
 from cntk._native.programs import NativeProgram
 from cntk._native.statements import Unsupported
+from cntk._runtime.relay import Relay, has_python_ops
 from cntk._values.arrays import NDArrayView
 from cntk._values.batches import Batch
 from cntk._values.devices import CPU
@@ -35,17 +38,22 @@ class Runner:
     ) -> None:
         self._program, self._setting, self._wrt, self._sparse = program, setting, set(wrt), sparse
         self._native: NativeProgram | None = None
-        self._executable: Executable | None = None
+        self._executable: Executable | Relay | None = None
         self._stored: list[np.ndarray] = []
-        self._bound_at = -1
+        self._bound_at, self._refusal = -1, ""
         self._explained: dict[Remark, None] | None = {} if os.environ.get("RECNTK_EXPLAIN") else None
         self._compiles = setting.device == CPU and path in ("auto", "native")
         if not self._compiles:
             setting.decline(None, f"the path is {path!r}" if setting.device == CPU else "it runs on a GPU")
             return
         try:
-            self._native = NativeProgram(program, self._wrt, sparse, setting)
+            if has_python_ops(program):
+                self._executable = Relay(program, self._wrt, sparse, setting, functools.partial(_part, setting, path))
+            else:
+                self._native = NativeProgram(program, self._wrt, sparse, setting)
         except Unsupported as reason:
+            self._refusal = str(reason)
+            setting.verdicts.clear()
             setting.decline(None, reason)
 
     def __call__(self, batches: Sequence[Batch]) -> Pass:
@@ -68,11 +76,19 @@ class Runner:
         from cntk._runtime.kernel import Context
 
         context = Context(**vars(self._setting))
-        self._executable = Executable(self._program, context, self._wrt, self._sparse, self._compiles)
-        return self._executable
+        self._executable = made = Executable(self._program, context, self._wrt, self._sparse, self._compiles)
+        return made
 
     def _explain(self) -> None:
         """Print the program with what runs as native code and why the rest does not, whenever that is news."""
         if self._explained != self._setting.verdicts:
             self._explained = dict(self._setting.verdicts)
             print(program_text(self._program, self._explained), end="\n\n", file=sys.stderr)
+
+
+def _part(setting: Setting, path: str, program: Program, wrt: Sequence[Any], sparse: Sequence[bool]) -> Runner:
+    """The runner for a part of a relay. It must be native, though a minibatch that does not suit goes to PyTorch."""
+    runner = Runner(program, dataclasses.replace(setting, verdicts={}), wrt, sparse, path)
+    if runner._refusal:
+        raise Unsupported(runner._refusal)
+    return runner
