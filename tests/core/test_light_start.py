@@ -47,6 +47,7 @@ def test_threads_work_without_pytorch_and_after_a_fork(tmp_path):
         total, started = f.eval(data).sum(), len(os.listdir("/proc/self/task")) - before
         if not os.fork():
             os._exit(int(f.eval(data).sum() != total))
+        C.debugging.force_deterministic(1)
         print(started, int(total), os.wait()[1])
     """
     result, loaded = loaded_by(code, tmp_path)

@@ -68,8 +68,9 @@ def uninterrupted(function: Callable[P, R]) -> Callable[P, R]:
 
 _SPINS = "10000"
 _PAUSE_HARD = 2
+_torch_settings: list[Callable[[Any], object]] = []
+"""What is to be done to PyTorch when it is loaded."""
 _chosen_threads: list[int] = []
-"""The number that was set before PyTorch was loaded, if any."""
 
 
 @contextlib.contextmanager
@@ -96,9 +97,17 @@ def load_torch() -> Any:
     """The module `torch`."""
     with _short_spins():
         torch = importlib.import_module("torch")
-    if _chosen_threads:
-        torch.set_num_threads(_chosen_threads.pop())
+    while _torch_settings:
+        _torch_settings.pop(0)(torch)
     return torch
+
+
+def set_in_torch(setting: Callable[[Any], object]) -> None:
+    """Call a function with the module `torch`: at once if that is loaded, and else when it is needed."""
+    if "torch" in sys.modules:
+        setting(load_torch())
+    else:
+        _torch_settings.append(setting)
 
 
 @functools.cache
@@ -139,10 +148,8 @@ def set_thread_count(count: int) -> None:
     """Use so many threads, in PyTorch too whenever it is loaded."""
     if count < 1:
         raise ValueError(f"The number of threads must be at least 1, got {count}.")
-    if "torch" in sys.modules:
-        load_torch().set_num_threads(count)
-    else:
-        _chosen_threads[:] = [count]
+    _chosen_threads[:] = [count]
+    set_in_torch(lambda torch: torch.set_num_threads(count))
 
 
 def _end_idle_threads() -> None:

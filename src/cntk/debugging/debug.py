@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from cntk._base.borrowed import borrowed
+from cntk._base.host import set_in_torch
 from cntk._base.options import set_global_option
 from cntk._base.seeds import set_fixed_random_seed
 from cntk._base.shapes import is_concrete
@@ -221,8 +222,6 @@ def force_deterministic(seed: int) -> None:
 
 def use_deterministic_kernels() -> None:
     """The part of `force_deterministic` that leaves the seeds alone."""
-    import torch
-
     set_global_option("force_deterministic", True)
-    torch.backends.cudnn.benchmark = False
-    torch.use_deterministic_algorithms(True, warn_only=True)
+    set_in_torch(lambda torch: setattr(torch.backends.cudnn, "benchmark", False))
+    set_in_torch(lambda torch: torch.use_deterministic_algorithms(True, warn_only=True))
