@@ -69,6 +69,16 @@ class Conversion:
             raise CheckFailed(f"{path} was not written, because {error}.") from error
 
 
+def save_model(model: Model[Any], path: Path) -> None:
+    """Write a model as it is. A CNTK graph becomes a v2 file unless the name ends in .onnx; all else is ONNX."""
+    if not isinstance(model, GraphModel):
+        Conversion(*model.onnx_parts()).write(path)
+    elif path.suffix.lower() == ".onnx":
+        Conversion.of(model).write(path)
+    else:
+        model.save(path)
+
+
 def checked_onnx(model: Model[Any]) -> onnx.ModelProto:
     """A model in ONNX. For a CNTK graph, this raises `CheckFailed` unless the two agree."""
     if not isinstance(model, GraphModel):

@@ -4,7 +4,8 @@ import torch
 
 from recntk.retarget import head as heads
 from recntk.retarget.head import Settings, train_head
-from recntk.retarget.report import held_out, judge
+from recntk.evaluate.report import judge
+from recntk.retarget.head import held_out
 from tests.helpers import assert_close
 
 TWINS = {

@@ -136,9 +136,9 @@ class Scale:
         self._method = _choice("interpolations", config["interpolations"], methods)
         self._mode = _choice("scale_mode", config["scaleMode"], {mode: mode for mode in ("fill", "crop", "pad")})
         self._padding = config["padValue"]
-        if min(self.shape) < 1 or channels not in (1, 3) or self._padding < -1:
+        if min(self.shape) < 1 or channels not in (1, 3, 4) or self._padding < -1:
             raise DataError(
-                f"Images cannot be scaled to {self.shape} with pad_value {self._padding}; channels is 1 or 3."
+                f"Images cannot be scaled to {self.shape} with pad_value {self._padding}; channels is 1, 3 or 4."
             )
 
     def __call__(self, image: np.ndarray, rng: TransformRng) -> np.ndarray:
@@ -156,7 +156,7 @@ class Scale:
             return image[rows // 2 :, columns // 2 :][: self._height, : self._width]
         margins = rows // 2, rows - rows // 2, columns // 2, columns - columns // 2
         border = cv2.BORDER_REPLICATE if self._padding < 0 else cv2.BORDER_CONSTANT
-        return cv2.copyMakeBorder(image, *margins, border, value=(self._padding,) * 3)
+        return cv2.copyMakeBorder(image, *margins, border, value=(self._padding,) * 4)
 
 
 def read_mean(path: str) -> np.ndarray:
@@ -200,7 +200,9 @@ class Color:
         self._brightness, self._contrast, self._saturation = radii
 
     def __call__(self, image: np.ndarray, rng: TransformRng) -> np.ndarray:
-        """The changed image, in floats."""
+        """The changed image, in floats. A fourth channel is no colour, and stays."""
+        if image.shape[2:] == (4,):
+            return np.dstack([self(image[..., :3], rng), image[..., 3]])
         if self._brightness or self._contrast:
             shift = self._brightness and rng.real(-self._brightness, self._brightness) * image.mean(dtype=np.float64)
             gain = 1 + (self._contrast and rng.real(-self._contrast, self._contrast))

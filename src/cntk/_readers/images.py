@@ -61,6 +61,7 @@ class _ImageDeserializer(Deserializer):
         shape = sizing[-1].shape if sizing and isinstance(sizing[-1], Scale) else None
         is_grey = config.get("grayscale") or any(isinstance(step, Scale) and step.shape[0] == 1 for step in sizing)
         self._mode = cv2.IMREAD_GRAYSCALE if is_grey else cv2.IMREAD_COLOR
+        self._has_alpha = not is_grey and any(isinstance(step, Scale) and step.shape[0] == 4 for step in sizing)
         self.streams = [Stream(self._name, shape)] + [Stream(labels, (self._classes,), True)] * bool(self._classes)
         self._rngs: list[list[TransformRng]] = []
         """For each place in a minibatch, the generator of each step. So 2.7 has them, whatever its threads do."""
@@ -95,11 +96,13 @@ class _ImageDeserializer(Deserializer):
     def _decode(self, data: bytes, name: str, turns: bool = False) -> np.ndarray:
         mode = self._mode if turns else self._mode | cv2.IMREAD_IGNORE_ORIENTATION
         try:
-            image = cv2.imdecode(np.frombuffer(data, np.uint8), mode)
+            image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED if self._has_alpha else mode)
         except cv2.error:
             image = None
         if image is None:
             raise DataError(f"{name} is not an image that OpenCV can decode.")
+        if self._has_alpha and (image.shape[2:] != (4,) or image.dtype != np.uint8):
+            raise DataError(f"{name} does not have the 4 channels of 8 bits that the scale transform asks for.")
         return image
 
     def _rngs_for(self, slots: int) -> list[list[TransformRng]]:

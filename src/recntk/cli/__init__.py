@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from recntk import __version__
-from recntk.cli import compare, compile, convert, data, inspect, predict, retarget, run
+from recntk.cli import compare, compile, convert, data, evaluate, inspect, predict, retarget, run
 from recntk.cli.console import note
 
 USER_ERRORS = (ValueError, RuntimeError, OSError, ImportError)
@@ -35,7 +35,8 @@ def make_app() -> typer.Typer:
     """The commands with their options."""
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback()(_options)
-    for command in run.run, inspect.inspect, predict.predict, convert.convert, compare.compare, compile.compile:
+    running = run.run, inspect.inspect, predict.predict, evaluate.evaluate
+    for command in *running, convert.convert, compare.compare, compile.compile:
         app.command()(command)
     app.command(cls=retarget.Command)(retarget.retarget)
     app.add_typer(data.group, name="data")

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import math
 import re
 import sys
 import zlib
 from collections import deque
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
 from recntk.cli.console import note, print_table
-from recntk.cli.options import Channels, Labels, Mean, Node, Scale, Size, SkipUnreadable, Std, image_options, in_panel
+from recntk.cli.evaluate import print_report
+from recntk.cli.options import Fit, Page, Channels, Labels, Mean, Node, Scale, Size, SkipUnreadable, Std, image_options, in_panel
 
-if TYPE_CHECKING:
-    from recntk.retarget import Report
 
 _RENAMED = {
     "--outputModelFilename": "--output",
@@ -77,7 +75,6 @@ def translated(arguments: list[str]) -> list[str]:
     return [*first, *model, *ours, *data]
 
 
-_MOST_COLUMNS = 30
 _CUT, _TRAINING = "The cut", "Training"
 
 
@@ -87,24 +84,6 @@ class Command(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """Read the arguments once they are translated."""
         return super().parse_args(ctx, translated(args))
-
-
-def _report(report: Report, labels: list[str]) -> None:
-    confusion, kind = report.confusion, "Held-out" if report.is_held_out else "Training"
-    print(f"{kind} accuracy: {report.accuracy:.1%} ({confusion.trace()} of {confusion.sum()} images)\n")
-    figures = zip(report.precision, report.recall, report.f1, report.auc, strict=True)
-    shown = (["-" if math.isnan(figure) else f"{figure:.3f}" for figure in row] for row in figures)
-    rows = ([label, count, *row] for label, count, row in zip(labels, confusion.sum(axis=1), shown, strict=True))
-    print_table(["Class", "Images", "Precision", "Recall", "F1", "AUC"], rows)
-    if len(labels) <= _MOST_COLUMNS:
-        print("\nConfusion matrix: a row for each true class, a column for each predicted one")
-        print_table(["", *range(len(labels))], ([f"{at} {labels[at]}", *row] for at, row in enumerate(confusion)))
-    else:
-        print("\nConfusion matrix, off its diagonal and without its zeros")
-        mistakes = [
-            (labels[a], labels[b], confusion[a, b]) for a, b in zip(*confusion.nonzero(), strict=True) if a != b
-        ]
-        print_table(("Class", "Taken for", "Images"), sorted(mistakes, key=lambda row: -row[2]), texts=2)
 
 
 def retarget(
@@ -128,6 +107,7 @@ def retarget(
         bool | None, in_panel(_CUT, "Average each channel. Default: only where the classifier was a convolution.")
     ] = None,
     size: Size = None,
+    fit: Fit = None,
     channels: Channels = None,
     scale: Scale = None,
     mean: Mean = None,
@@ -144,12 +124,14 @@ def retarget(
         float | None, in_panel(_TRAINING, "The share of each class that the report is on. Default: 0.2.")
     ] = None,
     validation: Annotated[Path | None, in_panel(_TRAINING, "Report on these images instead.", metavar="DATA")] = None,
+    report: Page = None,
     seed: Annotated[int, in_panel(_TRAINING, "Chooses the held-out images.", min=0)] = 0,
     verbose: Annotated[bool, in_panel(_TRAINING, "Print the duality gap after each step.", "--verbose")] = False,
 ) -> None:
     """Teach a pretrained model new classes from a few images of each.
 
-    By default, images are prepared as the model says, or else as is usual for its kind. The values are printed.
+    Images are prepared as the model says. If it does not, a CNTK model gets BGR from 0 to 255, and any other needs
+    --channels and --scale.
 
     The long options of ELL's retargetTrainer, such as --inputModelFilename and --lossFunction, work too.
 
@@ -162,7 +144,7 @@ def retarget(
     """
     if not list_cuts and (data is None or output is None):
         raise typer.BadParameter("give the images and the file to write, as in: MODEL DATA -o NEW.model")
-    images = image_options(size, channels, scale, mean, std)
+    images = image_options(size, channels, scale, mean, std, fit)
     import recntk.retarget
 
     if list_cuts or data is None:
@@ -185,12 +167,13 @@ def retarget(
         max_epochs=max_epochs,
         holdout=holdout,
         validation=validation,
+        report=report,
         seed=seed,
         skip_unreadable=skip_unreadable,
         check=check,
         verbose=verbose,
         progress=lambda message: print(message, file=sys.stderr),
     )
-    _report(result.report, result.labels)
+    print_report(f"{'Held-out' if result.report.is_held_out else 'Training'} accuracy", result.report, result.labels)
     reached = f"a duality gap of {result.duality_gap:.1e} in {result.epochs} epochs"
     print(f"\nWrote {output}. Its head was trained on all of {data}, to {reached}.")

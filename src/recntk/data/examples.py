@@ -28,8 +28,8 @@ class Example:
     """How messages refer to it."""
     label: int | str
     """The number or the name of its class."""
-    load: Callable[[], np.ndarray]
-    """Gives it as `load_image` would."""
+    load: Callable[..., np.ndarray]
+    """Gives it as `load_image` would, and may be told the number of planes likewise."""
     importance: float = 1.0
     file: str | None = None
     """The path of its image, which may lead into an archive."""
@@ -85,11 +85,11 @@ def check_classes(path: Path, labels: Sequence[str], classes: Iterable[int | str
         raise ValueError(f"{path} has only the class {labels[0]!r}, and a classifier needs at least two.")
 
 
-def readable(examples: Iterable[Example], skip_unreadable: bool) -> Iterator[tuple[Example, np.ndarray]]:
+def readable(examples: Iterable[Example], skip_unreadable: bool, planes: int) -> Iterator[tuple[Example, np.ndarray]]:
     """Each example with its image."""
     for example in examples:
         try:
-            image = example.load()
+            image = example.load(planes)
         except ValueError as error:
             if not skip_unreadable:
                 raise ValueError(f"{error} To go on without such images, use --skip-unreadable.") from None
@@ -98,9 +98,9 @@ def readable(examples: Iterable[Example], skip_unreadable: bool) -> Iterator[tup
             yield example, image
 
 
-def _listed_image(files: ImageFiles, path: str, prefix: str = "") -> np.ndarray:
+def _listed_image(files: ImageFiles, path: str, prefix: str, planes: int = 3) -> np.ndarray:
     try:
-        return decode_image(files.read(path), path)
+        return decode_image(files.read(path), path, planes)
     except ValueError as error:
         raise ValueError(f"{prefix}{error}") from None
 
@@ -122,7 +122,7 @@ def read_folder(folder: Path) -> Listing:
         if not images:
             raise ValueError(f"The class {own.name!r} is empty: {own} has no images ({', '.join(SUFFIXES)}).")
         for file in map(str, images):
-            examples.append(Example(file, own.name, functools.partial(_listed_image, ImageFiles(), file), file=file))
+            examples.append(Example(file, own.name, functools.partial(_listed_image, ImageFiles(), file, ""), file=file))
         files = (path for path in own.rglob("*") if not path.is_dir() and _is_visible(path.relative_to(own)))
         others += sorted(set(files) - set(images))
     if others:

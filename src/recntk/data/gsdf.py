@@ -21,7 +21,7 @@ from cntk._base.atomic import atomic_write
 from cntk._base.text import quoted, text_lines
 from recntk.data.examples import Example, Listing, check_classes, read_folder, read_map, readable
 from recntk.data.outputs import GSDF, check_output
-from recntk.spec import Preprocessing, read_labels
+from recntk.spec import ANTIALIASED, Preprocessing, read_labels
 
 MOST_VALUES = 1 << 26
 """The most values that an example may have."""
@@ -44,11 +44,13 @@ class _Row:
     def length(self) -> int:
         return len(self.values) if self.places is None else int(self.places[-1]) + 1
 
-    def image(self, layout: Preprocessing) -> np.ndarray:
+    def image(self, layout: Preprocessing, planes: int = 3) -> np.ndarray:
+        if planes > 3:
+            raise ValueError(f"{self.where} has no fourth band, which the model takes.")
         flat = np.zeros(math.prod(layout.shape), self.values.dtype)
         flat[slice(len(self.values)) if self.places is None else self.places] = self.values
-        planes = flat.reshape(layout.height, layout.width, -1)
-        return planes[..., {"BGR": [0, 1, 2], "RGB": [2, 1, 0], "GRAY": [0, 0, 0]}[layout.channels]]
+        pixels = flat.reshape(layout.height, layout.width, -1)
+        return pixels[..., {"BGR": [0, 1, 2], "RGB": [2, 1, 0], "GRAY": [0, 0, 0]}[layout.channels]]
 
 
 def _number(text: str, where: str) -> float:
@@ -172,7 +174,9 @@ def write_gsdf(
         positive: A class to label +1, with all others as -1. By default the classes are numbered from 0.
         skip_unreadable: Warn of an image that cannot be read, and go on without it.
     """
-    data, layout = Path(data), Preprocessing(*size, channels)
+    data, layout = Path(data), Preprocessing(*size, channels, resample=ANTIALIASED)
+    if layout.shape[0] > 3:
+        raise ValueError(f"The channels of a .gsdf file must be BGR, RGB or GRAY, got {channels!r}.")
     listing = read_folder(data) if data.is_dir() else read_map(data)
     check_output(output, itertools.chain([labels], listing.files()), GSDF)
     names = listing.labels() if labels is None else read_labels(labels)
@@ -189,7 +193,7 @@ def write_gsdf(
     spelt = np.array([str(value) for value in range(256)], object)
     with atomic_write(output) as file:
         file.write("".join(f"{line}\n" for line in lines).encode(errors="replace"))
-        for example, image in readable(examples, skip_unreadable):
+        for example, image in readable(examples, skip_unreadable, 3):
             own = int(example.label)
             values = " ".join(spelt[layout.apply(image).transpose(1, 2, 0).astype(np.uint8).ravel()])
             remark = _one_line(f"class={names[own]}, source={example.where}")

@@ -2,6 +2,6 @@
 
 from recntk.data.gsdf import write_gsdf
 from recntk.retarget.pipeline import Retargeted, cut_points, retarget
-from recntk.retarget.report import Report
+from recntk.evaluate.report import Report
 
 __all__ = ["Report", "Retargeted", "cut_points", "retarget", "write_gsdf"]

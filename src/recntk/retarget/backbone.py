@@ -67,7 +67,7 @@ class Backbone:
     def __init__(self, source: Source, given: Mapping[str, Any], node: str | None, any_colours: bool = False) -> None:
         settle = functools.partial(_settle, given=given, any_colours=any_colours)
         opened, settled = _open(source, settle)
-        self._title, self._node, self.files = opened.title, node, opened.files
+        self.title, self._node, self.files = opened.title, node, opened.files
         if isinstance(opened, GraphModel):
             model = opened if node is None else opened.select(node)
         else:
@@ -82,7 +82,7 @@ class Backbone:
 
     def refusal(self, cause: Exception) -> ValueError:
         """An error that names the model."""
-        return ValueError(f"Cannot retarget {self._title}: {str(cause).rstrip('.')}.")
+        return ValueError(f"Cannot retarget {self.title}: {str(cause).rstrip('.')}.")
 
     def prepare(self, image: np.ndarray) -> np.ndarray:
         """A loaded image as a sample for the model's input."""

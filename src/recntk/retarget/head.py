@@ -143,3 +143,12 @@ def train_head(
     weights = weights if axes is None else axes.T @ weights
     folded = weights[:-1] / spread[:, None]
     return Head(folded, weights[-1] - mean @ folded, settings.loss, gap, epochs)
+
+
+def held_out(classes: np.ndarray, share: float, seed: int) -> np.ndarray:
+    """A mask for a random `share` of each class. Each keeps an image to train on, and gives one if it can."""
+    random, mask = np.random.default_rng(seed), np.zeros(len(classes), bool)
+    for own in np.unique(classes) if share else ():
+        members = random.permutation(np.flatnonzero(classes == own))
+        mask[members[: min(max(1, round(share * len(members))), len(members) - 1)]] = True
+    return mask

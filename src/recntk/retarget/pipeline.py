@@ -13,16 +13,16 @@ import numpy as np
 
 import cntk
 from cntk._base.extras import require
-from recntk.convert import Conversion
-from recntk.data.examples import Example, Listing, check_classes, read_folder, read_map, readable
-from recntk.data.gsdf import is_gsdf, read_gsdf
-from recntk.data.images import SUFFIXES
+from recntk.convert import save_model
+from recntk.data.examples import Example, check_classes, readable
+from recntk.data.listings import read_listing
 from recntk.data.outputs import MODEL, check_output
 from recntk.models.graph import GraphModel
 from recntk.models.graph_cuts import CutPoint
 from recntk.retarget.backbone import Backbone, Source
-from recntk.retarget.head import Head, Settings, train_head
-from recntk.retarget.report import Report, held_out, judge
+from recntk.retarget.head import Head, Settings, held_out, train_head
+from recntk.evaluate.page import check_page, write_page
+from recntk.evaluate.report import Report, judge
 from recntk.spec import SCORES_NAME, ModelSpec, Preprocessing, preprocessing_fields, read_labels
 
 MOST_FEATURES = 1 << 29
@@ -73,18 +73,10 @@ def cut_points(model: Source, *, size: int | Sequence[int] | None = None, node: 
 
 
 def _check_name(output: Path) -> None:
-    if output.is_dir() or output.suffix.lower() == ".ell":
+    if output.is_dir() or output.suffix.lower() in (".ell", ".html", ".htm"):
         raise ValueError(f"{output} cannot take the result, which is a CNTK file such as new.model, or an .onnx file.")
     if output.suffix.lower() == ".onnx":
         require("onnx", "onnx", "Writing ONNX")
-
-
-def _listing(path: Path, wanted: Preprocessing) -> Listing:
-    if path.is_dir():
-        return read_folder(path)
-    if path.suffix.lower() in (*SUFFIXES, ".model", ".onnx"):
-        raise ValueError(f"{path} cannot be the data, which is a folder of classes, a map file or a .gsdf file.")
-    return read_gsdf(path, wanted) if is_gsdf(path) else read_map(path)
 
 
 def _with_head(features: cntk.Function, head: Head, labels: list[str], steps: Preprocessing) -> cntk.Function:
@@ -94,13 +86,6 @@ def _with_head(features: cntk.Function, head: Head, labels: list[str], steps: Pr
     model = (cntk.softmax if head.loss == "softmax" else cntk.sigmoid)(linear, name=SCORES_NAME)
     model.root_function.custom_attributes = dict(ModelSpec.of_classifier(labels, steps).metadata)
     return model
-
-
-def _save(model: cntk.Function, output: Path) -> None:
-    if output.suffix.lower() == ".onnx":
-        Conversion.of(GraphModel.of(model)).write(output)
-    else:
-        model.save(os.fspath(output))
 
 
 def _check_compiles(model: cntk.Function) -> None:
@@ -127,7 +112,8 @@ def _extract(
             "Use --pool, or cut the model later."
         )
     rows, kept = np.empty((len(examples), features.shape[0]), np.float32), list[Example]()
-    prepared = ((example, backbone.prepare(image)) for example, image in readable(examples, skip))
+    images = readable(examples, skip, backbone.preprocessing.shape[0])
+    prepared = ((example, backbone.prepare(image)) for example, image in images)
     while batch := list(itertools.islice(prepared, _BATCH)):
         start = len(kept)
         kept += [example for example, _ in batch]
@@ -148,9 +134,10 @@ def retarget(
     remove_layers: int | None = None,
     pool: bool | None = None,
     size: int | Sequence[int] | None = None,
+    fit: str | None = None,
     channels: str | None = None,
     scale: float | None = None,
-    mean: float | Sequence[float] | None = None,
+    mean: float | Sequence[float] | Pathlike | None = None,
     std: float | Sequence[float] | None = None,
     labels: Pathlike | Sequence[str] | None = None,
     loss: str = "softmax",
@@ -159,6 +146,7 @@ def retarget(
     max_epochs: int = 1000,
     holdout: float | None = None,
     validation: Pathlike | None = None,
+    report: Pathlike | None = None,
     seed: int = 0,
     skip_unreadable: bool = False,
     check: bool = True,
@@ -175,10 +163,11 @@ def retarget(
         remove_layers: Instead, cut before so many of the last convolutions and dense layers. By default, 1.
         pool: Whether to average each channel over the image. By default, only if the classifier was one convolution.
         size: The images' side, or their height and width. By default that of the input, or 224 where it is free.
-        channels: The order of colours: "BGR", "RGB" or "GRAY". This and the next three default to what the model
-            carries, or else to BGR from 0 to 255 for a CNTK model, and to ImageNet's custom for any other.
+        fit: How they get that aspect: "crop", "stretch", "pad" or "letterbox". By default the model's way, or "crop".
+        channels: The order of colours: "BGR", "RGB", "GRAY", "BGRA" or "RGBA". This and the next three default to
+            what the model carries, or else to BGR from 0 to 255 for a CNTK model. Any other model needs them.
         scale: Multiplies each pixel first.
-        mean: Is then subtracted: one number, or one for each channel.
+        mean: Is then subtracted: one number, or one for each channel. Or the path of a CNTK mean file.
         std: Divides the result: one number, or one for each channel.
         labels: The classes' names in order, or a file with one on each line. By default, those that `data` gives.
         loss: "softmax", or each class against the rest with "log", "squared" or "smooth-hinge".
@@ -187,6 +176,7 @@ def retarget(
         max_epochs: The most steps, each on all the images.
         holdout: The share of each class that the report is on, 0.2 by default. The saved head still learns from all.
         validation: Other images to report on instead, in any of the forms of `data`.
+        report: An .html file to write, with the confusion matrix and the worst mistakes.
         seed: Chooses the held-out images.
         skip_unreadable: Warn of an image that cannot be read, and go on without it.
         check: Refuse a model that would not compile to C, before any image is read.
@@ -205,16 +195,19 @@ def retarget(
     if output is not None:
         _check_name(Path(output))
 
-    backbone = Backbone(model, preprocessing_fields(size, channels=channels, scale=scale, mean=mean, std=std), node)
-    steps, listing = backbone.preprocessing, _listing(Path(data), backbone.preprocessing)
+    given = preprocessing_fields(size, fit=fit, channels=channels, scale=scale, mean=mean, std=std)
+    backbone = Backbone(model, given, node)
+    steps, listing = backbone.preprocessing, read_listing(Path(data), backbone.preprocessing)
     names = listing.labels() if labels is None else read_labels(labels)
     examples = listing.numbered(names)
     check_classes(listing.path, names, (example.label for example in examples))
-    others = [] if validation is None else [_listing(Path(validation), steps)]
+    others = [] if validation is None else [read_listing(Path(validation), steps)]
     trials = [example for other in others for example in other.numbered(names)]
+    read = [labels, mean, *backbone.files, *(file for each in (listing, *others) for file in each.files())]
     if output is not None:
-        read = itertools.chain([labels], backbone.files, *(each.files() for each in (listing, *others)))
         check_output(output, read, MODEL)
+    if report is not None:
+        check_page(report, read)
     try:
         cut, features = backbone.features(remove_layers, pool)
         if check:
@@ -244,14 +237,20 @@ def retarget(
         trial_rows, trials = _extract(backbone, features, trials, skip_unreadable, progress)
         if not trials:
             raise ValueError(f"{os.fspath(validation)} has no image that can be read.")
-        report = judge(head.scores(trial_rows), np.array([one.label for one in trials]), True)
+        scores, about = head.scores(trial_rows), f"On {os.fspath(validation)}"
     elif (aside := held_out(classes, 0.2 if holdout is None else holdout, seed)).any():
         progress(f"Holding out {aside.sum()} images for the report")
-        report = judge(train(~aside).scores(rows[aside]), classes[aside], True)
+        scores, about = train(~aside).scores(rows[aside]), "On held-out images, by a second head that has not seen them"
+        trials = list(itertools.compress(examples, aside))
     else:
-        report = judge(head.scores(rows), classes, False)
+        scores, about, trials = head.scores(rows), "On the images that it was trained on", examples
+    truths = np.array([one.label for one in trials])
+    figures = judge(scores, truths, trials is not examples, lambda at: (trials[at].where, trials[at].load))
 
     result = _with_head(features, head, names, steps)
     if output is not None:
-        _save(result, Path(output))
-    return Retargeted(result, features, names, steps, cut, report, head.gap, head.epochs)
+        save_model(GraphModel.of(result), Path(output))
+    if report is not None:
+        title = f"{backbone.title} retargeted to {os.fspath(data)}"
+        write_page(report, figures, names, "images", [title, about, f"Preparing images: {steps}"])
+    return Retargeted(result, features, names, steps, cut, figures, head.gap, head.epochs)

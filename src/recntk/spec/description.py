@@ -198,31 +198,22 @@ class ModelSpec:
 
         A CNTK model that carries none gets what CNTK's image reader gives. Any other is refused unless `given` says.
         """
-        stated, (planes, *sides) = self.stated, port.image_shape
-        height, width = (free_side if side < 0 else side for side in sides)
-        obstacle = stated.pop(OBSTACLE, None)
-        fields: dict[str, Any] = {"channels": "GRAY"} if planes == 1 else {}
-        if "height" not in stated:
-            is_detector = any(x.name in _ABOUT_THE_IMAGE for x in self.inputs)
-            fields |= {"height": height, "width": width, "fit": "stretch" if is_detector else "crop"}
-            fields |= {"resample": ANTIALIASED}
-        if "height" in stated or (self.is_from_cntk and not obstacle):
-            fields = port.reader_colours | fields
-        elif (largest := max(*given.get("mean", ()), *given.get("std", ()), *given.get("mean_image", ()), 0, 0)) != 1:
-            # A mean and a std are in the units of the pixels, and so tell their range.
-            fields |= {"scale": 1.0 if largest > 1 else 1 / 255} if largest else {}
-        fields |= stated
-        if "fit" in given:
-            fields["resize"] = ()
-        size = given.get("height", fields["height"]), given.get("width", fields["width"])
-        fields |= {
-            key: value for key, value in given.items() if key not in ("height", "width") or "height" not in stated
-        }
-        if missing := [f"--{key}" for key in ("channels", "scale") if key not in fields] + ["--size"] * (min(size) < 0):
+        fields, (planes, height, width) = self.stated, port.image_shape
+        obstacle = fields.pop(OBSTACLE, None)
+        if own := self.preprocessing:
+            if "height" in given or (min(height, width) > 0 and own.fit in ("within", "limit", "line")):
+                own = own.at_size(given.get("height", height), given.get("width", width))
+            fields = dict(vars(own))
+        else:
+            fit = "stretch" if any(x.name in _ABOUT_THE_IMAGE for x in self.inputs) else "crop"
+            sides = {"height": height if height > 0 else free_side, "width": width if width > 0 else free_side}
+            colours = port.reader_colours if self.is_from_cntk and not obstacle else _implied(planes, given)
+            fields = sides | {"fit": fit, "resample": ANTIALIASED} | colours | fields
+        fields |= {**({"resize": ()} if "fit" in given else {}), **given}
+        missing = [f"--{key}" for key in ("channels", "scale") if key not in fields]
+        if missing := missing + ["--size"] * (min(fields["height"], fields["width"]) < 0):
             raise ValueError(_refusal(port, missing, obstacle))
         found = Preprocessing(**fields)
-        if "height" in given or (found.fit in ("within", "limit", "line") and min(height, width) > 0):
-            found = found.at_size(*(size if "height" in given or min(sides) < 0 else sides))
         if len(port.shape) == 1:
             fits = math.prod(found.shape) == port.size
         else:
@@ -258,6 +249,13 @@ class ModelSpec:
         ]
         is_told = any(port.name in ("scale_factor", "im_size", "im_info") for port in self.inputs)
         return Prepared(items, image.shape[:2], layout, is_told)
+
+
+def _implied(planes: int, given: Mapping[str, Any]) -> dict[str, Any]:
+    """One plane is grey. A mean and a std are in the units of the scaled pixels, and so tell their range."""
+    largest = max([0, *(value for key in ("mean", "std", "mean_image") for value in given.get(key, ()))])
+    scale = {} if largest in (0, 1) else {"scale": 1.0 if largest > 1 else 1 / 255}
+    return scale | ({"channels": "GRAY"} if planes == 1 else {})
 
 
 def _refusal(port: Port, missing: list[str], obstacle: str | None) -> str:

@@ -24,7 +24,7 @@ ANTIALIASED = "antialiased-linear"
 PLANES = {"BGR": 3, "RGB": 3, "GRAY": 1, "BGRA": 4, "RGBA": 4}
 _OPENCV = {"nearest": "INTER_NEAREST", "linear": "INTER_LINEAR", "cubic": "INTER_CUBIC"}
 _PILLOW = {ANTIALIASED: "BILINEAR", "antialiased-cubic": "BICUBIC", "antialiased-lanczos": "LANCZOS"}
-_FITS = ("crop", "stretch", "cover", "pad", "within", "limit", "line")
+_FITS = ("crop", "stretch", "cover", "pad", "letterbox", "within", "limit", "line")
 
 
 def layout_of(steps: dict[str, Any], rows: int, columns: int) -> tuple[tuple[int, ...], ...]:
@@ -42,7 +42,7 @@ def layout_of(steps: dict[str, Any], rows: int, columns: int) -> tuple[tuple[int
         # The toolkits that resize with Pillow round down.
         zoom, bias = max(size[0] / rows, size[1] / columns), 1e-6 if "-" in steps.get("resample", "") else 0.5
         size = int(rows * zoom + bias), int(columns * zoom + bias)
-    elif fit in ("pad", "within"):
+    elif fit in ("pad", "letterbox", "within"):
         is_turned = fit == "within" and (rows - columns) * (height - width) < 0
         zoom = min(width / rows, height / columns) if is_turned else min(height / rows, width / columns)
         size = max(1, round(rows * zoom)), max(1, round(columns * zoom))
@@ -56,6 +56,8 @@ def layout_of(steps: dict[str, Any], rows: int, columns: int) -> tuple[tuple[int
         width = max(width, size[1])
     if size[0] * size[1] > 1 << 28:
         raise ValueError(f"an image of {rows} x {columns} pixels is too narrow to be resized for this model")
+    if fit == "letterbox":
+        return part, size, (-((height - size[0]) // 2), -((width - size[1]) // 2), height, width)
     return part, size, (max(0, size[0] - height) // 2, max(0, size[1] - width) // 2, height, width)
 
 
@@ -63,12 +65,13 @@ def prepare_image(steps: dict[str, Any], image: np.ndarray, resize: Any) -> np.n
     """The planes for an image with blue first. `resize` takes pixels, a height, a width and the way to resample."""
     (top, left, rows, columns), size, (y, x, height, width) = layout_of(steps, *image.shape[:2])
     pixels = resize(image[top : top + rows, left : left + columns], *size, steps.get("resample", "linear"))
-    pixels = pixels.reshape(*size, -1)[y : y + height, x : x + width].astype(float)
-    margins = (0, height - pixels.shape[0]), (0, width - pixels.shape[1]), (0, 0)
+    pixels = pixels.reshape(*size, -1)[max(y, 0) : y + height, max(x, 0) : x + width].astype(float)
+    above, before = max(-y, 0), max(-x, 0)
+    margins = (above, height - above - pixels.shape[0]), (before, width - before - pixels.shape[1]), (0, 0)
     if "fill" in steps:
         pixels, margins = np.pad(pixels, margins, constant_values=steps["fill"]), ((0, 0),) * 3
     if "mean_image" in steps:
-        pixels -= np.reshape(steps["mean_image"], (height, width, -1))[: len(pixels), : pixels.shape[1]]
+        pixels -= np.reshape(steps["mean_image"], (height, width, -1))[above:, before:][: len(pixels), : pixels.shape[1]]
     if steps["channels"] in ("RGB", "RGBA"):
         pixels = pixels[:, :, [2, 1, 0, 3][: pixels.shape[2]]]
     values = np.pad((pixels * steps["scale"] - steps["mean"]) / steps["std"], margins)
@@ -133,9 +136,11 @@ class Preprocessing:
     def __str__(self) -> str:
         mean, std = (",".join(f"{value:g}" for value in values) for values in (self.mean, self.std))
         colours = f"--channels {self.channels} --scale {self.scale:g} --mean {mean} --std {std}"
-        besides = [f"from {'x'.join(map(str, self.resize))}"] * bool(self.resize) * (self.fit != "line")
-        besides += ["less a mean image"] * bool(self.mean_image)
-        return ", ".join([f"--size {self.height}x{self.width} --fit {self.fit} {colours}", self.resample, *besides])
+        is_side = self.fit == "cover" and len(set(self.resize)) == 1
+        besides = [f"from {'x'.join(map(str, self.resize))}"] * (self.fit != "line" and bool(self.resize) and not is_side)
+        besides += [self.resample] * (self.resample != ANTIALIASED) + ["less a mean image"] * bool(self.mean_image)
+        options = f"--size {self.height}x{self.width} --fit {self.resize[0] if is_side else self.fit} {colours}"
+        return options + f" ({', '.join(besides)})" * bool(besides)
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -174,9 +179,12 @@ class Preprocessing:
 def preprocessing_fields(size: int | Sequence[int] | None = None, **others: Any) -> dict[str, Any]:
     """The fields of `Preprocessing` that options give. None gives none.
 
-    `size` is a side, or a height and a width. `mean` may be the path of a CNTK mean file.
+    `size` is a side, or a height and a width. `fit` may be the shorter side from which the centre is cropped, and
+    `mean` the path of a CNTK mean file.
     """
     given = {key: value for key, value in others.items() if value is not None}
+    if str(given.get("fit")).isdecimal():
+        given |= {"fit": "cover", "resize": [int(given["fit"])] * 2}
     if isinstance(given.get("mean"), str | os.PathLike):
         from cntk._readers.image_transforms import read_mean
 

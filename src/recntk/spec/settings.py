@@ -5,11 +5,13 @@ Settings that cannot be read or followed do not keep a model from opening. They 
 
 from __future__ import annotations
 
+import ast
 import functools
 import importlib.util
 import inspect
 import json
 import math
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -40,10 +42,14 @@ class Settings:
                 return
             if key == PREPROCESSING_KEY:
                 Preprocessing(**preprocessing_fields(**{"height": 1, "width": 1, **value}))
-        except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
+        except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError, SyntaxError, OSError) as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
-            key, value = PREPROCESSING_KEY, {OBSTACLE: f"The settings in {title} cannot be followed: {cause}"}
-        self.metadata.setdefault(key, json.dumps(value))
+            value = {OBSTACLE: f"The settings in {title} cannot be followed: {cause}"}
+            if key != PREPROCESSING_KEY:
+                if key == LABELS_KEY:
+                    warnings.warn(f"The labels in {title} cannot be read: {cause}.", stacklevel=2)
+                return
+        self.metadata[key] = json.dumps(value)
 
     def add_file(self, path: Path, readers: Mapping[str, Callable[[Any], Any]]) -> None:
         """Take what each reader makes of a JSON or YAML file, if there is that file."""
@@ -299,11 +305,22 @@ def _onnx_preprocessing(metadata: Mapping[str, str]) -> Fields | None:
     }
 
 
+def _ultralytics_preprocessing(metadata: Mapping[str, str]) -> Fields:
+    size, colours = _pair(json.loads(metadata["imgsz"])), {"channels": "RGB", "scale": 1 / 255}
+    if metadata["task"] == "classify":
+        return _resize("cover", size, ANTIALIASED) | colours
+    return _resize("letterbox", size, "linear") | colours | {"fill": 114}
+
+
 def beside_foreign(path: Path, metadata: Mapping[str, str], outputs: Callable[[], Sequence[Port]]) -> Settings:
     """The settings of an ONNX or Paddle model whose graph is at `path`. A list of labels must suit its outputs."""
     found, folder = Settings(dict(metadata)), path.parent
     paddle = {PREPROCESSING_KEY: _paddle_preprocessing, LABELS_KEY: _paddle_labels, KIND_KEY: _paddle_kind}
-    found.add(PREPROCESSING_KEY, "the model's metadata", lambda: _onnx_preprocessing(metadata))
+    own = "the model's metadata"
+    found.add(PREPROCESSING_KEY, own, lambda: _onnx_preprocessing(metadata))
+    if metadata.get("author") == "Ultralytics":
+        found.add(PREPROCESSING_KEY, own, lambda: _ultralytics_preprocessing(metadata))
+        found.add(LABELS_KEY, own, lambda: _names([*ast.literal_eval(metadata["names"]).values()]))
     found.add_file(folder / "metadata_properties.json", {PREPROCESSING_KEY: _onnx_preprocessing})
     for name in "inference.yml", "infer_cfg.yml":
         found.add_file(folder / name, paddle)
@@ -318,6 +335,12 @@ def beside_foreign(path: Path, metadata: Mapping[str, str], outputs: Callable[[]
         is_detector = any(shape[-1:] in ((4,), (6,)) and (len(shape) > 1 or len(shapes) > 1) for shape in shapes)
         return names if is_detector or any(len(names) in shape for shape in shapes) else None
 
+    if characters := metadata.get("character", "").splitlines():
+        # RapidOCR's key. A reader of text has a blank and a space besides.
+        widths = {port.shape[-1] for port in outputs() if port.shape}
+        is_text = len(characters) + 2 in widths
+        found.add(LABELS_KEY, own, lambda: ["", *characters, " "] if is_text else characters * (len(characters) in widths))
+        found.add(KIND_KEY, own, lambda: "text" * is_text)
     if (labels := folder / "labels.txt").is_file():
         found.files.append(labels)
         found.add(LABELS_KEY, labels.name, listed)
