@@ -98,7 +98,7 @@ def test_what_is_not_clear_is_refused(recntk, photos, line, message):
     C.softmax(C.input_variable(2)).save("pair")
     C.relu(C.input_variable((3, 4, 4))).save("maps")
     Path("both.csv").write_text("0,5,1\n1,2,0\n")
-    Path("short.ctf").write_text("|x 1 2 |y 1 0\n|x 1 2\n")
+    Path("short.ctf").write_text("0 |x 1 2 |y 1 0\n0 |x 1 2\n")
     assert message in recntk(f"evaluate {line}", 1)
 
 

@@ -30,7 +30,10 @@ def turned(kind):
     [
         *((lambda kind=kind: saved(RGB, kind), BGR) for kind in ("BMP", "PPM", "JPEG2000")),
         *((lambda kind=kind: turned(kind), BGR) for kind in ("PNG", "TIFF", "WEBP")),
-        *((lambda kind=kind: saved(RGB[..., 0] * np.uint16(257), kind), RGB[..., :1]) for kind in ("PNG", "TIFF", "PPM")),
+        *(
+            (lambda kind=kind: saved(RGB[..., 0] * np.uint16(257), kind), RGB[..., :1])
+            for kind in ("PNG", "TIFF", "PPM")
+        ),
         (lambda: cv2.imencode(".png", BGR * np.uint16(257))[1].tobytes(), BGR),
         (lambda: saved(PIXELS, "PNG"), 255 - (255 - BGR) * (PIXELS[..., 3:] / 255)),
         (lambda: saved(Image.fromarray(RGB).convert("CMYK"), "TIFF"), BGR),

@@ -43,7 +43,7 @@ def steps_of(path="model.onnx", **given):
         ),
         (
             "inference.yml",
-            "PreProcess: {transform_ops: [DecodeImage: {img_mode: BGR}, MultiLabelEncode: {gtc_encode: x}, RecResizeImg:"
+            "PreProcess: {transform_ops: [DecodeImage: {img_mode: BGR}, MultiLabelEncode: {a: x}, RecResizeImg:"
             " {image_shape: [3, 8, 20]}]}\nPostProcess: {name: CTCLabelDecode, character_dict: [a]}",
             Preprocessing(8, 20, "BGR", **HALVES, fit="line", resize=(8, 3200)),
             "text",
@@ -51,8 +51,10 @@ def steps_of(path="model.onnx", **given):
         ),
         (
             "infer_cfg.yml",
-            "draw_threshold: 0.5\nlabel_list: [cat]\nPreprocess: [{type: Resize, target_size: [8, 20], interp: 2, "
-            "keep_ratio: true}, {type: NormalizeImage, norm_type: none}, {type: Permute}, {type: PadStride, stride: 4}]",
+            "draw_threshold: 0.5\nlabel_list: [cat]\nPreprocess: ["
+            "{type: Resize, target_size: [8, 20], interp: 2, "
+            "keep_ratio: true}, {type: NormalizeImage, norm_type: none}, {type: Permute}, "
+            "{type: PadStride, stride: 4}]",
             Preprocessing(8, 20, "RGB", 1 / 255, fit="within", resample="cubic", stride=4),
             "boxes",
             ["cat"],
@@ -111,7 +113,7 @@ def test_a_model_whose_wishes_are_not_known_needs_the_flags_also_once_converted(
     Path("out").mkdir()
     recntk("convert model.onnx out/net.onnx")
     for path in ["model.onnx", "out/net.onnx"][: 1 + bool(text)]:
-        with pytest.raises(ValueError, match=f"{message}.* Give --channels and --scale"):
+        with pytest.raises(ValueError, match=f"{message}.* Give --channels, --scale"):
             steps_of(path)
     assert steps_of(channels="BGR", mean=(0.5,)).scale == 1 / 255 and not Path("made").exists()
 

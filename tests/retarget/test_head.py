@@ -2,10 +2,9 @@ import numpy as np
 import pytest
 import torch
 
-from recntk.retarget import head as heads
-from recntk.retarget.head import Settings, train_head
 from recntk.evaluate.report import judge
-from recntk.retarget.head import held_out
+from recntk.retarget import head as heads
+from recntk.retarget.head import Settings, held_out, train_head
 from tests.helpers import assert_close
 
 TWINS = {
@@ -63,7 +62,7 @@ def test_bad_settings_are_named(wrong):
 
 def test_the_report_counts_by_class():
     scores = np.array([[9, 1, 0], [4, 6, 0], [3, 7, 0], [4, 5, 0], [2, 8, 0]]) / 10
-    report = judge(scores, np.array([0, 0, 1, 1, 1]), True)
+    report = judge(scores, np.array([0, 0, 1, 1, 1]), True, lambda at: (str(at), None))
     assert report.confusion.tolist() == [[1, 1, 0], [0, 3, 0], [0, 0, 0]] and report.accuracy == 0.8
     figures = np.array([report.precision, report.recall, report.f1, report.auc])
     assert_close(figures[:, :2], np.array([[1, 3 / 4], [1 / 2, 1], [2 / 3, 6 / 7], [5.5 / 6, 5 / 6]]))

@@ -146,7 +146,7 @@ def test_ell_s_command_line_works(recntk, pretrained, photos):
         ("old.model photos -o new.model --size 9", "(3, 9, 9) do not suit the input 'image' of shape (3, 8, 8)"),
         ("old.model photos -o new.model --pool", "no rows and columns"),
         ("old.model photos -o new.model --labels four.txt", "no images of the class 'mauve'"),
-        ("odd.onnx photos -o new.model", "Give --channels and --scale"),
+        ("odd.onnx photos -o new.model", "Give --channels, --scale"),
         ("odd.onnx --list", "odd.onnx: it has ONNX ops that cannot be imported: Det (1)"),
         ("steps.model photos -o new.model", "reads sequences"),
     ],

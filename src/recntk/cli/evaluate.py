@@ -8,7 +8,20 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from recntk.cli.console import note, print_table
-from recntk.cli.options import Channels, Fit, Labels, Mean, ModelPath, Node, Page, Scale, Size, Std, image_options, in_panel
+from recntk.cli.options import (
+    Channels,
+    Fit,
+    Labels,
+    Mean,
+    ModelPath,
+    Node,
+    Page,
+    Scale,
+    Size,
+    Std,
+    image_options,
+    in_panel,
+)
 
 if TYPE_CHECKING:
     from recntk.evaluate import Report
@@ -45,7 +58,8 @@ def evaluate(
         bool, typer.Option("--find-preprocessing", help="Try the usual ways to prepare images, and store the best.")
     ] = False,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="The copy that stores it. Default: MODEL.prepared beside MODEL.")
+        Path | None,
+        typer.Option("--output", "-o", help="The copy that stores it. Default: MODEL.prepared beside MODEL."),
     ] = None,
     truth: Annotated[
         str | None, in_panel(_TABLES, "The column or field with the right answers.", metavar="NAME")
@@ -56,7 +70,9 @@ def evaluate(
     header: Annotated[
         bool | None, in_panel(_TABLES, "Whether the first row of numbers is headings.", "--header/--no-header")
     ] = None,
-    field: Annotated[list[str] | None, in_panel(_TABLES, "The field that feeds an input.", metavar="[NAME=]FIELD")] = None,
+    field: Annotated[
+        list[str] | None, in_panel(_TABLES, "The field that feeds an input.", metavar="[NAME=]FIELD")
+    ] = None,
     size: Size = None,
     fit: Fit = None,
     channels: Channels = None,
@@ -82,9 +98,13 @@ def evaluate(
         raise typer.BadParameter("it names the copy that --find-preprocessing writes", param_hint="--output")
     if find_preprocessing:
         if truth or columns or fields or header is not None:
-            raise typer.BadParameter("it takes images, and no options for CSV or CTF", param_hint="--find-preprocessing")
+            raise typer.BadParameter(
+                "it takes images, and no options for CSV or CTF", param_hint="--find-preprocessing"
+            )
         output = output or _copy_name(model)
-        ways = recntk.evaluate.find_preprocessing(model, data, output, node=node, labels=labels, progress=note, **images)
+        ways = recntk.evaluate.find_preprocessing(
+            model, data, output, node=node, labels=labels, progress=note, **images
+        )
         print_table(("Accuracy", "Preprocessing"), ((f"{share:.1%}", way) for way, share in ways.items()), texts=2)
         print(f"\nWrote {output}, which carries the first. It was chosen on images that it is now scored on.\n")
         model, images = output, {}

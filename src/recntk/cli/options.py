@@ -34,14 +34,20 @@ InputShape = Annotated[
 ]
 Labels = Annotated[Path | None, typer.Option(metavar="FILE", help="The classes' names in order, one on each line.")]
 Page = Annotated[
-    Path | None, typer.Option(metavar="FILE.html", help="Write a page with the confusion matrix and the worst mistakes.")
+    Path | None,
+    typer.Option(metavar="FILE.html", help="Write a page with the confusion matrix and the worst mistakes."),
 ]
 SkipUnreadable = Annotated[
     bool, typer.Option("--skip-unreadable", help="Name an image that cannot be read, and go on.")
 ]
 Size = Annotated[str | None, in_panel(_IMAGES, "The size at which the model sees them.", metavar="HEIGHTxWIDTH")]
 Fit = Annotated[
-    str | None, in_panel(_IMAGES, "How they get its aspect, or the shorter side from which it is cropped. Default: the model's way, or crop.", metavar="crop|stretch|pad|letterbox|SIDE")
+    str | None,
+    in_panel(
+        _IMAGES,
+        "How they get its aspect, or the shorter side from which it is cropped. Default: the model's way, or crop.",
+        metavar="crop|stretch|pad|letterbox|SIDE",
+    ),
 ]
 Channels = Annotated[str | None, in_panel(_IMAGES, "The order of colours.", metavar="BGR|RGB|GRAY|BGRA|RGBA")]
 Scale = Annotated[

@@ -14,8 +14,20 @@ from typer.core import TyperCommand
 
 from recntk.cli.console import note, print_table
 from recntk.cli.evaluate import print_report
-from recntk.cli.options import Fit, Page, Channels, Labels, Mean, Node, Scale, Size, SkipUnreadable, Std, image_options, in_panel
-
+from recntk.cli.options import (
+    Channels,
+    Fit,
+    Labels,
+    Mean,
+    Node,
+    Page,
+    Scale,
+    Size,
+    SkipUnreadable,
+    Std,
+    image_options,
+    in_panel,
+)
 
 _RENAMED = {
     "--outputModelFilename": "--output",

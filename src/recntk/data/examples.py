@@ -122,7 +122,9 @@ def read_folder(folder: Path) -> Listing:
         if not images:
             raise ValueError(f"The class {own.name!r} is empty: {own} has no images ({', '.join(SUFFIXES)}).")
         for file in map(str, images):
-            examples.append(Example(file, own.name, functools.partial(_listed_image, ImageFiles(), file, ""), file=file))
+            examples.append(
+                Example(file, own.name, functools.partial(_listed_image, ImageFiles(), file, ""), file=file)
+            )
         files = (path for path in own.rglob("*") if not path.is_dir() and _is_visible(path.relative_to(own)))
         others += sorted(set(files) - set(images))
     if others:

@@ -84,9 +84,15 @@ def decode_image(data: bytes, title: str, planes: int = 3) -> np.ndarray:
             raise ValueError(f"{title} has values of more than 16 bits, whose range is not known; give them as .npy.")
         pixels = np.dstack([(pixels / 257).round().astype(np.uint8)] * 3)
     if planes == 4:
-        if pixels.shape[2] < 4:
+        # Pillow drops a band that is not alpha, such as infrared, and OpenCV weighs a TIFF's colours by one that is.
+        bands = (
+            pixels[..., [2, 1, 0, 3]]
+            if has_alpha and not is_deep
+            else cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+        )
+        if bands is None or bands.shape[2:] != (4,):
             raise ValueError(f"{title} has no fourth band, which the model takes.")
-        return cv2.cvtColor(pixels, cv2.COLOR_RGBA2BGRA)
+        return np.ascontiguousarray(bands) if bands.dtype == np.uint8 else (bands / 257).round().astype(np.uint8)
     if pixels.shape[2] == 4:
         white, front = pillow.new("RGB", pixels.shape[1::-1], "white"), pillow.fromarray(pixels)
         white.paste(front, mask=front)

@@ -94,7 +94,9 @@ def _whole(text: str) -> int | None:
 
 def numbered(listing: Listing, classes: Classes) -> list[Example]:
     """The examples, each with the number of its class in the model."""
-    texts = [listing.names.get(x.label, str(x.label)) if isinstance(x.label, int) else x.label for x in listing.examples]
+    texts = [
+        listing.names.get(x.label, str(x.label)) if isinstance(x.label, int) else x.label for x in listing.examples
+    ]
     classes.settle(texts, listing.path)
     return [replace(x, label=classes.place(text, x.where)) for x, text in zip(listing.examples, texts, strict=True)]
 
@@ -124,7 +126,9 @@ def table_samples(
     places = table.places(truth) if truth else _answer_columns(table, size, classes)
     features = table.places(columns) if columns else [at for at in table.places() if at not in places]
     if not features or set(features) & set(places) or len(places) not in (1, output.size):
-        raise ValueError(f"The right answers must be {' or '.join(map(str, {1, output.size}))} columns beside the data.")
+        raise ValueError(
+            f"The right answers must be {' or '.join(map(str, {1, output.size}))} columns beside the data."
+        )
     cells = {f"{table.path}, line {line}": "".join(row[places[0] :][:1]) for line, row in table.rows()}
     is_named = any(re.search(r"[^\W\deE]", text) or text in (classes.labels or ()) for text in cells.values())
     answers: Iterable[np.ndarray] = (values for _, values in table.numbers(places))
@@ -142,7 +146,9 @@ def ctf_samples(path: Path, spec: ModelSpec, truth: str | None, fields: dict[str
     (output,), streams = spec.outputs, {stream.name: stream for stream in survey(path).streams}
     size, names = math.prod(output.shape), [port.title for port in spec.inputs]
     if fields.keys() - {*names, *[""] * (len(names) == 1)}:
-        raise ValueError(f"The model has the inputs {', '.join(names)}; choose a field for one as in --field INPUT=FIELD.")
+        raise ValueError(
+            f"The model has the inputs {', '.join(names)}; choose a field for one as in --field INPUT=FIELD."
+        )
     free = [one for name, one in streams.items() if name not in (*names, *fields.values())]
     found = [truth] if truth else [one.name for one in free if one.name.lower() in _USUAL_NAMES]
     found = found or [one.name for one in free if one.width == size]
@@ -158,5 +164,7 @@ def ctf_samples(path: Path, spec: ModelSpec, truth: str | None, fields: dict[str
     unit = "sequence" if any(x.is_sequence for x in spec.inputs) else "sample"
     for number, row in enumerate(itertools.zip_longest(*sides, ctf_items(path, port, own.name, False)), 1):
         if any(item is None for item in row):
-            raise ValueError(f"{path} does not have as many answers in {own.name!r} as inputs, from {unit} {number} on.")
+            raise ValueError(
+                f"{path} does not have as many answers in {own.name!r} as inputs, from {unit} {number} on."
+            )
         yield Sample(f"{path}, {unit} {number}", row[:-1], np.reshape(row[-1], (-1, port.size)))

@@ -113,7 +113,9 @@ def write_page(
         f"{_table(*report.table(labels, unit))}</section></div>",
     ]
     if report.mistakes:
-        parts.append(f"<h2>Worst mistakes</h2><p>{len(report.mistakes)} of {total - right}, the most confident first.</p>")
+        parts.append(
+            f"<h2>Worst mistakes</h2><p>{len(report.mistakes)} of {total - right}, the most confident first.</p>"
+        )
         parts.append(f'<div class="mistakes">{"".join(_figure(mistake, labels) for mistake in report.mistakes)}</div>')
     if unreadable:
         parts += [f"<h2>Not read: {len(unreadable)}</h2>", *(f"<p>{_text(message)}</p>" for message in unreadable)]

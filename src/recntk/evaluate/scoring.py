@@ -71,7 +71,9 @@ class Subject:
         """How images are prepared for it."""
         spec, shape = self.model.spec, self.model.spec.outputs[0].shape
         if not spec.takes_an_image_alone or max(shape, default=1) != math.prod(shape):
-            raise ValueError(f"{self.whole.title} does not give classes for an image alone; choose a layer with --node.")
+            raise ValueError(
+                f"{self.whole.title} does not give classes for an image alone; choose a layer with --node."
+            )
         return spec.preprocessing_for(spec.image_input, given)
 
     def image_samples(self, examples: Iterable[Example], steps: Preprocessing, unread: list[str]) -> Iterator[Sample]:
@@ -92,7 +94,7 @@ class Subject:
             return [item.shape[port.is_sequence :] for port, item in zip(ports, sample.items, strict=True)]
 
         for _, alike in itertools.groupby(samples, sizes):
-            while batch := list(itertools.islice(alike, _BATCH)):  # noqa: B031
+            while batch := list(itertools.islice(alike, _BATCH)):
                 (outputs,) = self.model.run(list(zip(*(sample.items for sample in batch), strict=True)))
                 for sample, output in zip(batch, outputs, strict=True):
                     if len(rows := np.reshape(output, (-1, width))) != len(sample.answer):
@@ -133,11 +135,11 @@ def _scored(subject: Subject, samples: Iterable[Sample], data: Path, unread: lis
     is_stepwise = subject.model.spec.outputs[0].is_sequence
     unit = "images" if done[0].load else "steps" if is_stepwise else "samples"
     are_flags = np.isin(answers, (0, 1)).all()
+    is_yes_or_no = are_flags and outputs.shape[1] == 1 and outputs.min() >= 0 and outputs.max() <= 1
     if answers.shape[1] > 1 and are_flags and (answers.sum(axis=1) == 1).all():
         answers = answers.argmax(axis=1, keepdims=True)
-    elif answers.shape == outputs.shape and answers.dtype.kind == "f":
-        if answers.shape[1] > 1 or not are_flags or outputs.min() < 0 or outputs.max() > 1:
-            return Evaluation(None, errors_of(outputs, answers), unit=unit)
+    elif answers.shape == outputs.shape and answers.dtype.kind == "f" and not is_yes_or_no:
+        return Evaluation(None, errors_of(outputs, answers), unit=unit)
     owners = [(sample, step) for sample in done for step in range(len(sample.answer))]
     if not (is_class := np.isin(answers[:, 0], np.arange(subject.classes.count))).all():
         where, count = owners[is_class.argmin()][0].where, subject.classes.count
@@ -228,6 +230,6 @@ def evaluate(
 
 def _counted(examples: Sequence[Example], progress: Callable[[str], None]) -> Iterator[Example]:
     for done, example in enumerate(examples):
-        if done and done % max(100, len(examples) // 10) == 0:
+        if done and done % max(500, len(examples) // 10) == 0:
             progress(f"Scoring: {done} of {len(examples)} images")
         yield example

@@ -147,9 +147,9 @@ class OnnxModel(Model[Output]):
 
     def carry(self, metadata: Mapping[str, str]) -> None:
         """Change the model so that it has this metadata too."""
-        for proto in self._skeleton, vars(self).get("_shaped", self._skeleton):
-            onnx.helper.set_model_props(proto, graphs.metadata_of(proto) | dict(metadata))
         self.metadata = {**self.metadata, **metadata}
+        for proto in (self._skeleton, vars(self).get("_shaped", self._skeleton)) if metadata else ():
+            onnx.helper.set_model_props(proto, self.metadata)
         vars(self).pop("spec", None)
 
     def as_onnx(self) -> onnx.ModelProto:

@@ -17,12 +17,12 @@ from recntk.convert import save_model
 from recntk.data.examples import Example, check_classes, readable
 from recntk.data.listings import read_listing
 from recntk.data.outputs import MODEL, check_output
+from recntk.evaluate.page import check_page, write_page
+from recntk.evaluate.report import Report, judge
 from recntk.models.graph import GraphModel
 from recntk.models.graph_cuts import CutPoint
 from recntk.retarget.backbone import Backbone, Source
 from recntk.retarget.head import Head, Settings, held_out, train_head
-from recntk.evaluate.page import check_page, write_page
-from recntk.evaluate.report import Report, judge
 from recntk.spec import SCORES_NAME, ModelSpec, Preprocessing, preprocessing_fields, read_labels
 
 MOST_FEATURES = 1 << 29

@@ -262,7 +262,7 @@ def _refusal(port: Port, missing: list[str], obstacle: str | None) -> str:
     if missing == ["--size"] and not obstacle:
         return f"The input {port.title!r} takes images of any size; choose one with --size."
     return (
-        f"{obstacle or 'Nothing in or beside the model says how it wants its images'}. Give {' and '.join(missing)}, "
+        f"{obstacle or 'Nothing in or beside the model says how it wants its images'}. Give {', '.join(missing)}, "
         "and --mean and --std if it needs them, as in: --channels RGB --scale 1/255 --mean 0.485,0.456,0.406 "
         "--std 0.229,0.224,0.225. `recntk evaluate --find-preprocessing` finds them from labelled images."
     )

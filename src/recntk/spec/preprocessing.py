@@ -71,7 +71,9 @@ def prepare_image(steps: dict[str, Any], image: np.ndarray, resize: Any) -> np.n
     if "fill" in steps:
         pixels, margins = np.pad(pixels, margins, constant_values=steps["fill"]), ((0, 0),) * 3
     if "mean_image" in steps:
-        pixels -= np.reshape(steps["mean_image"], (height, width, -1))[above:, before:][: len(pixels), : pixels.shape[1]]
+        pixels -= np.reshape(steps["mean_image"], (height, width, -1))[above:, before:][
+            : len(pixels), : pixels.shape[1]
+        ]
     if steps["channels"] in ("RGB", "RGBA"):
         pixels = pixels[:, :, [2, 1, 0, 3][: pixels.shape[2]]]
     values = np.pad((pixels * steps["scale"] - steps["mean"]) / steps["std"], margins)
@@ -137,7 +139,9 @@ class Preprocessing:
         mean, std = (",".join(f"{value:g}" for value in values) for values in (self.mean, self.std))
         colours = f"--channels {self.channels} --scale {self.scale:g} --mean {mean} --std {std}"
         is_side = self.fit == "cover" and len(set(self.resize)) == 1
-        besides = [f"from {'x'.join(map(str, self.resize))}"] * (self.fit != "line" and bool(self.resize) and not is_side)
+        besides = [f"from {'x'.join(map(str, self.resize))}"] * (
+            self.fit != "line" and bool(self.resize) and not is_side
+        )
         besides += [self.resample] * (self.resample != ANTIALIASED) + ["less a mean image"] * bool(self.mean_image)
         options = f"--size {self.height}x{self.width} --fit {self.resize[0] if is_side else self.fit} {colours}"
         return options + f" ({', '.join(besides)})" * bool(besides)

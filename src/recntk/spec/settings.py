@@ -42,7 +42,16 @@ class Settings:
                 return
             if key == PREPROCESSING_KEY:
                 Preprocessing(**preprocessing_fields(**{"height": 1, "width": 1, **value}))
-        except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError, SyntaxError, OSError) as error:
+        except (
+            ValueError,
+            TypeError,
+            LookupError,
+            AttributeError,
+            ArithmeticError,
+            RecursionError,
+            SyntaxError,
+            OSError,
+        ) as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
             value = {OBSTACLE: f"The settings in {title} cannot be followed: {cause}"}
             if key != PREPROCESSING_KEY:
@@ -63,13 +72,14 @@ class Settings:
 def _parsed(path: Path) -> Any:
     if path.stat().st_size > MOST_BYTES:
         raise ValueError(f"it has more than {MOST_BYTES} bytes")
-    if path.suffix == ".json":
-        return json.loads(read_text(path))
-    yaml = require("yaml", "onnx", f"Reading {path.name}")
+    yaml, text = require("yaml", "onnx", f"Reading {path.name}"), read_text(path)
     try:
-        return yaml.safe_load(read_text(path)) or {}
+        content = json.loads(text) if path.suffix == ".json" else yaml.safe_load(text)
     except yaml.YAMLError as error:
         raise ValueError(" ".join(str(error).split())) from None
+    if not isinstance(content, dict):
+        raise ValueError("it holds no settings")
+    return content
 
 
 def _names(labels: Sequence[Any]) -> list[str]:
@@ -126,9 +136,22 @@ class _PaddleSteps:
     def CropImage(self, size: Any) -> Fields:
         return _crop(self.found, _pair(size)[::-1])
 
-    def Resize(self, target_size: Any, keep_ratio: bool = True, interp: int = 1) -> Fields:
+    def Resize(
+        self,
+        target_size: Any,
+        keep_ratio: bool = False,
+        interp: int = 1,
+        max_size: int = 0,
+        image_shape: Any = None,
+        use_cv2: bool = True,
+    ) -> Fields:
+        """Before version 2, PaddleDetection kept the ratio if there was a `max_size`, and noted the input's shape."""
         resample = _choice("interp", interp, dict(enumerate(["nearest", "linear", "cubic"])))
-        return _resize("within" if keep_ratio else "stretch", _pair(target_size), resample)
+        _choice("use_cv2", use_cv2, {True: None})
+        if max_size and image_shape:
+            raise ValueError("it pads what it has resized to a fixed shape")
+        size = (int(target_size), int(max_size)) if max_size else _pair(target_size)
+        return _resize("within" if keep_ratio or max_size else "stretch", size, resample)
 
     def Pad(self, size: Any, fill_value: Any = 114) -> Fields:
         is_raw = self.found["scale"] == 1 and "mean" not in self.found
@@ -162,8 +185,9 @@ class _PaddleSteps:
         norm_type: str = "mean_std",
         order: str = "",
         channel_num: int = 3,
+        is_channel_first: bool = False,
     ) -> Fields:
-        """The order only says where the channels are at this step."""
+        """`order` and `is_channel_first` only say where the channels are at this step."""
         _choice("channel_num", channel_num, {3: None, 1: None})
         above, _, below = scale.partition("/") if isinstance(scale, str) else (scale, "", "")
         found: Fields = {"scale": float(above) / float(below or 1) if is_scale else 1.0}
@@ -176,7 +200,7 @@ class _PaddleSteps:
         flipped = {key: self.found[key][::-1] for key in ("channels", "mean", "std") if key in self.found}
         return flipped if to_bgr else {}
 
-    ToCHWImage = Permute
+    Normalize, ToCHWImage = NormalizeImage, Permute
 
 
 def _paddle_preprocessing(content: Any) -> Fields | None:
@@ -339,7 +363,9 @@ def beside_foreign(path: Path, metadata: Mapping[str, str], outputs: Callable[[]
         # RapidOCR's key. A reader of text has a blank and a space besides.
         widths = {port.shape[-1] for port in outputs() if port.shape}
         is_text = len(characters) + 2 in widths
-        found.add(LABELS_KEY, own, lambda: ["", *characters, " "] if is_text else characters * (len(characters) in widths))
+        found.add(
+            LABELS_KEY, own, lambda: ["", *characters, " "] if is_text else characters * (len(characters) in widths)
+        )
         found.add(KIND_KEY, own, lambda: "text" * is_text)
     if (labels := folder / "labels.txt").is_file():
         found.files.append(labels)
