@@ -16,7 +16,7 @@ from recntk.convert import save_model
 from recntk.data.examples import Example
 from recntk.data.listings import is_listing
 from recntk.data.outputs import MODEL, check_output
-from recntk.evaluate.answers import Sample
+from recntk.evaluate.samples import Sample
 from recntk.evaluate.scoring import Pathlike, Subject, listing_for, probabilities
 from recntk.models.compiled import CompiledFolder
 from recntk.models.graph import GraphModel

@@ -19,9 +19,9 @@ from recntk.data.csv import Table
 from recntk.data.ctf import is_ctf
 from recntk.data.examples import Example, Listing
 from recntk.data.listings import is_listing, read_listing
-from recntk.evaluate.answers import Classes, Sample, ctf_samples, numbered, table_samples
 from recntk.evaluate.page import check_page, write_page
 from recntk.evaluate.report import Errors, Report, errors_of, judge
+from recntk.evaluate.samples import Classes, Sample, ctf_samples, numbered, table_samples
 from recntk.models import Model, open_model
 from recntk.spec import Preprocessing, preprocessing_fields, read_labels
 

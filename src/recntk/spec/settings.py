@@ -144,8 +144,12 @@ class _PaddleSteps:
         max_size: int = 0,
         image_shape: Any = None,
         use_cv2: bool = True,
+        resize_box: bool = False,
     ) -> Fields:
-        """Before version 2, PaddleDetection kept the ratio if there was a `max_size`, and noted the input's shape."""
+        """Before version 2, PaddleDetection kept the ratio if there was a `max_size`, and noted the shape.
+
+        `resize_box` concerns only the labels in training.
+        """
         resample = _choice("interp", interp, dict(enumerate(["nearest", "linear", "cubic"])))
         _choice("use_cv2", use_cv2, {True: None})
         if max_size and image_shape:
