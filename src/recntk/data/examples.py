@@ -85,7 +85,9 @@ def check_classes(path: Path, labels: Sequence[str], classes: Iterable[int | str
         raise ValueError(f"{path} has only the class {labels[0]!r}, and a classifier needs at least two.")
 
 
-def readable(examples: Iterable[Example], skip_unreadable: bool, planes: int) -> Iterator[tuple[Example, np.ndarray]]:
+def readable(
+    examples: Iterable[Example], skip_unreadable: bool, planes: int = 3
+) -> Iterator[tuple[Example, np.ndarray]]:
     """Each example with its image."""
     for example in examples:
         try:

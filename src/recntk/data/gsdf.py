@@ -193,7 +193,7 @@ def write_gsdf(
     spelt = np.array([str(value) for value in range(256)], object)
     with atomic_write(output) as file:
         file.write("".join(f"{line}\n" for line in lines).encode(errors="replace"))
-        for example, image in readable(examples, skip_unreadable, 3):
+        for example, image in readable(examples, skip_unreadable):
             own = int(example.label)
             values = " ".join(spelt[layout.apply(image).transpose(1, 2, 0).astype(np.uint8).ravel()])
             remark = _one_line(f"class={names[own]}, source={example.where}")
