@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from recntk.models.model import Batch, Case, Model
-from recntk.spec import ModelSpec, Port, Preprocessing
+from recntk.spec import ModelSpec, Port, Preprocessing, image_facts
 
 if TYPE_CHECKING:
     import onnx
@@ -48,13 +48,8 @@ def random_values(
 
 def _with_true_sizes(inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """The inputs, in which those that tell a detector the size of its image now do."""
-    height, width = next((x.shape[-2:] for x in inputs.values() if x.ndim > 2), (1, 1))
-    facts = {
-        "im_shape": (height, width),
-        "im_size": (height, width),
-        "im_info": (height, width, 1),
-        "scale_factor": (1, 1),
-    }
+    size = next((x.shape[-2:] for x in inputs.values() if x.ndim > 2), (1, 1))
+    facts = image_facts(size, size)
     return {name: np.resize(facts[name], x.shape).astype(x.dtype) if name in facts else x for name, x in inputs.items()}
 
 

@@ -17,7 +17,7 @@ from recntk.data.examples import Example
 from recntk.data.listings import is_listing
 from recntk.data.outputs import MODEL, check_output
 from recntk.evaluate.samples import Sample
-from recntk.evaluate.scoring import Pathlike, Subject, listing_for, probabilities
+from recntk.evaluate.scoring import Pathlike, Subject, listing_for
 from recntk.models.compiled import CompiledFolder
 from recntk.models.graph import GraphModel
 from recntk.spec import LABELS_KEY, PREPROCESSING_KEY, Preprocessing, preprocessing_fields
@@ -59,7 +59,7 @@ def _tried(subject: Subject, examples: Sequence[Example], ways: Iterable[Preproc
         raise ValueError("Finding the preprocessing needs images of at least two classes that can be read.")
     trials = {}
     for way, rows in outputs.items():
-        scores = probabilities(np.concatenate(rows))
+        scores = subject.probabilities(np.concatenate(rows))
         is_right, own = scores.argmax(axis=1) == truths, scores[np.arange(len(truths)), truths]
         trials[way] = float(is_right.mean()), round(float(np.log(own + 1e-9).mean()), 4)
     return trials

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.special
 
 import cntk
+from recntk.answers.scores import Output
 from recntk.data.csv import Table
 from recntk.data.ctf import is_ctf
 from recntk.data.examples import Example, Listing
@@ -64,8 +64,15 @@ class Subject:
         if kind not in (None, "classes", "tags") or min(output.shape, default=1) < 0:
             gives = kind or f"results of the shape {output.shape}"
             raise ValueError(f"{self.whole.title} gives {gives}, and only classes or numbers can be scored.")
+        if "int" in (output.dtype or ""):
+            raise ValueError(f"{output.title!r} holds whole numbers; choose the layer of the scores with --node.")
+        self.output = Output(self.model)
         self.classes = Classes(math.prod(output.shape), names)
         self.files = [*self.whole.files, labels]
+
+    def probabilities(self, outputs: np.ndarray) -> np.ndarray:
+        """Those of each class, as `predict` gives them."""
+        return replace(self.output, labels=self.classes.names).probabilities(outputs)
 
     def preprocessing(self, given: Mapping[str, Any]) -> Preprocessing:
         """How images are prepared for it."""
@@ -112,14 +119,6 @@ def _answering(model: Model[Any], labels: Sequence[str] | None) -> Model[Any]:
     return parts[0]
 
 
-def probabilities(outputs: np.ndarray) -> np.ndarray:
-    """A share for each class. A lone output is that of the class 1, and scores that are no shares get a softmax."""
-    values = outputs.astype(np.float64)
-    if values.min() >= 0 and values.max() <= 1 + 1e-4:
-        return values if values.shape[1] > 1 else np.hstack([1 - values, values])
-    return scipy.special.softmax(values if values.shape[1] > 1 else np.hstack([0 * values, values]), axis=1)
-
-
 def _scored(subject: Subject, samples: Iterable[Sample], data: Path, unread: list[str]) -> Evaluation:
     done, rows, total = [], [], 0
     for sample, outputs in subject.results(samples):
@@ -135,7 +134,7 @@ def _scored(subject: Subject, samples: Iterable[Sample], data: Path, unread: lis
     is_stepwise = subject.model.spec.outputs[0].is_sequence
     unit = "images" if done[0].load else "steps" if is_stepwise else "samples"
     are_flags = np.isin(answers, (0, 1)).all()
-    is_yes_or_no = are_flags and outputs.shape[1] == 1 and outputs.min() >= 0 and outputs.max() <= 1
+    is_yes_or_no = are_flags and outputs.shape[1] == 1 and subject.output.ending == "sigmoid"
     if answers.shape[1] > 1 and are_flags and (answers.sum(axis=1) == 1).all():
         answers = answers.argmax(axis=1, keepdims=True)
     elif answers.shape == outputs.shape and answers.dtype.kind == "f" and not is_yes_or_no:
@@ -144,7 +143,7 @@ def _scored(subject: Subject, samples: Iterable[Sample], data: Path, unread: lis
     if not (is_class := np.isin(answers[:, 0], np.arange(subject.classes.count))).all():
         where, count = owners[is_class.argmin()][0].where, subject.classes.count
         raise ValueError(f"{where}: the class must be a whole number from 0 to {count - 1}.")
-    truths, scores = answers[:, 0].astype(int), probabilities(outputs)
+    truths, scores = answers[:, 0].astype(int), subject.probabilities(outputs)
     used, names = np.union1d(truths, scores.argmax(axis=1)), subject.classes.names
 
     def source(at: int) -> tuple[str, Callable[[], np.ndarray] | None]:

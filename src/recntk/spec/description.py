@@ -119,6 +119,12 @@ class Prepared:
         return moved.astype(values.dtype)
 
 
+def image_facts(size: Sequence[int], original: Sequence[int]) -> dict[str, Sequence[float]]:
+    """What each further input of a detector holds, for an image that was resized from `original` to `size`."""
+    zooms = size[0] / original[0], size[1] / original[1]
+    return dict(zip(_ABOUT_THE_IMAGE, (size, zooms, original, (*size, zooms[0])), strict=True))
+
+
 def read_labels(labels: str | os.PathLike[str] | Sequence[str]) -> list[str]:
     """Class names from a list, or from a file that has one on each line."""
     if isinstance(labels, str | os.PathLike):
@@ -238,9 +244,8 @@ class ModelSpec:
 
     def prepare(self, image: np.ndarray, steps: Preprocessing) -> Prepared:
         """An image from `load_image` as an item for each input of a model that `takes_an_image_alone`."""
-        layout = (_, _, rows, columns), (height, width), _ = layout_of(steps.as_dict(), *image.shape[:2])
-        facts = (height, width), (height / rows, width / columns), (rows, columns), (height, width, height / rows)
-        about = dict(zip(_ABOUT_THE_IMAGE, facts, strict=True))
+        layout = layout_of(steps.as_dict(), *image.shape[:2])
+        about = image_facts(layout[1], layout[0][2:])
         items = [
             np.array(about[port.name], port.dtype).reshape(port.shape)
             if port.name in about
