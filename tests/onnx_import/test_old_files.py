@@ -38,6 +38,8 @@ CASES = [
      (X * STORED["w"]).sum((1, 2, 3)).reshape(1, 2, 1, 1)),
     (6, "y = BatchNormalization <spatial = 0, is_test = 1, epsilon = 0.0> (x, s, s, s, one)",
      (X - SAMPLE) * SAMPLE + SAMPLE),
+    (1, "y = InstanceNormalization <spatial = 1, is_test = 1, epsilon = 1e-9> (x, v, v)",
+     (CENTRED / CENTRED.std((2, 3), keepdims=True) + 1) * BY_CHANNEL),
     (1, "y = MeanVarianceNormalization (x)", CENTRED / CENTRED.std((2, 3), keepdims=True)),
     (7, "y = MeanVarianceNormalization <across_channels = 1, normalize_variance = 0> (x)", X - X.mean()),
     (9, "y = MeanVarianceNormalization (x)", CENTRED / CENTRED.std((2, 3), keepdims=True)),

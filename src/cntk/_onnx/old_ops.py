@@ -267,6 +267,12 @@ def _batch_normalization(node: OldNode, x: str, *statistics: str) -> None:
         node.become("Reshape", normalized, node.constant([0, *node.sizes(0)[1:]], np.int64))
 
 
+@_rule("InstanceNormalization", until=7)
+def _instance_normalization(node: OldNode, *_: str) -> None:
+    """WinMLTools gives it the attributes of a batch normalization."""
+    node.attrs = {key: value for key, value in node.attrs.items() if key not in ("spatial", "momentum")}
+
+
 @_rule("MeanVarianceNormalization", until=10)
 def _mean_variance_normalization(node: OldNode, x: str) -> None:
     """CNTK drops its own epsilon when it writes this op, and puts the default back when it reads it."""
