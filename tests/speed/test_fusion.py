@@ -73,6 +73,40 @@ def test_convolution_with_bias_normalization_relu_and_pooling(size, channels, st
     check(z, {x: noise(4, channels, 9, 8)})
 
 
+@pytest.mark.parametrize(("channels", "options"), [(1, {"strides": 2}), (3, {"pad": True}), (2, {"dilation": 2})])
+def test_convolution_along_one_axis(channels, options):
+    x = C.input_variable((channels, 11), needs_gradient=True)
+    z = randomized(Sequential([C.layers.Convolution1D(4, 5, **options), BatchNormalization(map_rank=1), C.relu])(x))
+    assert fused_ops(z) == ["ImageConvolution", "ReLUInPlace"]
+    check(z, {x: noise(4, channels, 11)})
+
+
+@pytest.mark.parametrize("window", [1, 4, 5])
+def test_a_constant_window_across_channels(window):
+    x = C.input_variable((1, 6, 2, 3), needs_gradient=True)
+    z = C.convolution(C.constant(noise(1, 1, window, 1, 1)), x, auto_padding=[False, True, True, True])
+    assert fused_ops(z) == ["Neighbours"]
+    check(z, {x: noise(3, *x.shape)})
+
+
+@pytest.mark.parametrize(
+    "choose",
+    [
+        C.leaky_relu,
+        C.selu,
+        lambda x: C.param_relu(C.parameter(init=noise(2, 1)), x),
+        lambda x: C.element_max(x, C.parameter(init=noise(3, 1, 4).round())),
+        lambda x: C.element_select(C.less_equal(C.reduce_min(x), -1), 2, C.parameter(init=noise(5))),
+    ],
+)
+def test_choices_keep_what_is_not_chosen_out_of_values_and_gradients(choose):
+    x, data = C.input_variable((2, 4), needs_gradient=True), noise(3, 2, 4).round()
+    data[0, 0] = 0, np.inf, -np.inf, np.nan
+    z = choose(x)
+    assert any(op.startswith("SelectIf") for op in fused_ops(z))
+    check(z, {x: data})
+
+
 def test_packed_weights_follow_every_kind_of_change():
     x, images = C.input_variable((2, 5, 5)), noise(3, 2, 5, 5)
     convolution = Convolution2D(3, 4)

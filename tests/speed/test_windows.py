@@ -6,7 +6,7 @@ import pytest
 import cntk as C
 from cntk._native import windows
 from cntk._runtime.fusion import spatial
-from cntk.layers import Convolution, Convolution2D, ConvolutionTranspose2D, MaxPooling
+from cntk.layers import Convolution, Convolution1D, Convolution2D, ConvolutionTranspose2D, MaxPooling
 from tests.helpers import noise, on_both_paths
 from tests.speed.test_native_convolution import check
 
@@ -29,6 +29,7 @@ def runs(monkeypatch, memory):
         (Convolution2D, (3, 4), 41, {"strides": (3, 2)}, (3, 11, 9)),
         (Convolution2D, 3, 1, {"dilation": 2, "pad": True}, (11, 6, 7)),
         (Convolution2D, (9, 1), 17, {"strides": 4, "pad": True}, (2, 3, 8)),
+        (Convolution1D, 7, 12, {"strides": 2, "pad": True}, (3, 20)),
         (ConvolutionTranspose2D, 5, 1, {"strides": 2, "pad": True, "output_shape": (8, 10)}, (19, 4, 5)),
         (ConvolutionTranspose2D, (3, 4), 9, {"strides": (4, 1), "bias": False}, (140, 3, 2)),
     ],
@@ -61,6 +62,11 @@ def test_max_pooling_with_ties_and_values_that_are_not_finite(runs, three_thread
     z = MaxPooling(window, **options)(Convolution2D(1, channels, init=C.uniform(1))(x))
     z = z * noise(*z.shape)
     on_both_paths(lambda: z.grad(images, [x], [z.output]))
+    assert len(runs) == 2
+
+
+def test_max_pooling_along_one_axis(runs):
+    check(Convolution1D(3, 9) >> MaxPooling((3,), 2, pad=True), (2, 12), noise(3, 2, 12))
     assert len(runs) == 2
 
 

@@ -1,7 +1,8 @@
-"""Fusing dense layers and the softmax loss."""
+"""Fusing dense layers, activations that choose, and the softmax loss."""
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from cntk._graph.primitives.reductions import reduced_positions
 from cntk._lower.program import Instruction
 from cntk._lower.semantics import product_sizes
 from cntk._runtime.fusion.rewrite import Graph, either_order
-from cntk._runtime.kernel import KERNELS, Context, Run, dense, full_shape, kernel
+from cntk._runtime.kernel import KERNELS, Context, Run, dense, elementwise_kernels, full_shape, kernel
 from cntk._runtime.matmul import affine
 from cntk._values.sparse import Sparse
 
@@ -137,4 +138,30 @@ def _label_of_best(instruction: Instruction, context: Context) -> Run:
     return run
 
 
-RULES = [("Times", _product), ("Plus", _bias), ("Minus", _cross_entropy), ("TransposeTimes", _hit)]
+_COMPARISONS: dict[str, Run] = {"Less": torch.lt, "LessEqual": torch.le, "Greater": torch.gt, "GreaterEqual": torch.ge}
+
+
+def _choice(select: Instruction, graph: Graph) -> list[Instruction] | None:
+    """A choice by a comparison, as in a leaky ReLU, an ELU or a maximum."""
+    flag, *choices = select.inputs
+    test = graph.maker(flag, *_COMPARISONS)
+    if test is None or {slot.spec.dtype for slot in (*test.inputs, *choices)} != {np.float32}:
+        return None
+    return [Instruction(f"SelectIf{test.op}", (*test.inputs, *choices), select.outputs)]
+
+
+def _select(compare: Run, left: Tensor, right: Tensor, yes: Tensor, no: Tensor) -> Tensor:
+    """PyTorch's `where` branches for each element. The gradient of its ReLU masks whole vectors, NaN included."""
+    flags, masked = compare(left.detach(), right.detach(), out=left.new_empty(0)), torch.ops.aten.threshold_backward
+    return masked.default(yes, flags, 0) + masked.default(no, 1 - flags, 0)
+
+
+elementwise_kernels({f"SelectIf{op}": functools.partial(_select, compare) for op, compare in _COMPARISONS.items()})
+
+RULES = [
+    ("Times", _product),
+    ("Plus", _bias),
+    ("Minus", _cross_entropy),
+    ("TransposeTimes", _hit),
+    ("Select", _choice),
+]

@@ -9,6 +9,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,18 +17,18 @@ from torch import Tensor
 
 from cntk._base.shapes import is_concrete
 from cntk._graph.geometry import MAX_POOLING, Geometry, geometry
-from cntk._graph.variables import Stored, Variable
+from cntk._graph.variables import Constant, Stored, Variable
 from cntk._lower.program import Instruction, Slot
 from cntk._native.windows import Pooler, why_unavailable
 from cntk._runtime import windows
 from cntk._runtime.fusion.rewrite import Graph, either_order
-from cntk._runtime.kernel import KERNELS, Context, Run, elementwise_kernels, full_shape, kernel
+from cntk._runtime.kernel import KERNELS, Context, Run, elementwise_kernels, full_shape, kernel, with_gradient
 from cntk._runtime.kernels.spatial import cells_inside, convolve, convolve_back, padded
 from cntk._runtime.matmul import affine
 from cntk._values.devices import CPU
 
 _WIDEST_VECTOR = 16
-_LEAST_WINDOW, _WEIGHTS_IN_CACHE, _LEAST_WORK = 9, 2**18, 3_000_000
+_LEAST_WINDOW, _WEIGHTS_IN_CACHE, _LEAST_WORK = 5, 2**18, 1_000_000
 """The limits within which convolution by tables beats oneDNN: cells, weights and multiply-adds."""
 _LEAST_POOLED, _FEWEST_POOLED_CHANNELS = 2**15, 4
 
@@ -37,7 +38,21 @@ def _image_convolution(instruction: Instruction, context: Context) -> Run:
     """Operands: the image, the weight, then a bias and a normalization's four factors as far as `attrs` says so."""
     x_slot, weight_slot = instruction.inputs[:2]
     form = geometry("Convolution", instruction.attrs["convolution"], [weight_slot.shape, x_slot.shape])
-    core = (convolve_back if form.transposed else convolve)(form)
+    if form.rank == 2:
+        return _of_images(form, instruction, context)
+    run = _of_images(_as_image(form), instruction, context)
+    return lambda x, weight, *rest: run(x.unsqueeze(2), weight.unsqueeze(2), *rest).squeeze(2)
+
+
+def _as_image(form: Geometry) -> Geometry:
+    """A geometry of one axis as that of an image with one row."""
+    shapes = {key: getattr(form, key) for key in ("source", "target", "weight", "window", "strides", "dilation")}
+    taller: dict[str, Any] = {key: shape and (*shape[:-1], 1, shape[-1]) for key, shape in shapes.items()}
+    return dataclasses.replace(form, **taller, left=(0, *form.left), right=(0, *form.right))
+
+
+def _of_images(form: Geometry, instruction: Instruction, context: Context) -> Run:
+    x_slot, core = instruction.inputs[0], (convolve_back if form.transposed else convolve)(form)
     weights = _Weights(instruction, context)
 
     def run(x: Tensor, *operands: Tensor) -> Tensor:
@@ -90,7 +105,8 @@ def _image_maxima(instruction: Instruction, context: Context) -> Run:
     is_standard = (form.source, form.target) == (x_slot.shape, instruction.output.shape)
     if not (is_standard and _has_native_code(x_slot, context) and cells_inside(form).all()):
         return plain
-    pooler = functools.cache(lambda: Pooler(form))
+    image = form if form.rank == 2 else _as_image(form)
+    pooler = functools.cache(lambda: Pooler(image))
 
     def run(x: Tensor) -> Tensor:
         if (
@@ -100,7 +116,8 @@ def _image_maxima(instruction: Instruction, context: Context) -> Run:
             or why_unavailable(True)
         ):
             return plain(x)
-        return windows.MaxPooling.apply(x, pooler(), form.target, context)
+        maxima = windows.MaxPooling.apply(x if image is form else x.unsqueeze(2), pooler(), image.target, context)
+        return maxima if image is form else maxima.squeeze(2)
 
     return run
 
@@ -192,6 +209,7 @@ def _native_if_it_gains(direct: Run, form: Geometry, weights: _Weights, part: Va
     return run
 
 
+_LONGEST_LINE = 11
 _SOME_SIZE = 2**12
 """Stands for a free height or width where only the kind of a convolution matters."""
 _FRESH_RESULTS = ("Affine", "ImageConvolution", "BatchNormalization", "Plus")
@@ -210,9 +228,44 @@ def _one_window(convolution: Instruction, graph: Graph) -> list[Instruction] | N
     return None
 
 
+def _neighbours(convolution: Instruction, graph: Graph) -> list[Instruction] | None:
+    """A short, constant window along one axis of a single channel, as in local response normalization."""
+    weight, x = convolution.inputs
+    if not isinstance(weight.origin, Constant) or not x.is_dynamic or not is_concrete(x.shape):
+        return None
+    form = geometry("Convolution", convolution.attrs, [weight.shape, x.shape])
+    is_line = math.prod(form.weight) == form.window[0] <= min(_LONGEST_LINE, form.source[1])
+    keeps_shape = form.source == form.target == x.shape == convolution.output.shape and not form.transposed
+    is_plain = {*form.strides, *form.dilation} == {1} and form.left[0] >= 0 <= form.right[0] and not any(form.left[1:])
+    if is_line and keeps_shape and is_plain and x.spec.dtype is np.float32 and graph.context.device == CPU:
+        return [dataclasses.replace(convolution, op="Neighbours", attrs={"left": form.left[0]})]
+    return None
+
+
+@kernel("Neighbours")
+def _sum_of_neighbours(instruction: Instruction, context: Context) -> Run:
+    left, length = instruction.attrs["left"], instruction.output.shape[1]
+
+    def shifted(weight: Tensor, x: Tensor, way: int) -> Tensor:
+        total = torch.zeros_like(x)
+        for shift, factor in enumerate(weight.flatten().tolist(), -left):
+            starts, count = (max(0, -shift), max(0, shift))[::way], length - abs(shift)
+            total.narrow(2, starts[0], count).add_(x.narrow(2, starts[1], count), alpha=factor)
+        return total
+
+    return with_gradient(
+        lambda weight, x: shifted(weight, x, 1), lambda g, y, weight, x: (None, shifted(weight, g, -1))
+    )
+
+
 def _convolution(convolution: Instruction, graph: Graph) -> list[Instruction] | None:
     weight, x = convolution.inputs
-    if weight.is_dynamic or not x.is_dynamic or (weight.rank, x.rank) != (4, 3) or not is_concrete(weight.shape):
+    if (
+        weight.is_dynamic
+        or not x.is_dynamic
+        or (weight.rank, x.rank) not in ((3, 2), (4, 3))
+        or not is_concrete(weight.shape)
+    ):
         return None
     sample = (x.shape[0], *(size if size > 0 else _SOME_SIZE for size in x.shape[1:]))
     if x.shape[0] < 0 or (sample != x.shape and convolution.attrs.get("transpose")):
@@ -235,7 +288,12 @@ def _extended(
 def _bias(plus: Instruction, graph: Graph) -> list[Instruction] | None:
     for image, bias in either_order(plus):
         source = graph.sole_source(image, "ImageConvolution")
-        if source and len(source.inputs) == 2 and not bias.is_dynamic and bias.shape == (image.shape[0], 1, 1):
+        if (
+            source
+            and len(source.inputs) == 2
+            and not bias.is_dynamic
+            and bias.shape == (image.shape[0], 1, 1)[: image.rank]
+        ):
             return _extended(source, plus, [bias], bias=True)
     return None
 
@@ -263,7 +321,7 @@ def _maxima(pooling: Instruction, graph: Graph) -> list[Instruction] | None:
     """The maximum of ReLUs is the ReLU of the maximum, on fewer elements."""
     if pooling.attrs["poolingType"] != MAX_POOLING:
         return None
-    if pooling.inputs[0].is_dynamic and pooling.inputs[0].rank == 3 and is_concrete(pooling.inputs[0].shape):
+    if pooling.inputs[0].is_dynamic and pooling.inputs[0].rank in (2, 3) and is_concrete(pooling.inputs[0].shape):
         pooling = dataclasses.replace(pooling, op="ImageMaxima")
     if (relu := graph.sole_source(pooling.inputs[0], "ReLU", "ReLUInPlace")) is None:
         return [pooling]
@@ -276,6 +334,7 @@ elementwise_kernels({"ReLUInPlace": lambda x: x.relu() if x.requires_grad and x.
 
 RULES = [
     ("Convolution", _one_window),
+    ("Convolution", _neighbours),
     ("Convolution", _convolution),
     ("Plus", _bias),
     ("BatchNormalization", _normalization),
