@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -27,7 +28,8 @@ MAX_DETECTIONS = 4096
 """Beyond this many, detections must come in the same order even where their scores tie."""
 _SIZES = [(2, (32, 32)), (1, (64, 96)), (3, (45, 37))]
 """For each trial the batch size, and the sizes that other free axes take in turn: square, oblong and odd."""
-_STEPS = 5
+_STEPS, _RERUNS, _NUDGE = 5, 32, 1e-5
+Rerun = Callable[[], Sequence[np.ndarray]]
 
 
 class CheckFailed(RuntimeError):
@@ -134,55 +136,87 @@ class Pair(NamedTuple):
     want: np.ndarray
 
 
-def _fields(pair: Pair) -> list[Pair]:
-    """Rows of (class, score, box) as those three, since pixels would dwarf the others. Anything else stays whole."""
-    name, got, want = pair
-    is_table = got.shape == want.shape and want.ndim > 1 and want.shape[-1] == 6 and want.dtype.kind == "f"
-    if not (is_table and _are_scores(want[..., 1]) and (want[..., 0] == want[..., 0].round()).all()):
-        return [pair]
-    return [Pair(name, got[..., at], want[..., at]) for at in (0, 1, slice(2, None))]
+def _fields(pairs: Iterable[Pair]) -> list[Pair]:
+    """The outputs, with rows of (class, score, box) as those three, since pixels would dwarf the others."""
+    fields = []
+    for name, got, want in pairs:
+        is_table = got.shape == want.shape and want.ndim > 1 and want.shape[-1] == 6 and want.dtype.kind == "f"
+        is_table = is_table and _are_scores(want[..., 1]) and (want[..., 0] == want[..., 0].round()).all()
+        parts = (0, 1, slice(2, None)) if is_table else ()
+        fields += [Pair(name, got[..., at], want[..., at]) for at in parts] or [Pair(name, got, want)]
+    return fields
 
 
 def _are_scores(x: np.ndarray) -> bool:
     return x.dtype.kind == "f" and bool(((x >= 0) & (x <= 1)).all())
 
 
-def _with_ties_matched(pairs: Sequence[Pair], tolerance: float | None) -> Sequence[Pair]:
-    """A detector's outputs, with the rows of `got` that have equal scores put in the order of `want`.
-
-    The outputs of a detector are boxes, and whatever else has a row for each box, with scores among that.
-    """
+def _tables(pairs: Sequence[Pair]) -> dict[int, Pair]:
+    """By place, the boxes of a detector and its other outputs that have a row for each, as matrices."""
     rows = next((want.shape[:-1] for _, _, want in pairs if want.ndim > 1 and want.shape[-1] == 4), ())
     count = math.prod(rows)
     if not 1 < count <= MAX_DETECTIONS or any(got.shape != want.shape for _, got, want in pairs):
-        return pairs
-    tables = {
-        at: (got.reshape(count, -1), want.reshape(count, -1))
-        for at, (_, got, want) in enumerate(pairs)
+        return {}
+    return {
+        at: Pair(name, got.reshape(count, -1), want.reshape(count, -1))
+        for at, (name, got, want) in enumerate(pairs)
         if want.size and want.shape[: len(rows)] == rows
     }
-    scores = [(got, want) for got, want in tables.values() if want.shape[1] == 1 and _are_scores(want)]
-    if not scores or any(not largest_error(*both) <= _allowed(*both, tolerance) for both in scores[-1:]):
-        return pairs
+
+
+def _matched(tables: dict[int, Pair]) -> dict[int, Pair]:
+    """For each wanted row, a row of its own among those given. The root makes exact matches win over near ones."""
     from scipy.optimize import linear_sum_assignment
     from scipy.spatial.distance import cdist
 
-    narrow = [(got, want) for got, want in tables.values() if want.shape[1] <= 4]
+    narrow = [(got, want) for _, got, want in tables.values() if want.shape[1] <= 4]
     distances = sum(np.nan_to_num(cdist(want, got, "chebyshev"), posinf=0) / magnitude(want) for got, want in narrow)
-    order = linear_sum_assignment(distances)[1]
-    return [
-        pair._replace(got=tables[at][0][order].reshape(pair.got.shape)) if at in tables else pair
-        for at, pair in enumerate(pairs)
-    ]
+    order = linear_sum_assignment(np.sqrt(distances))[1]
+    return {at: table._replace(got=table.got[order]) for at, table in tables.items()}
 
 
-def check_results(pairs: Iterable[Pair], where: str, tolerance: float | None = None) -> float:
-    """As `check_result`, for all outputs of one run. Detections whose scores tie may come in any order."""
-    fields = [field for pair in pairs for field in _fields(pair)]
+def _agree(pairs: Iterable[Pair], tolerance: float | None) -> bool:
+    return all(largest_error(got, want) <= _allowed(got, want, tolerance) for _, got, want in pairs)
+
+
+def _with_ties_settled(pairs: list[Pair], tolerance: float | None, rerun: Rerun | None) -> list[Pair]:
+    """A detector's outputs as they are if its ties go the way that they went in `want`."""
+    fields = _fields(pairs)
+    tables = _tables(fields)
+    scores = [table for table in tables.values() if table.want.shape[1] == 1 and _are_scores(table.want)][-1:]
+    if not scores or not _agree((Pair(name, np.sort(a, 0), np.sort(b, 0)) for name, a, b in scores), tolerance):
+        return fields
+    tables = _matched(tables)
+    if _agree(tables.values(), tolerance) and not _agree(scores, tolerance):
+        return fields
+    for _ in range(_RERUNS):
+        if rerun is None or _agree(tables.values(), tolerance):
+            break
+        others = _tables(_fields(pair._replace(got=got) for pair, got in zip(pairs, rerun(), strict=True)))
+        if others.keys() == tables.keys():
+            tables = _matched({at: x._replace(got=np.concatenate([x.got, others[at].got])) for at, x in tables.items()})
+    return [tables.get(at, field) for at, field in enumerate(fields)]
+
+
+def nudged(x: Any, random: np.random.Generator) -> Any:
+    """An input that differs by little more than rounding. No number shrinks, so sizes keep their whole part."""
+    is_float = isinstance(x, np.ndarray) and x.dtype.kind == "f"
+    return (x * (1 + _NUDGE * random.random(x.shape))).astype(x.dtype) if is_float else x
+
+
+def check_results(
+    pairs: Iterable[Pair], where: str, tolerance: float | None = None, rerun: Rerun | None = None
+) -> float:
+    """As `check_result`, for all outputs of one run. Detections whose scores tie may come in any order.
+
+    A tie may also decide which of two detections is kept. So one that is missing is looked for in what `rerun` gives:
+    the same outputs, for inputs that are `nudged` anew each time.
+    """
+    pairs = list(pairs)
     try:
-        return max((check_result(*field, where, tolerance) for field in fields), default=0.0)
+        return max((check_result(*field, where, tolerance) for field in _fields(pairs)), default=0.0)
     except CheckFailed:
-        return max(check_result(*field, where, tolerance) for field in _with_ties_matched(fields, tolerance))
+        return max(check_result(*field, where, tolerance) for field in _with_ties_settled(pairs, tolerance, rerun))
 
 
 def _fitted(item: np.ndarray, source: Port, port: Port) -> np.ndarray:
@@ -200,7 +234,11 @@ def compare(a: Model[Any], b: Model[Any], inputs: Batch | None = None, tolerance
     for side, own, other in ("inputs", a.spec.inputs, b.spec.inputs), ("outputs", a.spec.outputs, b.spec.outputs):
         if len(own) != len(other):
             raise CheckFailed(f"{a.title} has {len(own)} {side}, and {b.title} has {len(other)}")
-    errors, refusals = [], []
+    errors, refusals, random = [], [], np.random.default_rng(0)
+
+    def rerun(row: Sequence[Any]) -> list[np.ndarray]:
+        return [np.squeeze(items[0]) for items in b.run([[nudged(item, random)] for item in row])]
+
     for batch in _random_batches(a.spec, b.spec) if inputs is None else [inputs]:
         try:
             wanted = a.run(batch)
@@ -208,11 +246,10 @@ def compare(a: Model[Any], b: Model[Any], inputs: Batch | None = None, tolerance
             refusals.append(error)
             continue
         sides = zip(batch, a.spec.inputs, b.spec.inputs, strict=True)
-        given = b.run([[_fitted(item, source, port) for item in items] for items, source, port in sides])
-        for got, want in zip(zip(*given, strict=True), zip(*wanted, strict=True), strict=True):
-            names = (port.title for port in a.spec.outputs)
-            pairs = map(Pair, names, map(np.squeeze, got), map(np.squeeze, want))
-            errors.append(check_results(pairs, f"in {b.title}", tolerance))
+        fitted = [[_fitted(item, source, port) for item in items] for items, source, port in sides]
+        for row, got, want in zip(*(zip(*side, strict=True) for side in (fitted, b.run(fitted), wanted)), strict=True):
+            pairs = map(Pair, (port.title for port in a.spec.outputs), map(np.squeeze, got), map(np.squeeze, want))
+            errors.append(check_results(pairs, f"in {b.title}", tolerance, functools.partial(rerun, row)))
     if not errors:
         raise refusals[0]
     return max(errors)
@@ -237,14 +274,18 @@ def check_onnx(
     model: onnx.ModelProto | str | os.PathLike[str], cases: Sequence[Case] = (), tolerance: float | None = None
 ) -> float:
     """Hold a valid ONNX model to its source's results, tensor by tensor, and give the largest error."""
-    session, largest = open_session(model), 0.0
-    names = session.output_names
+    session, largest, random = open_session(model), 0.0, np.random.default_rng(0)
+
+    def rerun(feeds: Mapping[str, np.ndarray], names: list[str]) -> list[np.ndarray]:
+        return session.run({name: nudged(x, random) for name, x in feeds.items()}, names)
+
     for feeds, expected in cases:
+        wanted = expected if isinstance(expected, Mapping) else dict(zip(session.output_names, expected, strict=True))
         try:
-            results = dict(zip(names, session.run(feeds), strict=True))
-        except RuntimeError as error:
-            raise CheckFailed(str(error)) from error
-        wanted = expected.items() if isinstance(expected, Mapping) else zip(names, expected, strict=True)
-        pairs = (Pair(name, results[name], np.asarray(want)) for name, want in wanted)
-        largest = max(largest, check_results(pairs, "in ONNX Runtime", tolerance))
+            results = dict(zip(session.output_names, session.run(feeds), strict=True))
+            pairs = (Pair(name, results[name], np.asarray(want)) for name, want in wanted.items())
+            error = check_results(pairs, "in ONNX Runtime", tolerance, functools.partial(rerun, feeds, [*wanted]))
+        except RuntimeError as failure:
+            raise CheckFailed(str(failure)) from failure
+        largest = max(largest, error)
     return largest

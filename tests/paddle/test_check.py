@@ -4,7 +4,7 @@ import numpy as np
 import onnx.parser
 import pytest
 
-from recntk.check import CheckFailed, Pair, check_results, compare, trial_feeds
+from recntk.check import Case, CheckFailed, Pair, check_onnx, check_results, compare, trial_feeds
 from recntk.models import open_model
 
 ROWS = np.float32([[1, 0.9, 0, 0, 900, 900], [1, 0.5, 10, 10, 50, 50], [2, 0.5, 60, 60, 90, 90], [1, 0.2, 5, 5, 9, 9]])
@@ -52,6 +52,18 @@ def test_a_form_that_is_right_for_one_size_only_is_refused():
     assert compare(whole, whole) == 0
     with pytest.raises(CheckFailed, match="has the shape"):
         compare(whole, narrow)
+
+
+def test_a_tie_for_the_last_place_may_go_either_way():
+    best = "k = Constant<value_ints=[3]>() top, places = TopK<axis=0>(scores, k) y = Gather(boxes, places)"
+    ports = "(float[9] scores, float[9, 4] boxes) => (float[3] top, float[3, 4] y)"
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 18]> g {ports} {{ {best} }}')
+    feeds = {"scores": np.float32([0.9, *[0.5] * 7, 0.4]), "boxes": np.arange(36, dtype=np.float32).reshape(9, 4)}
+    top = np.float32([0.9, 0.5, 0.5])
+    check_onnx(model, [Case(feeds, [top, feeds["boxes"][[0, 7, 5]]])])
+    for boxes in (feeds["boxes"][[0, 7, 8]], feeds["boxes"][[0, 7, 5]] + [[0], [0], [1]]):
+        with pytest.raises(CheckFailed):
+            check_onnx(model, [Case(feeds, [top, boxes])])
 
 
 def test_a_detector_is_told_the_size_of_each_trial():
