@@ -30,7 +30,7 @@ from cntk._values.devices import CPU
 _WIDEST_VECTOR = 16
 _LEAST_WINDOW, _WEIGHTS_IN_CACHE, _LEAST_WORK = 5, 2**18, 1_000_000
 """The limits within which convolution by tables beats oneDNN: cells, weights and multiply-adds."""
-_LEAST_POOLED, _FEWEST_POOLED_CHANNELS = 2**15, 4
+_LEAST_POOLED, _FEWEST_POOLED_CHANNELS, _LARGEST_TABLE = 2**15, 4, 2**22
 
 
 @kernel("ImageConvolution")
@@ -103,7 +103,8 @@ def _image_maxima(instruction: Instruction, context: Context) -> Run:
     (x_slot,), plain = instruction.inputs, KERNELS["Pooling"].build(instruction, context)
     form = geometry("Pooling", instruction.attrs, [x_slot.shape])
     is_standard = (form.source, form.target) == (x_slot.shape, instruction.output.shape)
-    if not (is_standard and _has_native_code(x_slot, context) and cells_inside(form).all()):
+    fits = math.prod(form.target[1:] + form.window) <= _LARGEST_TABLE
+    if not (is_standard and fits and _has_native_code(x_slot, context) and cells_inside(form).all()):
         return plain
     image = form if form.rank == 2 else _as_image(form)
     pooler = functools.cache(lambda: Pooler(image))
