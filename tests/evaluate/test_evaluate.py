@@ -38,7 +38,7 @@ def test_classes_are_matched_by_name_then_by_number_and_else_alphabetically(recn
     strongest_colour()
     assert "100.0% (15 of 15" in recntk("evaluate net photos") and "alphabetical" in recntk.notes
     assert evaluate("net", "photos", labels=["red", "green", "blue"], channels="RGB").report.accuracy == 1
-    Path("map.txt").write_text("photos/red/0.png\t2\nphotos/red/1.png\t0\n")
+    Path("map.txt").write_text("photos/red/0.png\t2\t\nphotos/red/1.png\t0\t\n")
     result = evaluate("net", "map.txt", labels=list(COLOURS))
     assert (result.labels, result.report.confusion.tolist()) == (["blue", "red"], [[0, 1], [0, 1]])
     assert [(x.truth, x.answer, x.where) for x in result.report.mistakes] == [(0, 1, "map.txt, line 2")]

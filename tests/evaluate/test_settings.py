@@ -92,6 +92,8 @@ def test_metadata_and_labels_survive_conversion_and_wrapping(recntk):
     assert open_model("out/net.onnx").spec.labels == ["a", "b", "c"]
     other_classes = C.layers.Dense(3)(C.load_model("out/net"))
     assert steps_of(other_classes) == steps_of() and open_model(other_classes).spec.labels is None
+    with pytest.raises(ValueError, match="layers in front"):
+        steps_of(C.softmax(C.load_model("out/net")(C.input_variable((3, 4, 6)) / 255)))
     Path("labels.txt").write_text("of another\nmodel\n")
     assert open_model("model.onnx").spec.labels is None
 

@@ -29,6 +29,7 @@ from cntk._function.tracing import (
 )
 from cntk._graph import transforms
 from cntk._graph.blocks import Block
+from cntk._graph.carried import outdate_preprocessing
 from cntk._graph.hooks import hooks
 from cntk._graph.nodes import COMBINE, CUSTOM_ATTRIBUTES, Node, make_node
 from cntk._graph.operators import TensorOpsMixin
@@ -432,6 +433,7 @@ class Function(TensorOpsMixin):
 
     def _cloned(self, method: str, substitutions: Mapping[Variable, Variable], follow: bool = True) -> Function:
         root = transforms.clone(self._node, method, substitutions, follow)
+        outdate_preprocessing(self._node, root, substitutions)
         return self._composite(root, self.name if self._is_composite else "")
 
     def replace_placeholders(self, substitutions: Any) -> Any:

@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+import json
+from collections.abc import Mapping
+
 from cntk._graph.nodes import CUSTOM_ATTRIBUTES, Node
 from cntk._graph.search import all_nodes, inlined
+from cntk._graph.variables import Variable
 
 CARRIED_KEYS = PREPROCESSING_KEY, LABELS_KEY, KIND_KEY = "recntk.preprocessing", "recntk.labels", "recntk.output"
+OBSTACLE = "obstacle"
+"""In the place of stored preprocessing, this field says why the model's own settings cannot be followed."""
 _KEEPING_CLASSES = ("NoOp", "Softmax", "LogSoftmax", "StableSigmoid", "Reshape")
 
 
@@ -28,3 +34,13 @@ def carried(root: Node) -> dict[str, str]:
                 if gives_result or key == PREPROCESSING_KEY:
                     found.setdefault(key, set()).add(value)
     return {key: min(values) for key, values in found.items() if len(values) == 1} | _own(root)
+
+
+def outdate_preprocessing(original: Node, copy: Node, substitutions: Mapping[Variable, Variable]) -> None:
+    """A copy that has got layers in front of its input no longer knows how its images are prepared."""
+    if any(old.is_input and new._node is not None for old, new in substitutions.items()):
+        shared = {node for new in substitutions.values() if new._node is not None for node in all_nodes(new._node)}
+        stale = {OBSTACLE: "The model has got layers in front, so the preprocessing that it carried may not hold"}
+        for node in set(all_nodes(copy)).difference(shared, all_nodes(original)):
+            if PREPROCESSING_KEY in _own(node):
+                node.attrs[CUSTOM_ATTRIBUTES][PREPROCESSING_KEY] = json.dumps(stale)

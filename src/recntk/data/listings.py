@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from pathlib import Path
 
 from cntk._base.text import open_for_scanning
@@ -12,6 +13,8 @@ from recntk.data.images import SUFFIXES
 from recntk.spec import Preprocessing
 
 _LINES = 20
+_MAP_LINE = re.compile(rf'({"|".join(map(re.escape, SUFFIXES))})[ "]*[\t;,][^\t;,]+[\s;,]*$'.encode(), re.IGNORECASE)
+"""An image's name, and one cell after it."""
 
 
 def is_listing(path: Path) -> bool:
@@ -19,9 +22,7 @@ def is_listing(path: Path) -> bool:
     if path.is_dir() or path.suffix.lower() in (".gsdf", *SUFFIXES):
         return True
     with open_for_scanning(str(path)) as file:
-        rows = [line.lower().split(b"\t") for line in itertools.islice(file, _LINES)]
-    endings = tuple(suffix.encode() for suffix in SUFFIXES)
-    return any(len(cells) in (2, 3) and cells[-2].strip(b' "').endswith(endings) for cells in rows)
+        return any(map(_MAP_LINE.search, itertools.islice(file, _LINES)))
 
 
 def read_listing(path: Path, wanted: Preprocessing) -> Listing:

@@ -24,11 +24,16 @@ from recntk.spec import LABELS_KEY, PREPROCESSING_KEY, Preprocessing, preprocess
 
 MOST_TRIED = 200
 """On so many images, spread over the data, each convention is tried."""
-_RANGES = [(1 / 255, 0, 1), (1 / 255, 0.5, 0.5), (1, 0, 1), (1, 128, 1)]
+_Range = tuple[float, Any, Any]
+_RANGES: list[_Range] = [(1 / 255, 0, 1), (1 / 255, 0.5, 0.5), (1, 0, 1), (1, 128, 1)]
 """A scale, a mean and a std: from 0 to 1, from -1 to 1, as they are, and around 0."""
-_COLOUR = [(1 / 255, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)), (1, (123.68, 116.779, 103.939), 1), *_RANGES]
+_COLOUR: list[_Range] = [
+    (1 / 255, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+    (1, (123.68, 116.779, 103.939), 1),
+    *_RANGES,
+]
 """With red first. ImageNet's statistics come first, as torchvision and as Caffe use them."""
-_GREY = [*_RANGES, (1 / 255, 0.1307, 0.3081), (-1 / 255, -1, 1), (-1, -255, 1)]
+_GREY: list[_Range] = [*_RANGES, (1 / 255, 0.1307, 0.3081), (-1 / 255, -1, 1), (-1, -255, 1)]
 """Also MNIST's statistics, and light on dark."""
 Trials = dict[Preprocessing, tuple[float, float]]
 """The accuracy of each way, and the mean logarithm of the probability that it gives to the right class."""

@@ -116,7 +116,12 @@ def _answer_columns(table: Table, size: int, classes: Classes) -> list[int]:
 
 
 def table_samples(
-    table: Table, spec: ModelSpec, classes: Classes, truth: Sequence[str], columns: Sequence[str]
+    table: Table,
+    spec: ModelSpec,
+    classes: Classes,
+    truth: Sequence[str],
+    columns: Sequence[str],
+    progress: Callable[[str], None],
 ) -> Iterator[Sample]:
     """A sample in each row. The inputs are the `columns`, or all but those of the `truth`."""
     (output,), port = spec.outputs, spec.inputs[0]
@@ -129,6 +134,10 @@ def table_samples(
         raise ValueError(
             f"The right answers must be {' or '.join(map(str, {1, output.size}))} columns beside the data."
         )
+    fed, judged = (
+        quoted(", ".join("".join(table.headings[at : at + 1]) or str(at + 1) for at in x)) for x in (features, places)
+    )
+    progress(f"Feeding the columns {fed} in this order, with the answers in {judged}")
     cells = {f"{table.path}, line {line}": "".join(row[places[0] :][:1]) for line, row in table.rows()}
     is_named = any(re.search(r"[^\W\deE]", text) or text in (classes.labels or ()) for text in cells.values())
     answers: Iterable[np.ndarray] = (values for _, values in table.numbers(places))

@@ -214,7 +214,7 @@ def evaluate(
         samples = ctf_samples(path, subject.model.spec, truth, dict(fields or {}))
     else:
         wanted, fed = ([name.strip() for name in (text or "").split(",") if name] for text in (truth, columns))
-        samples = table_samples(Table(path, header), subject.model.spec, subject.classes, wanted, fed)
+        samples = table_samples(Table(path, header), subject.model.spec, subject.classes, wanted, fed, progress)
     if report is not None:
         check_page(report, itertools.chain(subject.files, read))
     result = _scored(subject, samples, path, unread)

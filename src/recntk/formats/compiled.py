@@ -154,7 +154,7 @@ class CompiledModel:
         return [(name(layer).decode(), seconds(layer)) for layer in range(self._description["layers"])]
 
 
-RUNTIME = (library_name, layout_of, prepare_image, resampled, CompiledModel)
+RUNTIME: tuple[Any, ...] = (library_name, layout_of, prepare_image, resampled, CompiledModel)
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:

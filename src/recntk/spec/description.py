@@ -14,15 +14,13 @@ import numpy as np
 
 from cntk._base.extras import require
 from cntk._base.text import text_lines
-from cntk._graph.carried import KIND_KEY, LABELS_KEY, PREPROCESSING_KEY
+from cntk._graph.carried import KIND_KEY, LABELS_KEY, OBSTACLE, PREPROCESSING_KEY
 from recntk.spec.preprocessing import ANTIALIASED, Preprocessing, layout_of, preprocessing_fields
 
 SCORES_NAME = "scores"
 """The name of a retargeted model's output."""
 KINDS = ("classes", "attributes", "tags", "boxes", "text")
 """What an output may be said to hold. Several "attributes" can be true at once; "text" is CTC's, with a blank first."""
-OBSTACLE = "obstacle"
-"""In the place of stored preprocessing, this field says why the model's own settings cannot be followed."""
 _ABOUT_THE_IMAGE = ("im_shape", "scale_factor", "im_size", "im_info")
 """The further inputs of Paddle's detectors."""
 _FREE_SIZE = 1 << 16

@@ -19,8 +19,8 @@ from typing import Any
 
 from cntk._base.extras import require
 from cntk._base.text import read_text
-from cntk._graph.carried import KIND_KEY, LABELS_KEY, PREPROCESSING_KEY
-from recntk.spec.description import OBSTACLE, Port, read_labels
+from cntk._graph.carried import KIND_KEY, LABELS_KEY, OBSTACLE, PREPROCESSING_KEY
+from recntk.spec.description import Port, read_labels
 from recntk.spec.preprocessing import ANTIALIASED, Preprocessing, preprocessing_fields
 
 MOST_BYTES = 1 << 24
@@ -201,7 +201,7 @@ class _PaddleSteps:
 
     def Permute(self, to_bgr: bool = False, channel_first: bool = True) -> Fields:
         """The model's input tells where its channels are."""
-        flipped = {key: self.found[key][::-1] for key in ("channels", "mean", "std") if key in self.found}
+        flipped: Fields = {key: self.found[key][::-1] for key in ("channels", "mean", "std") if key in self.found}
         return flipped if to_bgr else {}
 
     Normalize, ToCHWImage = NormalizeImage, Permute
