@@ -46,7 +46,7 @@ def fine_tune(z, data):
 def test_resnet(options, tmp_path):
     data = noise(3, 3, 32, 32)
     z = imported(resnet18(width=4, classes=3), data, **options)
-    assert fused_ops(z).count("ImageConvolution") == 20
+    assert sum(op in ("ImageConvolution", "WholeConvolution") for op in fused_ops(z)) == 20
     z.save(tmp_path / "model")
     assert_close(C.load_model(tmp_path / "model").eval(data), z.eval(data))
     fine_tune(z.clone("clone"), data)
