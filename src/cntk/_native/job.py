@@ -37,6 +37,7 @@ _ALIGNED_FROM = 4096
 """A smaller array does not win back the time that it takes to align it."""
 _WORK_FOR_A_THREAD = 1_000_000
 """Multiply-adds, or their equivalent, below which waking another thread does not pay."""
+_MOST_SHARES = 64
 _ROWS_TO_COPY_A_PANEL = 24
 _NEVER = 2**62
 _MOST_ENTRIES = 256
@@ -74,13 +75,17 @@ def pitch(columns: int) -> int:
     return columns + _ALIGNMENT if columns % 256 == 0 else columns
 
 
+def shares_of(lanes: int, work: int, backend: Backend) -> int:
+    """Among how many threads some work is divided."""
+    return min(backend.threads, lanes, work // _WORK_FOR_A_THREAD, _MOST_SHARES) or 1 if backend.parallel else 1
+
+
 class LaneCounts:
     """How many lanes run at each step, never more than at the one before, and how threads share them."""
 
     def __init__(self, counts: Sequence[int], work_of_a_row: int, backend: Backend) -> None:
         self.lanes, self.rows, self.count = counts[0], sum(counts), len(counts)
-        self.backend, most = backend, backend.threads if backend.parallel else 1
-        self.shares = max(1, min(most, self.lanes, self.rows * work_of_a_row // _WORK_FOR_A_THREAD))
+        self.backend, self.shares = backend, shares_of(self.lanes, self.rows * work_of_a_row, backend)
         inner = [self.lanes * k // self.shares for k in range(1, self.shares)]
         if inner and counts[-1] != self.lanes:
             lengths = self.count - np.bincount(counts).cumsum()[:-1]
@@ -95,44 +100,38 @@ class LaneCounts:
         return self.lanes if buffer.origin is Origin.LANE else self.shares if buffer.origin is Origin.SHARE else 1
 
 
+@functools.cache
+def _yield_address() -> int:
+    return ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value or 0
+
+
 class Job:
-    """Encoded statements with their steps. Fill in `addresses`, by the tape's `index`, and call it at will."""
+    """Stages, each some of a code's entries with lanes. Fill in `addresses`, by the tape's `index`, and call it."""
 
     arena: np.ndarray
 
-    def __init__(self, entries: array.array[int], buffers: int, counts: LaneCounts, backwards: bool) -> None:
-        self.addresses, self._entries = array.array("q", [0]) * buffers, entries
-        (start, words), table = entries.buffer_info(), self.addresses.buffer_info()[0]
-        head = [0, counts.shares, start, words // routines.ENTRY_WORDS, table, counts.count, backwards]
-        self._words = array.array("q", head + counts.words)
-        driver, argument, backend = routines.driver(), self._words.buffer_info()[0], counts.backend
-        if backend.parallel and counts.shares > 1:
-            self._run = functools.partial(backend.parallel, driver, argument, backend.threads, 0)
+    def __init__(
+        self, code: Code, stages: Sequence[tuple[range, LaneCounts]], addresses: array.array[int], backwards: bool
+    ) -> None:
+        self.addresses, self._entries, start = addresses, code.entries, code.entries.buffer_info()[0]
+        words, shared = [0, 0, addresses.buffer_info()[0], backwards, len(stages)], None
+        for entries, counts in stages:
+            first = start + 8 * routines.ENTRY_WORDS * entries.start
+            words += (7 + len(counts.words), 0, 0, counts.shares, first, len(entries), counts.count, *counts.words)
+            shared = counts.backend if counts.shares > 1 else shared
+        words[1] = _yield_address() if shared else 0
+        self._fresh = array.array("q", words)
+        self._words = self._fresh[:]
+        driver, argument = routines.driver(), self._words.buffer_info()[0]
+        if shared and shared.parallel:
+            self._run = functools.partial(shared.parallel, driver, argument, shared.threads, 0)
         else:
             self._run = functools.partial(_Routine(driver), argument)
 
     def __call__(self) -> None:
-        """Run all steps."""
-        self._words[0] = 0
+        """Run all stages."""
+        self._words[:] = self._fresh
         self._run()
-
-
-class Chain(Job):
-    """Stages that run one after the other, in one call: for each, the range of a code's entries and its lanes."""
-
-    def __init__(
-        self, code: Code, stages: Sequence[tuple[range, LaneCounts]], addresses: array.array[int], backend: Backend
-    ) -> None:
-        self.addresses, self._entries, backwards = addresses, code.entries, code.tape.earlier is not None
-        start, table = code.entries.buffer_info()[0], addresses.buffer_info()[0]
-        parallel = ctypes.cast(backend.parallel, ctypes.c_void_p).value or 0  # type: ignore[arg-type]
-        words = [0, routines.driver(), parallel, backend.threads, len(stages)]
-        for entries, counts in stages:
-            first = start + 8 * routines.ENTRY_WORDS * entries.start
-            words += (7 + len(counts.words), 0, counts.shares, first, len(entries), table, counts.count, backwards)
-            words += counts.words
-        self._words = array.array("q", words)
-        self._run = functools.partial(_Routine(routines.chain()), self._words.buffer_info()[0])
 
 
 class Code:
@@ -152,7 +151,7 @@ class Code:
     def job(self, counts: LaneCounts, backwards: bool) -> Job:
         """The tape ready to run for these steps, with its hidden buffers in an arena of its own."""
         sizes = [-(-buffer.size * counts.rows_of(buffer) // _ALIGNMENT) * _ALIGNMENT for buffer in self.tape.hidden]
-        job = Job(self.entries, len(self.tape.index), counts, backwards)
+        job = Job(self, [(range(self.firsts[-1]), counts)], array.array("q", [0]) * len(self.tape.index), backwards)
         job.arena = empty(sum(sizes))
         start = address(job.arena)
         for place, size in enumerate(sizes, len(self.tape.index) - len(sizes)):

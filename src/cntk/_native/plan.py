@@ -8,6 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from cntk._base.shapes import Shape, is_concrete
 from cntk._graph.variables import Stored
 from cntk._lower.program import Instruction, LayoutSlot, Loop, Slot, Step
@@ -78,7 +80,11 @@ class Direction:
         statements, self.packs = _with_packs(statements, earlier is None)
         self.tape = Tape([step for _, step in statements], exposed, earlier, [span for span, _ in statements])
         self.code, self.work = Code(self.tape, room), list[Work]()
-        routines.chain()
+        hidden = self.tape.hidden
+        self.spaces = list(dict.fromkeys(x.space for x in hidden))
+        facts = [(x.size, self.spaces.index(x.space), x.size * x.is_state) for x in hidden]
+        self.sizes, self.space_numbers, self.initial_sizes = np.array(facts, np.int64).reshape(-1, 3).T.copy()
+        """For each hidden buffer: its row's size, its space's place, and the size of its rows before the first step."""
         for span, places in self.tape.stages:
             steps = self.tape.statements[places.start : places.stop]
             per = steps[0].sources[0].buffer.space if isinstance(steps[0], RowProduct) else Origin.SHARED
@@ -165,7 +171,9 @@ class Plan:
             for x, view in zip(inputs, self.inputs, strict=True)
             if view.buffer.is_updated and isinstance(x.slot.origin, Stored)
         ]
-        self.read = {view.buffer for _, statement in t.statements for view in statement.sources}
+        read = {view.buffer for _, statement in t.statements for view in statement.sources}
+        self.dense = [at for at, view in enumerate(self.inputs) if view.buffer in read]
+        """The places of the inputs that are read as dense arrays."""
         self.elements = Counter[Space]()
         """How many numbers it computes outside loops, for each row of each space."""
         for span, buffer in {(span, statement.target.buffer) for span, statement in t.statements}:

@@ -185,10 +185,11 @@ class NativeProgram:
             workspace.stored = stored
             for place, array in enumerate(stored, len(batches)):
                 addresses[place] = address(array)
-        for place, (data, _) in enumerate(batches):
-            if plan.inputs[place].buffer in plan.read:
-                held.append(array := _dense(data))
-                addresses[place] = address(array)
+        for place in plan.dense:
+            if place >= len(batches):
+                break
+            held.append(array := _dense(batches[place].data))
+            addresses[place] = address(array)
         for lines, (at, columns) in t.sparse_lines.items():
             matrix = matrices[lines] = _compressed(batches[at].data, columns)  # type: ignore[arg-type]
             for buffer, data in zip(lines, (matrix.indptr, matrix.indices, matrix.values), strict=True):

@@ -1,4 +1,4 @@
-"""The native routines: an element-wise statement, products, and the drivers that run a tape.
+"""The native routines: an element-wise statement, products, and the driver that runs a tape.
 
 A tape's entry is `ENTRY_WORDS` integers: the routine's address, three sizes, then for each operand, the target first,
 `(buffer, offset, origin, row size, lane stride, middle stride)`. An operand begins `offset + origins[origin] * row
@@ -21,6 +21,8 @@ OPERAND_WORDS, MOST_OPERANDS = 6, 6
 ENTRY_WORDS = 4 + OPERAND_WORDS * MOST_OPERANDS
 PARAMETERS = "ptr noalias %entry, ptr noalias %buffers, ptr noalias %origins, i64 %lanes"
 _TILE_ROWS = 6
+_SPINS = 2**16
+"""How often a thread looks whether a stage is done, before it begins to offer its core to others."""
 DEPTH = 256
 """How much of the inner axis a product takes at a time, so that a panel stays in the first cache."""
 
@@ -274,53 +276,56 @@ def gather(reduction: str, scatter: bool) -> int:
     return jit.load(w, PARAMETERS)
 
 
-@functools.cache
-def chain() -> int:
-    """The routine that runs jobs one after the other. Its argument is `(0, driver, GOMP_parallel, threads, jobs)`.
-
-    The jobs follow, each after its length in words.
-    """
-    w = Writer(jit.vector_width())
-    run, parallel = w.word("%chain", 1, "ptr"), w.word("%chain", 2, "ptr")
-    threads, place = w.let(f"trunc i64 {w.word('%chain', 3)} to i32"), w.cell("i64", 5)
-    with w.loop(0, w.word("%chain", 4)):
-        here = w.let(f"load i64, ptr {place}")
-        first = w.integer("add", here, 1)
-        job = w.let(f"getelementptr i64, ptr %chain, i64 {first}")
-        w.do(f"store i64 0, ptr {job}\nstore i64 {w.integer('add', first, w.word('%chain', here))}, ptr {place}")
-        shares = w.word(job, 1)
-        with w.when(w.integer("icmp sgt", shares, 1)):
-            w.do(f"call void {parallel}(ptr {run}, ptr {job}, i32 {threads}, i32 0)")
-        with w.when(w.integer("icmp sle", shares, 1)):
-            w.do(f"call void {run}(ptr {job})")
-    return jit.load(w, "ptr %chain")
+def _run_share(w: Writer, stage: str, share: str, origins: str) -> None:
+    """Go through all steps of a stage for one share of its lanes."""
+    buffers, backwards = w.word("%job", 2, "ptr"), w.word("%job", 3)
+    (shares, entries, steps), tape = (w.word(stage, at) for at in (3, 5, 6)), w.word(stage, 4, "ptr")
+    bounds = w.let(f"getelementptr i64, ptr {stage}, i64 7")
+    starts = w.let(f"getelementptr i64, ptr {bounds}, i64 {w.integer('add', shares, 1)}")
+    with w.loop(0, steps) as turn:
+        low, high = w.word(bounds, share), w.word(bounds, w.integer("add", share, 1))
+        mirrored = w.integer("sub", w.integer("sub", steps, 1), turn)
+        step = w.let(f"select i1 {w.integer('icmp ne', backwards, 0)}, i64 {mirrored}, i64 {turn}")
+        before, here, after = (w.word(starts, w.integer("add", step, ahead)) for ahead in range(3))
+        lanes = w.integer("sub", _least(w, w.integer("sub", after, here), high), low)
+        for at, origin in enumerate((w.integer("add", here, low), w.integer("add", before, low), low, share), 1):
+            w.do(f"store i64 {origin}, ptr {w.let(f'getelementptr i64, ptr {origins}, i64 {at}')}")
+        with w.when(w.integer("icmp sgt", lanes, 0)), w.loop(0, entries) as index:
+            entry = w.let(f"getelementptr [{ENTRY_WORDS} x i64], ptr {tape}, i64 {index}")
+            w.do(f"call void {w.word(entry, 0, 'ptr')}(ptr {entry}, ptr {buffers}, ptr {origins}, i64 {lanes})")
 
 
 @functools.cache
 def driver() -> int:
-    """The routine that threads run. Each takes shares of the lanes, and goes through all steps for them.
+    """The routine that threads run. At each stage a thread takes its own share, then any that nobody has begun.
 
-    Its one argument is the job: `(next share, shares, tape, entries, buffers, steps, backwards)`, then the first lane
-    of each share and the number of lanes, then the first row of the initial states and of each step, then the rows.
+    It goes on once all shares are done. So a thread that is late, as on a busy machine, holds up nobody.
+
+    Its one argument is the job: `(threads arrived, sched_yield, buffers, backwards, stages)`, then each stage. That is
+    `(its words, a bit for each share begun, shares done, shares, tape, entries, steps)`, the first lane of each share
+    and the number of lanes, then the first row of the initial states and of each step, then the rows.
     """
     w = Writer(jit.vector_width())
-    shares, entries, steps, backwards = (w.word("%job", at) for at in (1, 3, 5, 6))
-    tape, buffers = w.word("%job", 2, "ptr"), w.word("%job", 4, "ptr")
-    bounds = w.let("getelementptr i64, ptr %job, i64 7")
-    starts = w.let(f"getelementptr i64, ptr {bounds}, i64 {w.integer('add', shares, 1)}")
-    origins = w.cell("[5 x i64]", "zeroinitializer")
-    with w.loop(0, shares):
-        share = w.let("atomicrmw add ptr %job, i64 1 monotonic")
-        with w.when(w.integer("icmp slt", share, shares)), w.loop(0, steps) as turn:
-            low, high = w.word(bounds, share), w.word(bounds, w.integer("add", share, 1))
-            mirrored = w.integer("sub", w.integer("sub", steps, 1), turn)
-            step = w.let(f"select i1 {w.integer('icmp ne', backwards, 0)}, i64 {mirrored}, i64 {turn}")
-            before, here, after = (w.word(starts, w.integer("add", step, ahead)) for ahead in range(3))
-            running = _least(w, w.integer("sub", after, here), high)
-            lanes = w.integer("sub", running, low)
-            for at, origin in enumerate((w.integer("add", here, low), w.integer("add", before, low), low, share), 1):
-                w.do(f"store i64 {origin}, ptr {w.let(f'getelementptr i64, ptr {origins}, i64 {at}')}")
-            with w.when(w.integer("icmp sgt", lanes, 0)), w.loop(0, entries) as index:
-                entry = w.let(f"getelementptr [{ENTRY_WORDS} x i64], ptr {tape}, i64 {index}")
-                w.do(f"call void {w.word(entry, 0, 'ptr')}(ptr {entry}, ptr {buffers}, ptr {origins}, i64 {lanes})")
+    origins, place = w.cell("[5 x i64]", "zeroinitializer"), w.cell("i64", 5)
+    thread = w.let("atomicrmw add ptr %job, i64 1 monotonic")
+    with w.loop(0, w.word("%job", 4)):
+        here = w.let(f"load i64, ptr {place}")
+        stage = w.let(f"getelementptr i64, ptr %job, i64 {here}")
+        w.do(f"store i64 {w.integer('add', here, w.word(stage, 0))}, ptr {place}")
+        (begun, done), shares = (w.let(f"getelementptr i64, ptr {stage}, i64 {at}") for at in (1, 2)), w.word(stage, 3)
+        with w.when(w.integer("icmp slt", thread, shares)), w.loop(0, shares) as turn:
+            share = w.integer("urem", w.integer("add", thread, turn), shares)
+            bit = w.integer("shl", 1, share)
+            earlier = w.let(f"atomicrmw or ptr {begun}, i64 {bit} monotonic")
+            with w.when(w.integer("icmp eq", w.integer("and", earlier, bit), 0)):
+                _run_share(w, stage, share, origins)
+                w.let(f"atomicrmw add ptr {done}, i64 1 release")
+        waiting = w.cell("i64", 0)
+        w.do("br label %wait\nwait:")
+        spins = w.integer("add", w.let(f"load i64, ptr {waiting}"), 1)
+        w.do(f"store i64 {spins}, ptr {waiting}")
+        with w.when(w.integer("icmp sgt", spins, _SPINS)):
+            w.do(f"call i32 {w.word('%job', 1, 'ptr')}()")
+        is_done = w.integer("icmp eq", w.let(f"load atomic i64, ptr {done} acquire, align 8"), shares)
+        w.do(f"br i1 {is_done}, label %next, label %wait\nnext:")
     return jit.load(w, "ptr %job")

@@ -11,12 +11,14 @@ import numpy as np
 
 from cntk._base.shapes import Shape
 from cntk._lower.schedule import StepOrder
-from cntk._native.job import Backend, Chain, LaneCounts, address, empty
+from cntk._native.job import Backend, Job, LaneCounts, address, empty, shares_of
 from cntk._native.plan import Direction, Plan, Work
 from cntk._native.statements import Buffer, Origin, Parts, Steps
 from cntk._native.translation import CACHE_LINE, Minibatch
 from cntk._values.arrays import NDArrayView
 
+_EASE_OF_SHARING = 16
+"""Once threads are awake for a job, a stage with this many times less work is worth dividing among them."""
 _LARGEST_KEPT = 2**24
 """With more floats than this in its arena, a workspace saves too little time to be worth its memory."""
 
@@ -27,30 +29,37 @@ class _Memory:
     def __init__(self, direction: Direction, given: Minibatch, backend: Backend, spare: np.ndarray | None) -> None:
         self.direction, self.index, self.given, self._backend = direction, direction.tape.index, given, backend
         rows, lanes = {Origin.SHARE: backend.threads, **given.rows}, given.rows[Origin.LANE]
-        self._starts, end = [], 0
-        for buffer in direction.tape.hidden:
-            end += -(-buffer.size * lanes * buffer.is_state // CACHE_LINE) * CACHE_LINE
-            self._starts.append(end)
-            end += -(-buffer.size * rows[buffer.layout or buffer.origin] // CACHE_LINE) * CACHE_LINE
+        counts = np.array([rows[space] for space in direction.spaces], np.int64)[direction.space_numbers]
+        before = direction.initial_sizes * lanes
+        sizes = (before + direction.sizes * counts + (CACHE_LINE - 1)) & -CACHE_LINE
+        ends = sizes.cumsum()
+        self._starts, end = ends - sizes + before, int(ends[-1]) if len(ends) else 0
         self.arena = spare if spare is not None and len(spare) >= end else empty(end + end // 4 + 1)
-        first = address(self.arena)
-        self.addresses = array.array("q", [0]) * (len(self.index) - len(self._starts))
-        self.addresses.extend([first + 4 * start for start in self._starts])
+        self.addresses = array.array("q", [0]) * (len(self.index) - len(ends))
+        self.addresses.frombytes((self._starts * 4 + address(self.arena)).tobytes())
 
-    def chain(self, stages: Sequence[Work]) -> Chain:
+    def job(self, stages: Sequence[Work]) -> Job:
         """These stages, ready to run."""
-        counted, (rows, layouts) = [], self.given
+        (rows, layouts), backend, sized = self.given, self._backend, []
         for entries, span, cost, per in stages:
             if isinstance(span, Steps):
-                counts = StepOrder.of(layouts[span.layout], span.backwards).counts
+                counts, total = StepOrder.of(layouts[span.layout], span.backwards).counts, rows[span.layout]
             else:
-                counts = [span.count if isinstance(span, Parts) else rows[span]]
-            counted.append((entries, LaneCounts(counts, cost * rows[per], self._backend)))
-        return Chain(self.direction.code, counted, self.addresses, self._backend)
+                counts = [total := span.count if isinstance(span, Parts) else rows[span]]
+            sized.append((entries, counts, total, cost * rows[per]))
+        is_shared = shares_of(backend.threads, sum([total * cost for _, _, total, cost in sized]), backend) > 1
+        counted, known = [], dict[tuple[int, ...], LaneCounts]()
+        for entries, counts, total, cost in sized:
+            cost *= _EASE_OF_SHARING * is_shared
+            key = shares_of(counts[0], total * cost, backend), *counts
+            if key not in known:
+                known[key] = LaneCounts(counts, cost, backend)
+            counted.append((entries, known[key]))
+        return Job(self.direction.code, counted, self.addresses, self.direction.tape.earlier is not None)
 
     def rows_of(self, buffer: Buffer, shape: Shape) -> np.ndarray:
         """A hidden buffer's memory, with an axis for its rows unless it is shared."""
-        start = self._starts[self.index[buffer] - len(self.index)]
+        start = self._starts.item(self.index[buffer] - len(self.index))
         shape = shape if buffer.origin is Origin.SHARED else (self.given.rows[buffer.space], *shape)
         return np.ndarray(shape, np.float32, self.arena, 4 * start)
 
@@ -62,7 +71,7 @@ class Way(_Memory):
         plan = workspace.plan
         direction, step = plan.backward(seeded)
         super().__init__(direction, workspace.given, workspace._backend, spare)
-        self._chain, found = self.chain(direction.work), step.gradients
+        self._job, found = self.job(direction.work), step.gradients
         self._seeds = [(at, self.index[found[plan.results[at].buffer]]) for at, is_ones in seeded if not is_ones]
         self.gradients = [self.rows_of(found[x.buffer], x.shape) if x.buffer in found else None for x in plan.inputs]
         self.lookups = [
@@ -77,7 +86,7 @@ class Way(_Memory):
         self.addresses[: len(earlier)] = earlier
         for at, place in self._seeds:
             self.addresses[place] = address(seeds[at])
-        self._chain()
+        self._job()
 
 
 class Workspace(_Memory):
@@ -96,8 +105,8 @@ class Workspace(_Memory):
         is_packed = former is not None and former.plan is plan and former.arena is self.arena
         self._packed_at: int = former._packed_at if former and is_packed else -1
         packs, t = plan.forward.packs, plan.translator
-        self._packs = self.chain(plan.forward.work[:packs]) if packs else None
-        self._chain = self.chain(plan.forward.work[packs:])
+        self._packs = self.job(plan.forward.work[:packs]) if packs else None
+        self._job = self.job(plan.forward.work[packs:])
         self._held = {**t.constants, plan.room: empty(backend.threads, plan.room.size)}
         for buffers, make in t.derived.values():
             self._held.update(zip(buffers, make(given), strict=True))
@@ -121,7 +130,7 @@ class Workspace(_Memory):
         if self._packs and self._packed_at != (writes := NDArrayView.writes):
             self._packs()
             self._packed_at = writes
-        self._chain()
+        self._job()
         return made
 
     def backward(self, seeds: Mapping[int, np.ndarray | None]) -> Way:
