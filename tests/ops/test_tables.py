@@ -198,8 +198,8 @@ test_shapes_and_indices = table(
     splice=Row(partial(C.splice, axis=0), lambda *x: np.concatenate(x), X, batch(1, 3), static(3, 3)),
     splice_broadcast=Row(C.splice, lambda a, b: np.hstack([a, [b, b]]), X, static(2)),
     stack=Row(partial(C.splice, axis=C.Axis.new_leading_axis()), lambda *x: np.stack(x), X, X),
-    one_hot=Row(partial(C.one_hot, num_classes=3), lambda i: np.eye(3)[i.astype(int)], PLACES, native=False),
-    one_hot_axis=Row(lambda i: C.one_hot(i, 3, axis=0), lambda i: np.eye(3)[i.astype(int)].T, PLACES, native=False),
+    one_hot=Row(partial(C.one_hot, num_classes=3), lambda i: np.eye(3)[i.astype(int)], PLACES),
+    one_hot_axis=Row(lambda i: C.one_hot(i, 3, axis=0), lambda i: np.eye(3)[i.astype(int)].T, PLACES),
     one_hot_sparse=Row(
         lambda i: C.one_hot(i, 3, True), lambda i: np.eye(3)[int(i)], fixed([2, 0], 1), dtypes=NOT_HALF, native=False
     ),
@@ -324,6 +324,6 @@ test_odd_points = table(
     argmax=odd(C.argmax, [[1, 2, 2]], 1, [[0, 0, 0]]),
     hardmax=odd(C.hardmax, [[1, 2, 2]], [0, 1, 0], [[0, 0, 0]]),
     top_k=odd(lambda x: C.combine(C.top_k(x, 2).outputs[1]), [[1, 2, 2, 2]], [1, 2], [[0] * 4], native=False),
-    one_hot=odd(partial(C.one_hot, num_classes=2), [[2, -1, 1.75]], [[0, 0], [0, 0], [0, 1]], [[0] * 3], native=False),
+    one_hot=odd(partial(C.one_hot, num_classes=2), [[2, -1, 1.75]], [[0, 0], [0, 0], [0, 1]], [[0] * 3]),
     cosine=odd(C.cosine_distance, [[0, 0], [1, 2]], 0, [[0, 0], [0, 0]], native=False),
 )

@@ -233,7 +233,7 @@ def test_copies_of_weights_follow_every_kind_of_change(native_runs):
         change()
         seen.append(on_both_paths(lambda: z.eval(feeds)))
         assert not np.allclose(*seen[-2:])
-    assert len(set(native_runs)) == 2, "one workspace for the trainer, and one for all evaluations"
+    assert len(set(native_runs)) == 3, "the trainer, the assignment and all evaluations have one workspace each"
 
 
 @pytest.mark.parametrize(("rows", "width"), [(1, 3), (7, 70), (13, 256)])

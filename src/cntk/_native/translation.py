@@ -317,6 +317,16 @@ def _fill(t: Translator, instruction: Instruction, x: View) -> View:
     return t.compute("Copy", x.shape, t.constant(instruction.attrs["fillValue"]))
 
 
+def _one_hot(t: Translator, instruction: Instruction, x: View) -> View:
+    shape = instruction.output.shape
+    if instruction.attrs["oneHotOutputSparse"]:
+        raise Unsupported("OneHotOp gives sparse data")
+    axis = position(instruction.attrs["onehotAxis"], len(shape))
+    classes = t.constant(np.arange(shape[axis]).reshape(-1, *[1] * (len(shape) - 1 - axis)))
+    indices = t.reshaped(t.compute("Floor", x.shape, x), (*shape[:axis], 1, *shape[axis + 1 :]))
+    return t.compute("Equal", shape, indices, classes)
+
+
 def _dropout(t: Translator, instruction: Instruction, x: View) -> View:
     if not t.training:
         return x
@@ -406,6 +416,7 @@ RULES: dict[str, Callable[..., View]] = {
     "Hardmax": _hardmax,
     "SumAll": _sum_all,
     "ConstantOp": _fill,
+    "OneHotOp": _one_hot,
     "Dropout": _dropout,
     "BatchNormalization": _batch_normalization,
 }
