@@ -74,4 +74,26 @@ def decoding(feed, random):
     ]  # fmt: skip
 
 
-MODELS = {build.__name__: build for build in (tensors, sequences, detection, regions, decoding)}
+def control(feed, random):
+    x, padded = feed("x", normal(random, 4, 3), steps=True), feed("padded", normal(random, 3, 2, 6), (0, 1))
+    dynamic, static, start = L.DynamicRNN(), L.StaticRNN(), padded[0] * 2
+    with dynamic.block():
+        row, old = dynamic.step_input(x), dynamic.memory(shape=[2], value=0.5)
+        new = L.gru_unit(L.fc(row, 6), old, 6)[0]
+        dynamic.update_memory(old, new)
+        dynamic.output(new)
+    with static.step():
+        row, old = static.step_input(padded), static.memory(init=start)
+        new, cell = L.lstm_unit(row, row, old, 1.0)
+        static.update_memory(old, cell)
+        static.output(new, cell)
+    i, count = L.zeros([1], "int64"), L.cast(L.shape(padded)[0], "int64")
+    sums, goes_on = L.array_write(padded[0], i), L.less_than(i, count)
+    with L.While(goes_on).block():
+        L.array_write(L.array_read(sums, i) * 2 + 1, L.increment(i), sums)
+        L.less_than(i, count, cond=goes_on)
+    chosen = L.cond(L.reduce_sum(x) > 0, lambda: padded * 2, lambda: padded - 1)
+    return [dynamic(), *static(), L.tensor_array_to_tensor(sums, 1)[0], L.array_length(sums), chosen]
+
+
+MODELS = {build.__name__: build for build in (tensors, sequences, detection, regions, decoding, control)}

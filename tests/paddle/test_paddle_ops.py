@@ -10,7 +10,7 @@ from tests.paddle.fluid_writer import record, write_graph
 FAMILIES = ["activations", "arithmetic", "shapes", "indexing", "spatial", "images", "recurrent", "transformer"]
 FAMILIES += ["detection", "control", "regions", "quantized", "decoding", "lists"]
 MODELS = [f"{kind}_{family}" for kind in ("pdmodel", "pir") for family in FAMILIES]
-MODELS += ["fluid_tensors", "fluid_sequences", "fluid_detection", "fluid_regions", "fluid_decoding"]
+MODELS += ["fluid_tensors", "fluid_sequences", "fluid_detection", "fluid_regions", "fluid_decoding", "fluid_control"]
 
 
 def assert_matches(folder, opset=None, fixed=False):

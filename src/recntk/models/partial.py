@@ -21,6 +21,6 @@ class PartialModel(OnnxModel):
 
     run = as_onnx = onnx_parts = as_function = _refuse
 
-    def cut(self, results: Sequence[Output]) -> OnnxModel:
+    def cut(self, results: Sequence[Output]) -> OnnxModel:  # type: ignore[override]
         part = super().cut(results)
         return self._refuse() if any(node.domain for node in part.as_onnx().graph.node) else part

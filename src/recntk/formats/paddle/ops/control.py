@@ -93,9 +93,8 @@ def _choose(condition: Value, then: Side, otherwise: Side) -> Variables:
     (first, if_true), (second, if_false) = _body(graph, [], then), _body(graph, [], otherwise)
     models = [*map(_model, if_false, if_true)]
     if [*map(_form, if_true)] != [*map(_form, if_false)]:
-        (first, if_true), (second, if_false) = (
-            _body(graph, [], lambda side=side: _in_forms_of(side(), models)) for side in (then, otherwise)
-        )
+        first, if_true = _body(graph, [], lambda: _in_forms_of(then(), models))
+        second, if_false = _body(graph, [], lambda: _in_forms_of(otherwise(), models))
     results = [a and b and _either(a, b) for a, b in zip(if_true, if_false, strict=True)]
     graph.add_control("If", [condition], _tensors(results), then_branch=first, else_branch=second)
     return results
@@ -144,6 +143,32 @@ def _repeat(
     raise ValueError("the types and sizes of its variables do not settle")
 
 
+def scan(
+    step: Callable[..., Sequence[Value]], states: list[Value], rows: list[Value], backwards: bool = False
+) -> list[Value]:
+    """Go along the first axis of `rows`, and give the last states and the stacked results.
+
+    `step` takes the states and a row of each, and gives the next states and its results.
+    """
+    graph = rows[0].graph
+    name, start = f"{graph.prefix}step", len(graph.nodes)
+    inputs = [
+        *(graph.value(name, x.dtype, x.shape) for x in states),
+        *(graph.value(name, x.dtype, x.shape[1:]) for x in rows),
+    ]
+    outputs, known = step(*inputs), {size for x in inputs for size in x.shape}
+    results = [graph.value(name, x.dtype, x.shape) for x in states]
+    for x in outputs[len(states) :]:
+        sizes = [size if isinstance(size, int) or size in known else None for size in x.shape]
+        results.append(graph.value(name, x.dtype, [rows[0].shape[0], *sizes]))
+    ways = {
+        "scan_input_directions": [int(backwards)] * len(rows),
+        "scan_output_directions": [int(backwards)] * (len(results) - len(states)),
+    }
+    body = graph.body(start, inputs, outputs)
+    return graph.add_control("Scan", [*states, *rows], results, body=body, num_scan_inputs=len(rows), **ways)
+
+
 def _by_name(names: Sequence[str], variables: Variables) -> dict[str, Variable]:
     return {name: x for name, x in zip(names, variables, strict=True) if x}
 
@@ -153,9 +178,9 @@ def _yielded(n: Node, body: list[Op], given: dict[str, Variable]) -> Variables:
     return [inner.get(name) for names in body[-1].inputs.values() for name in names]
 
 
-@rule("", pir="yield", gives="")
-def _yield(n: Node) -> tuple[()]:
-    """The op that owns the block reads the operands."""
+@rule("assert", pir="yield assert", gives="")
+def _nothing(n: Node) -> tuple[()]:
+    """The op that owns a block reads what that yields. ONNX cannot assert."""
     return ()
 
 
@@ -199,3 +224,16 @@ def _conditional_block(n: Node) -> dict[str, Variable]:
 def _select_input(n: Node) -> dict[str, Variable]:
     if_false, if_true = map(n.values.get, n.slots["X"])
     return _by_name(n.outputs["Out"], _choose(n["Mask"], lambda: [if_true], lambda: [if_false]))
+
+
+@rule("recurrent", pir="", gives="outputs")
+def _static_rnn(n: Node) -> list[Value]:
+    """Within the body, a row of an input or output has the name of the whole."""
+    given, wanted = [*n.get("ex_states"), *n.slots["inputs"]], [*n.get("states"), *n.outputs["outputs"]]
+
+    def step(*values: Value) -> list[Value]:
+        inner = n.run(n.blocks[0], _by_name(given, values))
+        return _tensors([inner[name] for name in wanted])
+
+    states = n.all("initial_states")
+    return scan(step, states, n.all("inputs"), n.get("reverse", False))[len(states) :]

@@ -2,30 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
 
 from cntk._onnx import arrays
 from cntk._onnx.arrays import arange, cast, concat, cut, reduce, reshape, size_of, squeeze, take, transpose, unsqueeze
 from cntk._onnx.builder import Value, apply
+from recntk.formats.paddle.ops.control import scan
 from recntk.formats.paddle.ops.recurrence import one_sequence
 from recntk.formats.paddle.ops.table import Node, rule
-
-
-def _scan(step: Callable[..., tuple[Value, Value]], start: Value, *rows: Value, backwards: bool = False) -> list[Value]:
-    """Go along the first axis of `rows`. `step` gives the next state and a row; this, the last state and all rows."""
-    graph, first = start.graph, len(start.graph.nodes)
-    name = f"{graph.prefix}step"
-    inputs = [graph.value(name, start.dtype, start.shape), *(graph.value(name, x.dtype, x.shape[1:]) for x in rows)]
-    state, row = step(*inputs)
-    results = [
-        graph.value(name, start.dtype, start.shape),
-        graph.value(name, row.dtype, [rows[0].shape[0], *row.shape]),
-    ]
-    ways = {"scan_input_directions": [int(backwards)] * len(rows), "scan_output_directions": [int(backwards)]}
-    body = graph.body(first, inputs, [state, row])
-    return graph.add_control("Scan", [start, *rows], results, body=body, num_scan_inputs=len(rows), **ways)
 
 
 def _within(lengths: Value, count: Value) -> Value:
@@ -46,10 +30,10 @@ def _best_path(scores: Value, moves: Value, start: Value | int, stop: Value | in
     def backward(label: Value, earlier: Value) -> tuple[Value, Value]:
         return apply("GatherElements", earlier, label, axis=1), label
 
-    rows = (transpose(x, [1, 0, 2]) for x in (scores, unsqueeze(is_reached, [2])))
-    totals, pointers = _scan(forward, take(scores, 0, 1) + start, *rows)
+    rows = [transpose(x, [1, 0, 2]) for x in (scores, unsqueeze(is_reached, [2]))]
+    totals, pointers = scan(forward, [take(scores, 0, 1) + start], rows)
     totals = totals + stop
-    path = _scan(backward, apply("ArgMax", totals, axis=1), pointers, backwards=True)[1]
+    path = scan(backward, [apply("ArgMax", totals, axis=1)], [pointers], backwards=True)[1]
     return [reduce("Max", totals, [1]), apply("Where", within, transpose(squeeze(path, [2]), [1, 0]), 0)]
 
 
@@ -103,4 +87,4 @@ def _gather_tree(n: Node) -> Value:
 
     ids = n["Ids"]
     beams = arrays.expand(arange(size_of(ids, 2), ids.dtype), arrays.sizes_of(ids, 1))
-    return _scan(step, beams, ids, n["Parents"], backwards=True)[1]
+    return scan(step, [beams], [ids, n["Parents"]], backwards=True)[1]

@@ -174,7 +174,7 @@ def suppressed(boxes: Value, scores: Value, most: Value, overlap: float, least_s
     is_inverted = apply("Less", reduce("Min", high - low, [2], True), 0)
     high = high + pixel if pixel else apply("Max", high, low + (apply("Abs", low) * 2e-7 + 1e-12))
     boxes = apply("Where", is_inverted, 0, concat([low, high], 2))
-    limits = arrays.vector(boxes.graph, most), np.float32([overlap]), np.float32([least_score])
+    limits = arrays.vector(boxes.graph, most), *np.array([[overlap], [least_score]], np.float32)
     return apply("NonMaxSuppression", boxes, scores, *limits, shape=[None, 3])
 
 

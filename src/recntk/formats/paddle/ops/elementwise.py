@@ -173,9 +173,10 @@ def _cast(n: Node) -> Value:
     return cast(n.x, n.dtype("out_dtype dtype"))
 
 
-@rule("assign share_data memcpy", pir="assign assign_out share_data memcpy")
+@rule("assign share_data memcpy memcpy_d2h memcpy_h2d print")
+@rule("rnn_memory_helper shrink_rnn_memory reorder_lod_tensor_by_rank", pir="assign_out")
 def _assign(n: Node) -> list[Variable]:
-    return n.variables("X")
+    return n.variables("X In")
 
 
 _ARITHMETIC = {

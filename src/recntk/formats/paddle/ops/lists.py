@@ -10,6 +10,7 @@ import numpy as np
 from cntk._onnx import arrays
 from cntk._onnx.arrays import arange, axis_of, cast, concat, cut, reduce, reshape, size_of, sizes_of, take, unsqueeze
 from cntk._onnx.builder import GraphBuilder, Value, apply
+from recntk.formats.paddle.ops.recurrence import one_sequence
 from recntk.formats.paddle.ops.table import Node, TensorArray, rule
 
 
@@ -17,6 +18,10 @@ def empty_array(graph: GraphBuilder) -> TensorArray:
     """An array that takes the type of what is first written to it."""
     nothing = graph.constant([], np.int64)
     return TensorArray(graph.constant([], np.float32), nothing, nothing, None)
+
+
+def _known(x: Value) -> tuple[int | None, ...]:
+    return tuple(size if isinstance(size, int) else None for size in x.shape)
 
 
 def _members(array: TensorArray) -> tuple[int | None, ...]:
@@ -69,7 +74,7 @@ def _write(n: Node) -> TensorArray:
     x, array = n["X"], n.array("Array") if n.is_pir else n.values[n.outputs["Out"][0]]
     if not isinstance(array, TensorArray):
         raise ValueError("it writes to something that is not a tensor array")
-    known = tuple(size if isinstance(size, int) else None for size in x.shape)
+    known = _known(x)
     count = arrays.vector(n.graph, arrays.product_of(x, 0, x.rank))
     new = TensorArray(reshape(x, [-1]), count, sizes_of(x), known)
     if array.members is None:
@@ -77,8 +82,8 @@ def _write(n: Node) -> TensorArray:
     # Members that are skipped are empty.
     index = _index(array, n["I"])
     gap = apply("Max", cast(index - size_of(array.counts, 0), np.float32), 0)
-    zeros = (arrays.full(n.graph, [cast(gap, np.int64) * each], 0, np.int64) for each in (1, x.rank))
-    skipped = TensorArray(n.graph.constant([], x.dtype), *zeros, known)
+    counts, shapes = (arrays.full(n.graph, [cast(gap, np.int64) * each], 0, np.int64) for each in (1, x.rank))
+    skipped = TensorArray(n.graph.constant([], x.dtype), counts, shapes, known)
     return _joined([_part(array, 0, index), skipped, new, _part(array, index + 1)])
 
 
@@ -110,7 +115,7 @@ def _pop(n: Node) -> tuple[TensorArray, Value]:
     return _joined([_part(array, 0, index), _part(array, index + 1)]), _read(array, index)
 
 
-@rule("tensor_array_to_tensor", pir="array_to_tensor", gives="Out OutIndex")
+@rule("tensor_array_to_tensor array_to_lod_tensor", pir="array_to_tensor", gives="Out OutIndex")
 def _to_tensor(n: Node) -> tuple[Value, Value]:
     """The members joined or stacked, and the size of each along that axis."""
     array = n.array()
@@ -130,6 +135,25 @@ def _to_tensor(n: Node) -> tuple[Value, Value]:
         else array.elements
     )
     return _shaped(elements, sizes, [*known[:axis], None, *known[axis + 1 :]]), cast(extents, np.int32)
+
+
+@rule("lod_rank_table", pir="")
+def _rank_table(n: Node) -> Value:
+    """Fluid's DynamicRNN sorts sequences by length in a table. For one sequence, that is just its length."""
+    return sizes_of(one_sequence(n), 0, 1)
+
+
+@rule("max_sequence_len", pir="")
+def _longest(n: Node) -> Value:
+    return n["RankTable"]
+
+
+@rule("lod_tensor_to_array", pir="")
+def _steps_as_array(n: Node) -> TensorArray:
+    x, count = one_sequence(n), sizes_of(n.x, 0, 1)
+    counts = arrays.expand(arrays.product_of(x, 1, x.rank), count)
+    shapes = apply("Tile", arrays.vector(n.graph, [1, sizes_of(x, 1)]), count, shape=[None])
+    return TensorArray(reshape(x, [-1]), counts, shapes, (1, *_known(x)[1:]))
 
 
 def _interleaving(array: TensorArray, rows: Value) -> Value:

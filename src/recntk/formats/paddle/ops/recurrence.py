@@ -93,12 +93,34 @@ def _fluid_lstm(n: Node) -> Value:
     return _fluid_cell(n, "LSTM", (1, 3, 2, 0), n["Weight"], *states, peepholes, activations=activations)
 
 
+def _gru_matrices(weight: Value) -> list[Value]:
+    """The weight's memory holds two matrices, one after the other: that of the gates, and that of the candidate."""
+    hidden, flat = fixed(weight.shape[0], "its hidden size"), reshape(weight, [-1])
+    border = 2 * hidden * hidden
+    return [reshape(cut(flat, 0, 0, border), [hidden, -1]), reshape(cut(flat, 0, border), [hidden, -1])]
+
+
+@rule("gru_unit", takes="Input HiddenPrev Weight Bias", gives="Gate ResetHiddenPrev Hidden")
+def _gru_unit(n: Node) -> tuple[Value, Value, Value]:
+    x, old, (of_gates, of_candidate) = n.x + (n.optional("Bias") or 0), n["HiddenPrev"], _gru_matrices(n["Weight"])
+    hidden, names = arrays.size_of(of_gates, 0), dict(enumerate(["Identity", *_ACTIVATIONS.values()]))
+    gates = apply(n.choice("gate_activation", names, 1), cut(x, 1, 0, hidden * 2) + apply("MatMul", old, of_gates))
+    update, reset = cut(gates, 1, 0, hidden), cut(gates, 1, hidden) * old
+    new = apply(n.choice("activation", names, 2), cut(x, 1, hidden * 2) + apply("MatMul", reset, of_candidate))
+    mixed = new + update * (old - new) if n.get("origin_mode", False) else old + update * (new - old)
+    return concat([gates, new], 1), reset, mixed
+
+
+@rule("lstm_unit", pir="", gives="C H")
+def _lstm_unit(n: Node) -> tuple[Value, Value]:
+    i, f, o, g = (take(reshape(n.x, [0, 4, -1]), gate, 1) for gate in range(4))
+    cell = apply("Sigmoid", f + n.get("forget_bias", 0.0)) * n["C_prev"] + apply("Sigmoid", i) * apply("Tanh", g)
+    return cell, apply("Sigmoid", o) * apply("Tanh", cell)
+
+
 @rule("gru", pir="", gives="Hidden")
 def _fluid_gru(n: Node) -> Value:
-    hidden, flat = fixed(n["Weight"].shape[0], "its hidden size"), reshape(n["Weight"], [-1])
-    # The weight's memory holds two matrices, one after the other: that of the gates, and that of the candidate.
-    border = 2 * hidden * hidden
-    r = concat([reshape(cut(flat, 0, 0, border), [hidden, -1]), reshape(cut(flat, 0, border), [hidden, -1])], 1)
+    hidden, r = fixed(n["Weight"].shape[0], "its hidden size"), concat(_gru_matrices(n["Weight"]), 1)
     activations = [n.choice("gate_activation", _ACTIVATIONS, "sigmoid"), n.choice("activation", _ACTIVATIONS, "tanh")]
     if not n.get("origin_mode", False):
         # The update gate weighs the new state and not the old one, which for a sigmoid is a change of sign.
