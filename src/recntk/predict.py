@@ -65,7 +65,7 @@ class Predictor:
         self.steps = feed.steps(self._model.spec) if feed.images else None
         """How images are prepared."""
         is_final = is_asked and (node is None or self._is_final())
-        if labels and feed.has_text:
+        if labels and (feed.has_text or (len(self.output.sides) == 2 and not self._decode)):
             self.output.labels = read_words(labels, self.output.port.shape[-1] if self.output.port.shape else None)
         else:
             self.output.labels = read_labels(labels) if labels else model.spec.labels if is_final else None
@@ -100,6 +100,10 @@ class Predictor:
             return "numbers"
         if stated in ("text", "attributes") and has_names:
             return stated
+        if self._feed.images and output.labels and len(sides) == 2 and sides[1] == len(output.labels) + 2:
+            # PaddleOCR's lists of characters lack the blank before them and the space after them.
+            output.labels = ["", *output.labels, " "]
+            return "text"
         if self._feed.images and len(sides) > 1:
             return "mask" if has_names and len(sides) <= 3 else "numbers"
         are_scores = sides and output.ending not in ("tanh", "activation") and not self._is_regressor()

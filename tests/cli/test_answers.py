@@ -71,7 +71,7 @@ def test_options_that_do_not_apply_are_refused(recntk, option):
 def test_unreadable_files_are_counted_and_the_rest_done(recntk):
     constant([1, 2])(image()).save("net")
     Path("b.png").write_text("cut")
-    for listing in "a.png\t0\nb.png\t1\nc.png\t0\n", "b.png\nc.png\na.png\n":
+    for listing in "a.png\t0\nb.png\t1\nc.png\t0\n", "b.png\nc.png\na.png\n", "file,label\nb.png,x\nc.png,y\na.png,z":
         Path("list").write_text(listing)
         notes = recntk("predict net list -o out.csv", 1)
         assert all(word in notes for word in ("b.png", "c.png", "2 of 3 files"))
@@ -107,6 +107,20 @@ def test_tagger_reads_plain_text(recntk, is_sparse):
     Path("text").write_text("to paris")
     recntk("predict net text --vocabulary words", int(is_sparse is None))
     assert "paris" in recntk.notes
+
+
+def test_vocabulary_of_numbered_letters(recntk):
+    C.sequence.past_value(C.sequence.input_variable(())).save("net")
+    Path("words").write_text("7\tü\n3\tb\n", "utf-8")
+    Path("text").write_text("u\N{COMBINING DIAERESIS}b b", "utf-8")
+    assert recntk("predict net text --vocabulary words") == "0,0.0\n0,7.0\n0,3.0\n"
+
+
+def test_line_of_text_is_spelt(recntk):
+    steps = 99 * np.eye(4, dtype=np.float32)[[1, 1, 0, 1, 3, 2, 2]]
+    C.layers.Dense(steps.shape, init=0, init_bias=steps)(image()).save("net")
+    Path("letters").write_text("a\nb\n")
+    assert recntk("predict net a.png --labels letters") == "a.png\taa b\t1.0000\n"
 
 
 def test_picture_and_mask(recntk):

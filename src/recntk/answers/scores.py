@@ -134,8 +134,9 @@ class Output:
 
     def mask(self, planes: np.ndarray) -> np.ndarray:
         """The class of each pixel. One plane of scores tells class 1 from class 0."""
-        if len(planes) > 1 and self.labels is not None and len(self.labels) != len(planes):
-            raise ValueError(f"There are {len(self.labels)} labels, but the model gives {len(planes)} planes.")
+        count = max(2, len(planes))
+        if self.labels is not None and len(self.labels) != count and (len(planes) > 1 or planes.dtype.kind == "f"):
+            raise ValueError(f"There are {len(self.labels)} labels, but the model gives a mask of {count} classes.")
         if len(planes) > 1 or planes.dtype.kind in "bi":
             return planes.argmax(0) if len(planes) > 1 else planes[0].astype(np.int64)
         return (planes[0] > (0 if planes.min() < 0 else 0.5)).astype(np.int64)

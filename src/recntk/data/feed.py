@@ -19,14 +19,16 @@ from cntk._base.text import text_lines
 from cntk._readers.map_files import ImageFiles
 from recntk.data.csv import csv_items
 from recntk.data.ctf import ctf_items, first_lines, is_ctf
-from recntk.data.examples import listed_path, read_map
+from recntk.data.examples import listed_path
 from recntk.data.images import SUFFIXES, decode_image, images_in, is_image
 from recntk.data.npy import is_npy, npy_items
 from recntk.data.words import Sentence, Vocabulary
 from recntk.spec import ModelSpec, Port, Prepared, Preprocessing
 
 _NUMBERS = re.compile(r"[+-]?\.?\d[\d.e+-]*(,[+-]?\.?\d[\d.e+-]*)*")
-_LISTED = re.compile(rf".*({'|'.join(map(re.escape, SUFFIXES))})\"?(?P<label>\t[^\t]+|[ ,;]+\d+)?", re.IGNORECASE)
+_LISTED = re.compile(
+    rf'(.*\t)?"?(?P<path>[^\t]*({"|".join(map(re.escape, SUFFIXES))}))"?(\s*\t.*| *[ ,;][^,;]*)?', re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -58,14 +60,13 @@ class _Source(NamedTuple):
     """A path, or the numbers themselves."""
 
 
-def _listed_images(path: Path) -> list[str] | None:
-    """The files in a map file, or in a list without classes."""
-    found = next(map(_LISTED.fullmatch, (line for line in first_lines(path, 9) if not line.startswith("# "))), None)
-    if found is None:
-        return None
-    if found["label"]:
-        return [str(example.file) for example in read_map(path).examples]
-    return [listed_path(text.strip('"'), path) for _, text in text_lines(path) if not text.startswith("# ")]
+def _listed_images(path: Path) -> list[str]:
+    """The files in a map file, or in a list without classes. Lines above the first are titles."""
+    if not any(_LISTED.fullmatch(text) for text in first_lines(path, 9) if not text.startswith("# ")):
+        return []
+    lines = (text for _, text in text_lines(path) if not text.startswith("# ") and text.strip(',;"\t '))
+    entries = itertools.dropwhile(lambda entry: not entry[0], ((_LISTED.fullmatch(text), text) for text in lines))
+    return [listed_path(found["path"] if found else text.partition("\t")[0], path) for found, text in entries]
 
 
 class Feed:

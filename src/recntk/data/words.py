@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
+import unicodedata
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -27,9 +29,9 @@ def read_words(path: Path, count: int | None = None) -> list[str]:
     lines = [line.strip() or " " for line in read_text(path).rstrip("\n\x1a").split("\n")]
     filled = [line for line in lines if line != " "]
     pairs = [[*line.split("\t"), " "][:2] for line in filled]
-    for side in 0, 1:
-        numbered = {int(x[side]): x[1 - side] for x in pairs if x[side].isdecimal() and int(x[side]) < _MOST_NUMBERS}
-        if len(numbered) == len(pairs) and any("\t" in line for line in filled):
+    for side in (0, 1) if any("\t" in line for line in filled) else ():
+        if all(x[side].isdecimal() and int(x[side]) < _MOST_NUMBERS for x in pairs):
+            numbered = {int(x[side]): x[1 - side] for x in pairs}
             return [numbered.get(number, "") for number in range(max(numbered) + 1)]
     return filled if len(filled) == count else lines
 
@@ -58,14 +60,24 @@ class Vocabulary:
         self._are_letters = sum(len(word) == 1 for word in self._numbers) > 0.9 * len(self._numbers)
 
     def _known(self, token: str) -> int | None:
-        return next((self._numbers[x] for x in (token, token.lower(), token.upper()) if x in self._numbers), None)
+        forms = (
+            unicodedata.normalize(form, x) for x in (token, token.lower(), token.upper()) for form in ("NFC", "NFD")
+        )
+        return next((self._numbers[x] for x in itertools.chain([token], forms) if x in self._numbers), None)
 
     @functools.cached_property
     def _unknown(self) -> int | None:
         return next((self._numbers[word] for word in _UNKNOWN if word in self._numbers), None)
 
+    def _split(self, word: str) -> list[str]:
+        """Chinese and Japanese have no spaces between words, and their models know single characters."""
+        is_run = self._known(word) is None and "W" in map(unicodedata.east_asian_width, word)
+        return list(word) if self._are_letters or (is_run and any(map(self._numbers.__contains__, word))) else [word]
+
     def _sentence(self, text: str) -> Sentence:
-        tokens = list(text if " " in self._numbers else "".join(text.split())) if self._are_letters else text.split()
+        text = unicodedata.normalize("NFC", text)
+        is_spelt = self._are_letters and " " in self._numbers
+        tokens = list(text) if is_spelt else [token for word in text.split() for token in self._split(word)]
         start = [self._frame[0]] if self._frame and tokens[0] != self._frame[0] else []
         end = [self._frame[1]] if self._frame and tokens[-1] != self._frame[1] else []
         return Sentence(text, start + tokens + end, slice(len(start), len(start) + len(tokens)))
