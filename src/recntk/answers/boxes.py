@@ -86,7 +86,10 @@ def best_boxes(found: Found, prepared: Prepared, threshold: float) -> list[dict[
     kept = np.flatnonzero((found.scores >= threshold) & (found.classes >= 0))
     kept = kept[np.argsort(-found.scores[kept], kind="stable")]
     classes, scores, corners = (np.asarray(each, np.float64)[kept] for each in found[:3])
-    if (classes % 1).any() or (scores > 1.001).any() or not (corners[:, :2] <= corners[:, 2:]).all():
+    # Paddle takes a pixel off the right and the bottom, which turns the smallest boxes inside out.
+    turned = np.count_nonzero((corners[:, :2] > corners[:, 2:]).any(1)) * (not prepared.is_told_the_zoom)
+    corners = np.sort(corners.reshape(-1, 2, 2), 1).reshape(-1, 4)
+    if (classes % 1).any() or (scores > 1.001).any() or 4 * turned > len(kept) or np.isnan(corners).any():
         raise ValueError("The model's results are not classes, scores and corners in a known order; give --numbers.")
     if found.may_be_shares and np.abs(corners).max(initial=0) <= 2:
         corners *= np.tile(prepared.layout[2][:1:-1], 2)

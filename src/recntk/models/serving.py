@@ -24,7 +24,7 @@ def for_serving(model: GraphModel, given: Mapping[str, Any]) -> GraphModel:
         raise ValueError(f"--for-serving needs a model whose one input is an image, which {model.title} is not.")
     (port,), function = spec.inputs, model.as_function()
     steps = spec.preprocessing_for(port, given)
-    if steps.fit in ("pad", "within", "line") and steps.fill is None and any(steps.mean):
+    if steps.fit not in ("crop", "stretch", "cover", "limit") and steps.fill is None and any(steps.mean):
         raise ValueError(f"{model.title} pads its images after it has normalised them, so that cannot be folded in.")
     sides = [cntk.FreeDimension if own < 0 else size for size, own in zip(steps.shape, port.image_shape, strict=True)]
     sides = [steps.shape[0], *sides[1:]] if len(port.shape) > 1 else list(steps.shape)
