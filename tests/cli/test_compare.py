@@ -17,6 +17,11 @@ def branches(change=0.0):
     return C.layers.Dense(3, init=noise(11, 3), name="z")(C.splice(left, right))
 
 
+def boxes(x):
+    """A row of pixels above a row of scores."""
+    return C.reshape(C.sigmoid(x), (2, 1)) * [[30] * 9, [0.01] * 9] + [[300], [0]]
+
+
 def test_forms_agree_without_their_criteria(recntk):
     z = branches()
     C.combine([C.squared_error(z, C.input_variable(3), name="loss"), z]).save("net")
@@ -72,6 +77,7 @@ def test_one_word_of_a_table_is_enough_to_differ(recntk, options):
         (C.relu, C.alias, "differ"),
         (lambda x: x * 1e-7, lambda x: x * 2e-7, "differ"),
         (lambda x: x + [1e5, 0], lambda x: x * [1, 2] + [1e5, 0], "differ"),
+        (boxes, lambda x: boxes(x) + [[0], [0.1]], "differ"),
         (lambda x: x * 0 + 1, lambda x: x * 0 + 1, "Nothing is proved"),
         (lambda x: x * np.nan, lambda x: x * np.nan, "Nothing is proved"),
     ],

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from recntk.check import TOLERANCES, CheckFailed, Pair, check_results, largest_error, magnitude
+from recntk.check import TOLERANCES, CheckFailed, Pair, check_results, largest_error, magnitude, nudged
 from recntk.compare.parting import parting
 from recntk.compare.trials import random_images, random_rows
 from recntk.data.feed import Feed
@@ -63,7 +63,10 @@ def _fitted(item: Any, source: Port, port: Port) -> Any:
 
 
 class _Spread:
-    """How far an output goes from sample to sample, and how far apart the forms are; for a vector, in each place."""
+    """How far an output goes from sample to sample, and how far apart the forms are.
+
+    Each place of a vector counts alone, as does each along the short side of a table, such as a box's score.
+    """
 
     def __init__(self) -> None:
         self.low: Any = np.inf
@@ -72,12 +75,17 @@ class _Spread:
         self.rows, self.varies, self.share = 0, False, 0.0
         self._first: np.ndarray | None = None
 
-    def add(self, pair: Pair, width: int, share: float, error: float) -> None:
+    def add(self, pair: Pair, port: Port, share: float, error: float) -> None:
         _, got, want = pair
         self._first, self.share = want if self._first is None else self._first, share
         self.varies |= want.shape != self._first.shape or largest_error(want, self._first) > share * magnitude(want)
         # Detections that tie were matched in another order.
         if want.size and largest_error(got, want) <= error:
+            sides = [size for size in port.shape if size != 1]
+            if len(sides) == want.ndim == 2 and len(want) < want.shape[1]:
+                got, want = got.T, want.T
+            width = want.shape[1] if len(sides) == want.ndim == 2 else max(1, sides[0]) if len(sides) == 1 else 1
+            width = width if np.size(self.errors) in (1, width) else 1
             got, want = (np.where(np.isfinite(want), x, np.nan).reshape(-1, width).astype(float) for x in (got, want))
             self.low, self.high = np.fmin(self.low, np.fmin.reduce(want)), np.fmax(self.high, np.fmax.reduce(want))
             self.errors = np.fmax(self.errors, np.fmax.reduce(np.abs(got - want)))
@@ -188,10 +196,7 @@ class Comparison:
         a, b = self._models
         for _, alike in itertools.groupby(trials, lambda trial: [item.shape for item in trial.rows[0]]):
             while batch := list(itertools.islice(alike, _BATCH)):
-                wanted, given = (
-                    zip(*model.run(list(zip(*(trial.rows[at] for trial in batch), strict=True))), strict=True)
-                    for at, model in enumerate(self._models)
-                )
+                wanted, given = (self._results(at, batch) for at in (0, 1))
                 for trial, want, got in zip(batch, wanted, given, strict=True):
                     self._check(trial, want, [got[at] for at in self._outputs])
         for port, spread in zip(a.spec.outputs, self._spreads, strict=True):
@@ -204,20 +209,31 @@ class Comparison:
             cause = "the same for all random samples" if self._is_random else "empty, zero or NaN on this data"
             raise CheckFailed(f"Nothing is proved: the outputs are {cause}. Give data on which they vary.")
 
+    def _results(self, at: int, batch: Sequence[Trial]) -> Iterable[Sequence[np.ndarray]]:
+        try:
+            results = self._models[at].run(list(zip(*(trial.rows[at] for trial in batch), strict=True)))
+        except (ValueError, RuntimeError) as error:
+            advice = ", so give data that suits it" * self._is_random
+            raise ValueError(f"{self._models[at].title} fails on {batch[0].where}{advice}: {error}") from error
+        return zip(*results, strict=True)
+
     def _check(self, trial: Trial, want: Sequence[np.ndarray], got: Sequence[np.ndarray]) -> None:
-        a, b = self._models
+        (a, b), random = self._models, np.random.default_rng(0)
+
+        def rerun() -> list[np.ndarray]:
+            results = b.run([[nudged(item, random)] for item in trial.rows[1]])
+            return [np.squeeze(results[at][0]) for at in self._outputs]
+
         pairs = list(map(Pair, _titles(a.spec.outputs), map(np.squeeze, got), map(np.squeeze, want)))
         try:
-            error = check_results(pairs, f"in {b.title}", self._tolerance)
+            error = check_results(pairs, f"in {b.title}", self._tolerance, rerun)
         except CheckFailed as failure:
             where = parting(self._models, trial.rows, self._tolerance)
             raise CheckFailed(f"{a.title} and {b.title} differ on {trial.where}: {failure}. {where}") from None
         self.count += 1
         for pair, port, spread in zip(pairs, a.spec.outputs, self._spreads, strict=True):
-            sides = [size for size in port.shape if size != 1]
             share = max(TOLERANCES.get(x.dtype.name, 0) for x in pair[1:])
-            width = sides[0] if len(sides) == 1 and sides[0] > 0 else 1
-            spread.add(pair, width, share if self._tolerance is None else self._tolerance, error)
+            spread.add(pair, port, share if self._tolerance is None else self._tolerance, error)
 
     def errors(self) -> Iterator[tuple[tuple[str, str], float]]:
         """The names of each output in the two forms, with its largest error."""
