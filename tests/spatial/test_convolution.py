@@ -14,11 +14,11 @@ NO, SAME = [False], [False, True, True]
 
 
 def forward(options, twin, weight, operand, **details):
-    return Row(lambda w, x: C.convolution(w, x, **options), twin, static(*weight), operand, native=False, **details)
+    return Row(lambda w, x: C.convolution(w, x, **options), twin, static(*weight), operand, **details)
 
 
 def backward(options, twin, weight, operand):
-    return Row(lambda w, x: C.convolution_transpose(w, x, **options), twin, static(*weight), operand, native=False)
+    return Row(lambda w, x: C.convolution_transpose(w, x, **options), twin, static(*weight), operand)
 
 
 def by(twin, *args, **kwargs):
@@ -41,7 +41,9 @@ test_convolutions = table(
     one_channel_one_column=forward(
         {"auto_padding": NO, "strides": (1, 3)}, by(correlate, (7, 1), (1, 3)), (2, 1, 4, 4), batch(1, 10, 4)
     ),
-    grouped=forward({"auto_padding": SAME, "groups": 2}, by(correlate, (3, 3), groups=2), (4, 2, 2, 2), batch(4, 3, 3)),
+    grouped=forward(
+        {"auto_padding": SAME, "groups": 2}, by(correlate, (3, 3), groups=2), (4, 2, 2, 2), batch(4, 3, 3), native=False
+    ),
     volume=forward({"auto_padding": NO}, by(correlate, (2, 1, 2)), (2, 2, 2, 2, 1), batch(2, 3, 2, 2)),
     four_axes=forward({"auto_padding": NO}, by(correlate, (2, 1, 2, 2)), (2, 2, 2, 2, 1, 2), batch(2, 3, 2, 2, 3)),
     along_channels=forward(
@@ -58,12 +60,14 @@ test_convolutions = table(
         lambda w, x: correlate(w, x.T, (len(x),), left=1).T,
         (3, 2, 3),
         sequences(2),
+        native=False,
     ),
     along_time_without_channels=forward(
         {"auto_padding": NO, "sequential": True, "reduction_rank": 0, "strides": 2},
         lambda w, x: correlate(w[:, None], x[None], (len(x) // 2,), 2).T,
         (3, 2),
         sequences(lengths=(5, 2, 4)),
+        native=False,
     ),
     explicit_padding=Row(
         lambda w, x: apply(
@@ -72,7 +76,6 @@ test_convolutions = table(
         by(correlate, (5,), left=2),
         static(2, 2, 3),
         batch(2, 4),
-        native=False,
     ),
     transposed=backward({"auto_padding": NO, "strides": 2}, by(spread, (5, 6), 2), (2, 3, 3, 2), batch(2, 2, 3)),
     transposed_padded=backward({"strides": 2}, by(spread, (3, 5), 2, (1, 0)), (2, 3, 3, 2), batch(2, 2, 3)),

@@ -11,9 +11,7 @@ def neighbours(x):
 
 
 test_image_ops = table(
-    response=Row(
-        lambda x: C.local_response_normalization(x, 1, 2, 0.5, 0.75), neighbours, batch(4, 2, 3), native=False
-    ),
+    response=Row(lambda x: C.local_response_normalization(x, 1, 2, 0.5, 0.75), neighbours, batch(4, 2, 3)),
     per_channel=Row(
         lambda x: C.mean_variance_normalization(x, 0.25),
         lambda x: (x - x.mean((1, 2), keepdims=True)) / (x.std((1, 2), keepdims=True) + 0.25),

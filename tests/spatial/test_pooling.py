@@ -26,7 +26,7 @@ def row(kind, include_pad, shape, window, stride, pad, ceil, counts, left):
         lambda x: C.pooling(x, kind, window, stride, [pad], ceil, include_pad),
         lambda x: pool(reduce, x, window, counts, stride, left) / divisor,
         batch(*shape),
-        native=False,
+        native=kind == AVG or (counts[0] - 1) * stride - left < shape[1],
     )
 
 
@@ -45,13 +45,9 @@ def regions_by_hand(x, regions):
 
 
 test_others = table(
-    across_channels=Row(
-        lambda x: C.pooling(x, MAX, (2, 1), (2, 1)), lambda x: x.reshape(2, 2, 3).max(1), batch(4, 3), native=False
-    ),
-    frames=Row(lambda x: C.pooling(x, AVG, (3,)), lambda x: x.mean(-1, keepdims=True), sequences(3), native=False),
-    first_tie_wins=Row(
-        lambda x: C.pooling(x, MAX, (3,)), lambda x: x[:1], given([2, 1, 2]), gradients=[[1, 0, 0]], native=False
-    ),
+    across_channels=Row(lambda x: C.pooling(x, MAX, (2, 1), (2, 1)), lambda x: x.reshape(2, 2, 3).max(1), batch(4, 3)),
+    frames=Row(lambda x: C.pooling(x, AVG, (3,)), lambda x: x.mean(-1, keepdims=True), sequences(3)),
+    first_tie_wins=Row(lambda x: C.pooling(x, MAX, (3,)), lambda x: x[:1], given([2, 1, 2]), gradients=[[1, 0, 0]]),
     unpooling=Row(
         lambda x, y: C.unpooling(x, y, C.MAX_UNPOOLING, (2,), (2,), [True]),
         lambda x, y: np.array([[0, x[0, 0], x[0, 1], 0, x[0, 2]]]),

@@ -14,7 +14,7 @@ from cntk._base.shapes import Shape, is_concrete
 from cntk._graph.variables import Stored
 from cntk._lower.program import Instruction, LayoutSlot, Loop, Slot, Step
 from cntk._lower.semantics import bind_sizes
-from cntk._native import routines, sequences, translation
+from cntk._native import images, routines, sequences, translation
 from cntk._native.gradients import Backward, values_read
 from cntk._native.job import Code
 from cntk._native.statements import (
@@ -37,7 +37,7 @@ from cntk._native.statements import (
 from cntk._native.tape import Tape
 from cntk._native.translation import CACHE_LINE, Translator, space_of
 
-RULES = {**translation.RULES, **sequences.RULES}
+RULES = {**translation.RULES, **sequences.RULES, **images.RULES}
 _COST_OF_AN_ELEMENT = 8
 """In multiply-adds of a product."""
 

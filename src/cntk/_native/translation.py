@@ -273,7 +273,7 @@ def _log_sum(t: Translator, x: View, kept: Shape, reduce: Callable[..., View]) -
     return t.compute("LogOfSum", kept, reduce("ExpBelow", kept, x, top, merge="add"), top)
 
 
-def _first_extreme(t: Translator, x: View, kept: Shape, merge: str) -> tuple[View, View]:
+def first_extreme(t: Translator, x: View, kept: Shape, merge: str) -> tuple[View, View]:
     """Where the first extreme lies, and the number of every place."""
     along = [1 if size == rest else size for size, rest in zip(x.shape, kept, strict=True)]
     places = t.constant(np.arange(math.prod(along)).reshape(along))
@@ -299,7 +299,7 @@ def _reduce(t: Translator, instruction: Instruction, x: View) -> View:
     elif name in ("Max", "Min"):
         result = reduce("Extreme", kept, x, merge=merge)
     elif name in ("Argmax", "Argmin"):
-        result = _first_extreme(t, x, kept, merge)[0]
+        result = first_extreme(t, x, kept, merge)[0]
     elif name == "LogSum":
         result = _log_sum(t, x, kept, reduce)
     else:
@@ -398,7 +398,7 @@ def _log_softmax(t: Translator, instruction: Instruction, x: View) -> View:
 
 
 def _hardmax(t: Translator, instruction: Instruction, x: View) -> View:
-    return t.compute("Equal", x.shape, *_first_extreme(t, x, _normalized(instruction, x), "maximum"))
+    return t.compute("Equal", x.shape, *first_extreme(t, x, _normalized(instruction, x), "maximum"))
 
 
 RULES: dict[str, Callable[..., View]] = {
