@@ -4,7 +4,7 @@ import pytest
 from hypothesis import settings
 
 from cntk._base.seeds import reset_random_seed
-from tests.native_fixtures import memory, no_executable_memory, three_threads, vector_width  # noqa: F401
+from tests.native_fixtures import memory, no_executable_memory, no_small_images, three_threads, vector_width  # noqa: F401
 
 os.environ["RECNTK_VERIFY"] = "1"
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from cntk._native import convolution, jit, job, routines, tiles, windows
+from cntk._native import convolution, images, jit, job, routines, tiles, windows
 from cntk._runtime import winograd
 
 
@@ -42,6 +42,12 @@ def three_threads():
     torch.set_num_threads(3)
     yield
     torch.set_num_threads(before)
+
+
+@pytest.fixture
+def no_small_images(monkeypatch):
+    """However small the images, their ops are left to the kernels."""
+    monkeypatch.setattr(images, "_MOST_MOVES", 0)
 
 
 def forget_routines():

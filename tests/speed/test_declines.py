@@ -78,7 +78,7 @@ def test_a_loop(explained, build, verdict):
         ({}, "there are"),
     ],
 )
-def test_a_convolution(explained, options, reason):
+def test_a_convolution(explained, no_small_images, options, reason):
     z, images = Convolution2D(3, **{"num_filters": 16, **options})(C.input_variable((16, 6, 6))), noise(1, 16, 6, 6)
     trainer = C.Trainer(z, C.reduce_sum(z), C.sgd(z.parameters, 0.1))
     text = explained(lambda: trainer.train_minibatch(images))

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.skipif(not BACKEND.parallel, reason="This PyTorch has n
 
 
 @pytest.fixture
-def runs(monkeypatch, memory):
+def runs(monkeypatch, memory, no_small_images):
     """The sizes of each native convolution. However few the tiles, they count as enough."""
     seen, convolve = [], winograd.convolve
     monkeypatch.setattr(convolution, "why_no_gain", lambda *arguments: None)

@@ -12,7 +12,7 @@ from tests.speed.test_native_convolution import check
 
 
 @pytest.fixture
-def runs(monkeypatch, memory):
+def runs(monkeypatch, memory, no_small_images):
     """The number of shares in each run of a routine. However little the work, it counts as enough."""
     seen, run = [], windows._run
     for module, name in (spatial, "_LEAST_WORK"), (spatial, "_LEAST_POOLED"), (windows, "_WORK_FOR_A_THREAD"):

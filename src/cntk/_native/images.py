@@ -14,7 +14,7 @@ from cntk._lower.program import Instruction
 from cntk._native.statements import Lines, Origin, Product, Unsupported, View
 from cntk._native.translation import Derived, Translator, first_extreme, new_input
 
-_MOST_MOVES = 2**15
+_MOST_MOVES = 40_000
 """Of vectors or single numbers, for one op and a minibatch. Beyond this many, the direct kernels are faster."""
 _CHANNELS_IN_A_MOVE = 8
 

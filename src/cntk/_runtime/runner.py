@@ -40,6 +40,8 @@ class Runner:
         self._native: NativeProgram | None = None
         self._executable: Executable | Relay | None = None
         self._stored: list[np.ndarray] = []
+        self._declined: list[object] = []
+        """The extents of the last minibatch that native code did not take, so that it is not asked again."""
         self._bound_at, self._refusal = -1, ""
         self._explained: dict[Remark, None] | None = {} if os.environ.get("RECNTK_EXPLAIN") else None
         self._compiles = setting.device == CPU and path in ("auto", "native")
@@ -59,11 +61,13 @@ class Runner:
     def __call__(self, batches: Sequence[Batch]) -> Pass:
         """Run forward."""
         done = None
-        if self._native is not None:
+        if self._native is not None and not (self._declined and self._declined == _extents(batches)):
             if self._bound_at != NDArrayView.moves:
                 self._stored = [variable.get_value().array() for variable in self._program.stored]
                 self._bound_at = NDArrayView.moves
             done = self._native.run(batches, self._stored)
+            if done is None:
+                self._declined = _extents(batches)
         if done is None:
             done = (self._executable or self._load_kernels())(batches)
         if self._explained is not None:
@@ -84,6 +88,10 @@ class Runner:
         if self._explained != self._setting.verdicts:
             self._explained = dict(self._setting.verdicts)
             print(program_text(self._program, self._explained), end="\n\n", file=sys.stderr)
+
+
+def _extents(batches: Sequence[Batch]) -> list[object]:
+    return [(data.shape, layout) for data, layout in batches]
 
 
 def _part(setting: Setting, path: str, program: Program, wrt: Sequence[Any], sparse: Sequence[bool]) -> Runner:
