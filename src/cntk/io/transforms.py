@@ -73,7 +73,7 @@ def scale(
     Args:
         width: The new width in pixels.
         height: The new height in pixels.
-        channels: 3 for blue, green and red, or 1 to read the image as gray.
+        channels: 3 for blue, green and red, 4 for those and alpha, or 1 to read the image as gray.
         interpolations: `"nearest"`, `"linear"`, `"cubic"` or `"lanczos"`.
         scale_mode: What to do with an image of other proportions: `"fill"` stretches it, `"crop"` keeps its middle,
             and `"pad"` adds a border on two sides.
