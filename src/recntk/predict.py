@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -106,14 +107,17 @@ class Predictor:
             return "text"
         if self._feed.images and len(sides) > 1:
             return "mask" if has_names and len(sides) <= 3 else "numbers"
-        are_scores = sides and output.ending not in ("tanh", "activation") and not self._is_regressor()
-        if not (has_names or are_scores or "int" in (output.port.dtype or "")) or len(sides) > 2:
-            return "numbers"
         has_steps = output.port.is_sequence or len(sides) == 2 or (self._feed.has_text and min(sides, default=1) < 0)
+        are_indices = output.port.dtype in ("int32", "int64")
+        are_scores = sides and output.ending not in ("tanh", "activation", "normalization") and not self._is_regressor()
+        if not (has_names or are_scores or are_indices) or len(sides) > 2 or (are_indices and sides and not has_steps):
+            return "numbers"
         return "class" if not has_steps else "numbers" if self._feed.images and not has_names else "tags"
 
     def _is_regressor(self) -> bool:
-        """A model that was saved with its criteria tells."""
+        """A model that was saved with its criteria tells, as does one that gives a number for each pixel."""
+        if self.steps and self.output.sides == [math.prod(self.steps.shape)] and self.output.ending != "softmax":
+            return True
         ops = set(ops_of(self._whole)) if self.output.ending == "other" else set()
         return "SquaredError" in ops and ops.isdisjoint(("CrossEntropyWithSoftmax", "ClassificationError"))
 
@@ -150,7 +154,7 @@ class Predictor:
         return origin | {"values": values}
 
     def _tags(self, values: np.ndarray, sample: Sample) -> dict[str, Any]:
-        width = 1 if values.dtype.kind in "iu" or values.ndim == 1 else values.shape[-1]
+        width = 1 if values.dtype in (np.int32, np.int64) or values.ndim == 1 else values.shape[-1]
         tags, sentence = self.output.best(values.reshape(-1, width)), sample.sentence
         is_aligned = not isinstance(self._model, GraphModel) or self._model.keeps_steps()
         if sentence and is_aligned and len(tags) == len(sentence.tokens):
@@ -161,6 +165,7 @@ class Predictor:
         """Pass results on, and write each as an image. In `path`, {} stands for its file's stem or its number."""
         if self.kind not in ("numbers", "mask") and (self.kind != "class" or self.output.labels):
             raise ValueError(f"{self._whole.title} gives no image; --draw DIR draws boxes and masks on the originals.")
+        self.kind = "numbers" if self.kind == "class" else self.kind
         if "{}" not in path.name and len(results := list(itertools.islice(results, 2))) > 1:
             raise ValueError(f"There are several results; give each a name, as in -o '{path.with_stem('{}')}'.")
         names = self._names(lambda name: path.with_name(path.name.replace("{}", "_".join(name.with_suffix("").parts))))

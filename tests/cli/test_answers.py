@@ -38,6 +38,7 @@ def constant(biases, activation=None, name=""):
         ([0, 0, np.log(2)], None, "--labels names", "two\t0.5000"),
         ([0.1, 0.1, 0.2], None, "", "2\t0.3559"),
         ([3, 2, -3], C.sigmoid, "", "0\t0.9526"),
+        ([0] * 12, C.sigmoid, "", ",".join(["0.5"] * 12)),
         ([41.5], None, "", "41.5"),
         ([1, 2], C.relu, "", "1.0,2.0"),
         ([1, 2], None, "--numbers", "1.0,2.0"),
@@ -46,6 +47,22 @@ def constant(biases, activation=None, name=""):
 def test_classes_or_numbers(recntk, biases, activation, options, printed):
     constant(biases, activation)(image()).save("net")
     assert recntk(f"predict net a.png {options}") == f"a.png\t{printed}\n"
+
+
+@pytest.mark.parametrize(
+    ("output", "node", "printed"),
+    [
+        ("int64[1, 2]", "v, y = TopK(m, two)", "2,1"),
+        ("int64[1, 1]", "y = ArgMax<axis = 1>(m)", "2"),
+        ("uint8[1, 3]", "y = Cast<to = 2>(m)", "2"),
+    ],
+)
+def test_whole_numbers_get_no_probability(recntk, output, node, printed):
+    graph = f"""<ir_version: 8, opset_import: ["": 17]> g (float[1, 3, 2, 2] x) => ({output} y)
+        <int64[1] two = {{2}}, float[3] more = {{0, 110, 120}}>
+        {{ r = ReduceMean<axes = [2, 3], keepdims = 0>(x) m = Add(r, more) {node} }}"""
+    onnx.save(onnx.parser.parse_model(graph), "net.onnx")
+    assert recntk(f"predict net.onnx a.png {RGB}") == f"a.png\t{printed}\n"
 
 
 def test_layers_and_outputs(recntk):

@@ -24,7 +24,8 @@ _ENDINGS = {
     "softmax": ("Softmax", "LogSoftmax", "QLinearSoftmax", "Hardmax"),
     "sigmoid": ("Sigmoid", "StableSigmoid", "HardSigmoid", "QLinearSigmoid"),
     "tanh": ("Tanh",),
-    "activation": ("ReLU", "Relu", "LeakyRelu", "PRelu", "ELU", "Elu", "SELU", "Selu", "Softplus", "LpNormalization"),
+    "activation": ("ReLU", "Relu", "LeakyRelu", "PRelu", "ELU", "Elu", "SELU", "Selu", "Softplus"),
+    "normalization": ("BatchNormalization", "LayerNormalization", "LpNormalization"),
 }
 
 
@@ -94,6 +95,8 @@ class Output:
         """For each row the likeliest class. A row of one whole number is a class, without a score."""
         if values.shape[-1] == 1 and values.dtype.kind in "iu" and "int" in (self.port.dtype or ""):
             return [{"label": self.label(number)} for number in values.ravel().tolist()]
+        if values.dtype.itemsize == 1:  # The scale of quantized scores is not known.
+            return [{"label": self.label(number)} for number in values.argmax(-1).tolist()]
         if np.isnan(values).any():
             raise ValueError(f"{self.model.title} gives NaN, and so no class; --numbers prints what it gives.")
         return [{"label": self.label(row.argmax()), "score": float(row.max())} for row in self.probabilities(values)]
