@@ -144,6 +144,13 @@ def test_ops_that_move_rows(native_runs, move):
     assert len(native_runs) == 3
 
 
+def test_the_last_of_sparse_labels_reads_only_its_own_score():
+    labels, scores = S.input_variable(3, is_sparse=True), C.input_variable(3)
+    feeds = {labels: C.Value.one_hot([[0, 1]], 3), scores: np.float32([[-np.inf, 2, 3]])}
+    z = C.cross_entropy_with_softmax(scores, S.last(labels))
+    assert np.isfinite(on_both_paths(lambda: z.eval(feeds), native=True)).all()
+
+
 def test_a_long_delay_goes_on_from_short_pieces_and_from_other_paths():
     x, whole = S.input_variable(2), [noise(6, 2), noise(6, 2) * 2]
     z, pieces = Recurrence(GRU(2))(S.past_value(x, 0.5, 3)), []

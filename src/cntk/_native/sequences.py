@@ -103,7 +103,9 @@ def _reconcile(t: Translator, instruction: Instruction, x: View, like: View) -> 
 
 
 def _end_frame(t: Translator, instruction: Instruction, x: View) -> View:
-    return t.gather(t.lines(_ends, _layout(instruction.inputs[0]), instruction.op == "LastFrame"), x, x.shape)
+    frames = t.gather(t.lines(_ends, _layout(instruction.inputs[0]), instruction.op == "LastFrame"), x, x.shape)
+    frames.buffer.is_sparse = x.buffer.is_sparse
+    return frames
 
 
 def _reduce(t: Translator, instruction: Instruction, x: View) -> View:

@@ -368,6 +368,10 @@ def _batch_statistics(t: Translator, instruction: Instruction, x: View, running:
 
 def _batch_normalization(t: Translator, instruction: Instruction, x: View, scale: View, *others: View) -> View:
     (bias, *running), kept = others, (math.prod(scale.shape), 1)
+    sizes = [math.prod(view.shape) for view in others]
+    is_shared = all(view.buffer.origin is Origin.SHARED for view in (scale, *others))
+    if sizes[:3] != [kept[0]] * 3 or math.prod(x.shape) % kept[0] or not is_shared:
+        raise Unsupported("the operands of batch normalization are not one number for each unit")
     x = t.reshaped(x, (kept[0], math.prod(x.shape) // kept[0]))
     if t.training:
         centred, variance = _batch_statistics(t, instruction, x, running)
