@@ -69,6 +69,7 @@ def write_data():
 
 
 def write_models():
+    C.cntk_py.reset_random_seed(0)
     C.layers.Dense(10)(C.input_variable(64)).save("digits.model")
     for name, size in ("old.dnn", 64), ("tagger.dnn", 5):
         x, labels = C.sequence.input_variable(size, name="x"), C.sequence.input_variable(4, name="labels")

@@ -92,8 +92,12 @@ def test_metadata_and_labels_survive_conversion_and_wrapping(recntk):
     assert open_model("out/net.onnx").spec.labels == ["a", "b", "c"]
     other_classes = C.layers.Dense(3)(C.load_model("out/net"))
     assert steps_of(other_classes) == steps_of() and open_model(other_classes).spec.labels is None
-    with pytest.raises(ValueError, match="layers in front"):
-        steps_of(C.softmax(C.load_model("out/net")(C.input_variable((3, 4, 6)) / 255)))
+    model, image = C.load_model("out/net"), C.input_variable((3, 4, 6))
+    opened = [model.clone("freeze", {model.arguments[0]: C.placeholder()}) for _ in range(2)]
+    for fronted in model(image / 255), opened[0](image / 255), opened[1].replace_placeholder(image / 255):
+        with pytest.raises(ValueError, match="layers in front"):
+            steps_of(C.softmax(fronted))
+    assert steps_of(opened[0](image)) == steps_of(model) == steps_of()
     Path("labels.txt").write_text("of another\nmodel\n")
     assert open_model("model.onnx").spec.labels is None
 

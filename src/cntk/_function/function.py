@@ -29,7 +29,7 @@ from cntk._function.tracing import (
 )
 from cntk._graph import transforms
 from cntk._graph.blocks import Block
-from cntk._graph.carried import outdate_preprocessing
+from cntk._graph.carried import outdate_copy, outdate_in_place
 from cntk._graph.hooks import hooks
 from cntk._graph.nodes import COMBINE, CUSTOM_ATTRIBUTES, Node, make_node
 from cntk._graph.operators import TensorOpsMixin
@@ -433,7 +433,7 @@ class Function(TensorOpsMixin):
 
     def _cloned(self, method: str, substitutions: Mapping[Variable, Variable], follow: bool = True) -> Function:
         root = transforms.clone(self._node, method, substitutions, follow)
-        outdate_preprocessing(self._node, root, substitutions)
+        outdate_copy(self._node, root, substitutions)
         return self._composite(root, self.name if self._is_composite else "")
 
     def replace_placeholders(self, substitutions: Any) -> Any:
@@ -449,7 +449,9 @@ class Function(TensorOpsMixin):
             >>> total.eval([np.float32([1, 2, 3])])
             [array([1., 3., 6.], dtype=float32)]
         """
-        transforms.replace_placeholders(self._node, as_substitutions(substitutions))
+        substitutions = as_substitutions(substitutions)
+        outdate_in_place(self._node, substitutions)
+        transforms.replace_placeholders(self._node, substitutions)
         return self
 
     def replace_placeholder(self, substitution: Any) -> Any:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from cntk._graph.nodes import CUSTOM_ATTRIBUTES, Node
 from cntk._graph.search import all_nodes, inlined
 from cntk._graph.variables import Variable
+from cntk._graph.walk import leaves_of
 
 CARRIED_KEYS = PREPROCESSING_KEY, LABELS_KEY, KIND_KEY = "recntk.preprocessing", "recntk.labels", "recntk.output"
 OBSTACLE = "obstacle"
@@ -36,11 +37,24 @@ def carried(root: Node) -> dict[str, str]:
     return {key: min(values) for key, values in found.items() if len(values) == 1} | _own(root)
 
 
-def outdate_preprocessing(original: Node, copy: Node, substitutions: Mapping[Variable, Variable]) -> None:
+def _outdate(nodes: Iterable[Node]) -> None:
+    stale = {OBSTACLE: "The model has got layers in front, so the preprocessing that it carried may not hold"}
+    for node in nodes:
+        node.attrs[CUSTOM_ATTRIBUTES][PREPROCESSING_KEY] = json.dumps(stale)
+
+
+def _preparers(root: Node) -> set[Node]:
+    return {node for node in all_nodes(root) if CUSTOM_ATTRIBUTES in node.attrs and PREPROCESSING_KEY in _own(node)}
+
+
+def outdate_copy(original: Node, copy: Node, substitutions: Mapping[Variable, Variable]) -> None:
     """A copy that has got layers in front of its input no longer knows how its images are prepared."""
-    if any(old.is_input and new._node is not None for old, new in substitutions.items()):
-        shared = {node for new in substitutions.values() if new._node is not None for node in all_nodes(new._node)}
-        stale = {OBSTACLE: "The model has got layers in front, so the preprocessing that it carried may not hold"}
-        for node in set(all_nodes(copy)).difference(shared, all_nodes(original)):
-            if PREPROCESSING_KEY in _own(node):
-                node.attrs[CUSTOM_ATTRIBUTES][PREPROCESSING_KEY] = json.dumps(stale)
+    fronts = [new._node for old, new in substitutions.items() if old._node is None and new._node is not None]
+    if fronts and (own := _preparers(original)):
+        _outdate(_preparers(copy).difference(own, *map(_preparers, fronts)))
+
+
+def outdate_in_place(root: Node, replacements: Mapping[Variable, Variable]) -> None:
+    """The same for a graph whose placeholders are about to be replaced."""
+    if computed := {old for old, new in replacements.items() if new._node is not None}:
+        _outdate(node for node in _preparers(root) if not computed.isdisjoint(leaves_of(node)))
