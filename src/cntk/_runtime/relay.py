@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,8 +26,9 @@ def has_python_ops(program: Program) -> bool:
     return any(getattr(step, "op", None) in _IN_PYTHON for step in program.steps)
 
 
-def _turns(program: Program) -> Iterator[Instruction | list[Step]]:
+def _turns(program: Program) -> list[Instruction | list[Step]]:
     """Python's ops, and the steps between them in as few runs as can be. Each kind keeps its order."""
+    turns: list[Instruction | list[Step]] = []
     run, waiting, awaited = list[Step](), list[Instruction](), set[Slot]()
     for step in program.steps:
         if isinstance(step, Instruction) and step.op in _IN_PYTHON:
@@ -35,10 +36,11 @@ def _turns(program: Program) -> Iterator[Instruction | list[Step]]:
             awaited.update(step.outputs)
             continue
         if not awaited.isdisjoint(step.inputs):
-            yield from [run, *waiting] if run else waiting
+            turns += [run, *waiting]
             run, waiting, awaited = [], [], set()
         run.append(step)
-    yield from [run, *waiting] if run else waiting
+    turns += [run, *waiting]
+    return [turn for turn in turns if turn]
 
 
 def _reads(turn: Instruction | list[Step]) -> dict[Slot, None]:
@@ -59,11 +61,11 @@ class Relay:
         prepare: Callable[[Program, Sequence[Any], Sequence[bool]], Forward],
     ) -> None:
         self._program, self._setting = program, setting
-        self._leaves = {**program.arguments, **program.stored}
+        self._leaves: dict[Any, Slot] = dict([*program.arguments.items(), *program.stored.items()])
         stored = {slot: variable for variable, slot in program.stored.items()}
         fed_sparse = {slot for slot, flag in zip(program.arguments.values(), sparse, strict=True) if flag}
         tracked = {slot for leaf, slot in self._leaves.items() if leaf in wrt}
-        turns = list(_turns(program))
+        turns = _turns(program)
         reads = list(map(_reads, turns))
         if fed_sparse and any(sum(slot in each for each in reads) > 1 for slot in tracked):
             raise Unsupported("a weight that may get a sparse gradient is read on both sides of an op in Python")
@@ -114,7 +116,7 @@ class Relay:
         layouts: dict[LayoutSlot | None, Layout | None] = {None: None}
         for slot, (values[slot], layout) in zip(self._program.arguments.values(), batches, strict=True):
             layouts.setdefault(slot.layout, layout)
-        done, deferred = list[Any](), list[Callable[[], None]]()
+        done, deferred, made = list[Any](), list[Callable[[], None]](), list[Any]()
         for turn, inputs, outputs, _ in self._turns:
             operands = [Batch(values[slot], layouts[slot.layout]) for slot in inputs]
             if not isinstance(turn, Instruction):
@@ -144,13 +146,13 @@ class Relay:
         def add(slot: Slot, gradient: Any) -> None:
             if gradient is not None and slot in self._tracked:
                 with np.errstate(all="ignore"):
-                    found[slot] = np.asarray(to_host(found[slot]) + to_host(gradient)) if slot in found else gradient
+                    found[slot] = np.asarray(_copy(found[slot]) + _copy(gradient)) if slot in found else gradient
 
         for at, seed in seeds.items():
             slot = self._program.results[at]
             add(slot, np.ones(values[slot].shape, values[slot].dtype) if seed is None else seed)
         for (_, inputs, outputs, wanted), run in zip(self._turns[::-1], done[::-1], strict=True):
-            arrived = {at: to_host(found.pop(slot)) for at, slot in enumerate(outputs) if slot in found}
+            arrived = {at: _copy(found.pop(slot)) for at, slot in enumerate(outputs) if slot in found}
             if not arrived:
                 continue
             if isinstance(run, Pass):
@@ -163,6 +165,10 @@ class Relay:
             for slot, gradient in pairs:
                 add(slot, gradient)
         return {leaf: found.get(slot) for leaf, slot in self._leaves.items()}
+
+
+def _copy(gradient: Any) -> np.ndarray:
+    return np.asarray(to_host(gradient))
 
 
 def _assign(instruction: Instruction, value: np.ndarray) -> None:
