@@ -5,6 +5,7 @@ import pytest
 import scipy.sparse
 
 import cntk as C
+from cntk._lower.lowering import lower
 from cntk._native import workspace
 from cntk._native.threads import backend
 from cntk._native.workspace import Workspace
@@ -202,6 +203,16 @@ def test_dropout_draws_the_masks_of_the_kernel(seeded, shape):
         return C.dropout(S.first(z), 0.2, **seeded)
 
     trained(build, [[noise(length, *shape) for length in (2, 5, 3)]])
+
+
+def test_masks_that_are_drawn_ahead_depend_on_the_offset_alone():
+    x = C.input_variable(1001, needs_gradient=True)
+    z = C.dropout(x, 0.5)
+    attrs = next(step.attrs for step in lower(z.outputs).steps if step.op == "Dropout")
+    for rows in 1, 1, 1, 2, 2, 2, 2, 2, 2, 1:
+        seed, offset, data = attrs["rngSeed"], attrs["rngOffset"], np.ones((rows, 1001), np.float32)
+        levels = np.random.PCG64(seed).advance(offset).random_raw(data.size).view(np.uint16)[: data.size]
+        assert_close(z.grad(data).ravel(), 2.0 * (levels >= 2**15))
 
 
 @pytest.mark.parametrize(("is_sparse", "is_tied"), [(True, False), (True, True), (False, False)])

@@ -26,6 +26,7 @@ from cntk._values.layout import Layout
 
 _LEVELS = 2**16
 _PIECE = 2**16
+_WORDS_AHEAD = 2**13
 
 _streams = weakref.WeakKeyDictionary[Node, tuple[int, Twister]]()
 
@@ -78,7 +79,8 @@ class Masks:
 
     def __init__(self, instruction: Instruction) -> None:
         self._instruction, self._attrs = instruction, instruction.attrs
-        self._seed, self._position, self._bits = 0, 0, np.random.PCG64(0)
+        self._request, self._position, self._bits = (0, 0.0, 0), 0, np.random.PCG64(0)
+        self._first, self._drawn = 0, np.empty((0, 0), bool)
 
     def rate(self) -> float:
         """The probability of dropping an element, as it is set now."""
@@ -128,18 +130,22 @@ class Masks:
             kept = self.keep(rate, shape, layout, np.float32)
         else:
             kept = np.concatenate(self.keep_by_step(rate, shape[1:], layout, backwards, np.float32))
-        factors = np.array(kept, np.float32, order="C")
-        factors *= 1 / (1 - rate)
-        return factors
+        return np.multiply(kept, np.float32(1 / (1 - rate)), order="C")
 
     def _fast(self, rate: float, shape: Shape) -> np.ndarray:
-        """Sixteen random bits decide on each element."""
+        """Sixteen random bits decide on each element. A small mask that is asked for again is drawn calls ahead."""
         seed, count = self._attrs["rngSeed"], math.prod(shape)
-        if seed != self._seed:
-            self._seed, self._position, self._bits = seed, 0, np.random.PCG64(seed)
-        offset, words = self.advance(count), -(-count // 4)
-        self._bits.advance((offset - self._position) % 2**128)
-        self._position = offset + words
-        kept = self._bits.random_raw(words).view(np.uint16)[:count] >= min(round(rate * _LEVELS), _LEVELS - 1)
+        offset, request = self.advance(count), (seed, rate, count)
+        turn, rest = divmod(offset - self._first, count)
+        if request != self._request or rest or not 0 <= turn < len(self._drawn):
+            if seed != self._request[0]:
+                self._position, self._bits = 0, np.random.PCG64(seed)
+            turn, turns = 0, max(_WORDS_AHEAD // count, 1) if request == self._request else 1
+            words = turns * count if turns > 1 else -(-count // 4)
+            self._bits.advance((offset - self._position) % 2**128)
+            self._request, self._first, self._position = request, offset, offset + words
+            levels = self._bits.random_raw(words).view(np.uint16).reshape(turns, -1)[:, :count]
+            self._drawn = levels >= min(round(rate * _LEVELS), _LEVELS - 1)
+        kept = self._drawn[turn]
         # Images are mostly held channels last, and a product is quickest when both factors have one layout.
         return kept.reshape(shape[0], *shape[2:], -1).transpose(0, 3, 1, 2) if len(shape) == 4 else kept.reshape(shape)
