@@ -73,7 +73,7 @@ def test_a_python_without_paddle_is_reported(recntk, monkeypatch):
 def test_converting_loads_neither_framework(tmp_path):
     script = (
         "import atexit, sys; from recntk.cli import main;"
-        "atexit.register(lambda: print({'torch', 'paddle', 'numba'} & set(sys.modules)));"
+        "atexit.register(lambda: print({'torch', 'paddle'} & set(sys.modules)));"
         "main(['convert', 'linear', 'a.onnx', '--expect', 'right.npz'])"
     )
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)

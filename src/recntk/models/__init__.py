@@ -145,7 +145,7 @@ def to_onnx(
     """A model file in ONNX, with a free batch size. The result is not run, so PyTorch is not loaded.
 
     Args:
-        path: A CNTK v1 or v2 file, a checkpoint or a Paddle model. An ONNX file is returned as it is.
+        path: A CNTK v1 or v2 file, a checkpoint or a Paddle model. An ONNX file stays as it is, unless it is old.
         outputs: The names or uids of the outputs or layers to keep. By default, all outputs.
         drop_criteria: Without `outputs`, leave out a CNTK model's losses and metrics with their labels.
         lengths: Give a CNTK model an input for the lengths of its padded sequences.
