@@ -6,14 +6,13 @@ import functools
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from recntk.models.model import Batch, Case, Model
-from recntk.spec import ModelSpec, Port, Preprocessing, image_facts
+from recntk.models.model import Case
+from recntk.spec import Preprocessing, image_facts
 
 if TYPE_CHECKING:
     import onnx
@@ -28,7 +27,7 @@ MAX_DETECTIONS = 4096
 """Beyond this many, detections must come in the same order even where their scores tie."""
 _SIZES = [(2, (32, 32)), (1, (64, 96)), (3, (45, 37))]
 """For each trial the batch size, and the sizes that other free axes take in turn: square, oblong and odd."""
-_STEPS, _RERUNS, _NUDGE = 5, 32, 1e-5
+_RERUNS, _NUDGE = 32, 1e-5
 Rerun = Callable[[], Sequence[np.ndarray]]
 
 
@@ -53,34 +52,6 @@ def _with_true_sizes(inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     size = next((x.shape[-2:] for x in inputs.values() if x.ndim > 2), (1, 1))
     facts = image_facts(size, size)
     return {name: np.resize(facts[name], x.shape).astype(x.dtype) if name in facts else x for name, x in inputs.items()}
-
-
-def _narrowed(port: Port, other: Port) -> Port:
-    """An input with those of its free sizes that the other form fixes."""
-    if len(port.shape) != len(other.shape):
-        return port
-    return replace(port, shape=tuple(a if a > 0 else b for a, b in zip(port.shape, other.shape, strict=True)))
-
-
-def _random_batches(spec: ModelSpec, other: ModelSpec) -> list[Batch]:
-    """A batch for each trial, or only one if no size is free. Sequences have 5 steps and more."""
-    random = np.random.default_rng(0)
-    ports = [*map(_narrowed, spec.inputs, other.inputs)]
-
-    def item(port: Port, steps: int, free: Sequence[int]) -> np.ndarray:
-        shape = [steps] * port.is_sequence + [n if n > 0 else free[axis % 2] for axis, n in enumerate(port.shape)]
-        return random_values(random, shape, port.dtype or np.float32, spec.preprocessing)
-
-    def row(steps: int, free: Sequence[int]) -> list[np.ndarray]:
-        items = [item(port, steps, free) for port in ports]
-        named = _with_true_sizes({port.name: x for port, x in zip(ports, items, strict=True)})
-        return [*named.values()] if len(named) == len(items) else items
-
-    is_free = any(size <= 0 for port in ports for size in port.shape)
-    return [
-        [*zip(*(row(_STEPS + at, free) for at in range(count)), strict=True)]
-        for count, free in _SIZES[: None if is_free else 1]
-    ]
 
 
 def trial_feeds(graph: onnx.GraphProto) -> list[dict[str, np.ndarray]]:
@@ -217,42 +188,6 @@ def check_results(
         return max((check_result(*field, where, tolerance) for field in _fields(pairs)), default=0.0)
     except CheckFailed:
         return max(check_result(*field, where, tolerance) for field in _with_ties_settled(pairs, tolerance, rerun))
-
-
-def _fitted(item: np.ndarray, source: Port, port: Port) -> np.ndarray:
-    """Forms differ in axes of size 1, and in whether a model that treats each step alone takes sequences."""
-    sample = port.shape if min(port.shape, default=0) >= 0 else item.shape[source.is_sequence :]
-    return item.reshape((-1,) * port.is_sequence + sample)
-
-
-def compare(a: Model[Any], b: Model[Any], inputs: Batch | None = None, tolerance: float | None = None) -> float:
-    """Run two forms of a model, and give the largest error of `b`. Raises `CheckFailed` if they do not agree.
-
-    Inputs and outputs are matched by their order. `inputs` is a batch for `a`, by default random ones: where
-    sizes are free, one for each of three that `a` takes.
-    """
-    for side, own, other in ("inputs", a.spec.inputs, b.spec.inputs), ("outputs", a.spec.outputs, b.spec.outputs):
-        if len(own) != len(other):
-            raise CheckFailed(f"{a.title} has {len(own)} {side}, and {b.title} has {len(other)}")
-    errors, refusals, random = [], [], np.random.default_rng(0)
-
-    def rerun(row: Sequence[Any]) -> list[np.ndarray]:
-        return [np.squeeze(items[0]) for items in b.run([[nudged(item, random)] for item in row])]
-
-    for batch in _random_batches(a.spec, b.spec) if inputs is None else [inputs]:
-        try:
-            wanted = a.run(batch)
-        except (ValueError, RuntimeError) as error:
-            refusals.append(error)
-            continue
-        sides = zip(batch, a.spec.inputs, b.spec.inputs, strict=True)
-        fitted = [[_fitted(item, source, port) for item in items] for items, source, port in sides]
-        for row, got, want in zip(*(zip(*side, strict=True) for side in (fitted, b.run(fitted), wanted)), strict=True):
-            pairs = map(Pair, (port.title for port in a.spec.outputs), map(np.squeeze, got), map(np.squeeze, want))
-            errors.append(check_results(pairs, f"in {b.title}", tolerance, functools.partial(rerun, row)))
-    if not errors:
-        raise refusals[0]
-    return max(errors)
 
 
 def open_session(model: onnx.ModelProto | str | os.PathLike[str]) -> Session:

@@ -10,7 +10,6 @@ import pytest
 
 import cntk as C
 from recntk import models
-from recntk.check import CheckFailed, compare
 from recntk.models import Format, open_model
 from tests.compile.conftest import quick_command, quick_compiler  # noqa: F401
 from tests.helpers import assert_close, noise
@@ -88,7 +87,6 @@ def test_every_command_ends_at_a_nested_layer(recntk, kind):
     for command, result in ("convert net", "part.onnx"), ("convert net", "part.model"), ("compile net -o", "built"):
         recntk(f"{command} {result} --node inner")
         assert_close(predicted(recntk, result), INNER)
-        assert compare(open_model("net").select("inner"), open_model(result)) < 1e-4
     assert "(5,)" in recntk("retarget net --list --node inner").splitlines()[-1]
     recntk("retarget net photos -o new.model --node inner --channels RGB --scale 1")
     assert_close(predicted(recntk, "new.model", "--node head.input"), INNER)
@@ -131,14 +129,6 @@ def test_a_new_format_is_one_row(recntk, monkeypatch):
     np.savetxt("net.matrix", FIRST)
     assert "Times" in recntk("inspect net.matrix") and "agrees" in recntk("convert net.matrix net.onnx")
     assert_close(predicted(recntk, "net.matrix"), INNER)
-
-
-def test_models_that_differ_do_not_pass():
-    model = open_model(network())
-    with pytest.raises(CheckFailed, match="'z' is off by"):
-        compare(model, open_model(network() + 0.1), [X])
-    with pytest.raises(CheckFailed, match=r"'z' has the shape \(5,\)"):
-        compare(model, model.select("inner"))
 
 
 def test_an_output_that_needs_no_input_is_not_the_prediction(recntk):

@@ -4,8 +4,8 @@ import numpy as np
 import onnx.parser
 import pytest
 
-from recntk.check import Case, CheckFailed, Pair, check_onnx, check_results, compare, trial_feeds
-from recntk.models import open_model
+from recntk.check import Case, CheckFailed, Pair, check_onnx, check_results, trial_feeds
+from tests.cli.conftest import recntk  # noqa: F401
 
 ROWS = np.float32([[1, 0.9, 0, 0, 900, 900], [1, 0.5, 10, 10, 50, 50], [2, 0.5, 60, 60, 90, 90], [1, 0.2, 5, 5, 9, 9]])
 FORMS = {
@@ -45,13 +45,13 @@ def model_of(inputs, body):
     return onnx.parser.parse_model(f"{header} g ({inputs}) => (float[batch, 3, H, W] y) {{ {body} }}")
 
 
-def test_a_form_that_is_right_for_one_size_only_is_refused():
+def test_a_form_that_is_right_for_one_size_only_is_refused(recntk):  # noqa: F811
     cut = "s = Constant<value_ints=[0]>() e = Constant<value_ints=[40]>() a = Constant<value_ints=[3]>()"
     bodies = "y = Relu(x)", f"{cut} y = Slice(x, s, e, a)"
-    whole, narrow = (open_model(model_of("float[batch, 3, h, w] x", body)) for body in bodies)
-    assert compare(whole, whole) == 0
-    with pytest.raises(CheckFailed, match="has the shape"):
-        compare(whole, narrow)
+    for name, body in zip(["whole.onnx", "narrow.onnx"], bodies, strict=True):
+        onnx.save(model_of("float[batch, 3, h, w] x", body), name)
+    recntk("compare whole.onnx whole.onnx")
+    assert "has the shape" in recntk("compare whole.onnx narrow.onnx", status=1)
 
 
 def test_a_tie_for_the_last_place_may_go_either_way():
