@@ -15,7 +15,7 @@ import numpy as np
 
 from recntk.answers.boxes import best_boxes, decoder_of
 from recntk.answers.scores import Output, ops_of
-from recntk.data import pictures
+from recntk.data import drawings
 from recntk.data.feed import Feed, Sample, batches, columns_of
 from recntk.data.outputs import check_output
 from recntk.data.words import read_words
@@ -172,10 +172,10 @@ class Predictor:
         for result in results:
             planes = self.output.planes(result.outputs[0])
             is_mask = self.output.is_mask(planes)
-            pixels = pictures.colours(self.output.mask(planes)) if is_mask else self.output.pixels(planes, self.steps)
+            pixels = drawings.colours(self.output.mask(planes)) if is_mask else self.output.pixels(planes, self.steps)
             own = names.get(result.sample.file or "") or path.with_name(path.name.replace("{}", str(result.number)))
             check_output(own, self._feed.files)
-            pictures.write_picture(own, pixels)
+            drawings.write_picture(own, pixels)
             yield result
 
     def drawn(self, results: Iterable[Result], folder: Path) -> Iterator[Result]:
@@ -187,7 +187,7 @@ class Predictor:
             file, prepared = result.sample.file or "", result.sample.prepared
             image = self._feed.image(file, self.steps.shape[0])[..., :3].copy()
             if self.kind == "boxes":
-                image = pictures.with_boxes(image, self.answer(result)["boxes"])
+                image = drawings.with_boxes(image, self.answer(result)["boxes"])
             elif prepared:
                 mask = self.output.mask(self.output.planes(result.outputs[0]))
                 zoom = prepared.layout[2][2] / len(mask)
@@ -196,9 +196,9 @@ class Predictor:
                         f"The mask of shape {mask.shape} may cover only a part of the image, so it is not drawn on "
                         "that. Write it with -o FILE.png, or choose an earlier layer with --node."
                     )
-                image = pictures.with_mask(image, prepared.mask(mask))
+                image = drawings.with_mask(image, prepared.mask(mask))
             names[file].parent.mkdir(parents=True, exist_ok=True)
-            pictures.write_picture(names[file], image)
+            drawings.write_picture(names[file], image)
             yield result
 
     def _names(self, target: Callable[[Path], Path]) -> dict[str, Path]:

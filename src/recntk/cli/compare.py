@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 from recntk.cli.console import note, print_table, tracked
+from recntk.cli.data_options import DATA_HELP, Columns, Fields, Header, Words, feed_of, refuse_unread
 from recntk.cli.options import Channels, Fit, Mean, Scale, Size, Std, image_options
-from recntk.cli.reading import DATA_HELP, Columns, Fields, Header, Words, feed_of, refuse_unread
 
 
 def compare(

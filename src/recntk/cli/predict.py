@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from recntk.cli.console import note, tracked
+from recntk.cli.data_options import DATA_HELP, Columns, Fields, Header, Words, feed_of, refuse_unread
 from recntk.cli.options import Channels, Fit, Labels, Mean, ModelPath, Node, Scale, Size, Std, image_options
-from recntk.cli.reading import DATA_HELP, Columns, Fields, Header, Words, feed_of, refuse_unread
 
 if TYPE_CHECKING:
     from recntk.predict import Predictor, Result
@@ -115,13 +115,13 @@ def predict(
       recntk predict tagger.dnn sentences.txt --vocabulary words.txt --labels tags.txt
       recntk predict ranker.model query=q.npy page=p.npy -o scores.npy
     """
-    from recntk.data import pictures
+    from recntk.data import drawings
     from recntk.data.outputs import RESULT_SUFFIXES, check_output, write_results
     from recntk.models import open_model
     from recntk.predict import Predictor
 
     suffix = output and output.suffix.lower()
-    if output is not None and suffix not in (known := (*RESULT_SUFFIXES, *pictures.SUFFIXES)):
+    if output is not None and suffix not in (known := (*RESULT_SUFFIXES, *drawings.SUFFIXES)):
         raise typer.BadParameter(f"the file's name must end in one of {' '.join(known)}", param_hint="--output")
     opened = open_model(model)
     feed = feed_of(inputs, columns, header, field, vocabulary, image_options(size, channels, scale, mean, std, fit))
@@ -136,7 +136,7 @@ def predict(
 
     results = tracked(predictor.results(batch_size), len(feed.images) or None, "Predicting")
     results = predictor.drawn(results, draw) if draw else results
-    results = predictor.pictured(results, output) if output and suffix in pictures.SUFFIXES else results
+    results = predictor.pictured(results, output) if output and suffix in drawings.SUFFIXES else results
     results = _printed(predictor, results, as_json, with_values=numbers or not (output or draw))
     if output is not None and suffix in RESULT_SUFFIXES:
         write_results(output, (result.outputs[0] for result in results), predictor.output.port)

@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse
 
 from recntk.check import TOLERANCES, CheckFailed, Pair, check_results, largest_error, magnitude, nudged
-from recntk.compare.parting import parting
+from recntk.compare.divergence import parting
 from recntk.compare.trials import random_images, random_rows
 from recntk.data.feed import Feed
 from recntk.models import Model

@@ -16,8 +16,8 @@ from recntk.convert import save_model
 from recntk.data.examples import Example
 from recntk.data.listings import is_listing
 from recntk.data.outputs import MODEL, check_output
+from recntk.evaluate.pipeline import Pathlike, Subject, listing_for
 from recntk.evaluate.samples import Sample
-from recntk.evaluate.scoring import Pathlike, Subject, listing_for
 from recntk.models.compiled import CompiledFolder
 from recntk.models.graph import GraphModel
 from recntk.spec import LABELS_KEY, PREPROCESSING_KEY, Preprocessing, preprocessing_fields

@@ -1,4 +1,4 @@
-"""Results as pictures: a model's own, and boxes or a mask on the image that it saw. All have blue first."""
+"""Results as images: a model's own, and boxes or a mask on the image that it saw. All have blue first."""
 
 from __future__ import annotations
 
