@@ -82,3 +82,13 @@ def test_a_regrouped_batch_may_stand_beside_the_old_one_but_not_meet_it():
         assert [len(rows) for rows in C.combine([-first, -x]).eval(data).values()] == [1, 3]
         with pytest.raises(ValueError, match=r"has 1 items for .* but 3"):
             (first + x).eval(data)
+
+
+def test_sequences_made_from_a_static_tensor_run_natively():
+    x, lengths = C.input_variable((3, 4, 2), dynamic_axes=[], needs_gradient=True), C.input_variable(())
+    frames = C.to_sequence(C.to_batch(x), lengths)
+    z = C.unpack_batch(C.layers.Fold(C.layers.GRU(5))(frames)) * noise(3, 5)
+    feed = {x: noise(3, 4, 2), lengths: np.float32([4, 1, 2])}
+    assert on_both_paths(lambda: z.eval(feed), native=True).shape == (3, 5)
+    gradient = on_both_paths(lambda: z.grad(feed, [x]), native=True)
+    assert (np.abs(gradient).sum(-1) > 0).sum(-1).tolist() == [4, 1, 2]

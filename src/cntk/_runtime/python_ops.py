@@ -1,8 +1,9 @@
-"""What every path does for the ops that reach outside a pass: users' functions, and assignments."""
+"""What every path does for the ops that run in Python: users' functions, assignments, and making dynamic axes."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,10 @@ from cntk._graph.variables import Stored
 from cntk._lower.execution import Setting
 from cntk._lower.program import Instruction
 from cntk._values.batches import Batch
+from cntk._values.layout import Layout
 from cntk._values.sparse import Sparse
+
+AXIS_TRADES = ("ToBatchAxis", "UnpackBatchAxis", "ToSequenceOp")
 
 
 def assigned_variable(instruction: Instruction) -> Stored:
@@ -66,3 +70,38 @@ class UserCall:
                     f"whose data has shape {shape}."
                 )
         return [None if batch is None else _dense_copy(batch) for batch in found]
+
+
+def sequence_layout(shape: Sequence[int], given: np.ndarray | None) -> Layout:
+    """The layout that `to_sequence` makes of padded data of this shape, with the given lengths if there are any."""
+    count, steps = shape[:2]
+    lengths = np.full(count, steps) if given is None else given.ravel()
+    if len(lengths) != count or not ((lengths >= 1) & (lengths < steps + 1)).all():
+        raise ValueError(
+            f"to_sequence: data of shape {tuple(shape)} needs {count} lengths from 1 to {steps}, "
+            f"got {lengths.tolist()}."
+        )
+    return Layout(lengths)
+
+
+class AxisTrade:
+    """One of `AXIS_TRADES` on host data. They make a static axis dynamic or the reverse, and compute nothing."""
+
+    def __init__(self, instruction: Instruction, x: Any, lengths: Any = None) -> None:
+        self._shape = x.shape
+        self._taken: Any = slice(None)
+        self.layout: Layout | None = None
+        if instruction.op == "ToSequenceOp":
+            self.layout = layout = sequence_layout(x.shape, lengths)
+            self._taken = layout.sequence_of_row * x.shape[1] + layout.step_of_row
+            x = x.reshape((x.shape[0] * x.shape[1], *x.shape[2:]))
+        elif instruction.op == "UnpackBatchAxis" and not instruction.inputs[0].is_dynamic:
+            x = x.reshape((1, *x.shape))
+        self._padded = x.shape
+        self.result = x.take(self._taken) if isinstance(x, Sparse) else x[self._taken]
+
+    def backward(self, gradient: np.ndarray) -> np.ndarray:
+        """The operand's gradient, which is zero in the padding."""
+        whole = np.zeros(self._padded, gradient.dtype)
+        whole[self._taken] = gradient
+        return whole.reshape(self._shape)

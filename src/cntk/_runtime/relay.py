@@ -1,4 +1,4 @@
-"""A program with users' functions or assignments, without PyTorch: native parts, with Python's turns between them."""
+"""A program as native parts, with Python's turns between them: users' functions, assignments and new dynamic axes."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ from cntk._graph.variables import Variable
 from cntk._lower.execution import Pass, Seeds, Setting, to_host
 from cntk._lower.program import Instruction, LayoutSlot, Program, Slot, Step
 from cntk._native.statements import Unsupported
-from cntk._runtime.python_ops import UserCall, assigned_variable
+from cntk._runtime.python_ops import AXIS_TRADES, AxisTrade, UserCall, assigned_variable
 from cntk._values.batches import Batch
 from cntk._values.layout import Layout
 
 Forward = Callable[[Sequence[Batch]], Pass]
-_IN_PYTHON = (USER.name, "Assign")
+_IN_PYTHON = (USER.name, "Assign", *AXIS_TRADES)
 
 
 def has_python_ops(program: Program) -> bool:
@@ -65,6 +65,8 @@ class Relay:
         stored = {slot: variable for variable, slot in program.stored.items()}
         fed_sparse = {slot for slot, flag in zip(program.arguments.values(), sparse, strict=True) if flag}
         tracked = {slot for leaf, slot in self._leaves.items() if leaf in wrt}
+        if {"UnpackSequenceOp", "Convolution", "ToSequenceOp"} <= {step.op for step in program.instructions()}:
+            raise Unsupported("it convolves along sequences, which fusion does without padding")
         turns = _turns(program)
         reads = list(map(_reads, turns))
         if fed_sparse and any(sum(slot in each for each in reads) > 1 for slot in tracked):
@@ -73,7 +75,11 @@ class Relay:
         """What runs, on which slots, those that it gives, and those that it gives gradients for, by its keys."""
         for at, turn in enumerate(turns):
             if isinstance(turn, Instruction):
-                if not fed_sparse.isdisjoint(turn.inputs):
+                if turn.op == "ToSequenceOp" and fed_sparse.intersection(turn.inputs) == {turn.inputs[0]}:
+                    if turn.inputs[0].is_dense_input or turn.output in program.results:
+                        raise Unsupported("its sequences of sparse data must be made dense")
+                    fed_sparse.add(turn.output)
+                elif not fed_sparse.isdisjoint(turn.inputs):
                     raise Unsupported(f"{turn.op} is given sparse data")
                 if turn.op == "Assign":
                     assigned_variable(turn)
@@ -129,6 +135,10 @@ class Relay:
                 made = [operands[1].data.astype(turn.output.spec.dtype or np.float32)]
                 deferred.append(functools.partial(_assign, turn, made[0]))
                 done.append(None)
+            elif turn.op in AXIS_TRADES:
+                done.append(trade := AxisTrade(turn, *(x for x, _ in operands)))
+                made = [trade.result]
+                layouts.setdefault(turn.new_layout, trade.layout)
             else:
                 done.append(call := UserCall(turn, self._setting, [Batch(x.copy(), layout) for x, layout in operands]))
                 made = call.take_results()
@@ -157,6 +167,8 @@ class Relay:
                 continue
             if isinstance(run, Pass):
                 pairs = zip(wanted.values(), run.gradients(arrived, list(wanted), keep), strict=True)
+            elif isinstance(run, AxisTrade):
+                pairs = zip(inputs[:1], [run.backward(arrived[0])], strict=True)
             elif isinstance(run, UserCall):
                 roots = [arrived[at] if at in arrived else np.zeros_like(values[x]) for at, x in enumerate(outputs)]
                 pairs = zip(inputs, run.backward(roots), strict=True)

@@ -15,6 +15,7 @@ from torch import Tensor
 from cntk._graph.primitives.sequences import NO_MASK, PADDING
 from cntk._lower.program import Instruction
 from cntk._runtime.kernel import Context, Run, dense, kernel, torch_dtype
+from cntk._runtime.python_ops import sequence_layout
 from cntk._values.layout import Layout
 from cntk._values.sparse import Sparse
 
@@ -165,14 +166,7 @@ def _unpack(instruction: Instruction, context: Context) -> Run:
 @kernel("ToSequenceOp", sparse=True, any_size=True)
 def _to_sequence(instruction: Instruction, context: Context) -> Run:
     def run(x: Tensor | Sparse, given: Tensor | Sparse | None = None) -> tuple[Any, Layout]:
-        count, steps = x.shape[:2]
-        lengths = np.full(count, steps) if given is None else dense(given, context).numpy(force=True).ravel()
-        if len(lengths) != count or not ((lengths >= 1) & (lengths < steps + 1)).all():
-            raise ValueError(
-                f"to_sequence: data of shape {tuple(x.shape)} needs {count} lengths from 1 to {steps}, "
-                f"got {lengths.tolist()}."
-            )
-        layout = Layout(lengths)
+        layout = sequence_layout(x.shape, None if given is None else dense(given, context).numpy(force=True))
         return unpad(x, layout, context), layout
 
     return run
