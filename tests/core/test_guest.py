@@ -196,7 +196,10 @@ def test_after_ctrl_c_in_eval_all_delays_have_moved_on_or_none(path):
             assert model.eval((one, [False]))[0].sum() == 0
 
 
-def test_a_second_ctrl_c_stops_work_that_hangs_and_other_threads_are_left_alone():
+def test_a_second_ctrl_c_stops_work_that_hangs_and_other_threads_are_left_alone(request):
+    # A job in a shell's background begins with the signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     reached = []
 
     @uninterrupted
