@@ -153,8 +153,9 @@ class NativeProgram:
         shapes = tuple(tuple(data.shape[slot.is_dynamic :]) for slot, (data, _) in pairs)
         plan = self._plan(shapes, {slot: layouts[slot].longest for slot in self._unpacked if slot}, threads)
         elements = sum(count * rows[space] for space, count in plan.elements.items())
-        if elements > _MOST_ELEMENTS and not self._part:
-            raise Unsupported(f"a minibatch takes more than {_MOST_ELEMENTS} numbers")
+        most = _MOST_ELEMENTS * (1 if self._setting.training else 2)  # Training also keeps a gradient for each.
+        if elements > most and not self._part:
+            raise Unsupported(f"a minibatch takes more than {most} numbers")
         workspace = Workspace(plan, Minibatch(rows, layouts), backend(), key, former)
         self._setting.accept(self._part)
         return workspace
