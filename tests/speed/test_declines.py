@@ -38,7 +38,10 @@ def one_hot(width):
         (lambda: (C.reduce_prod, C.input_variable(2), noise(1, 2)), "the reduction Prod has no native rule"),
         (lambda: (lambda x: x @ C.parameter((2, 2**21)), C.input_variable(2), noise(1, 2)), "it reads 4194304 weights"),
         (lambda: (C.alias, C.input_variable(2), noise(1, 2)), "it computes nothing"),
-        (lambda: (lambda x: x + C.constant(0, 2**19), C.input_variable(1), noise(9, 1)), "a minibatch takes more than"),
+        (
+            lambda: (lambda x: x + C.constant(0, 2**19), C.input_variable(1), noise(17, 1)),
+            "a minibatch takes more than",
+        ),
         (lambda: (lambda x: C.argmax(x, C.Axis.all_axes()), C.input_variable(2), noise(1, 2)), "the reduction Argmax"),
         (lambda: (lambda x: C.reshape(x, (1, 4)) @ C.parameter((4, 2)), *one_hot(4)), "a weight multiplies sparse"),
         (lambda: (lambda x: C.reshape(x, (1, 4)), *one_hot(4)), "a result is sparse"),
