@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 import cntk
 from cntk._base.extras import require
 from recntk.c.build.folder import Compilation, replacing
-from recntk.c.build.toolchain import TARGETS
+from recntk.c.build.toolchain import TARGETS, default_target
 from recntk.check import CheckFailed
 from recntk.convert import checked_onnx
 from recntk.formats.compiled import NAME_PATTERN
@@ -42,7 +42,8 @@ def compile_model(
     model: str | os.PathLike[str] | cntk.Function | ModelProto,
     output: str | os.PathLike[str],
     *,
-    target: str = "host",
+    target: str | None = None,
+    arduino: bool = False,
     name: str | None = None,
     input_shapes: Mapping[str, Sequence[int]] | Sequence[int] | None = None,
     nodes: Sequence[str] = (),
@@ -60,7 +61,8 @@ def compile_model(
         output: A new or empty folder, or an earlier compile, whose generated files are replaced. After an error it
             is as it was.
         target: The processor: "host" for this computer's, or "aarch64", "pi3_64", "pi3", "orangepi0", "pi0" or
-            "cortex-m4", which need the `cross` extra.
+            "cortex-m4", which need the `cross` extra. By default "host", or "cortex-m4" with `arduino`.
+        arduino: Lay the folder out as a library for the Arduino IDE and PlatformIO, with an example sketch.
         name: The prefix of the files and the C names. By default the file's stem, with `model_` before one that is
             no free identifier, or `model` if there is no file.
         input_shapes: The sizes of an input's last axes, where the model leaves them free; for several inputs, a
@@ -84,6 +86,7 @@ def compile_model(
         >>> load("sums").predict([1, 2, 3]).tolist()
         [[6.0, 6.0]]
     """
+    target = target or default_target(arduino)
     if target not in TARGETS:
         raise ValueError(f"there is no target {target!r}; the targets are {', '.join(TARGETS)}")
     if name is not None and not _is_usable(name):
@@ -103,7 +106,7 @@ def compile_model(
         raise CheckFailed(f"{opened.title}: on its way through ONNX, {error}. {advice}.") from error
     with replacing(Path(output)) as draft, tempfile.TemporaryDirectory(prefix="recntk-") as work:
         try:
-            build = Build(source, name or _default_name(path), TARGETS[target], input_shapes, profile)
+            build = Build(source, name or _default_name(path), TARGETS[target], input_shapes, profile, arduino)
             return build.run(draft, Path(work), Path(output), check, progress)
         except (ValueError, RuntimeError) as error:
             kind = ValueError if isinstance(error, ValueError) else RuntimeError

@@ -45,7 +45,12 @@ def _report(result: Compilation, target: str) -> None:
 def compile(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A CNTK, ONNX or Paddle model.", show_default=False)],
     output: Annotated[Path, typer.Option("--output", "-o", help="A new folder, or an earlier compile to replace.")],
-    target: Annotated[str, typer.Option(help="host, aarch64, pi3_64, pi3, orangepi0, pi0 or cortex-m4.")] = "host",
+    target: Annotated[
+        str | None, typer.Option(help="host (the default), aarch64, pi3_64, pi3, orangepi0, pi0 or cortex-m4.")
+    ] = None,
+    arduino: Annotated[
+        bool, typer.Option("--arduino", help="Write a library for the Arduino IDE and PlatformIO. Target: cortex-m4.")
+    ] = False,
     name: Annotated[str | None, typer.Option(help="The prefix of files and C names. Default: the file's stem.")] = None,
     input_shape: InputShape = None,
     node: Nodes = None,
@@ -58,14 +63,17 @@ def compile(
     Examples:
       recntk compile fruit.model -o fruit
       recntk compile fruit.model --target pi3 -o fruit-pi3
+      recntk compile fruit.model --arduino -o fruit
       recntk compile detector.onnx --input-shape 3,224,224 --profile -o detector
     """
     from recntk.c import compile_model
+    from recntk.c.build.toolchain import default_target
 
     result = compile_model(
         model,
         output,
         target=target,
+        arduino=arduino,
         name=name,
         input_shapes=input_shapes(input_shape),
         nodes=node or (),
@@ -73,4 +81,6 @@ def compile(
         check=check,
         progress=lambda stage: print(f"{stage} ...", file=sys.stderr),
     )
-    _report(result, target)
+    _report(result, target or default_target(arduino))
+    if arduino:
+        print(f"Add {output} to the Arduino IDE (Sketch, Include Library, Add .ZIP Library), or to PlatformIO's lib/.")

@@ -60,7 +60,7 @@ def replacing(folder: Path) -> Iterator[Path]:
             _clear_up(old, target, draft.with_name("killed since"))
             if clashes := [name for name in _added_files(folder) if os.path.lexists(draft / name)]:
                 raise ValueError(f"{folder / clashes[0]} is not from an earlier compile, and would be overwritten")
-            for path in (*draft.iterdir(), draft):
+            for path in (*draft.rglob("*"), draft):
                 copy_access(target / path.relative_to(draft), path)
             was_current = target.exists() and target.samefile(".")
             try:
@@ -73,14 +73,26 @@ def replacing(folder: Path) -> Iterator[Path]:
                     os.chdir(target)
 
 
+def files_in(folder: Path) -> list[str]:
+    """The path of all that is in a folder, at any depth."""
+    return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*"))
+
+
 def _added_files(folder: Path) -> list[str]:
-    """The names in a folder that no compile wrote."""
+    """The paths in a folder, and in the folders that a compile made there, that no compile wrote."""
     if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
         return []
     if not (folder / MANIFEST).is_file():
         raise ValueError(f"{folder} exists and is not a compiled model; choose a new or empty folder")
     generated = [MANIFEST, *read_manifest(folder)["files"]]
-    return [path.name for path in folder.iterdir() if path.name not in generated]
+    added, places = [], [folder]
+    while places:
+        for path in places.pop().iterdir():
+            if (name := path.relative_to(folder).as_posix()) not in generated:
+                added.append(name)
+            elif path.is_dir() and not path.is_symlink():
+                places.append(path)
+    return added
 
 
 def _clear_up(old: Path, target: Path, trash: Path) -> None:
@@ -93,5 +105,6 @@ def _clear_up(old: Path, target: Path, trash: Path) -> None:
                 raise ValueError(
                     f"an interrupted compile left {old / name}, and {target / name} exists too; remove one"
                 )
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
             (old / name).rename(target / name)
         old.rename(trash)

@@ -12,8 +12,9 @@ import numpy as np
 import onnx
 
 from cntk._onnx.graphs import metadata_of
+from recntk.c.build.arduino import arrange_library, check_library
 from recntk.c.build.comparison import Comparison, random_frames, run_frames
-from recntk.c.build.folder import Compilation
+from recntk.c.build.folder import Compilation, files_in
 from recntk.c.build.toolchain import TARGETS, Target, Toolchain, find_emulator, flash_size
 from recntk.c.codegen.emitter import emit
 from recntk.c.codegen.sources import source_files
@@ -40,12 +41,15 @@ class Build:
         target: Target,
         input_shapes: Mapping[str, Sequence[int]] | Sequence[int] | None,
         profile: bool,
+        arduino: bool = False,
     ) -> None:
         self.model, self.name, self.target, self.profile = model, name, target, profile
         self.program = optimise(import_model(model, input_shapes))
         spec = ModelSpec([Port(x.name, x.shape) for x in self.program.inputs], metadata=metadata_of(model))
         self.preprocessing = spec.fixed_preprocessing()
         self.code = emit(self.program, target.panel)
+        if arduino:
+            check_library(name, len(self.code.weights))
         self.defines = [f"-D{name.upper()}_PROFILE"] if profile else []
         self.description: dict[str, Any] = {
             "format": FORMAT,
@@ -53,6 +57,7 @@ class Build:
             "target": target.name,
             "shared": not target.is_bare_metal,
             "profile": profile,
+            "arduino": arduino,
             "recurrent": bool(self.program.states),
             "may_refuse": "whole" in self.code.kernels,
             "layers": len(self.code.labels),
@@ -70,8 +75,6 @@ class Build:
         progress(f"Compiling for {self.target.name}")
         toolchain.compile(draft, f"{self.name}.c", compiled, self.defines)
         library = toolchain.library(draft, self.name, compiled)
-        manifest = {**self.description, "files": sorted(path.name for path in draft.iterdir())}
-        (draft / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n", encoding="ascii")
 
         errors, layer_seconds = {}, []
         if check or self.profile:
@@ -80,6 +83,10 @@ class Build:
             on_host = self._runner(TARGETS["host"], draft, compiled)
             errors = self._errors(frames, on_host, draft, compiled, progress) if check else {}
             layer_seconds = self._layer_seconds(frames, on_host) if self.profile else []
+        if self.description["arduino"]:
+            arrange_library(draft, self.program, self.description)
+        manifest = {**self.description, "files": files_in(draft)}
+        (draft / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n", encoding="ascii")
         return Compilation(
             folder=output,
             name=self.name,

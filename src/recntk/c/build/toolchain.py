@@ -65,6 +65,11 @@ TARGETS = {
 """Every target, by name."""
 
 
+def default_target(arduino: bool) -> str:
+    """An Arduino library's weights are packed for microcontrollers, and its size is measured on one."""
+    return "cortex-m4" if arduino else "host"
+
+
 _FLAGS = ["-std=c11", "-O3", "-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math", "-g0"]
 
 

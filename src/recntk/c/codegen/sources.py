@@ -6,26 +6,18 @@ import hashlib
 import inspect
 import itertools
 import pprint
-import string
-from importlib import resources
 from typing import Any
 
 import numpy as np
 
+from recntk.c.codegen import templating
 from recntk.c.codegen.emitter import STRUCTS, Code, c_float, c_string, floats, indented, parameter_names
+from recntk.c.codegen.pictures import image_input, image_macros, prepare_function
 from recntk.c.ir import Argument, Program
 from recntk.formats.compiled import RUNTIME
 
 TEXT_WEIGHTS_LIMIT = 2**16
 """Up to this many weights are written as C, which any compiler takes. More go into a binary file."""
-
-
-class _Template(string.Template):
-    delimiter = "@"
-
-
-def _resource(path: str) -> str:
-    return resources.files("recntk.c").joinpath(path).read_text(encoding="utf-8")
 
 
 def _macros(program: Program, description: dict[str, Any], code: Code) -> str:
@@ -39,27 +31,7 @@ def _macros(program: Program, description: dict[str, Any], code: Code) -> str:
         listed = "".join(f"    {c_string(label)}, \\\n" for label in labels)
         groups.append({"LABEL_COUNT": len(labels), "LABELS": f"{{ /* UTF-8 */ \\\n{listed}}}"})
     if steps := description["preprocessing"]:
-        groups.append(
-            {
-                "IMAGE_HEIGHT": steps["height"],
-                "IMAGE_WIDTH": steps["width"],
-                "IMAGE_FIT": f"{c_string(steps.get('fit', 'crop'))} /* as `layout_of` in the Python module does it */",
-                "IMAGE_RESAMPLE": c_string(steps.get("resample", "linear")),
-                "IMAGE_CHANNELS": f"{c_string(steps['channels'])} /* one plane after another */",
-                "IMAGE_SCALE": f"{c_float(steps['scale'])} /* input = (pixel * scale - mean) / std */",
-                "IMAGE_MEAN": f"{{{', '.join(map(c_float, steps['mean']))}}}",
-                "IMAGE_STD": f"{{{', '.join(map(c_float, steps['std']))}}}",
-            }
-        )
-        remarks = {
-            "resize": "the height and width from which the centre is cropped",
-            "fill": "the pixel that pads; without it, the input is padded with zeros",
-            "mean_image": "subtracted from the pixels first: by row, column and channel, blue first",
-        }
-        for key in sorted(remarks.keys() & steps.keys()):
-            values = list(map(str if key == "resize" else c_float, np.ravel(steps[key]).tolist()))
-            rows = ", \\\n    ".join(", ".join(values[at : at + 8]) for at in range(0, len(values), 8))
-            groups[-1][f"IMAGE_{key.upper()}"] = f"{{{rows}}} /* {remarks[key]} */"
+        groups.append(image_macros(steps))
     prefix = description["name"].upper()
     return "\n\n".join("\n".join(f"#define {prefix}_{key} {value}" for key, value in g.items()) for g in groups)
 
@@ -80,16 +52,18 @@ def source_files(program: Program, code: Code, description: dict[str, Any], pane
     name = description["name"]
 
     def filled(template: str, **values: object) -> bytes:
-        text = _Template(_resource(f"codegen/templates/{template}.in"))
-        return text.substitute(values, name=name, NAME=name.upper()).encode()
+        return templating.filled(template, name, **values).encode()
 
+    steps = description["preprocessing"]
+    declared, preparing, defined = prepare_function(name, steps, image_input(program)) if steps else ("", "", "")
     headers = dict.fromkeys(["vector", "squash", *(STRUCTS.get(kernel, kernel) for kernel in code.kernels)])
-    files = {f"{name}_kernels.h": "\n".join(_resource(f"kernels/{header}.h") for header in headers).encode()}
+    kernels = "\n".join(templating.resource(f"kernels/{header}.h") for header in headers)
+    files = {f"{name}_kernels.h": (kernels + preparing).encode()}
     includes = [f"#define USES_{kernel.upper()}" for kernel in code.kernels if kernel in STRUCTS]
     includes.append(f'#include "{name}_kernels.h"')
     if count := floats(len(code.weights)):
         includes.append(f'#include "{name}_weights.h"')
-        if count <= TEXT_WEIGHTS_LIMIT:
+        if count <= TEXT_WEIGHTS_LIMIT or description["arduino"]:
             files[f"{name}_weights.h"] = _weights_as_text(code.weights).encode()
         else:
             files[f"{name}_weights.h"] = filled(
@@ -110,7 +84,11 @@ def source_files(program: Program, code: Code, description: dict[str, Any], pane
     inputs = [f"const float *{parameter}" for parameter in parameter_names(program.inputs, "input")]
     parameters = ", ".join(inputs + [f"float *{parameter}" for parameter in parameter_names(program.outputs, "output")])
     files[f"{name}.h"] = filled(
-        "model.h", macros=_macros(program, description, code), parameters=parameters, layers=len(code.labels)
+        "model.h",
+        macros=_macros(program, description, code),
+        parameters=parameters,
+        layers=len(code.labels),
+        prepare=declared,
     )
     files[f"{name}.c"] = filled(
         "model.c",
@@ -121,6 +99,7 @@ def source_files(program: Program, code: Code, description: dict[str, Any], pane
         parameters=parameters,
         reset="\n".join(indented(reset or ["/* There is no state. */"])),
         predict="\n".join(indented(predict)),
+        prepare=defined,
     )
     files["main.c"] = filled(
         "main.c",
