@@ -15,6 +15,8 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, ParamSpec, TypeVar
 
+from cntk._base.cores import physical_cores
+
 # The functions of `signal` wrap these in a search of an enum, which takes ten times as long as they do.
 
 P = ParamSpec("P")
@@ -113,11 +115,15 @@ def set_in_torch(setting: Callable[[Any], object]) -> None:
 @functools.cache
 @uninterrupted
 def load_openmp() -> ctypes.CDLL | None:
-    """GNU OpenMP, from PyTorch's folder if it is there, without the rest of PyTorch. Linux alone has it."""
-    if sys.platform != "linux":
-        return None
+    """The OpenMP that PyTorch uses on Linux or Windows, without the rest of PyTorch."""
     spec = importlib.util.find_spec("torch")
     site = Path(spec.origin).parents[1] if spec and spec.origin else None
+    if sys.platform == "win32":
+        # A second copy would end the process, and a NumPy that is built with MKL may have loaded one.
+        find = ctypes.WINFUNCTYPE(ctypes.c_void_p, ctypes.c_wchar_p)(("GetModuleHandleW", ctypes.WinDLL("kernel32")))
+        with contextlib.suppress(OSError):
+            return ctypes.CDLL(f"{site}/torch/lib/libiomp5md.dll", handle=find("libiomp5md.dll"))
+        return None
     bundled = [*site.glob("torch/lib/libgomp*.so*"), *site.glob("torch.libs/libgomp*.so*")] if site else []
     with _short_spins(), contextlib.suppress(OSError):
         return ctypes.CDLL(str(bundled[0]) if bundled else "libgomp.so.1")
@@ -130,11 +136,7 @@ def _default_threads() -> int:
     for name in "MKL_NUM_THREADS", "OMP_NUM_THREADS":
         if (text := os.environ.get(name, "").split(",")[0].strip()).isdecimal() and int(text):
             return int(text)
-    try:
-        folders = [Path(f"/sys/devices/system/cpu/cpu{number}/topology") for number in os.sched_getaffinity(0)]
-        return len({(folder / "thread_siblings_list").read_bytes() for folder in folders})
-    except (AttributeError, OSError):
-        return os.cpu_count() or 1
+    return physical_cores()
 
 
 def thread_count() -> int:

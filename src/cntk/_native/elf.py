@@ -7,6 +7,7 @@ import functools
 import mmap
 import os
 import struct
+import sys
 from typing import NamedTuple
 
 _SYMBOLS, _RELOCATIONS, _NO_BITS = 2, 4, 8
@@ -56,20 +57,34 @@ def link(code: bytes) -> tuple[bytes, int] | None:
     return (bytes(image), entries[0]) if len(entries) == 1 else None
 
 
-@functools.cache
-def _libc() -> ctypes.CDLL:
-    libc = ctypes.CDLL(None, use_errno=True)
-    libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long]
-    libc.mmap.restype, libc.mprotect.argtypes = ctypes.c_ssize_t, [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
-    return libc
+if sys.platform == "win32":
+    _COMMIT_AND_RESERVE, _READ_WRITE, _READ_EXECUTE = 0x3000, 0x04, 0x20
 
+    def place(image: bytes) -> int:
+        """The address of an executable copy. It is never freed, as a thread may run it while Python shuts down."""
+        system, size = ctypes.WinDLL("kernel32", use_last_error=True), ctypes.c_size_t(len(image))
+        system.VirtualAlloc.restype = ctypes.c_void_p
+        if start := system.VirtualAlloc(None, size, _COMMIT_AND_RESERVE, _READ_WRITE):
+            ctypes.memmove(start, image, len(image))
+            if system.VirtualProtect(ctypes.c_void_p(start), size, _READ_EXECUTE, ctypes.byref(ctypes.c_ulong())):
+                return start
+        raise ctypes.WinError(ctypes.get_last_error())
 
-def place(image: bytes) -> int:
-    """The address of an executable copy. It is never freed, as a thread may run it while Python shuts down."""
-    libc, size = _libc(), len(image)
-    start = libc.mmap(None, size, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
-    if start != -1:
-        ctypes.memmove(start, image, size)
-        if not libc.mprotect(start, size, mmap.PROT_READ | mmap.PROT_EXEC):
-            return start
-    raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+else:
+
+    @functools.cache
+    def _libc() -> ctypes.CDLL:
+        libc, pointer, size = ctypes.CDLL(None, use_errno=True), ctypes.c_void_p, ctypes.c_size_t
+        libc.mmap.argtypes = [pointer, size, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long]
+        libc.mmap.restype, libc.mprotect.argtypes = ctypes.c_ssize_t, [pointer, size, ctypes.c_int]
+        return libc
+
+    def place(image: bytes) -> int:
+        """The address of an executable copy. It is never freed, as a thread may run it while Python shuts down."""
+        libc, size = _libc(), len(image)
+        start = libc.mmap(None, size, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
+        if start != -1:
+            ctypes.memmove(start, image, size)
+            if not libc.mprotect(start, size, mmap.PROT_READ | mmap.PROT_EXEC):
+                return start
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

@@ -1,6 +1,7 @@
 """Compiling a routine for this processor with LLVM, and keeping the machine code on disk for later processes.
 
-On Linux for x86-64, a process that finds all its routines there never loads LLVM. Elsewhere LLVM's loader places them.
+On Linux and Windows for x86-64, a process that finds all its routines there never loads LLVM. Elsewhere LLVM's
+loader places them.
 """
 
 from __future__ import annotations
@@ -67,18 +68,25 @@ def _ask_for_target() -> bytes:
     return f"{llvm.get_process_triple()}\n{llvm.get_host_cpu_name()}\n{features}\n{llvm.llvm_version_info}".encode()
 
 
+def _processor_facts() -> list[str]:
+    """The processor's make and model, or nothing if the system does not tell."""
+    if sys.platform == "win32":
+        return os.environ.get("PROCESSOR_IDENTIFIER", "").split()
+    with contextlib.suppress(OSError), open("/proc/cpuinfo") as file:
+        first = file.read(8192).partition("\n\n")[0].splitlines()
+        facts = [line for line in first if line.partition(":")[0].strip() in _PROCESSOR_FACTS]
+        if len(facts) == len(_PROCESSOR_FACTS):
+            return facts
+    return []
+
+
 def _machine_identity() -> object:
     """What changes whenever LLVM's answer may, or None if that is not known. Machines may share a cache."""
-    spec = importlib.util.find_spec("llvmlite")
-    if sys.platform == "linux" and spec and spec.origin:
-        with contextlib.suppress(OSError), open("/proc/cpuinfo") as file:
-            first = file.read(8192).partition("\n\n")[0].splitlines()
-            facts = [line for line in first if line.partition(":")[0].strip() in _PROCESSOR_FACTS]
-            if len(facts) == len(_PROCESSOR_FACTS):
-                # NumPy asks the processor itself, which an emulator answers for.
-                asked = np.show_config("dicts").get("SIMD Extensions")
-                return facts, asked, spec.origin, os.stat(spec.origin).st_mtime_ns
-    return None
+    spec, facts = importlib.util.find_spec("llvmlite"), _processor_facts()
+    if not (facts and spec and spec.origin):
+        return None
+    # NumPy asks the processor itself, which an emulator answers for.
+    return facts, np.show_config("dicts").get("SIMD Extensions"), spec.origin, os.stat(spec.origin).st_mtime_ns
 
 
 @functools.cache
@@ -101,7 +109,7 @@ def vector_registers() -> int:
 
 
 def _places_itself() -> bool:
-    return sys.platform == "linux" and _target().triple.startswith("x86_64")
+    return sys.platform in ("linux", "win32") and _target().triple.startswith("x86_64")
 
 
 def _machine() -> Any:
@@ -109,6 +117,8 @@ def _machine() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     model = {"reloc": "pic", "codemodel": "small"} if _places_itself() else {}
+    if model and sys.platform == "win32":
+        triple += "-elf"  # Windows' way of calling and of growing the stack, in the one format that both loaders read.
     return llvm.Target.from_triple(triple).create_target_machine(processor, features, opt=2, jit=True, **model)
 
 

@@ -7,6 +7,7 @@ import ctypes
 import functools
 import itertools
 import math
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -53,7 +54,7 @@ class Backend:
 
     threads: int = 1
     parallel: Callable[[int, int, int, int], None] | None = None
-    """OpenMP's `GOMP_parallel`, which has so many threads call a routine with an argument."""
+    """Like OpenMP's `GOMP_parallel`, which has so many threads call a routine with an argument."""
 
 
 def address(data: np.ndarray) -> int:
@@ -102,7 +103,8 @@ class LaneCounts:
 
 @functools.cache
 def _yield_address() -> int:
-    return ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value or 0
+    give_way = ctypes.CDLL("kernel32").SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
+    return ctypes.cast(give_way, ctypes.c_void_p).value or 0
 
 
 class Job:
