@@ -23,28 +23,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 if sys.platform == "win32":
-
-    @contextlib.contextmanager
-    def locked(path: Path, wait: bool = True) -> Iterator[None]:
-        """Hold the lock at `path`, a file that the system deletes once it is closed."""
-        while True:
-            try:
-                descriptor = os.open(path, os.O_CREAT | os.O_EXCL | os.O_TEMPORARY)
-                break
-            except FileExistsError:
-                with contextlib.suppress(FileNotFoundError, PermissionError):
-                    # A plain open fails while there is a holder, so this file was left by a power cut.
-                    path.open("rb").close()
-                    path.unlink()
-                    continue
-                if not wait:
-                    raise
-                time.sleep(0.01)
-        try:
-            yield
-        finally:
-            os.close(descriptor)
-
+    from cntk._base import windows_files
+    from cntk._base.windows_files import locked as locked
 else:
     import fcntl
 
@@ -94,6 +74,21 @@ def atomic_write(path: Pathlike) -> Iterator[BinaryIO]:
         put(draft, path)
 
 
+def replace(source: Path, target: Path) -> None:
+    """Rename a file or folder over another. Windows may first have to wait until they are closed."""
+    if sys.platform == "win32":
+        windows_files.replace(source, target)
+    else:
+        os.replace(source, target)
+
+
+def with_room(folder: Path) -> Path:
+    """A name of a folder under which our own hidden files fit, however near it is to Windows' limit for a path."""
+    if sys.platform == "win32":
+        return windows_files.with_room(folder)
+    return folder
+
+
 def is_stream(path: Pathlike) -> bool:
     """Whether a path leads to a pipe, a device or an open descriptor, which a rename would not reach."""
     with contextlib.suppress(OSError):
@@ -107,7 +102,7 @@ def drafting(path: Pathlike) -> Iterator[Path]:
     """Give a free path for the next content of `path`, in a folder that goes with the block. Errors name `path`."""
     target = Path(os.path.realpath(path))
     has_no_room = is_stream(path) or (target.is_file() and not os.access(target.parent, os.W_OK))
-    parent = Path(tempfile.gettempdir()) if has_no_room else target.parent
+    parent = with_room(Path(tempfile.gettempdir()) if has_no_room else target.parent)
     host = _digits(platform.node())
     folder = parent / f".recntk-{host}-{secrets.token_hex(8)}.tmp"
     try:
@@ -150,18 +145,20 @@ def synced(draft: Path) -> Iterator[BinaryIO]:
 
 def taking_turns(target: Path) -> contextlib.AbstractContextManager[None]:
     """Keep other savers of `target` waiting, for a change of several steps."""
-    return locked(target.with_name(f".recntk-{_digits(target.name)}.lock"))
+    return locked(with_room(target.parent) / f".recntk-{_digits(target.name)}.lock")
 
 
 def copy_access(source: Path, draft: Path) -> bool:
     """Give a draft the owner, group, mode and access list of `source`, if that exists. False if it cannot be given."""
     if not source.exists():
         return True
+    if sys.platform == "win32":
+        windows_files.copy_access_list(source, draft)
+        return True
     old = source.stat()
-    if sys.platform != "win32":
-        for owner, group in (-1, old.st_gid), (old.st_uid, -1):
-            with contextlib.suppress(OSError):
-                os.chown(draft, owner, group)
+    for owner, group in (-1, old.st_gid), (old.st_uid, -1):
+        with contextlib.suppress(OSError):
+            os.chown(draft, owner, group)
     new = draft.stat()
     with contextlib.suppress(OSError):  # Not every file system has modes.
         shutil.copystat(source, draft)
@@ -179,7 +176,7 @@ def put(draft: Path, path: Pathlike) -> None:
             raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), os.fspath(path))
         try:
             if copy_access(target, draft):
-                os.replace(draft, target)
+                replace(draft, target)
                 return
         except OSError as error:
             if error.errno != errno.EBUSY:  # It is mounted by itself, as in a container.

@@ -43,7 +43,9 @@ def _open(source: Source) -> contextlib.AbstractContextManager[BinaryIO]:
                 return file
         except (FileNotFoundError, NotADirectoryError):
             raise ModelFileError(f"Cannot read {title_of(source)}: there is no such file.") from None
-        except IsADirectoryError:
+        except (IsADirectoryError, PermissionError):  # Windows gives the second for a folder.
+            if not os.path.isdir(source):
+                raise
             raise ModelFileError(f"Cannot read {title_of(source)}: it is a folder.") from None
     if isinstance(source, bytes | bytearray | memoryview):
         return io.BytesIO(source)

@@ -11,6 +11,7 @@ import shutil
 import socket
 import stat
 import struct
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -96,7 +97,8 @@ def _at_port(launch: Launch, topic: str) -> Iterator[dist.Store]:
     serves = not launch.rank and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True"
     listener = socket.create_server((address, port), family=family).detach() if serves else None
     timeout = timeout_or(_SECONDS_TO_START)
-    store = dist.TCPStore(address, port, None, serves, timeout, wait_for_workers=False, master_listen_fd=listener)
+    options = {"wait_for_workers": False, "master_listen_fd": listener, "use_libuv": sys.platform != "win32"}
+    store = dist.TCPStore(address, port, None, serves, timeout, **options)  # type: ignore[arg-type]
     own = dist.PrefixStore(f"recntk/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{topic}", store)
     _wait_for_all(own, launch, lambda: None)
     yield own

@@ -21,7 +21,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
 
-from cntk._base.atomic import atomic_write, copy_access, drafting, is_stream, synced, taking_turns
+from cntk._base.atomic import atomic_write, copy_access, drafting, is_stream, replace, synced, taking_turns, with_room
 
 Writer = Callable[[BinaryIO], None]
 
@@ -35,7 +35,7 @@ class FilePair:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._path = os.fspath(path)
         self._names = {"model": _followed(Path(path)), "state": _followed(Path(f"{self._path}.ckp"))}
-        self._stage = self._names["model"].with_name(f".{self._names['model'].name}.saving")
+        self._stage = with_room(self._names["model"].parent) / f".{self._names['model'].name}.saving"
 
     def locate(self) -> tuple[Path, Path]:
         """Where to read the model and the state."""
@@ -70,7 +70,7 @@ class FilePair:
             (self._stage / "new").mkdir(parents=True)
             for part, draft in drafts.items():
                 copy_access(self._names[part if self._names[part].exists() else "model"], draft)
-                os.replace(draft, self._stage / "new" / part)
+                replace(draft, self._stage / "new" / part)
             if _HAS_LINKS and self._make_links():
                 self._switch_links()
             else:
@@ -91,7 +91,7 @@ class FilePair:
         if not self._stage.exists():
             return
         if stranded := self._stranded_model():
-            os.replace(stranded, self._names["model"])
+            replace(stranded, self._names["model"])
         for part, name in self._names.items():
             if not name.is_symlink() or os.readlink(name) != self._link_text(part):
                 continue
@@ -135,11 +135,13 @@ class FilePair:
 
     def _rename_state(self) -> None:
         """From here on the new pair counts. `tidy` brings the model after it."""
-        new = self._stage / "new"
+        new, model = self._stage / "new", self._names["model"]
+        if model.exists() and model.stat().st_size:
+            replace(model, model)  # If Windows will not let go of it, that shows while the old pair is still whole.
         with synced(new / "digest") as file:
             file.write(_digest(new / "state"))
         _sync(new, self._stage)
-        os.replace(new / "state", self._names["state"])
+        replace(new / "state", self._names["state"])
 
     def _stranded_model(self) -> Path | None:
         new = self._stage / "new"

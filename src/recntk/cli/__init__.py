@@ -11,7 +11,7 @@ import typer
 
 from recntk import __version__
 from recntk.cli import compare, compile, convert, data, evaluate, inspect, predict, retarget, run
-from recntk.cli.console import note
+from recntk.cli.console import note, print_any_text
 
 USER_ERRORS = (ValueError, RuntimeError, OSError, ImportError)
 """What bad input raises. These end the command with one line and exit status 1; wrong usage gives 2."""
@@ -48,6 +48,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     words = sys.argv[1:] if arguments is None else list(arguments)
     if words[:1] == ["run"] and run.launch(words[1:]):
         sys.exit(0)
+    print_any_text()
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *place: note(message)

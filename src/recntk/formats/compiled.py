@@ -175,6 +175,14 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
+def _remove_copy(library: Path, lock: threading.Lock) -> None:
+    if sys.platform == "win32" and not lock.locked():  # There a library that is loaded cannot be deleted.
+        system = ctypes.WinDLL("kernel32")
+        system.GetModuleHandleW.restype = ctypes.c_void_p
+        system.FreeLibrary(ctypes.c_void_p(system.GetModuleHandleW(str(library))))
+    shutil.rmtree(library.parent, ignore_errors=True)
+
+
 def load(folder: str | os.PathLike[str]) -> CompiledModel:
     """Open a folder that was compiled for this computer. Each call gives a model with a state of its own.
 
@@ -191,6 +199,6 @@ def load(folder: str | os.PathLike[str]) -> CompiledModel:
     # A process loads each path once, so only a copy has its own state and sees a later compile.
     private = Path(tempfile.mkdtemp(prefix="recntk-"))
     model = CompiledModel(manifest, private / library.name)
-    weakref.finalize(model, shutil.rmtree, private, ignore_errors=True)
+    weakref.finalize(model, _remove_copy, private / library.name, model._lock)
     shutil.copy(library, private)
     return model

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shutil
+import sys
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from cntk._base.atomic import copy_access, drafting, taking_turns
+from cntk._base.atomic import copy_access, drafting, replace, taking_turns, with_room
 from recntk.formats.compiled import MANIFEST, read_manifest
 
 
@@ -48,14 +51,20 @@ def replacing(folder: Path) -> Iterator[Path]:
 
     `folder` must be new, empty or a compiled model. Files that the user added to it move along.
     """
-    target = Path(os.path.realpath(folder))
+    real = Path(os.path.realpath(folder))
+    target = with_room(real.parent) / real.name
     old = target.with_name(f".{target.name[:60]}.replaced")
     with drafting(folder) as draft:
         with taking_turns(target):
             _clear_up(old, target, draft.with_name("killed"))
             _added_files(folder)
-        draft.mkdir()
-        yield draft
+        if sys.platform == "win32":  # No compiler can be started in a folder with a long path.
+            with tempfile.TemporaryDirectory(prefix="recntk-") as nearby:
+                yield Path(nearby)
+                shutil.copytree(nearby, draft)
+        else:
+            draft.mkdir()
+            yield draft
         with taking_turns(target):
             _clear_up(old, target, draft.with_name("killed since"))
             if clashes := [name for name in _added_files(folder) if os.path.lexists(draft / name)]:
@@ -64,13 +73,15 @@ def replacing(folder: Path) -> Iterator[Path]:
                 copy_access(target / path.relative_to(draft), path)
             was_current = target.exists() and target.samefile(".")
             try:
+                if was_current:
+                    os.chdir(real.parent)  # Windows does not rename a process's current folder.
                 if target.exists():
-                    target.rename(old)
-                draft.rename(target)
+                    replace(target, old)
+                replace(draft, target)
             finally:
                 _clear_up(old, target, draft.with_name("replaced"))
                 if was_current:
-                    os.chdir(target)
+                    os.chdir(real)
 
 
 def files_in(folder: Path) -> list[str]:
@@ -98,7 +109,7 @@ def _added_files(folder: Path) -> list[str]:
 def _clear_up(old: Path, target: Path, trash: Path) -> None:
     """End a replacement, also one that was killed: put the old folder back, or hand the user's files on from it."""
     if old.exists() and not target.exists():
-        old.rename(target)
+        replace(old, target)
     elif old.exists():
         for name in _added_files(old):
             if os.path.lexists(target / name):
@@ -107,4 +118,4 @@ def _clear_up(old: Path, target: Path, trash: Path) -> None:
                 )
             (target / name).parent.mkdir(parents=True, exist_ok=True)
             (old / name).rename(target / name)
-        old.rename(trash)
+        replace(old, trash)

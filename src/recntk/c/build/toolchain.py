@@ -1,4 +1,4 @@
-"""The processors that models compile for, and their compilers: `cc` for the host if it has one, and else Zig's."""
+"""The processors that models compile for, and their compilers: the host's `cc` or `gcc`, and else Zig's."""
 
 from __future__ import annotations
 
@@ -79,6 +79,12 @@ def _zig(target: Target) -> list[str]:
     return [sys.executable, "-P", "-m", "ziglang"]
 
 
+def _host_compiler() -> list[str]:
+    words = shlex.split(os.environ.get("CC", ""), posix=os.name != "nt")  # Backslashes stay there, and so do quotes.
+    found = [name for name in ("cc", "gcc") if shutil.which(name)]
+    return [word.strip('"') for word in words] or found[:1] or [*_zig(TARGETS["host"]), "cc"]
+
+
 def _run(command: Sequence[str], folder: Path) -> None:
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode:
@@ -102,9 +108,8 @@ class Toolchain:
         if target.triple:
             self.compiler = [*_zig(target), "cc", "-target", target.triple, f"-mcpu={target.cpu}"]
         else:
-            chosen = shlex.split(os.environ.get("CC", ""), posix=os.name != "nt")
             native = "-march=native" if platform.machine().lower() in ("x86_64", "amd64") else "-mcpu=native"
-            self.compiler = [*(chosen or (["cc"] if shutil.which("cc") else [*_zig(target), "cc"])), native]
+            self.compiler = [*_host_compiler(), native]
 
     def compile(self, folder: Path, source: str, result: Path, defines: Sequence[str]) -> None:
         """Compile `source` to an object file."""
