@@ -157,7 +157,8 @@ def convert_model(
     if is_onnx:
         require("onnxruntime", "onnx", "Converting a model to ONNX")
     if is_onnx and is_translated:
-        conversion = Conversion(*model.onnx_parts(), why_not_compared="neither --expect nor --paddle was given")
+        reason = "neither --expect nor --paddle was given" if "paddle" in judges else "--expect was not given"
+        conversion = Conversion(*model.onnx_parts(), why_not_compared=reason)
         if "expect" in rest:
             _add_recorded(conversion, rest["expect"])
         if "paddle" in rest:

@@ -52,7 +52,7 @@ def test_the_command_reports_error_sizes_and_times(tmp_path, capsys):
 
 @pytest.mark.parametrize(
     ("name", "content", "expected"),
-    [("old.ell", b"{}", "imported from"), ("text.onnx", b"hello", "text.onnx"), ("empty.onnx", b"", "empty.onnx")],
+    [("old.ell", b"{}", "holds no ELL map"), ("text.onnx", b"hello", "text.onnx"), ("empty.onnx", b"", "empty.onnx")],
 )
 def test_other_files_get_one_line(tmp_path, capsys, name, content, expected):
     (tmp_path / name).write_bytes(content)

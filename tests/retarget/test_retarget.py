@@ -135,7 +135,7 @@ def test_ell_s_command_line_works(recntk, pretrained, photos):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("old.ell photos -o new.model", "imported from"),
+        ("old.ell photos -o new.model", "holds no ELL map"),
         ("old.model photos -o new.ell", "new.ell cannot take"),
         ("old.model photos -o old.model", "is read by this command"),
         ("old.model nowhere -o new.model", "nowhere"),

@@ -10,7 +10,8 @@ from cntk._graph.search import all_nodes, inlined
 from cntk._graph.variables import Variable
 from cntk._graph.walk import leaves_of
 
-CARRIED_KEYS = PREPROCESSING_KEY, LABELS_KEY, KIND_KEY = "recntk.preprocessing", "recntk.labels", "recntk.output"
+CARRIED_KEYS = "recntk.preprocessing", "recntk.labels", "recntk.output", "recntk.sound"
+PREPROCESSING_KEY, LABELS_KEY, KIND_KEY, SOUND_KEY = CARRIED_KEYS
 OBSTACLE = "obstacle"
 """In the place of stored preprocessing, this field says why the model's own settings cannot be followed."""
 _KEEPING_CLASSES = ("NoOp", "Softmax", "LogSoftmax", "StableSigmoid", "Reshape")
@@ -32,7 +33,7 @@ def carried(root: Node) -> dict[str, str]:
         for node in carriers:
             gives_result = any(inlined(output) in set(alike) for output in node.outputs)
             for key, value in _own(node).items():
-                if gives_result or key == PREPROCESSING_KEY:
+                if gives_result or key in (PREPROCESSING_KEY, SOUND_KEY):
                     found.setdefault(key, set()).add(value)
     return {key: min(values) for key, values in found.items() if len(values) == 1} | _own(root)
 

@@ -29,10 +29,6 @@ __all__ = ["Model", "open_model", "to_onnx"]
 PADDLE = "PaddlePaddle"
 
 
-def _refuse_ell(path: Path) -> Model:
-    raise ValueError(f"{path} is an ELL file. Use the model that it was imported from, such as its CNTK or ONNX file.")
-
-
 def _with_settings(model: GraphModel | OnnxModel) -> Model:
     """The model now carries what the files beside it say, and so passes that on to whatever is made of it."""
     if isinstance(model, GraphModel):
@@ -69,6 +65,15 @@ def _read_paddle(
     return _with_settings(kind(skeleton, str(path), list(paths_of(files)), arrays=arrays, origin=origin))
 
 
+def _read_ell(path: Path) -> Model:
+    require("onnx", "onnx", "Reading an ELL model")
+    from recntk.formats.ell.convert import convert_file
+    from recntk.models.onnx import OnnxModel
+
+    skeleton, arrays, version = convert_file(path)
+    return _with_settings(OnnxModel(skeleton, str(path), [path], arrays=arrays, origin=("ELL", version)))
+
+
 def _read_onnx(path: Path) -> Model:
     require("onnx", "onnx", "Reading an ONNX model")
     from recntk.models.onnx import OnnxModel
@@ -89,7 +94,7 @@ class Format(NamedTuple):
 
 
 FORMATS = [
-    Format(lambda path: path.suffix.lower() == ".ell", _refuse_ell),
+    Format(lambda path: path.suffix.lower() == ".ell", _read_ell),
     Format(lambda path: (path / MANIFEST).is_file(), CompiledFolder),
     Format(paddle_files.is_paddle, _read_paddle),
     Format(lambda path: file_format(path) == "onnx", _read_onnx),
@@ -107,8 +112,8 @@ def open_model(source: str | os.PathLike[str] | cntk.Function | onnx.ModelProto)
     """A model of any kind, ready to be described, cut, run or converted. This does not load PyTorch.
 
     Args:
-        source: A CNTK v1 or v2 file, a checkpoint, an ONNX file, a Paddle model, a folder that `recntk compile`
-            wrote, or a model in memory.
+        source: A CNTK v1 or v2 file, a checkpoint, an ONNX or ELL file, a Paddle model, a folder that
+            `recntk compile` wrote, or a model in memory.
 
     Examples:
         >>> hidden = C.layers.Dense(3, name="hidden")(C.input_variable(2))

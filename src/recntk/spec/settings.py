@@ -358,7 +358,7 @@ def beside_foreign(path: Path, metadata: Mapping[str, str], outputs: Callable[[]
         if (config := place / "config.json").is_file() and b'"id2label"' in config.read_bytes().replace(b"\0", b""):
             found.add_file(config, {LABELS_KEY: _hub_labels, KIND_KEY: _hub_kind})
 
-    def listed() -> list[str] | None:
+    def listed(labels: Path) -> list[str] | None:
         names, shapes = read_labels(labels), [port.shape for port in outputs()]
         is_detector = any(shape[-1:] in ((4,), (6,)) and (len(shape) > 1 or len(shapes) > 1) for shape in shapes)
         return names if is_detector or any(len(names) in shape for shape in shapes) else None
@@ -371,9 +371,10 @@ def beside_foreign(path: Path, metadata: Mapping[str, str], outputs: Callable[[]
             LABELS_KEY, own, lambda: ["", *characters, " "] if is_text else characters * (len(characters) in widths)
         )
         found.add(KIND_KEY, own, lambda: "text" * is_text)
-    if (labels := folder / "labels.txt").is_file():
-        found.files.append(labels)
-        found.add(LABELS_KEY, labels.name, listed)
+    for labels in folder / "labels.txt", *[folder / "categories.txt"] * (path.suffix.lower() == ".ell"):
+        if labels.is_file():
+            found.files.append(labels)
+            found.add(LABELS_KEY, labels.name, functools.partial(listed, labels))
     return found
 
 

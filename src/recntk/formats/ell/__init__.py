@@ -1,0 +1,1 @@
+"""The .ell files of Microsoft's Embedded Learning Library, translated to ONNX."""
