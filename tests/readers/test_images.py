@@ -138,3 +138,17 @@ def test_a_restored_source_draws_the_same_transforms_despite_prefetch(tmp_path):
 def test_a_wrong_transform_is_refused_when_the_source_opens(tmp_path, step):
     with pytest.raises(ValueError):
         MinibatchSource(images(tmp_path, step))
+
+
+def test_a_centre_crop_can_mirror_and_intensity_follows_the_principal_components(tmp_path):
+    cv2.imwrite(str(tmp_path / "a.png"), np.uint8([[[100] * 3, [150] * 3]]))
+    storage = cv2.FileStorage(path := str(tmp_path / "pca.xml"), cv2.FILE_STORAGE_WRITE)
+    storage.write("EigVal", np.float32([[10, 0, 0]]))
+    storage.write("EigVec", np.eye(3, dtype=np.float32))
+    storage.release()
+    steps = [crop() | {"hflip": True}, {"type": "Intensity", "intensityFile": path, "intensityStdDev": 0.5}]
+    (tmp_path / "map.txt").write_text(".../a.png\t0\n")
+    source = MinibatchSource(ImageDeserializer(tmp_path / "map.txt", {"x": StreamDef("image", transforms=steps)}))
+    blue, green, red = source.next_minibatch(200)[source.streams.x].asarray()[:, 0, :, 0, 0].T
+    assert set(blue) == {100, 150} and np.array_equal(blue, green)
+    assert np.std(red - blue) == pytest.approx(5, rel=0.2)

@@ -1,9 +1,10 @@
-"""The transforms of images: crop, scale, mean and color, on OpenCV's arrays of height, width and channel."""
+"""The transforms of images: crop, scale, mean, color and intensity, on OpenCV's arrays of height, width and channel."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -78,6 +79,7 @@ class Crop:
     def __init__(self, config: Mapping[str, Any], settings: Settings) -> None:
         places = {"": "centre", "center": "centre", "randomside": "any", "randomarea": "any", "multiview10": "corner"}
         self._place = _choice("crop_type", config["cropType"], places)
+        self._mirrors = config.get("hflip", self._place == "any")
         self._jitters = _choice("jitter_type", config["jitterType"], {"": False, "none": False, "uniratio": True})
         self._width, self._height = map(int, _pair(config["cropSize"]))
         self._side, self._area, self._aspect = (_pair(config[f"{kind}Ratio"]) for kind in ("side", "area", "aspect"))
@@ -117,7 +119,7 @@ class Crop:
         else:
             left, top = (left // 2, top // 2) if self._place == "centre" else (0, 0)
         box = image[top : top + height, left : left + width]
-        return cv2.flip(box, 1) if self._place == "any" and rng.coin() else box
+        return cv2.flip(box, 1) if self._mirrors and rng.coin() else box
 
 
 class Scale:
@@ -214,4 +216,30 @@ class Color:
         return image
 
 
-TRANSFORMS: dict[str, type[Crop | Scale | Mean | Color]] = {"Crop": Crop, "Scale": Scale, "Mean": Mean, "Color": Color}
+class Intensity:
+    """Shifts all pixels by a random mix of the principal components of the colours. Only configurations have it."""
+
+    def __init__(self, config: Mapping[str, Any], settings: Settings) -> None:
+        path, self._spread = config["intensityFile"], np.zeros((3, 3))
+        if path and config["intensityStdDev"]:
+            text = read_text(locate(path)).strip()
+            try:
+                storage = cv2.FileStorage(text, cv2.FILE_STORAGE_READ | cv2.FILE_STORAGE_MEMORY)
+                sizes, vectors = storage.getNode("EigVal").mat().reshape(3), storage.getNode("EigVec").mat()
+                self._spread = (
+                    vectors.reshape(3, 3)[::-1] * sizes * config["intensityStdDev"]
+                )  # The file has red first.
+            except (cv2.error, SystemError, AttributeError, ValueError) as error:
+                raise DataError(f"{path} is not an OpenCV file with 3 values in EigVal and 9 in EigVec.") from error
+
+    def __call__(self, image: np.ndarray, rng: TransformRng) -> np.ndarray:
+        """The changed image, in floats."""
+        if not self._spread.any():
+            return image
+        if image.shape[2:] != (3,):
+            raise DataError("An intensity transform needs images with three channels.")
+        draws = [NormalDist().inv_cdf(rng.real(0, 1) + 0.5 / _WORDS) for _ in range(3)]
+        return np.clip(image + (self._spread @ draws).astype(np.float32), 0, 255)
+
+
+TRANSFORMS = {kind.__name__: kind for kind in (Crop, Scale, Mean, Color, Intensity)}
