@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from cntk._native import convolution, images, jit, job, routines, tiles, windows
-from cntk._runtime import winograd
+from cntk._native import convolution, images, jit, job, plan, routines, tiles, window_routines
+from cntk._runtime import windows, winograd
 
 
 class Fenced:
@@ -47,11 +47,12 @@ def three_threads():
 @pytest.fixture
 def no_small_images(monkeypatch):
     """However small the images, their ops are left to the kernels."""
-    monkeypatch.setattr(images, "_MOST_MOVES", 0)
+    for op in images.RULES:
+        monkeypatch.delitem(plan.RULES, op)
 
 
 def forget_routines():
-    for module in routines, tiles, convolution, windows, winograd:
+    for module in routines, tiles, convolution, window_routines, windows, winograd:
         for cached in vars(module).values():
             getattr(cached, "cache_clear", lambda: None)()
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import cntk as C
-from cntk._native import windows
+from cntk._native import job
+from cntk._runtime import windows
 from cntk._runtime.fusion import spatial
 from cntk.layers import Convolution, Convolution1D, Convolution2D, ConvolutionTranspose2D, MaxPooling
 from tests.helpers import noise, on_both_paths
@@ -13,12 +14,12 @@ from tests.speed.test_native_convolution import check
 
 @pytest.fixture
 def runs(monkeypatch, memory, no_small_images):
-    """The number of shares in each run of a routine. However little the work, it counts as enough."""
-    seen, run = [], windows._run
-    for module, name in (spatial, "_LEAST_WORK"), (spatial, "_LEAST_POOLED"), (windows, "_WORK_FOR_A_THREAD"):
+    """The rows of each run of a tape. However little the work, it counts as enough."""
+    seen, run = [], windows.run_once
+    for module, name in (spatial, "_LEAST_WORK"), (spatial, "_LEAST_POOLED"), (job, "_WORK_FOR_A_THREAD"):
         monkeypatch.setattr(module, name, 1)
     monkeypatch.setattr(spatial.torch, "get_num_threads", lambda: 1)
-    monkeypatch.setattr(windows, "_run", lambda *given: seen.append(len(given[1])) or run(*given))
+    monkeypatch.setattr(windows, "run_once", lambda *given: seen.append(given[1]) or run(*given))
     return seen
 
 

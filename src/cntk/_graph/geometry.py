@@ -7,10 +7,13 @@ axis, then spatial axes with explicit padding.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from cntk._base.shapes import FREE, INFERRED, UNKNOWN_SHAPE, Shape
 
@@ -198,6 +201,16 @@ class Geometry:
     def is_symmetric(self) -> bool:
         """Whether padding both ends by `left`, and dropping what is too short for a window, gives the same windows."""
         return all(a >= 0 and 0 <= a - b < s for a, b, s in zip(self.left, self.right, self.strides, strict=True))
+
+    def cells_inside(self) -> np.ndarray:
+        """For each window, how many of its cells are not padding."""
+        counts = []
+        for size, count, window, stride, left in zip(
+            self.source[1:], self.target[1:], self.window, self.strides, self.left, strict=True
+        ):
+            starts = np.arange(count) * stride - left
+            counts.append((starts + window).clip(0, size) - starts.clip(0, size))
+        return functools.reduce(np.multiply.outer, counts)
 
 
 def geometry(op: str, attrs: Mapping[str, Any], shapes: Sequence[Shape]) -> Geometry:

@@ -130,7 +130,7 @@ class Masks:
             kept = self.keep(rate, shape, layout, np.float32)
         else:
             kept = np.concatenate(self.keep_by_step(rate, shape[1:], layout, backwards, np.float32))
-        return np.multiply(kept, np.float32(1 / (1 - rate)), order="C")
+        return np.multiply(kept, np.float32(1 / (1 - rate)))
 
     def _fast(self, rate: float, shape: Shape) -> np.ndarray:
         """Sixteen random bits decide on each element. A small mask that is asked for again is drawn calls ahead."""

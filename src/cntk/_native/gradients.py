@@ -15,6 +15,7 @@ from cntk._native.statements import (
     Map,
     Origin,
     Parts,
+    Placed,
     Product,
     RowProduct,
     Span,
@@ -56,10 +57,10 @@ class Backward:
 
     def __init__(self, forward: Translator, seeded: Sequence[tuple[Buffer, bool]]) -> None:
         """With each seeded buffer comes whether its gradient is all ones. If not, that is an input."""
-        self._forward, self.statements = forward, list[tuple[Span, Statement]]()
+        self._forward, self.statements = forward, list[Placed]()
         self.gradients = {x: Buffer.over(x.space, x.size, is_input=not is_ones) for x, is_ones in seeded}
         self.lookups: dict[Buffer, list[Gather]] = defaultdict(list)
-        self._first: list[tuple[Span, Statement]] = []
+        self._first: list[Placed] = []
         self._parts: dict[Buffer, Buffer] = {}
         self._waiting: dict[Buffer, list[Callable[[], None]]] = defaultdict(list)
         for buffer, is_ones in seeded:
@@ -95,46 +96,53 @@ class Backward:
                     self.lookups[statement.sources[0].buffer].append(statement)
                 else:
                     self._add_gather(statement)
+            elif statement in self._forward.adjoints:
+                self._forward.adjoints[statement](self)
+
+    def hand_on(self, statement: Map) -> None:
+        """Once its source's gradient is needed, add that of a shared statement which the forward tape goes without."""
+        self._waiting[statement.sources[0].buffer].append(lambda: self._add_span(Origin.SHARED, [statement]))
 
     def _clear(self, span: Span, view: View) -> None:
         self.statements.insert(self._before_loop, (span, Map("Before add", view)))
 
-    def _of(self, value: View) -> View:
+    def gradient_of(self, value: View) -> View:
+        """The same part of a value's gradient."""
         return replace(value, buffer=self.gradients[value.buffer])
 
     def _add_map(self, span: Span, statement: Map) -> None:
-        named = {"g": self._of(statement.target), **_named(statement)}
+        named = {"g": self.gradient_of(statement.target), **_named(statement)}
         extent = widest(*(view.shape for view in named.values()))
         for which, source in _rules(statement):
-            target, merge = self._target(span, source, math.prod(extent) == source.buffer.size and source.is_whole)
+            target, merge = self.target(span, source, math.prod(extent) == source.buffer.size and source.fills_row)
             sources = tuple(named[name] for name in reads(statement.formula, which))
             self.statements.append((span, Map(statement.formula, target, sources, merge, which, extent)))
 
     def _add_gather(self, statement: Gather) -> None:
-        (source,), gradient = statement.sources, self._of(statement.target)
-        target, merge = self._target(source.buffer.space, source, False)
+        (source,), gradient = statement.sources, self.gradient_of(statement.target)
+        target, merge = self.target(source.buffer.space, source, False)
         self.statements.append(
             (gradient.buffer.space, Gather(target, (gradient,), statement.lines, merge, scatter=True))
         )
 
     def _add_product(self, span: Span, statement: Product) -> None:
-        (left, right), gradient = statement.sources, self._of(statement.target)
+        (left, right), gradient = statement.sources, self.gradient_of(statement.target)
         if left.buffer.needs_gradient:
-            target, merge = self._target(span, left, left.is_whole)
+            target, merge = self.target(span, left, left.is_whole)
             self.statements.append((span, Product(target, gradient, right.transposed, merge)))
         if not right.buffer.needs_gradient:
             return
         x, y, weight = (left, gradient, right) if right.is_contiguous else (gradient, left, right.transposed)
         weight = View.whole(weight.buffer, weight.shape, weight.offset, weight.previous)
         if right.buffer.origin is not Origin.SHARED:
-            target, merge = self._target(span, weight, weight.is_whole)
+            target, merge = self.target(span, weight, weight.is_whole)
             self.statements.append((span, Product(target, x.transposed, y, merge)))
             return
         if isinstance(span, Steps):
             gradient.buffer.origin, gradient.buffer.layout = Origin.FRAME, span.layout
 
         def multiply() -> None:
-            target, merge = self._target(Origin.SHARED, weight, weight.is_whole)
+            target, merge = self.target(Origin.SHARED, weight, weight.is_whole)
             rows = self._forward.row_counts[gradient.buffer.space]
             self.statements.append((Parts(target.shape[0]), RowProduct(target, (x, y), rows, merge)))
 
@@ -143,13 +151,13 @@ class Backward:
     def _settle(self, buffer: Buffer) -> None:
         """Add the statements that complete the gradient of a shared buffer."""
         if buffer in self._parts:
-            (target, merge), parts = self._target(Origin.SHARED, _all_of(buffer), False), self._parts.pop(buffer)
+            (target, merge), parts = self.target(Origin.SHARED, _all_of(buffer), False), self._parts.pop(buffer)
             every = View(parts, (parts.shares, buffer.size), (parts.size, 1))
             self.statements.append((Origin.SHARED, Map("Copy", target, (every,), merge)))
         for add in self._waiting.pop(buffer, ()):
             add()
 
-    def _target(self, span: Span, value: View, covers: bool) -> tuple[View, str]:
+    def target(self, span: Span, value: View, covers: bool) -> tuple[View, str]:
         """Where a contribution to a value's gradient goes, and how. The first one clears the buffer or covers it."""
         buffer = value.buffer
         if buffer.origin is Origin.SHARED and span is not Origin.SHARED:
@@ -163,10 +171,10 @@ class Backward:
             if isinstance(span, Steps) and buffer.origin is Origin.LANE and not buffer.is_stepwise:
                 self._clear(Origin.LANE, _all_of(gradient))
             elif covers and buffer.origin is not Origin.SHARE:
-                return self._of(value), "set"
+                return self.gradient_of(value), "set"
             else:
                 self.statements.append((span, Map("Before add", _all_of(gradient))))
-        return self._of(value), "add"
+        return self.gradient_of(value), "add"
 
 
 def _all_of(buffer: Buffer) -> View:

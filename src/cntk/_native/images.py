@@ -1,4 +1,4 @@
-"""Translating convolution and pooling of small minibatches. A sparse matrix gathers the windows, channels last."""
+"""Translating convolution and pooling. Results are channels last in memory, and element-wise ops keep them so."""
 
 from __future__ import annotations
 
@@ -11,125 +11,129 @@ import numpy as np
 
 from cntk._graph.geometry import MAX_POOLING, Geometry, geometry
 from cntk._lower.program import Instruction
-from cntk._native.statements import Lines, Origin, Product, Unsupported, View
-from cntk._native.translation import Derived, Translator, first_extreme, new_input
+from cntk._native.gradients import Backward
+from cntk._native.statements import Buffer, Map, Maxima, Origin, Unsupported, View
+from cntk._native.translation import Translator
+from cntk._native.windows import Convolver, padded_shape, pooled_cells
 
-_MOST_MOVES = 40_000
-"""Of vectors or single numbers, for one op and a minibatch. Beyond this many, the direct kernels are faster."""
-_CHANNELS_IN_A_MOVE = 8
-
-
-def _moves(t: Translator, form: Geometry) -> int:
-    """About how many one sample takes. Raises unless that leaves room for any."""
-    if t.steps:
-        raise Unsupported("a convolution or pooling is in a loop")
-    cells = math.prod(form.target[1:] + form.window) * -(-form.source[0] // _CHANNELS_IN_A_MOVE)
-    return _checked(cells + math.prod(form.source) + math.prod(form.target))
+_MOST_REORDERED_WEIGHTS = 2**16
+"""Gradients and transposed convolutions put a weight in another order in each call, which does not pay beyond this."""
+_MOST_CELLS = 2**22
+"""In the table of a pooling's windows."""
 
 
-def _checked(moves: int) -> int:
-    if moves > _MOST_MOVES:
-        raise Unsupported(f"a convolution or pooling takes more than {_MOST_MOVES} moves of data")
-    return moves
+def _overlap(form: Geometry, image: View, padded: View) -> tuple[View, View]:
+    """The cells that an image and its padded form have in common, in each."""
+    for axis, (size, left, right) in enumerate(zip(form.source[1:], form.left, form.right, strict=True), 1):
+        first, last = max(-left, 0), size + min(right, 0)
+        if first >= last:
+            raise Unsupported("the windows have nothing but padding")
+        image, padded = image.cut(axis, range(first, last)), padded.cut(axis, range(first + left, last + left))
+    return image, padded
 
 
-def _cells(form: Geometry) -> tuple[np.ndarray, np.ndarray]:
-    """For each window and each of its cells, the nearest cell of the source, and whether that is the cell itself."""
-    sizes, counts = np.array(form.source[1:]), form.target[1:]
-    windows, cells = (np.indices(shape).reshape(form.rank, -1).T for shape in (counts, form.window))
-    wanted = windows[:, None] * form.strides + cells * form.dilation - form.left
-    nearest = wanted.clip(0, sizes - 1)
-    return np.ravel_multi_index(tuple(np.moveaxis(nearest, 2, 0)), form.source[1:]), (nearest == wanted).all(2)
+def _zeros(t: Translator, size: int) -> Buffer:
+    return t.write("Before add", t.new((size,)), ()).buffer
 
 
-def _gathered(
-    t: Translator,
-    x: View,
-    moves: int,
-    counts: np.ndarray,
-    places: np.ndarray,
-    scales: np.ndarray | float = 1,
-    **how: str,
-) -> View:
-    """For each of `counts`, so many more of the lines of `x` at `places`, scaled and merged, in each sample."""
-    space, (size, channels) = x.buffer.space, x.shape
-
-    @functools.lru_cache(2)
-    def arrays(rows: int) -> list[np.ndarray]:
-        _checked(rows * moves)
-        starts = np.concatenate([[0], np.tile(counts, rows).cumsum()], dtype=np.int64)
-        factors = np.tile(np.broadcast_to(np.float32(scales), places.shape), rows)
-        return [starts, (size * np.arange(rows, dtype=np.int64)[:, None] + places).ravel(), factors]
-
-    lines = Lines(new_input(), new_input(), new_input())
-    t.derived[lines] = Derived(lines, lambda given: arrays(given.rows[space]))
-    return t.gather(lines, x, (channels,), t.new((len(counts), channels)), **how)
-
-
-def _channels_last(t: Translator, x: View, channels: int) -> View:
-    """An image as a whole buffer of `[cells, channels]`, with the rows of the present span."""
-    moved = replace(x, shape=x.shape[1:] + x.shape[:1], strides=x.strides[1:] + x.strides[:1])
-    shape = (math.prod(x.shape) // channels, channels)
-    if x.shape[:1] == (channels,) and moved.is_whole:
-        return View.whole(x.buffer, shape)
-    return t.compute("Copy", shape, t.reshaped(x, shape[::-1]).transposed)
-
-
-def _channels_first(t: Translator, x: View, shape: tuple[int, ...], instruction: Instruction) -> View:
-    """`[cells, channels]` as the instruction's result, which in the standard form has this shape."""
-    last = View.whole(x.buffer, shape[1:] + shape[:1])
-    first = replace(last, shape=shape, strides=last.strides[-1:] + last.strides[:-1])
-    return first if shape == instruction.output.shape else t.reshaped(x.transposed, instruction.output.shape)
-
-
-def _product(t: Translator, x: View, weight: View) -> View:
-    target = t.new((x.shape[0], weight.shape[1]))
-    target.buffer.needs_gradient = x.buffer.needs_gradient or weight.buffer.needs_gradient
-    t.statements.append((t.span, Product(target, x, weight)))
-    if weight.buffer.needs_gradient:
-        t.count_rows(x.buffer.space)
-    return target
+def _pad(t: Translator, form: Geometry, x: View, padded: View) -> View:
+    source, target = _overlap(form, x, padded)
+    t.write("Copy", target, [source])
+    return padded
 
 
 def _convolution(t: Translator, instruction: Instruction, weight: View, x: View) -> View:
     form = geometry("Convolution", instruction.attrs, [weight.shape, x.shape])
-    if form.groups > 1 or weight.buffer.origin is not Origin.SHARED:
-        raise Unsupported("a convolution has groups, or a weight for each sample")
-    moves, (places, inside) = _moves(t, form), _cells(form)
-    (filters, channels), (windows, cells) = form.weight[:2], places.shape
-    _checked(math.prod(form.weight))
-    with t.over(Origin.SHARED):
-        taps = t.reshaped(weight, (filters, cells, channels))
-        taps = t.compute("Copy", taps.shape, replace(taps, strides=(cells * channels, 1, cells)))
-    matrix = View.whole(taps.buffer, (filters, cells * channels))
+    if t.steps or form.groups > 1 or weight.buffer.origin is not Origin.SHARED:
+        raise Unsupported("a convolution is in a loop, or has groups or a weight for each sample")
+    needs_gradient = x.buffer.needs_gradient or weight.buffer.needs_gradient
+    if (needs_gradient or form.transposed) and math.prod(form.weight) > _MOST_REORDERED_WEIGHTS:
+        raise Unsupported(f"a convolution that is trained or transposed has over {_MOST_REORDERED_WEIGHTS} weights")
+    x, weight = t.shaped(x, form.target if form.transposed else form.source), t.reshaped(weight, form.weight)
+    convolver = Convolver(form, form.transposed or x.buffer.needs_gradient or x.is_channels_last)
+    no_bias = t.constant(np.zeros(convolver.pitch)).buffer
     if form.transposed:
-        spread = View.whole(_product(t, _channels_last(t, x, filters), matrix).buffer, (places.size, channels))
-        counts = np.bincount(places[inside], minlength=math.prod(form.source[1:]))
-        members = np.flatnonzero(inside)[places[inside].argsort(kind="stable")]
-        return _channels_first(t, _gathered(t, spread, moves, counts, members), form.source, instruction)
-    seen = _gathered(t, _channels_last(t, x, channels), moves, inside.ravel(), places[inside])
-    result = _product(t, View.whole(seen.buffer, (windows, cells * channels)), matrix.transposed)
-    return _channels_first(t, result, form.target, instruction)
+        given, made = _zeros(t, convolver.result_size), _zeros(t, convolver.room)
+        t.write("Copy", convolver.results(given), [x])
+        t.statements += convolver.spread(made, given, weight)
+    else:
+        given, made = _zeros(t, convolver.room), t.new((convolver.result_size,)).buffer
+        _pad(t, form, x, convolver.images(given))
+        t.statements += convolver.convolve(made, given, weight, no_bias)
+    made.needs_gradient = needs_gradient
+    t.adjoints[t.statements[-1][1]] = functools.partial(_convolve_back, convolver, given, made, weight, no_bias)
+    if not form.transposed:
+        return t.shaped(convolver.results(made), instruction.output.shape)
+    result = convolver.images(made)
+    if min(form.left + form.right) < 0:
+        whole = View.channels_last(_zeros(t, math.prod(form.source)), form.source)
+        target, source = _overlap(form, whole, result)
+        t.write("Copy", target, [source])
+        return t.shaped(whole, instruction.output.shape)
+    return t.shaped(_overlap(form, replace(result, shape=form.source), result)[1], instruction.output.shape)
+
+
+def _convolve_back(
+    convolver: Convolver, given: Buffer, made: Buffer, weight: View, no_bias: Buffer, way: Backward
+) -> None:
+    """A convolution and its transpose are each other's gradient."""
+    gradient, is_transposed = way.gradients[made], convolver.form.transposed
+    if given.needs_gradient:
+        target = way.target(given.space, View.whole(given, (given.size,)), is_transposed)[0].buffer
+        way.statements += (
+            convolver.convolve(target, gradient, weight, no_bias)
+            if is_transposed
+            else convolver.spread(target, gradient, weight)
+        )
+    if weight.buffer.needs_gradient:
+        shape = convolver.terms, convolver.pitch
+        reordered = View.whole(Buffer(math.prod(shape), Origin.SHARED), shape)
+        sums = way.target(given.space, reordered, False)[0].buffer
+        way.statements.append(convolver.weigh(sums, *((gradient, given) if is_transposed else (given, gradient))))
+        own = View.whole(weight.buffer, (convolver.filters, convolver.terms), weight.offset)
+        way.hand_on(Map("Copy", reordered.cut(1, range(convolver.filters)).transposed, (own,)))
 
 
 def _pooling(t: Translator, instruction: Instruction, x: View) -> View:
     form = geometry("Pooling", instruction.attrs, [x.shape])
-    moves, (places, inside) = _moves(t, form), _cells(form)
-    (windows, cells), counts, x = places.shape, inside.sum(1), _channels_last(t, x, form.source[0])
-    if instruction.attrs["poolingType"] != MAX_POOLING:
-        scales = 1 / cells if instruction.attrs["includePad"] else 1 / counts.repeat(counts)
-        result = _gathered(t, x, moves, counts, places[inside], scales)
-    elif not counts.all():
-        raise Unsupported("a window has nothing but padding")
-    elif not x.buffer.needs_gradient:
-        result = _gathered(t, x, moves, counts, places[inside], reduction="maximum")
-    else:
-        # The first of equal maxima gets the gradient. Padding repeats cells of the window, which changes neither.
-        seen = _gathered(t, x, moves, np.ones(places.size, np.int64), places.ravel())
-        seen, kept = View.whole(seen.buffer, (windows, cells, form.source[0])), (windows, 1, form.source[0])
-        is_first = t.compute("Equal", seen.shape, *first_extreme(t, seen, kept, "maximum"))
-        result = View.whole(t.compute("Select", kept, is_first, seen, t.constant(0), merge="add").buffer, kept[::2])
-    return _channels_first(t, result, form.target, instruction)
+    if t.steps or math.prod(form.target[1:] + form.window) > _MOST_CELLS:
+        raise Unsupported(f"a pooling is in a loop, or reads more than {_MOST_CELLS} cells of a channel")
+    x, inside = t.shaped(x, form.source), form.cells_inside()
+    if instruction.attrs["poolingType"] == MAX_POOLING:
+        if not inside.all():
+            raise Unsupported("a window has nothing but padding")
+        return t.shaped(_maxima(t, form, x), instruction.output.shape)
+    share = t.constant(1 / (math.prod(form.window) if instruction.attrs["includePad"] else inside.clip(1)))
+    return t.shaped(t.compute("ElementTimes", form.target, _sums(t, form, x), share), instruction.output.shape)
+
+
+def _maxima(t: Translator, form: Geometry, x: View) -> View:
+    if x.strides[0] != 1 and x.shape[0] > 1:
+        x = t.write("Copy", t.new(x.shape, channels_last=True), [x])
+    maxima, winners = (t.new(form.target, channels_last=True) for _ in range(2))
+    maxima.buffer.needs_gradient = x.buffer.needs_gradient
+    statement = Maxima(maxima, (x, winners), pooled_cells(form, x.strides[1:]))
+    t.statements.append((t.span, statement))
+
+    def backward(way: Backward) -> None:
+        target, gradient = way.target(x.buffer.space, x, False)[0], way.gradient_of(maxima)
+        way.statements.append((x.buffer.space, Maxima(target, (gradient, winners), statement.cells, "add")))
+
+    t.adjoints[statement] = backward
+    return maxima
+
+
+def _sums(t: Translator, form: Geometry, x: View) -> View:
+    """The windows are a view whose parts overlap."""
+    if any(form.left) or max(form.right) > 0:
+        shape = padded_shape(form)
+        x = _pad(t, form, x, View.channels_last(_zeros(t, math.prod(shape)), shape))
+    steps = (a * b for a, b in zip(x.strides[1:], form.strides, strict=True))
+    windows = replace(x, shape=form.target + form.window, strides=(x.strides[0], *steps, *x.strides[1:]))
+    sums = View.channels_last(_zeros(t, math.prod(form.target)), form.target)
+    target = replace(sums, shape=sums.shape + (1,) * form.rank, strides=sums.strides + (0,) * form.rank)
+    t.write("Copy", target, [windows], "add")
+    return sums
 
 
 RULES: dict[str, Callable[..., View]] = {"Convolution": _convolution, "Pooling": _pooling}

@@ -62,6 +62,10 @@ class Writer:
         """An operation on two integers, such as "add" or "icmp slt"."""
         return self.let(f"{operation} i64 {left}, {right}")
 
+    def least(self, one: Int, other: Int) -> str:
+        """The smaller of two integers."""
+        return self.call("i64", "llvm.smin.i64", ("i64", one), ("i64", other))
+
     def word(self, array: str, index: Int, kind: str = "i64") -> str:
         """An element of an array of 64-bit integers or pointers."""
         return self.let(f"load {kind}, ptr {self.let(f'getelementptr i64, ptr {array}, i64 {index}')}")
@@ -79,7 +83,7 @@ class Writer:
         self.do(f"br label %end{label}\nend{label}:")
 
     @contextlib.contextmanager
-    def loop(self, start: Int, stop: Int, step: int = 1) -> Iterator[str]:
+    def loop(self, start: Int, stop: Int, step: Int = 1) -> Iterator[str]:
         """What is added inside the block runs for each index in `range(start, stop, step)`."""
         label, counter = next(self._names), self.cell("i64", start)
         self.do(f"br label %head{label}\nhead{label}:")

@@ -13,18 +13,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cntk._native import routines, tiles
+from cntk._native import jit, routines, tiles, window_routines
 from cntk._native.routines import Lanes
 from cntk._native.statements import (
     Buffer,
     Gather,
     Map,
     Matrix,
+    Maxima,
     Origin,
     OuterSum,
     Pack,
     Product,
     RowProduct,
+    Statement,
+    TableProduct,
     TileTransform,
     Unsupported,
     View,
@@ -41,7 +44,7 @@ _WORK_FOR_A_THREAD = 1_000_000
 _MOST_SHARES = 64
 _ROWS_TO_COPY_A_PANEL = 24
 _NEVER = 2**62
-_MOST_ENTRIES = 256
+_MOST_ENTRIES = 1024
 """The routine for a map has two loops. For each place along further axes it takes an entry of its own."""
 
 _Routine = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
@@ -202,7 +205,24 @@ class Code:
         manner = lanes, step.merge == "add", panel_stride, copied_from
         return [routines.product(), *sizes, *operands, *right, *room, *count, *manner]
 
-    def _encode(self, step: Product | RowProduct | OuterSum | Pack | Gather | TileTransform) -> list[int]:
+    def _images(self, *views: View) -> list[int]:
+        """Operands that a routine moves through by itself, from the first row on."""
+        words = []
+        for view in views:
+            is_shared = view.buffer.origin in (Origin.SHARED, Origin.SHARE)
+            origin, size = view.buffer.origin if is_shared else Origin.SHARED, view.buffer.size
+            words += self.tape.index[view.buffer], view.offset, origin, size, 0 if is_shared else size, 0
+        return words
+
+    def _encode(self, step: Statement) -> list[int]:
+        if isinstance(step, TableProduct):
+            (places, rows, terms, columns, row), views = step.tables, (step.target, *step.sources, step.target)
+            head = [window_routines.table_product(step.merge == "add"), len(rows), len(terms), len(columns)]
+            return [*head, *self._images(*views[:4]), *map(address, (places, rows, terms, columns)), row, step.parts]
+        if isinstance(step, Maxima):
+            (source, winners), is_back = step.sources, step.merge == "add"
+            operands = self._images(*((step.target, source) if is_back else (source, step.target)), winners)
+            return [window_routines.maxima(is_back), *step.cells.shape, source.shape[0], *operands, address(step.cells)]
         if isinstance(step, Product | RowProduct | OuterSum):
             return self._product(step)
         if isinstance(step, Pack):
@@ -215,6 +235,7 @@ class Code:
             operands = self._operand(near) + self._plain(far.buffer) + self._plain(starts, Origin.LANE, 2 * each)
             head = [routines.gather(step.reduction, step.scatter), each, near.shape[-1], step.merge == "set"]
             return head + operands + self._plain(places) + self._plain(scales)
+        assert isinstance(step, TileTransform)
         images, planes = sorted((step.target, step.sources[0]), key=lambda view: view.buffer.origin)
         _, height, width, channels = images.shape
         operands = self._operand(images) + self._operand(planes, planes.buffer.size) + self._operand(step.sources[1])
@@ -235,7 +256,8 @@ class Code:
         if math.prod(size for size, _ in outer) > _MOST_ENTRIES:
             raise Unsupported("an op strides, broadcasts or reduces over more than two long groups of axes")
         flat = middle == 1 and lane_strides == [inner * step for step in steps]
-        words = [routines.elementwise(statement.formula, statement.which, statement.merge, tuple(steps))]
+        width = 1 if inner == 1 < middle else jit.vector_width()
+        words = [routines.elementwise(statement.formula, statement.which, statement.merge, tuple(steps), width)]
         words += flat, middle, inner
         for parts in zip(views, lane_strides, middle_strides, strict=True):
             words += self._operand(*parts)
@@ -254,14 +276,22 @@ def _shifted(words: list[int], distances: Sequence[int]) -> list[int]:
 
 
 def _merged_axes(views: Sequence[View], extent: tuple[int, ...]) -> list[tuple[int, list[int]]]:
-    """The size of each axis to loop over and every view's stride along it, with neighbours joined where possible."""
+    """The size of each axis to loop over and every view's stride along it, with neighbours joined where possible.
+
+    The last is one along which elements follow each other, if there is any.
+    """
     shape = widest(extent, *(view.shape for view in views))
     ranked = [view.with_rank(len(shape)) for view in views]
+    long = [
+        (size, [view.strides[axis] if view.shape[axis] > 1 else 0 for view in ranked])
+        for axis, size in enumerate(shape)
+        if size > 1
+    ]
+    units = [at for at, (_, strides) in enumerate(long) if set(strides) <= {0, 1}]
+    long += [long.pop(units[-1])] if units else []
     axes: list[tuple[int, list[int]]] = []
-    for axis, size in enumerate(shape):
-        strides = [view.strides[axis] if view.shape[axis] > 1 else 0 for view in ranked]
-        if axes and axes[-1][1] == [stride * size for stride in strides] and size > 1:
-            axes[-1] = (axes[-1][0] * size, strides)
-        elif size > 1:
-            axes.append((size, strides))
+    for size, strides in long:
+        if axes and axes[-1][1] == [stride * size for stride in strides]:
+            size *= axes.pop()[0]
+        axes.append((size, strides))
     return axes

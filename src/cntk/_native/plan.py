@@ -18,24 +18,27 @@ from cntk._native import images, routines, sequences, translation
 from cntk._native.gradients import Backward, values_read
 from cntk._native.job import Code
 from cntk._native.statements import (
+    CACHE_LINE,
     Buffer,
     Gather,
     Map,
+    Maxima,
     Origin,
     Pack,
-    Parts,
+    Placed,
     Product,
     RowProduct,
     Space,
     Span,
     Statement,
     Steps,
+    TableProduct,
     Unsupported,
     View,
     widest,
 )
 from cntk._native.tape import Tape
-from cntk._native.translation import CACHE_LINE, Translator, space_of
+from cntk._native.translation import Translator, space_of
 
 RULES = {**translation.RULES, **sequences.RULES, **images.RULES}
 _COST_OF_AN_ELEMENT = 8
@@ -72,10 +75,10 @@ class Direction:
 
     def __init__(
         self,
-        statements: Sequence[tuple[Span, Statement]],
+        statements: Sequence[Placed],
         exposed: Iterable[Buffer],
-        room: Buffer,
-        earlier: Tape | None,
+        room: Buffer | None = None,
+        earlier: Tape | None = None,
     ) -> None:
         statements, self.packs = _with_packs(statements, earlier is None)
         self.tape = Tape([step for _, step in statements], exposed, earlier, [span for span, _ in statements])
@@ -100,30 +103,33 @@ def _cost(step: Statement) -> int:
         return step.sources[1].buffer.size
     if isinstance(step, Map):
         return _COST_OF_AN_ELEMENT * math.prod(widest(step.target.shape, *(view.shape for view in step.sources)))
+    if isinstance(step, TableProduct):
+        return len(step.tables.rows) * len(step.tables.terms) * len(step.tables.columns) * CACHE_LINE // step.parts
+    if isinstance(step, Maxima):
+        return _COST_OF_AN_ELEMENT * step.cells.size * step.target.shape[0]
     if isinstance(step, Gather):
         return 0 if step.scatter else _COST_OF_AN_ELEMENT * step.target.buffer.size
     return 2 * _COST_OF_AN_ELEMENT * step.target.strides[0]
 
 
-def _with_packs(
-    statements: Sequence[tuple[Span, Statement]], is_forward: bool
-) -> tuple[list[tuple[Span, Statement]], int]:
+def _with_packs(statements: Sequence[Placed], is_forward: bool) -> tuple[list[Placed], int]:
     """Weights that are read again and again are packed first: before a loop, or for all calls if they are fixed."""
-    once, rest, before_span = list[tuple[Span, Statement]](), list[tuple[Span, Statement]](), 0
+    once, rest, before_span = list[Placed](), list[Placed](), 0
     panels: dict[View, View] = {}
+
+    def is_fixed(weight: View) -> bool:
+        return is_forward and weight.buffer.is_stored and not weight.buffer.needs_gradient
+
     for span, step in statements:
         if not rest or span is not rest[-1][0]:
             before_span = len(rest)
         if isinstance(step, Product) and isinstance(step.right, View) and step.right.buffer.origin is Origin.SHARED:
-            weight, (inner, columns), width = step.right, step.right.shape, routines.panel_width()
-            is_fixed = is_forward and weight.buffer.is_stored and not weight.buffer.needs_gradient
-            if weight not in panels and (is_fixed or isinstance(span, Steps)):
-                count, size = -(-columns // width), -(-inner // CACHE_LINE) * CACHE_LINE * width
-                panels[weight] = View(Buffer(count * size, Origin.SHARED), (count, inner, width), (size, width, 1))
-                pack = Parts(count), Pack(panels[weight], (weight,))
-                once.append(pack) if is_fixed else rest.insert(before_span, pack)
+            weight = step.right
+            if weight not in panels and (is_fixed(weight) or isinstance(span, Steps)):
+                panels[weight] = (pack := routines.packing(weight))[1].target
+                once.append(pack) if is_fixed(weight) else rest.insert(before_span, pack)
             step = replace(step, right=panels.get(weight, weight))
-        rest.append((span, step))
+        (once if isinstance(step, Pack) and is_fixed(*step.sources) else rest).append((span, step))
     return once + rest, len(once)
 
 
@@ -176,10 +182,8 @@ class Plan:
         """The places of the inputs that are read as dense arrays."""
         self.elements = Counter[Space]()
         """How many numbers it computes outside loops, for each row of each space."""
-        for span, buffer in {(span, statement.target.buffer) for span, statement in t.statements}:
-            self.elements[buffer.space] += (
-                0 if isinstance(span, Steps) or buffer.origin is Origin.SHARE else buffer.size
-            )
+        for buffer in {statement.target.buffer for span, statement in t.statements if not isinstance(span, Steps)}:
+            self.elements[buffer.space] += buffer.size
         del self.elements[Origin.SHARE]
         self._backward: dict[tuple[tuple[int, bool], ...], tuple[Direction, Backward]] = {}
 

@@ -202,7 +202,9 @@ class NativeProgram:
         for dropout, view, steps in t.masks:
             layout = batches[self._source_of[dropout.output.layout]].layout if dropout.output.layout else None
             shape = (workspace.given.rows[view.buffer.space],) * dropout.output.is_dynamic + view.shape
-            held.append(array := self._masks[dropout.node].factors(shape, layout, steps.backwards if steps else None))
+            factors = self._masks[dropout.node].factors(shape, layout, steps.backwards if steps else None)
+            factors = np.moveaxis(factors, -len(view.shape), -1) if view.is_channels_last else factors
+            held.append(array := _dense(factors))
             addresses[index[view.buffer]] = address(array)
         for statistic in plan.updated:
             statistic.get_value().touch()

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from cntk._native import jit
 from cntk._native.formulas import FORMULAS, NEUTRAL
 from cntk._native.ir import Int, Mask, Vec, Writer
-from cntk._native.statements import Origin
+from cntk._native.statements import CACHE_LINE, Buffer, Origin, Pack, Parts, View
 
 OPERAND_WORDS, MOST_OPERANDS = 6, 6
 ENTRY_WORDS = 4 + OPERAND_WORDS * MOST_OPERANDS
@@ -54,12 +54,13 @@ def _whole_vectors(w: Writer, size: str, width: int) -> str:
 
 
 @functools.cache
-def elementwise(name: str, which: int, merge: str, steps: Sequence[int]) -> int:
+def elementwise(name: str, which: int, merge: str, steps: Sequence[int], width: int) -> int:
     """The routine that merges a formula into its target. Sizes: whether the lanes join the inner axis, middle, inner.
 
-    `steps` gives each operand's stride along the inner axis, 1 or 0. A target with 0 is reduced into.
+    `steps` gives each operand's stride along the inner axis, 1 or 0. A target with 0 is reduced into. It takes
+    `width` elements at a time.
     """
-    w, formula = Writer(jit.vector_width()), FORMULAS[name][which]
+    w, formula = Writer(width), FORMULAS[name][which]
     assert formula is not None
     (flat, middle, inner), operands = open_entry(w, len(steps))
     joined = w.integer("icmp ne", flat, 0)
@@ -105,8 +106,12 @@ def panel_width() -> int:
     return jit.vector_width() * (4 if jit.vector_registers() >= 32 else 2)
 
 
-def _least(w: Writer, one: Int, other: Int) -> str:
-    return w.call("i64", "llvm.smin.i64", ("i64", one), ("i64", other))
+def packing(matrix: View) -> tuple[Parts, Pack]:
+    """The statement that copies a shared matrix into new panels, with its lanes."""
+    (inner, columns), width = matrix.shape, panel_width()
+    count, size = -(-columns // width), -(-inner // CACHE_LINE) * CACHE_LINE * width
+    panels = View(Buffer(count * size, Origin.SHARED), (count, inner, width), (size, width, 1))
+    return Parts(count), Pack(panels, (matrix,))
 
 
 def _transposed(w: Writer, lines: list[Vec]) -> list[Vec]:
@@ -133,7 +138,7 @@ def _copy_panel(w: Writer, panel: str, matrix: Operand, depth: str, columns: str
                 w.store(w.load(w.moved(source, j), mask), w.moved(target, j), None)
     with w.when(w.integer("icmp ne", matrix.middle_stride, 1)), w.loop(0, columns, w.width) as at:
         last = w.integer("sub", columns, 1)
-        numbers = [_least(w, w.integer("add", at, j), last) for j in range(w.width)]
+        numbers = [w.least(w.integer("add", at, j), last) for j in range(w.width)]
         sources = [w.moved(matrix.start, number, matrix.middle_stride) for number in numbers]
         with w.loop(0, depth, w.width) as k:
             mask, target = w.first_places(w.integer("sub", depth, k)), w.moved(w.moved(panel, k, width), at)
@@ -149,7 +154,7 @@ def pack() -> int:
     with w.loop(0, "%lanes") as lane:
         column = w.integer("mul", w.integer("add", w.word("%origins", Origin.LANE.value), lane), width)
         matrix = source._replace(start=w.moved(source.start, column, source.middle_stride))
-        left = _least(w, w.integer("sub", columns, column), width)
+        left = w.least(w.integer("sub", columns, column), width)
         _copy_panel(w, w.moved(target.start, lane, target.lane_stride), matrix, depth, left)
     return jit.load(w, PARAMETERS)
 
@@ -220,8 +225,8 @@ def product() -> int:
             for at, x in enumerate((target, left, right))
         ]
         depth, wide = (
-            _least(w, w.integer("sub", inner, begin), DEPTH),
-            _least(w, w.integer("sub", columns, edge), width),
+            w.least(w.integer("sub", inner, begin), DEPTH),
+            w.least(w.integer("sub", columns, edge), width),
         )
         corner, block = w.moved(own[0], edge), w.moved(own[1], begin, left.middle_stride)
         panel = w.moved(w.moved(own[2], begin, right.lane_stride), w.integer("udiv", edge, width), panel_stride)
@@ -287,7 +292,7 @@ def _run_share(w: Writer, stage: str, share: str, origins: str) -> None:
         mirrored = w.integer("sub", w.integer("sub", steps, 1), turn)
         step = w.let(f"select i1 {w.integer('icmp ne', backwards, 0)}, i64 {mirrored}, i64 {turn}")
         before, here, after = (w.word(starts, w.integer("add", step, ahead)) for ahead in range(3))
-        lanes = w.integer("sub", _least(w, w.integer("sub", after, here), high), low)
+        lanes = w.integer("sub", w.least(w.integer("sub", after, here), high), low)
         for at, origin in enumerate((w.integer("add", here, low), w.integer("add", before, low), low, share), 1):
             w.do(f"store i64 {origin}, ptr {w.let(f'getelementptr i64, ptr {origins}, i64 {at}')}")
         with w.when(w.integer("icmp sgt", lanes, 0)), w.loop(0, entries) as index:

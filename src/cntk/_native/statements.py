@@ -8,8 +8,14 @@ import math
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple
 
+import numpy as np
+
 from cntk._base.shapes import Shape
 from cntk._lower.program import LayoutSlot
+
+CACHE_LINE = 16
+ROWS_AT_A_TIME = 48
+"""Of a `TableProduct`."""
 
 
 class Unsupported(Exception):
@@ -50,9 +56,10 @@ class Steps:
 
 @dataclass(frozen=True, eq=False)
 class Parts:
-    """The parts of one statement's shared target, among which the threads divide it."""
+    """The parts of each row of one statement's target, among which the threads divide it."""
 
     count: int
+    of: Space = Origin.SHARED
 
 
 Span = Space | Steps | Parts
@@ -110,6 +117,25 @@ class View:
     def whole(buffer: Buffer, shape: Shape, offset: int = 0, previous: bool = False) -> View:
         """A contiguous view."""
         return View(buffer, shape, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))), offset, previous)
+
+    @staticmethod
+    def channels_last(buffer: Buffer, shape: Shape, pitch: int = 0) -> View:
+        """A view whose first axis is the last in memory, where it may take a `pitch` above its size."""
+        strides = View.whole(buffer, (*shape[1:], pitch or shape[0])).strides
+        return View(buffer, shape, (1, *strides[:-1]))
+
+    @property
+    def is_channels_last(self) -> bool:
+        """Whether the first of several long axes is the one whose elements follow each other."""
+        return self.strides[:1] == (1,) and 1 < self.shape[0] < math.prod(self.shape)
+
+    @property
+    def fills_row(self) -> bool:
+        """Whether it is all of the current row, in either order."""
+        return self.is_whole or (
+            self.is_channels_last
+            and replace(self, shape=self.shape[1:] + self.shape[:1], strides=(*self.strides[1:], 1)).is_whole
+        )
 
     @property
     def is_contiguous(self) -> bool:
@@ -251,4 +277,45 @@ class TileTransform:
     merge: ClassVar[str] = "set"
 
 
-Statement = Map | Product | Pack | RowProduct | Gather | OuterSum | TileTransform
+class Tables(NamedTuple):
+    """Offsets, as 64-bit integers. `columns` has `(a, b, count)` for each vector of a row."""
+
+    places: np.ndarray
+    rows: np.ndarray
+    terms: np.ndarray
+    columns: np.ndarray
+    pitch: int
+
+
+@dataclass(frozen=True, eq=False)
+class TableProduct:
+    """`target[places[i] + a] = sum(left[rows[i] + terms[k]] * right[k * pitch + b] for k)`, for whole vectors.
+
+    It either adds the first `count` floats of each, or sets all, plus the bias that is its third source.
+    """
+
+    target: View
+    sources: tuple[View, ...]
+    tables: Tables
+    merge: str
+    parts: int = 1
+    """How many lanes take turns at the rows of one target."""
+
+
+@dataclass(frozen=True, eq=False)
+class Maxima:
+    """Max pooling of a channels-last image, which also writes the place of each maximum to its second source.
+
+    To "add" is to go backward, from the gradient of the maxima and these places.
+    """
+
+    target: View
+    sources: tuple[View, View]
+    cells: np.ndarray
+    """For each window, the offset of each of its cells."""
+    merge: str = "set"
+
+
+Statement = Map | Product | Pack | RowProduct | Gather | OuterSum | TileTransform | TableProduct | Maxima
+Placed = tuple[Span, Statement]
+"""A statement with its lanes."""

@@ -10,11 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from cntk._lower.program import is_verifying
+from cntk._native import jit
 from cntk._native.statements import (
     Buffer,
     Gather,
     Map,
     Matrix,
+    Maxima,
     Origin,
     OuterSum,
     Pack,
@@ -24,6 +26,7 @@ from cntk._native.statements import (
     Span,
     Statement,
     Steps,
+    TableProduct,
     TileTransform,
     View,
 )
@@ -124,6 +127,8 @@ def verify(tape: Tape) -> None:
             assert target.buffer.is_updated or not (target.buffer.is_input or target.buffer in kept), (
                 "an input is written"
             )
+            if isinstance(step, Maxima) and step.merge == "set":
+                cells(step.sources[1])[...] = True
             for view in step.sources if step.merge == "set" else (target, *step.sources):
                 assert cells(view).all() or view.previous, "something is read before it is written"
             assert _shapes_agree(step), "the shapes do not agree"
@@ -144,6 +149,9 @@ def _check_lanes(tape: Tape, step: Statement, stage: Stage) -> None:
         spaces = {view.buffer.space for view in (views if isinstance(step, Pack) else step.sources)}
         assert step.target.buffer.origin is Origin.SHARED and len(spaces) == 1, "the rows do not agree"
         return
+    if isinstance(span, Parts):
+        assert isinstance(step, TableProduct) and span.count == step.parts, "the parts do not fit the target"
+        span = span.of
     if isinstance(step, Gather):
         assert all(x.is_input and x in tape.index for x in step.lines), "the lines are no inputs"
         reached = views.pop(0 if step.scatter else 1).buffer
@@ -188,6 +196,23 @@ def _shapes_agree(step: Statement) -> bool:
         return target.is_whole and step.sources[0].is_whole and target.shape[-1] == shapes[0][-1]
     if isinstance(step, OuterSum):
         return target.shape == shapes[0] + shapes[1] and all(x.strides[-1] == 1 for x in (target, *step.sources))
+    if isinstance(step, TableProduct):
+        places, rows, terms, columns, pitch = step.tables
+        vectors = columns[:, :2].max(0) + jit.vector_width()
+        ends = (
+            places.max() + vectors[0],
+            rows.max() + terms.max() + 1,
+            (len(terms) - 1) * pitch + vectors[1],
+            vectors[0],
+        )
+        sizes = [view.buffer.size for view in (target, *step.sources)]
+        is_inside = all(end <= size for end, size in zip(ends, sizes, strict=False))
+        return is_inside and len(places) == len(rows) and min(table.min() for table in step.tables[:4]) >= 0
+    if isinstance(step, Maxima):
+        image, maxima = (target, step.sources[0]) if step.merge == "add" else (step.sources[0], target)
+        first, last = image.offset + step.cells.min(), image.offset + step.cells.max() + image.shape[0]
+        fits = all(x.fills_row and x.buffer.size == len(step.cells) * image.shape[0] for x in (maxima, step.sources[1]))
+        return fits and 0 <= first < last <= image.buffer.size
     if isinstance(step, TileTransform):
         return target.shape[-1:] == shapes[0][-1:] == shapes[1]
     axes = [shape[::-1] for shape in (step.extent, target.shape, *shapes)]

@@ -88,7 +88,7 @@ def transform(name: str) -> int:
         (sources, count), targets = ((places, SPAN), cells) if finish else ((cells, side), places)
         with w.loop(0, channels, w.width) as first:
             # A last vector that would be incomplete overlaps the one before.
-            at = w.call("i64", "llvm.smin.i64", ("i64", first), ("i64", last))
+            at = w.least(first, last)
             columns = [line([w.load(w.moved(p, at), None) for p in sources[j::count]]) for j in range(count)]
             extra = w.load(w.moved(vector.start, at), None)
             for target, value in zip(

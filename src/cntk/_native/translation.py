@@ -20,11 +20,13 @@ from cntk._lower.program import Instruction, LayoutSlot, Slot
 from cntk._lower.semantics import product_sizes
 from cntk._native.formulas import FORMULAS
 from cntk._native.statements import (
+    CACHE_LINE,
     Buffer,
     Gather,
     Lines,
     Map,
     Origin,
+    Placed,
     Product,
     Space,
     Span,
@@ -35,8 +37,6 @@ from cntk._native.statements import (
     widest,
 )
 from cntk._values.layout import Layout
-
-CACHE_LINE = 16
 
 
 class Minibatch(NamedTuple):
@@ -86,7 +86,9 @@ class Translator:
     def __init__(self, training: bool, threads: int, longest: Mapping[LayoutSlot, int]) -> None:
         self.training, self.threads, self.longest = training, threads, longest
         self.span: Span = Origin.SHARED
-        self.statements: list[tuple[Span, Statement]] = []
+        self.statements: list[Placed] = []
+        self.adjoints: dict[Statement, Callable[[Any], None]] = {}
+        """For the statements of windows, what adds their gradients to a `gradients.Backward`."""
         self.constants: dict[Buffer, np.ndarray] = {}
         self.derived: dict[Any, Derived] = {}
         self.row_counts: dict[Space, Buffer] = {}
@@ -111,11 +113,12 @@ class Translator:
         """The loop that is being translated, if any."""
         return self.span if isinstance(self.span, Steps) else None
 
-    def new(self, shape: Shape) -> View:
+    def new(self, shape: Shape, channels_last: bool = False) -> View:
         """A buffer with a row for each lane."""
+        size, view = math.prod(shape), View.channels_last if channels_last else View.whole
         if isinstance(self.span, Origin | LayoutSlot):
-            return View.whole(Buffer.over(self.span, math.prod(shape)), shape)
-        return View.whole(Buffer(math.prod(shape), is_stepwise=True), shape)
+            return view(Buffer.over(self.span, size), shape)
+        return view(Buffer(size, is_stepwise=True), shape)
 
     def for_threads(self, size: int) -> Buffer:
         """A buffer with a row for each thread, on cache lines of its own."""
@@ -130,8 +133,11 @@ class Translator:
         return target
 
     def compute(self, formula: str, shape: Shape, *sources: View, merge: str = "set") -> View:
-        """A new value; with a `merge` other than "set", the sources are reduced to its shape."""
-        target = self.new(shape)
+        """A new value; with a `merge` other than "set", the sources are reduced to its shape.
+
+        A "Copy" is in C order. Any other value is channels last if a source of its shape is.
+        """
+        target = self.new(shape, formula != "Copy" and any(x.shape == shape and x.is_channels_last for x in sources))
         if merge != "set":
             self.write(f"Before {merge}", target, ())
         return self.write(formula, target, sources, merge)
@@ -191,6 +197,10 @@ class Translator:
                 x = self.compute("Copy", x.shape, x)
         return View.whole(x.buffer, shape, x.offset, x.previous)
 
+    def shaped(self, x: View, shape: Shape) -> View:
+        """As `reshaped`, but a view that has the shape keeps its strides."""
+        return x if x.shape == shape else self.reshaped(x, shape)
+
     def count_rows(self, space: Space) -> None:
         """Have an input with the number of a space's rows."""
         if space not in self.row_counts:
@@ -203,7 +213,7 @@ def _elementwise(t: Translator, instruction: Instruction, *operands: View) -> Vi
 
 
 def _reshape(t: Translator, instruction: Instruction, x: View) -> View:
-    return t.reshaped(x, instruction.output.shape)
+    return t.shaped(x, instruction.output.shape)
 
 
 def _transpose(t: Translator, instruction: Instruction, x: View) -> View:
@@ -220,7 +230,7 @@ def _slice(t: Translator, instruction: Instruction, x: View) -> View:
 
 def _splice(t: Translator, instruction: Instruction, *parts: View) -> View:
     shape, done = instruction.output.shape, 0
-    axis, joined = position(instruction.attrs["axis"], len(shape)), t.new(shape)
+    axis, joined = position(instruction.attrs["axis"], len(shape)), t.new(shape, any(x.is_channels_last for x in parts))
     for part in parts:
         size = part.with_rank(len(shape)).shape[axis]
         t.write("Copy", joined.cut(axis, range(done, done + size)), [part])
@@ -273,7 +283,7 @@ def _log_sum(t: Translator, x: View, kept: Shape, reduce: Callable[..., View]) -
     return t.compute("LogOfSum", kept, reduce("ExpBelow", kept, x, top, merge="add"), top)
 
 
-def first_extreme(t: Translator, x: View, kept: Shape, merge: str) -> tuple[View, View]:
+def _first_extreme(t: Translator, x: View, kept: Shape, merge: str) -> tuple[View, View]:
     """Where the first extreme lies, and the number of every place."""
     along = [1 if size == rest else size for size, rest in zip(x.shape, kept, strict=True)]
     places = t.constant(np.arange(math.prod(along)).reshape(along))
@@ -299,7 +309,7 @@ def _reduce(t: Translator, instruction: Instruction, x: View) -> View:
     elif name in ("Max", "Min"):
         result = reduce("Extreme", kept, x, merge=merge)
     elif name in ("Argmax", "Argmin"):
-        result = first_extreme(t, x, kept, merge)[0]
+        result = _first_extreme(t, x, kept, merge)[0]
     elif name == "LogSum":
         result = _log_sum(t, x, kept, reduce)
     else:
@@ -330,18 +340,20 @@ def _one_hot(t: Translator, instruction: Instruction, x: View) -> View:
 def _dropout(t: Translator, instruction: Instruction, x: View) -> View:
     if not t.training:
         return x
-    mask = View.whole(Buffer.over(space_of(instruction.output), math.prod(x.shape), is_input=True), x.shape)
+    buffer = Buffer.over(space_of(instruction.output), math.prod(x.shape), is_input=True)
+    mask = (View.channels_last if x.is_channels_last else View.whole)(buffer, x.shape)
     t.masks.append(Mask(instruction, mask, t.steps))
     return t.compute("ElementTimes", x.shape, x, mask)
 
 
 def _batch_statistics(t: Translator, instruction: Instruction, x: View, running: Sequence[View]) -> tuple[View, View]:
     """The centred data and its variance. The running mean, variance and count take the minibatch in."""
-    space, time, (units, each) = space_of(instruction.output), instruction.attrs["normalizationTimeConstant"], x.shape
+    space, time = space_of(instruction.output), instruction.attrs["normalizationTimeConstant"]
+    kept, each = running[0].shape, math.prod(x.shape[1:])
     statistics = [slot.origin for slot in instruction.inputs[3:] if isinstance(slot.origin, Stored)]
     if t.steps or instruction.attrs["blendTimeConstant"] or len(statistics) < 3 or space is Origin.SHARED:
         raise Unsupported("batch normalization is in a loop, blends, or lacks a batch or stored statistics")
-    values, kept, count = t.number(space, lambda rows: rows * each), (units, 1), t.reshaped(running[2], ())
+    values, count = t.number(space, lambda rows: rows * each), t.reshaped(running[2], ())
 
     def average(formula: str, source: View) -> View:
         with t.over(Origin.SHARED):
@@ -359,7 +371,7 @@ def _batch_statistics(t: Translator, instruction: Instruction, x: View, running:
             share = t.compute("Select", (), count, usual, t.constant(1))
         correction = t.number(space, lambda rows: rows * each / max(rows * each - 1, 1))
         for old, new in zip(running, (mean, t.compute("ElementTimes", kept, variance, correction)), strict=False):
-            t.write("Blend", t.reshaped(old, kept), (t.reshaped(old, kept), new, share))
+            t.write("Blend", old, (old, new, share))
         t.write("StopGradient", count, [samples], "add")
     for view in running:
         view.buffer.is_updated = True
@@ -367,20 +379,22 @@ def _batch_statistics(t: Translator, instruction: Instruction, x: View, running:
 
 
 def _batch_normalization(t: Translator, instruction: Instruction, x: View, scale: View, *others: View) -> View:
-    (bias, *running), kept = others, (math.prod(scale.shape), 1)
+    (bias, *running), units = others, math.prod(scale.shape)
     sizes = [math.prod(view.shape) for view in others]
     is_shared = all(view.buffer.origin is Origin.SHARED for view in (scale, *others))
-    if sizes[:3] != [kept[0]] * 3 or math.prod(x.shape) % kept[0] or not is_shared:
+    if sizes[:3] != [units] * 3 or math.prod(x.shape) % units or not is_shared:
         raise Unsupported("the operands of batch normalization are not one number for each unit")
-    x = t.reshaped(x, (kept[0], math.prod(x.shape) // kept[0]))
+    x = x if x.shape[:1] == (units,) and x.is_channels_last else t.reshaped(x, (units, math.prod(x.shape) // units))
+    kept = (units, *[1] * (len(x.shape) - 1))
+    running[:2] = (t.reshaped(view, kept) for view in running[:2])
     if t.training:
         centred, variance = _batch_statistics(t, instruction, x, running)
     else:
-        centred, variance = t.compute("Minus", x.shape, x, t.reshaped(running[0], kept)), t.reshaped(running[1], kept)
+        centred, variance = t.compute("Minus", x.shape, x, running[0]), running[1]
     with t.over(t.steps or Origin.SHARED):
         root = t.compute("InverseRoot", kept, variance, t.constant(instruction.attrs["epsilon"]))
         gain = t.compute("ElementTimes", kept, root, t.reshaped(scale, kept))
-    return t.reshaped(t.compute("TimesPlus", x.shape, centred, gain, t.reshaped(bias, kept)), instruction.output.shape)
+    return t.shaped(t.compute("TimesPlus", x.shape, centred, gain, t.reshaped(bias, kept)), instruction.output.shape)
 
 
 def _normalized(instruction: Instruction, x: View) -> Shape:
@@ -402,7 +416,7 @@ def _log_softmax(t: Translator, instruction: Instruction, x: View) -> View:
 
 
 def _hardmax(t: Translator, instruction: Instruction, x: View) -> View:
-    return t.compute("Equal", x.shape, *first_extreme(t, x, _normalized(instruction, x), "maximum"))
+    return t.compute("Equal", x.shape, *_first_extreme(t, x, _normalized(instruction, x), "maximum"))
 
 
 RULES: dict[str, Callable[..., View]] = {

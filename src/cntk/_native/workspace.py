@@ -13,8 +13,8 @@ from cntk._base.shapes import Shape
 from cntk._lower.schedule import StepOrder
 from cntk._native.job import Backend, Job, LaneCounts, address, empty, shares_of
 from cntk._native.plan import Direction, Plan, Work
-from cntk._native.statements import Buffer, Origin, Parts, Steps
-from cntk._native.translation import CACHE_LINE, Minibatch
+from cntk._native.statements import CACHE_LINE, Buffer, Origin, Parts, Steps
+from cntk._native.translation import Minibatch
 from cntk._values.arrays import NDArrayView
 
 _EASE_OF_SHARING = 16
@@ -45,7 +45,7 @@ class _Memory:
             if isinstance(span, Steps):
                 counts, total = StepOrder.of(layouts[span.layout], span.backwards).counts, rows[span.layout]
             else:
-                counts = [total := span.count if isinstance(span, Parts) else rows[span]]
+                counts = [total := span.count * rows[span.of] if isinstance(span, Parts) else rows[span]]
             sized.append((entries, counts, total, cost * rows[per]))
         is_shared = shares_of(backend.threads, sum([total * cost for _, _, total, cost in sized]), backend) > 1
         counted, known = [], dict[tuple[int, ...], LaneCounts]()
@@ -62,6 +62,13 @@ class _Memory:
         start = self._starts.item(self.index[buffer] - len(self.index))
         shape = shape if buffer.origin is Origin.SHARED else (self.given.rows[buffer.space], *shape)
         return np.ndarray(shape, np.float32, self.arena, 4 * start)
+
+
+def run_once(direction: Direction, rows: int, arrays: Sequence[np.ndarray], backend: Backend) -> None:
+    """Run a tape for a batch of so many rows, with an array for each exposed buffer."""
+    memory = _Memory(direction, Minibatch({Origin.SHARED: 1, Origin.LANE: rows}, {}), backend, None)
+    memory.addresses[: len(arrays)] = array.array("q", map(address, arrays))
+    memory.job(direction.work)()
 
 
 class Way(_Memory):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -10,10 +11,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, from_numpy
 
+from cntk._base.shapes import Shape
 from cntk._graph.geometry import Geometry
+from cntk._native import window_routines
 from cntk._native.job import empty
+from cntk._native.plan import Direction
+from cntk._native.statements import Buffer, Maxima, Origin, Unsupported, View
 from cntk._native.threads import backend
-from cntk._native.windows import Convolver, Pooler
+from cntk._native.windows import Convolver, pooled_cells
+from cntk._native.workspace import run_once
 from cntk._runtime.kernel import Context
 from cntk._runtime.memory import Blocks
 
@@ -21,7 +27,11 @@ from cntk._runtime.memory import Blocks
 def _cells(x: Tensor, edges: tuple[int, ...] = ()) -> np.ndarray:
     """Images as a contiguous array, with zeros at the edges of channels, columns and rows."""
     x = x.detach().permute(0, 2, 3, 1)
-    return (F.pad(x, edges) if any(edges) else x).contiguous().numpy()
+    return _array(F.pad(x, edges) if any(edges) else x)
+
+
+def _array(x: Tensor) -> np.ndarray:
+    return x.detach().contiguous().numpy()
 
 
 def _images(cells: Tensor) -> Tensor:
@@ -41,12 +51,24 @@ def _room(context: Context, *shape: int) -> Tensor:
 
 
 class Plan:
-    """The steps of a convolution, between tensors and the arrays that its `convolver` takes."""
+    """The steps of a convolution, between tensors and the arrays that its tapes take."""
 
     def __init__(self, form: Geometry, context: Context) -> None:
-        self.form, self.convolver, self._context = form, Convolver(form), context
+        self.form, self._context = form, context
         self._edges = (0, 0, form.left[1], form.right[1], form.left[0], form.right[0])
-        self._spare = self.convolver.pitch - form.weight[0]
+        self._convolver = own = Convolver(form)
+        self._spare = own.pitch - own.filters
+
+        def given(size: int, origin: Origin = Origin.LANE) -> Buffer:
+            return Buffer(size, origin, is_input=True)
+
+        images, results, bias = given(own.image_size), given(own.result_size), given(own.pitch, Origin.SHARED)
+        weight = View.whole(given(math.prod(form.weight), Origin.SHARED), form.weight)
+        made, spread = Buffer(own.result_size), Buffer(own.room, is_cleared=True)
+        sums = Buffer(own.terms * own.pitch, Origin.SHARE, is_cleared=True)
+        self._convolve = Direction(own.convolve(made, images, weight, bias), [made, images, weight.buffer, bias])
+        self._spread = Direction(own.spread(spread, results, weight), [spread, results, weight.buffer])
+        self._weigh = Direction([own.weigh(sums, images, results)], [sums, images, results])
 
     def source(self, x: Tensor) -> np.ndarray:
         """What has the shape of the images."""
@@ -58,22 +80,27 @@ class Plan:
 
     def convolve(self, source: np.ndarray, weight: Tensor, bias: Tensor | None) -> Tensor:
         """From images to results."""
-        (filters, *size), convolver = self.form.target, self.convolver
-        result, shifts = (
-            _room(self._context, len(source), *size, convolver.pitch),
-            np.zeros(convolver.pitch, np.float32),
-        )
+        (filters, *size), pitch = self.form.target, self._convolver.pitch
+        result, shifts = _room(self._context, len(source), *size, pitch), np.zeros(pitch, np.float32)
         if bias is not None:
             shifts[:filters] = bias.detach().numpy()
-        convolver.convolve(source, convolver.by_taps(weight.detach().numpy()), shifts, result.numpy(), backend())
+        run_once(self._convolve, len(source), [result.numpy(), source, _array(weight), shifts], backend())
         return _images(result[..., :filters])
 
     def spread(self, target: np.ndarray, weight: Tensor, bias: Tensor | None) -> Tensor:
         """From results to images."""
-        zeros = _room(self._context, self.convolver.room(len(target))).zero_()
-        padded = from_numpy(self.convolver.spread(target, weight.detach().numpy(), zeros.numpy(), backend()))
+        channels, *size = self._convolver.padded
+        zeros = _room(self._context, len(target), self._convolver.room).zero_()
+        run_once(self._spread, len(target), [zeros.numpy(), target, _array(weight)], backend())
+        padded = zeros[:, : self._convolver.image_size].view(-1, *size, channels)
         cells = F.pad(padded, [-edge for edge in self._edges])
         return _images(cells if bias is None else cells.add_(bias))
+
+    def weigh(self, source: np.ndarray, target: np.ndarray) -> Tensor:
+        """The weight's gradient, from the images and that of the results."""
+        sums = np.zeros((backend().threads, self._convolver.terms, self._convolver.pitch), np.float32)
+        run_once(self._weigh, len(source), [sums, source, target], backend())
+        return from_numpy(sums.sum(0)[:, : self._convolver.filters].T.copy()).view(self.form.weight)
 
 
 class Convolution(torch.autograd.Function):
@@ -96,7 +123,7 @@ class Convolution(torch.autograd.Function):
         ends = (cells, ctx.cells) if plan.form.transposed else (ctx.cells, cells)
         return (
             run(cells, weight, None).contiguous(memory_format=ctx.layout) if needed[0] else None,
-            from_numpy(plan.convolver.weight_gradient(*ends, backend())) if needed[1] else None,
+            plan.weigh(*ends) if needed[1] else None,
             channel_sums(gradients[0]) if needed[2] else None,
             None,
         )
@@ -108,14 +135,31 @@ def channel_sums(x: Tensor) -> Tensor:
     return x.permute(0, 2, 3, 1).reshape(count * height, width * channels).sum(0).view(width, channels).sum(0)
 
 
+class Pooler:
+    """The tapes of max pooling, for windows that each have a cell in the image."""
+
+    def __init__(self, form: Geometry) -> None:
+        def view(shape: Shape, **facts: bool) -> View:
+            return View.channels_last(Buffer(math.prod(shape), **facts), shape)
+
+        def tape(merge: str, *views: View) -> Direction:
+            statement = Maxima(views[0], (views[1], views[2]), cells, merge)
+            return Direction([(Origin.LANE, statement)], [each.buffer for each in views])
+
+        images, self.shape = view(form.source, is_input=True), (*form.target[1:], form.target[0])
+        cells, given = pooled_cells(form, images.strides[1:]), [view(form.target, is_input=True) for _ in range(2)]
+        self.forward = tape("set", view(form.target), images, view(form.target))
+        self.backward = tape("add", view(form.source, is_cleared=True), *given)
+
+
 class MaxPooling(torch.autograd.Function):
-    """Takes images, the pooler, the shape of a result, and the context."""
+    """Takes images, the pooler and the context."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, pooler: Pooler, shape: tuple[int, ...], context: Context) -> Tensor:
+    def forward(ctx: Any, x: Tensor, pooler: Pooler, context: Context) -> Tensor:
         """Pool."""
-        cells, (maxima, winners) = _cells(x), (_room(context, len(x), *shape[1:], shape[0]) for _ in range(2))
-        pooler.run(False, cells, maxima.numpy(), winners.numpy(), backend())
+        cells, (maxima, winners) = _cells(x), (_room(context, len(x), *pooler.shape) for _ in range(2))
+        run_once(pooler.forward, len(x), [maxima.numpy(), cells, winners.numpy()], backend())
         ctx.facts = pooler, winners, cells.shape, context
         return _images(maxima)
 
@@ -124,5 +168,16 @@ class MaxPooling(torch.autograd.Function):
         """The first of equal maxima gets the gradient."""
         pooler, winners, shape, context = ctx.facts
         sums = _room(context, *shape).zero_()
-        pooler.run(True, sums.numpy(), _cells(gradients[0]), winners.numpy(), backend())
-        return _images(sums), None, None, None
+        run_once(pooler.backward, len(sums), [sums.numpy(), _cells(gradients[0]), winners.numpy()], backend())
+        return _images(sums), None, None
+
+
+@functools.cache
+def why_unavailable(pools: bool) -> str | None:
+    """Compile the routines for pooling or for convolution, and give the reason if this system cannot run them."""
+    try:
+        for which in False, True:
+            (window_routines.maxima if pools else window_routines.table_product)(which)
+    except Unsupported as reason:
+        return str(reason)
+    return None

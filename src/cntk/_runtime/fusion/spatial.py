@@ -19,11 +19,10 @@ from cntk._base.shapes import is_concrete
 from cntk._graph.geometry import MAX_POOLING, Geometry, geometry
 from cntk._graph.variables import Constant, Stored, Variable
 from cntk._lower.program import Instruction, Slot
-from cntk._native.windows import Pooler, why_unavailable
 from cntk._runtime import windows
 from cntk._runtime.fusion.rewrite import Graph, either_order
 from cntk._runtime.kernel import KERNELS, Context, Run, elementwise_kernels, full_shape, kernel, with_gradient
-from cntk._runtime.kernels.spatial import cells_inside, convolve, convolve_back, padded
+from cntk._runtime.kernels.spatial import convolve, convolve_back, padded
 from cntk._runtime.matmul import affine
 from cntk._values.devices import CPU
 
@@ -88,7 +87,7 @@ def _by_tables(direct: Run, form: Geometry, weights: _Weights, part: Variable, c
 
     def run(x: Tensor, *operands: Tensor) -> Tensor:
         is_little = len(x) * work < _LEAST_WORK or len(x) < torch.get_num_threads()
-        if reason := "there is too little work" if is_little else why_unavailable(False):
+        if reason := "there is too little work" if is_little else windows.why_unavailable(False):
             context.decline(part, reason)
             return direct(x, *operands)
         context.accept(part)
@@ -104,20 +103,20 @@ def _image_maxima(instruction: Instruction, context: Context) -> Run:
     form = geometry("Pooling", instruction.attrs, [x_slot.shape])
     is_standard = (form.source, form.target) == (x_slot.shape, instruction.output.shape)
     fits = math.prod(form.target[1:] + form.window) <= _LARGEST_TABLE
-    if not (is_standard and fits and _has_native_code(x_slot, context) and cells_inside(form).all()):
+    if not (is_standard and fits and _has_native_code(x_slot, context) and form.cells_inside().all()):
         return plain
     image = form if form.rank == 2 else _as_image(form)
-    pooler = functools.cache(lambda: Pooler(image))
+    pooler = functools.cache(lambda: windows.Pooler(image))
 
     def run(x: Tensor) -> Tensor:
         if (
             x.numel() < _LEAST_POOLED
             or x.stride(1) != 1
             or x.shape[1] < _FEWEST_POOLED_CHANNELS
-            or why_unavailable(True)
+            or windows.why_unavailable(True)
         ):
             return plain(x)
-        maxima = windows.MaxPooling.apply(x if image is form else x.unsqueeze(2), pooler(), image.target, context)
+        maxima = windows.MaxPooling.apply(x if image is form else x.unsqueeze(2), pooler(), context)
         return maxima if image is form else maxima.squeeze(2)
 
     return run

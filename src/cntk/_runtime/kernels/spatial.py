@@ -5,7 +5,6 @@ None of them changes the memory layout of an ordinary image.
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -145,17 +144,6 @@ _MAX = (F.max_pool1d, F.max_pool2d, F.max_pool3d)
 _AVERAGE = (F.avg_pool1d, F.avg_pool2d, F.avg_pool3d)
 
 
-def cells_inside(form: Geometry) -> np.ndarray:
-    """For each window, how many of its cells are not padding."""
-    counts = []
-    for size, count, window, stride, left in zip(
-        form.source[1:], form.target[1:], form.window, form.strides, form.left, strict=True
-    ):
-        starts = np.arange(count) * stride - left
-        counts.append((starts + window).clip(0, size) - starts.clip(0, size))
-    return functools.reduce(np.multiply.outer, counts)
-
-
 def _own_rounding(form: Geometry) -> bool | None:
     """The `ceil_mode` with which PyTorch's own padding gives these windows, or None if neither does."""
     axes = list(zip(form.left, form.right, form.window, form.strides, form.source[1:], strict=True))
@@ -186,7 +174,7 @@ def _max_pool(form: Geometry, context: Context) -> Run:
         x = padded(x, form, -math.inf)
         return _windows(x, form).max(-1).values if form.rank > 3 else _MAX[form.rank - 1](x, form.window, form.strides)
 
-    inside = cells_inside(form)
+    inside = form.cells_inside()
     if inside.all():
         return run
     empty = context.tensor(inside == 0)
@@ -206,7 +194,7 @@ def _average_pool(form: Geometry, include_pad: bool, dtype: torch.dtype, context
 
     if include_pad:
         return run
-    correction = context.tensor(math.prod(form.window) / cells_inside(form).clip(1)).to(dtype)
+    correction = context.tensor(math.prod(form.window) / form.cells_inside().clip(1)).to(dtype)
     return lambda x: run(x) * correction
 
 
