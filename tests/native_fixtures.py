@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from cntk._native import convolution, images, jit, job, plan, routines, tiles, window_routines
-from cntk._runtime import windows, winograd
+from cntk._runtime import winograd
 
 
 class Fenced:
@@ -52,7 +52,7 @@ def no_small_images(monkeypatch):
 
 
 def forget_routines():
-    for module in routines, tiles, convolution, window_routines, windows, winograd:
+    for module in routines, tiles, convolution, window_routines, winograd:
         for cached in vars(module).values():
             getattr(cached, "cache_clear", lambda: None)()
 

@@ -45,7 +45,7 @@ def one_hot(width):
         (lambda: (lambda x: C.argmax(x, C.Axis.all_axes()), C.input_variable(2), noise(1, 2)), "the reduction Argmax"),
         (lambda: (lambda x: C.reshape(x, (1, 4)) @ C.parameter((4, 2)), *one_hot(4)), "a weight multiplies sparse"),
         (lambda: (lambda x: C.reshape(x, (1, 4)), *one_hot(4)), "a result is sparse"),
-        (lambda: (lambda x: C.swapaxes(x, 0, 2), C.input_variable((17,) * 3), noise(1, 33, 33, 33)), "an op strides"),
+        (lambda: (lambda x: C.swapaxes(x, 0, 2), C.input_variable((33,) * 3), noise(1, 33, 33, 33)), "an op strides"),
     ],
 )
 def test_a_whole_program(explained, case, reason):

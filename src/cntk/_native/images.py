@@ -11,6 +11,7 @@ import numpy as np
 
 from cntk._graph.geometry import MAX_POOLING, Geometry, geometry
 from cntk._lower.program import Instruction
+from cntk._native import tiles
 from cntk._native.gradients import Backward
 from cntk._native.statements import Buffer, Map, Maxima, Origin, Unsupported, View
 from cntk._native.translation import Translator
@@ -51,6 +52,8 @@ def _convolution(t: Translator, instruction: Instruction, weight: View, x: View)
         raise Unsupported(f"a convolution that is trained or transposed has over {_MOST_REORDERED_WEIGHTS} weights")
     x, weight = t.shaped(x, form.target if form.transposed else form.source), t.reshaped(weight, form.weight)
     convolver = Convolver(form, form.transposed or x.buffer.needs_gradient or x.is_channels_last)
+    if not tiles.why_unsuited(form):
+        t.tileable[x.buffer.space] += math.prod(form.weight + form.target[1:])
     no_bias = t.constant(np.zeros(convolver.pitch)).buffer
     if form.transposed:
         given, made = _zeros(t, convolver.result_size), _zeros(t, convolver.room)

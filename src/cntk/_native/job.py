@@ -222,7 +222,8 @@ class Code:
         if isinstance(step, Maxima):
             (source, winners), is_back = step.sources, step.merge == "add"
             operands = self._images(*((step.target, source) if is_back else (source, step.target)), winners)
-            return [window_routines.maxima(is_back), *step.cells.shape, source.shape[0], *operands, address(step.cells)]
+            routine = window_routines.maxima(is_back, _width_for(source.shape[0]))
+            return [routine, *step.cells.shape, source.shape[0], *operands, address(step.cells)]
         if isinstance(step, Product | RowProduct | OuterSum):
             return self._product(step)
         if isinstance(step, Pack):
@@ -256,7 +257,7 @@ class Code:
         if math.prod(size for size, _ in outer) > _MOST_ENTRIES:
             raise Unsupported("an op strides, broadcasts or reduces over more than two long groups of axes")
         flat = middle == 1 and lane_strides == [inner * step for step in steps]
-        width = 1 if inner == 1 < middle else jit.vector_width()
+        width = jit.vector_width() if flat or middle == 1 else _width_for(inner)
         words = [routines.elementwise(statement.formula, statement.which, statement.merge, tuple(steps), width)]
         words += flat, middle, inner
         for parts in zip(views, lane_strides, middle_strides, strict=True):
@@ -265,6 +266,11 @@ class Code:
         for size, strides in outer:
             entries = [_shifted(words, [at * stride for stride in strides]) for at in range(size) for words in entries]
         return entries
+
+
+def _width_for(length: int) -> int:
+    """The vectors for many lines of this length. A load has to wait for a masked store near it."""
+    return 1 if length < 4 else min(2 ** (length.bit_length() - 1), jit.vector_width())
 
 
 def _shifted(words: list[int], distances: Sequence[int]) -> list[int]:

@@ -34,6 +34,7 @@ _MOST_WEIGHTS_READ = 2**23
 """So a loop may have more of them if the threads are few. This is the limit for all threads together."""
 _MOST_ELEMENTS = 2**22
 """Every value of a run is kept, for all rows. Beyond this many they leave the cache, and calls cost little anyway."""
+_MOST_TILEABLE = 80_000_000
 _PLANS_KEPT = 256
 _PRODUCTS = ("Times", "TransposeTimes")
 _KEEP_SPARSE = ("Reshape", "ReconcileDynamicAxis", "FirstFrame", "LastFrame", "UnpackSequenceOp")
@@ -156,6 +157,9 @@ class NativeProgram:
         most = _MOST_ELEMENTS * (1 if self._setting.training else 2)  # Training also keeps a gradient for each.
         if elements > most and not self._part:
             raise Unsupported(f"a minibatch takes more than {most} numbers")
+        tileable = sum(work * rows[space] for space, work in plan.translator.tileable.items())
+        if self._setting.is_step and tileable > _MOST_TILEABLE:
+            raise Unsupported("its convolutions are large enough to gain by Winograd's method")
         workspace = Workspace(plan, Minibatch(rows, layouts), backend(), key, former)
         self._setting.accept(self._part)
         return workspace

@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from cntk._graph.geometry import Geometry
 from cntk._native import jit
 from cntk._native.ir import Vec, Writer
 from cntk._native.routines import OPERAND_WORDS, PARAMETERS, open_entry
@@ -19,10 +20,20 @@ from cntk._native.statements import Origin
 
 TILE, SPAN = 4, 6
 PLANES = SPAN * SPAN
+WIDEST_VECTOR = 16
 _A, _B = 0.625, 1.5
 """The points are 0, plus and minus each of these, and infinity. They round less than 1 and 2, which are usual."""
 
 Line = Callable[[Sequence[Vec]], Sequence[Vec]]
+
+
+def why_unsuited(form: Geometry) -> str | None:
+    """The reason why a convolution cannot go by this method, if there is one."""
+    if form.transposed or (*form.window, *form.strides, *form.dilation, form.groups) != (3, 3, 1, 1, 1, 1, 1):
+        return "it is not a plain 3 x 3 convolution of stride 1"
+    if form.left != form.right or not set(form.left) <= {0, 1, 2}:
+        return "its padding is uneven or above 2"
+    return f"it has under {WIDEST_VECTOR} channels or filters" if min(form.weight[:2]) < WIDEST_VECTOR else None
 
 
 def weight_transform() -> np.ndarray:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -89,6 +90,8 @@ class Translator:
         self.statements: list[Placed] = []
         self.adjoints: dict[Statement, Callable[[Any], None]] = {}
         """For the statements of windows, what adds their gradients to a `gradients.Backward`."""
+        self.tileable = Counter[Space]()
+        """For a row of each space, the multiply-adds of the convolutions that suit Winograd's method."""
         self.constants: dict[Buffer, np.ndarray] = {}
         self.derived: dict[Any, Derived] = {}
         self.row_counts: dict[Space, Buffer] = {}

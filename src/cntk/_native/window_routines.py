@@ -71,9 +71,9 @@ def table_product(adds: bool) -> int:
 
 
 @functools.cache
-def maxima(backwards: bool) -> int:
+def maxima(backwards: bool, width: int) -> int:
     """The routine for `Maxima`. Sizes: windows, their cells, channels. Operands: images, maxima, winners; the cells."""
-    w = Writer(jit.vector_width())
+    w = Writer(width)
     (pixels, window, channels), operands = open_entry(w, 3)
     cells, whole = w.word("%entry", 4 + 3 * OPERAND_WORDS, "ptr"), w.integer("and", channels, -w.width)
 

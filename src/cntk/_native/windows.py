@@ -95,7 +95,9 @@ class Convolver:
         """Add the adjoint of the convolution to images that have the `room`."""
         (filters, channels), row = self.form.weight[:2], pitch(self.terms)
         shape, taps = (filters, channels, self.terms // channels), Buffer(filters * row + CACHE_LINE, Origin.SHARED)
-        tables = Tables(self._corners, self._pixels, np.arange(filters), self._runs, row)
+        # Down the columns, since a pixel would wait for the sums that the one to its left has just stored.
+        places, rows = (x.reshape(self.form.target[1:]).T.ravel() for x in (self._corners, self._pixels))
+        tables = Tables(places, rows, np.arange(filters), self._runs, row)
         own = View.whole(weight.buffer, shape, weight.offset)
         return [
             (Origin.SHARED, Map("Before add", *_all_of(taps))),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from typing import Any
 
@@ -13,10 +12,9 @@ from torch import Tensor, from_numpy
 
 from cntk._base.shapes import Shape
 from cntk._graph.geometry import Geometry
-from cntk._native import window_routines
 from cntk._native.job import empty
 from cntk._native.plan import Direction
-from cntk._native.statements import Buffer, Maxima, Origin, Unsupported, View
+from cntk._native.statements import Buffer, Maxima, Origin, View
 from cntk._native.threads import backend
 from cntk._native.windows import Convolver, pooled_cells
 from cntk._native.workspace import run_once
@@ -170,14 +168,3 @@ class MaxPooling(torch.autograd.Function):
         sums = _room(context, *shape).zero_()
         run_once(pooler.backward, len(sums), [sums.numpy(), _cells(gradients[0]), winners.numpy()], backend())
         return _images(sums), None, None
-
-
-@functools.cache
-def why_unavailable(pools: bool) -> str | None:
-    """Compile the routines for pooling or for convolution, and give the reason if this system cannot run them."""
-    try:
-        for which in False, True:
-            (window_routines.maxima if pools else window_routines.table_product)(which)
-    except Unsupported as reason:
-        return str(reason)
-    return None

@@ -19,6 +19,8 @@ from cntk._base.shapes import is_concrete
 from cntk._graph.geometry import MAX_POOLING, Geometry, geometry
 from cntk._graph.variables import Constant, Stored, Variable
 from cntk._lower.program import Instruction, Slot
+from cntk._native import tiles
+from cntk._native.statements import Unsupported
 from cntk._runtime import windows
 from cntk._runtime.fusion.rewrite import Graph, either_order
 from cntk._runtime.kernel import KERNELS, Context, Run, elementwise_kernels, full_shape, kernel, with_gradient
@@ -26,7 +28,6 @@ from cntk._runtime.kernels.spatial import convolve, convolve_back, padded
 from cntk._runtime.matmul import affine
 from cntk._values.devices import CPU
 
-_WIDEST_VECTOR = 16
 _LEAST_WINDOW, _WEIGHTS_IN_CACHE, _LEAST_WORK = 5, 2**18, 1_000_000
 """The limits within which convolution by tables beats oneDNN: cells, weights and multiply-adds."""
 _LEAST_POOLED, _FEWEST_POOLED_CHANNELS, _LARGEST_TABLE = 2**15, 4, 2**22
@@ -78,20 +79,33 @@ def _suits_tables(form: Geometry, context: Context) -> bool:
         return False
     if form.transposed:
         return context.is_step or not context.training
-    return context.is_step and form.weight[1] < _WIDEST_VECTOR
+    return context.is_step and form.weight[1] < tiles.WIDEST_VECTOR
+
+
+def _if_possible(make: Callable[[], Any]) -> Callable[[], Any]:
+    """What compiles native code on its first call, and gives the result or the reason why there is none."""
+
+    @functools.cache
+    def made() -> Any:
+        try:
+            return make()
+        except Unsupported as reason:
+            return str(reason)
+
+    return made
 
 
 def _by_tables(direct: Run, form: Geometry, weights: _Weights, part: Variable, context: Context) -> Run:
-    plan = functools.cache(lambda: windows.Plan(form, context))
+    plan = _if_possible(lambda: windows.Plan(form, context))
     work = math.prod(form.weight) * math.prod(form.target[1:])
 
     def run(x: Tensor, *operands: Tensor) -> Tensor:
         is_little = len(x) * work < _LEAST_WORK or len(x) < torch.get_num_threads()
-        if reason := "there is too little work" if is_little else windows.why_unavailable(False):
-            context.decline(part, reason)
+        if isinstance(made := "there is too little work" if is_little else plan(), str):
+            context.decline(part, made)
             return direct(x, *operands)
         context.accept(part)
-        return windows.Convolution.apply(x, *weights.folded(*operands), plan())
+        return windows.Convolution.apply(x, *weights.folded(*operands), made)
 
     return run
 
@@ -106,14 +120,14 @@ def _image_maxima(instruction: Instruction, context: Context) -> Run:
     if not (is_standard and fits and _has_native_code(x_slot, context) and form.cells_inside().all()):
         return plain
     image = form if form.rank == 2 else _as_image(form)
-    pooler = functools.cache(lambda: windows.Pooler(image))
+    pooler = _if_possible(lambda: windows.Pooler(image))
 
     def run(x: Tensor) -> Tensor:
         if (
             x.numel() < _LEAST_POOLED
             or x.stride(1) != 1
             or x.shape[1] < _FEWEST_POOLED_CHANNELS
-            or windows.why_unavailable(True)
+            or isinstance(pooler(), str)
         ):
             return plain(x)
         maxima = windows.MaxPooling.apply(x if image is form else x.unsqueeze(2), pooler(), context)
@@ -134,11 +148,7 @@ def _why_not_winograd(form: Geometry, x: Slot, context: Context) -> str | None:
         return "it is not in float32 on the CPU"
     if not context.is_step:
         return "Winograd's method is only for a trainer's step"
-    if form.transposed or (*form.window, *form.strides, *form.dilation, form.groups) != (3, 3, 1, 1, 1, 1, 1):
-        return "it is not a plain 3 x 3 convolution of stride 1"
-    if form.left != form.right or not set(form.left) <= {0, 1, 2}:
-        return "its padding is uneven or above 2"
-    return f"it has under {_WIDEST_VECTOR} channels or filters" if min(form.weight[:2]) < _WIDEST_VECTOR else None
+    return tiles.why_unsuited(form)
 
 
 def _channels_last(x: Tensor) -> Tensor:
