@@ -110,8 +110,8 @@ class CompiledModel:
                 raise ValueError(f"input {name!r} has shape {shape}, but the array has shape {array.shape}")
         results = [np.empty(shape, np.float32) for shape in self.outputs.values()]
         with self._lock:
-            predict = self._function("predict", ctypes.c_char_p if self._description.get("may_refuse") else None)
-            refusal = predict(*(ctypes.c_void_p(array.ctypes.data) for array in arrays + results))
+            self._function("predict")(*(ctypes.c_void_p(array.ctypes.data) for array in arrays + results))
+            refusal = self._description.get("may_refuse") and self._function("refusal", ctypes.c_char_p)()
         if refusal:
             raise ValueError(refusal.decode(errors="replace"))
         return results[0] if len(results) == 1 else tuple(results)

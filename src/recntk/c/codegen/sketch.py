@@ -40,11 +40,12 @@ def sketch(program: Program, description: dict[str, Any]) -> str:
         run = [
             "receive(picture, sizeof picture);",
             f"const char *problem = {name}_prepare(picture, ROWS, COLUMNS, {prefix}_{pixels}, input);",
-            f"if (!problem) problem = {predict};",
+            f"if (!problem) {predict}, problem = {name}_refusal();",
         ]
     else:
         what = "raw inputs"
-        run = [*(f"receive({key}, sizeof {key});" for key in inputs), f"const char *problem = {predict};"]
+        run = [*(f"receive({key}, sizeof {key});" for key in inputs), f"{predict};"]
+        run.append(f"const char *problem = {name}_refusal();")
     report = _report(outputs, prefix, len(description["labels"] or ()) == program.outputs[0].buffer.size)
     parts = {"arrays": arrays, "run": indented(run), "report": indented(report)}
     return filled("sketch.ino", name, what=what, **{key: "\n".join(lines) for key, lines in parts.items()})

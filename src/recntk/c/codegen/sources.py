@@ -80,7 +80,6 @@ def source_files(program: Program, code: Code, description: dict[str, Any], pane
         sizes = zip(parameter_names(program.outputs, "output"), program.outputs, strict=True)
         spoiled = [f"for (int i = 0; refusal && i < {port.buffer.size}; i++) {key}[i] = NAN;" for key, port in sizes]
         predict = ["refusal = 0;", *predict, *spoiled]
-    predict = [*predict, "return refusal;" if "whole" in code.kernels else "return 0;"]
     inputs = [f"const float *{parameter}" for parameter in parameter_names(program.inputs, "input")]
     parameters = ", ".join(inputs + [f"float *{parameter}" for parameter in parameter_names(program.outputs, "output")])
     files[f"{name}.h"] = filled(
@@ -99,6 +98,7 @@ def source_files(program: Program, code: Code, description: dict[str, Any], pane
         parameters=parameters,
         reset="\n".join(indented(reset or ["/* There is no state. */"])),
         predict="\n".join(indented(predict)),
+        refusal="refusal" if "whole" in code.kernels else 0,
         prepare=defined,
     )
     files["main.c"] = filled(
