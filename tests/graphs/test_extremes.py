@@ -39,6 +39,22 @@ def test_each_native_formula_at_the_edges(op):
     on_both_paths(lambda: z.grad(feeds, operands))
 
 
+@pytest.mark.parametrize("name", ["sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "atanh"])
+def test_a_function_keeps_its_digits_at_every_scale(name):
+    sizes = np.float32(10 ** np.r_[np.linspace(-20, 6, 500), np.linspace(-1, 2, 500)])
+    x = np.concatenate([sizes, -sizes, 1 - sizes])
+    with np.errstate(all="ignore"):
+        expected = getattr(np, name)(x.astype(np.float64)).astype(np.float32)
+    np.testing.assert_allclose(getattr(C, name)(C.input_variable(len(x))).eval([x])[0], expected, rtol=1e-6)
+
+
+def test_powers_are_rounded_once():
+    bases, exponents = np.float32([[-7, -1, 1e-40, 0.3, 2, 3, 10, 3e38]]).T, np.float32([-9, -0.5, 0, 1, 2, 3, 7, 70.1])
+    with np.errstate(all="ignore"):
+        expected = (bases.astype(np.float64) ** exponents).astype(np.float32)
+    np.testing.assert_array_equal(C.pow(C.input_variable(1), exponents).eval(bases), expected)
+
+
 LAYERS = {
     "dense": lambda: (Dense(4, C.relu), (3,)),
     "log_softmax": lambda: (lambda x: apply("LogSoftmax", [x]), (3,)),

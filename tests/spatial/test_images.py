@@ -30,10 +30,9 @@ test_image_ops = table(
         lambda x, y: x[:, 1:3, 2:],
         batch(2, 4, 5),
         fixed(np.ones((1, 2, 3))),
-        native=False,
     ),
     crop_to_windows=Row(
-        lambda x: C.crop_automatic(x, C.pooling(x, 0, (3, 5))), lambda x: x[:, 1:-1, 2:-2], batch(1, 4, 6), native=False
+        lambda x: C.crop_automatic(x, C.pooling(x, 0, (3, 5))), lambda x: x[:, 1:-1, 2:-2], batch(1, 4, 6)
     ),
 )
 

@@ -33,7 +33,7 @@ def one_hot(width):
 @pytest.mark.parametrize(
     ("case", "reason"),
     [
-        (lambda: (C.sin, C.input_variable(2), noise(1, 2)), "Sin has no native rule"),
+        (lambda: (lambda x: C.top_k(x, 1), C.input_variable(2), noise(1, 2)), "TopK has no native rule"),
         (lambda: (C.exp, C.input_variable(2, np.float64), np.ones((1, 2))), "Exp is not in float32"),
         (lambda: (C.reduce_prod, C.input_variable(2), noise(1, 2)), "the reduction Prod has no native rule"),
         (lambda: (lambda x: x @ C.parameter((2, 2**21)), C.input_variable(2), noise(1, 2)), "it reads 4194304 weights"),
@@ -62,13 +62,15 @@ def delayed_twice(x):
     ("build", "verdict"),
     [
         (Recurrence(C.plus), "native"),
-        (Recurrence(lambda h, x: C.sin(h) + x), "not native: Sin has no native rule"),
+        (Recurrence(lambda h, x: C.top_k(h + x, 4)[0]), "not native: TopK has no native rule"),
         (delayed_twice, "not native: a delay is longer than one step"),
         (Recurrence(lambda h, x: C.reduce_prod(h + x, 1) + x), "not native: the reduction Prod"),
     ],
 )
 def test_a_loop(explained, build, verdict):
-    text = explained(evaluation(lambda x: C.asin(build(x)), C.sequence.input_variable((2, 3, 4)), [noise(3, 2, 3, 4)]))
+    text = explained(
+        evaluation(lambda x: C.reduce_prod(build(x)), C.sequence.input_variable((2, 3, 4)), [noise(3, 2, 3, 4)])
+    )
     assert f"  # {verdict}" in next(line for line in text.splitlines() if "PastValue" in line)
     assert "\n# not native: " in text
 
@@ -99,5 +101,5 @@ def test_a_program_is_printed_again_only_when_there_is_news(explained):
 
 def test_nothing_is_printed_without_the_switch(capsys):
     with on_path("native"):
-        C.sin(C.input_variable(2)).eval(noise(1, 2))
+        C.reduce_prod(C.input_variable(2)).eval(noise(1, 2))
     assert not capsys.readouterr().err

@@ -110,7 +110,7 @@ def test_rows_that_are_in_order_already(native_runs, lengths, backwards):
 
 def test_a_loop_among_kernels(native_runs):
     x, h = C.sequence.input_variable(3, needs_gradient=True), C.input_variable(4, needs_gradient=True)
-    z = C.atan(RecurrenceFrom(LSTM(4))(h, h, C.atan(x)))
+    z = C.reduce_prod(RecurrenceFrom(LSTM(4))(h, h, C.reduce_prod(x) + x))
     values_and_gradients(z, {x: [noise(2, 3), noise(5, 3), noise(3, 3)], h: noise(3, 4)})
     assert len(native_runs) == 2
     on_both_paths(

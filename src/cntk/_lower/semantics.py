@@ -15,6 +15,8 @@ from cntk._lower.program import Instruction, Loop, Slot
 
 LOG_FLOOR, LOG_OF_FLOOR = 1e-37, -85.1
 """The logarithm of anything below the first number is the second."""
+SMALLEST_CHANCE = 1e-30
+"""The gradient of the logistic loss divides by no less."""
 
 
 def product_sizes(instruction: Instruction) -> tuple[int, int, int]:

@@ -1,4 +1,4 @@
-"""The random stream of each node, and dropout's masks, which all paths share.
+"""The random stream of each node, its distributions and dropout's masks, which all paths share.
 
 A node's `rngOffset` counts the words that it has used of CNTK 2.7's stream, so a saved model goes on where it was.
 With a seed of the user's, masks are those of CNTK 2.7. With an automatic one they come from a faster generator.
@@ -10,12 +10,12 @@ import contextlib
 import functools
 import math
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from cntk._base.dictionary import SizeT
-from cntk._base.seeds import Twister
+from cntk._base.seeds import Twister, normals
 from cntk._base.shapes import Shape
 from cntk._graph.hooks import hooks
 from cntk._graph.nodes import Node
@@ -27,6 +27,13 @@ from cntk._values.layout import Layout
 _LEVELS = 2**16
 _PIECE = 2**16
 _WORDS_AHEAD = 2**13
+
+_DISTRIBUTIONS: dict[str, Callable[..., np.ndarray]] = {
+    "uniform": lambda stream, count, low, high: stream.uniform(count) * (high - low) + low,
+    "normal": lambda stream, count, mean, scale: normals(stream, count + count % 2)[:count] * scale + mean,
+    "gumbel": lambda stream, count, loc, scale: loc - scale * np.log(-np.log1p(-stream.uniform(count))),
+    "bernoulli": lambda stream, count, mean: stream.uniform(count) > 1 - mean,
+}
 
 _streams = weakref.WeakKeyDictionary[Node, tuple[int, Twister]]()
 
@@ -44,6 +51,14 @@ def stream_of(instruction: Instruction) -> Iterator[Twister]:
     stream.skip(position - stream.position)
     yield stream
     node.attrs["rngOffset"] = SizeT(stream.position % 2**64)
+
+
+def distributed(instruction: Instruction, shape: Shape) -> np.ndarray:
+    """The next numbers of a RandomDistribution."""
+    attrs, dtype = instruction.attrs, instruction.output.spec.dtype or np.float32
+    draw, arguments = _DISTRIBUTIONS[attrs["randomDistributionType"]], np.array(attrs["randomDistributionArgs"], dtype)
+    with stream_of(instruction) as stream:
+        return draw(stream, math.prod(shape), *arguments.tolist()).astype(dtype).reshape(shape)
 
 
 @functools.lru_cache(64)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import itertools
 import struct
 from collections.abc import Iterator
@@ -12,13 +13,14 @@ import numpy as np
 
 Int = str | int
 """A 64-bit integer: the name of a value, or a number."""
+_ELEMENTS = {32: "float", 64: "double"}
 
 
 class Writer:
     """The text of `void @name(parameters)`, for vectors of `width` floats. LLVM turns its cells into registers."""
 
     def __init__(self, width: int) -> None:
-        self.width = width
+        self.width, self.bits = width, 32
         self.floats, self.ints, self.flags = (f"<{width} x {element}>" for element in ("float", "i32", "i1"))
         self._names = itertools.count()
         self._cells: list[str] = []
@@ -31,6 +33,12 @@ class Writer:
         # LLVM would make calls of `memset` out of some loops, and only its own loader can link those.
         head = f'define void @{name}({parameters}) nounwind "no-builtins" {{'
         return "\n".join([*self._declared.values(), head, body, "ret void}"])
+
+    def of_bits(self, bits: int) -> Writer:
+        """A writer of the same function whose vectors hold floats of 32 or of 64 bits."""
+        other = copy.copy(self)
+        other.bits, other.floats = bits, f"<{self.width} x {_ELEMENTS[bits]}>"
+        return other
 
     def do(self, line: str) -> None:
         """Add an instruction that has no result."""
@@ -107,7 +115,8 @@ class Writer:
         """A vector as it is, or a constant in every place."""
         if isinstance(value, Vec):
             return value
-        return Vec(self, f"splat (float 0x{struct.pack('>d', np.float32(value)).hex()})")
+        digits = struct.pack(">d", np.float32(value) if self.bits == 32 else value).hex()
+        return Vec(self, f"splat ({_ELEMENTS[self.bits]} 0x{digits})")
 
     def load_one(self, pointer: str) -> Vec:
         """One float, in every place."""
@@ -196,8 +205,20 @@ class Vec:
         """One of LLVM's functions, such as "sqrt", place by place."""
         w = self.writer
         return Vec(
-            w, w.call(w.floats, f"llvm.{intrinsic}.v{w.width}f32", *((w.floats, v.name) for v in (self, *others)))
+            w, w.call(w.floats, f"llvm.{intrinsic}.v{w.width}f{w.bits}", *((w.floats, v.name) for v in (self, *others)))
         )
+
+    def _converted(self, operation: str, bits: int) -> Vec:
+        w = self.writer.of_bits(bits)
+        return Vec(w, w.let(f"{operation} {self.writer.floats} {self.name} to {w.floats}"))
+
+    def widened(self) -> Vec:
+        """The same numbers as doubles, for arithmetic with other doubles."""
+        return self._converted("fpext", 64)
+
+    def narrowed(self) -> Vec:
+        """Doubles as floats."""
+        return self._converted("fptrunc", 32)
 
     def bits(self, *steps: tuple[str, int]) -> Vec:
         """The floats whose bits result from these integer operations, such as ("shl", 23), on this one's bits."""

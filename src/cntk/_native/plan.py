@@ -14,7 +14,7 @@ from cntk._base.shapes import Shape, is_concrete
 from cntk._graph.variables import Stored
 from cntk._lower.program import Instruction, LayoutSlot, Loop, Slot, Step
 from cntk._lower.semantics import bind_sizes
-from cntk._native import images, routines, sequences, translation
+from cntk._native import images, losses, routines, rules, sequences
 from cntk._native.gradients import Backward, values_read
 from cntk._native.job import Code
 from cntk._native.statements import (
@@ -40,7 +40,7 @@ from cntk._native.statements import (
 from cntk._native.tape import Tape
 from cntk._native.translation import Translator, space_of
 
-RULES = {**translation.RULES, **sequences.RULES, **images.RULES}
+RULES = {**rules.RULES, **losses.RULES, **sequences.RULES, **images.RULES}
 _COST_OF_AN_ELEMENT = 8
 """In multiply-adds of a product."""
 
@@ -168,7 +168,7 @@ class Plan:
 
         self.room = t.for_threads(routines.DEPTH * routines.panel_width())
         self.room.is_input = True
-        exposed = [view.buffer for view in (*self.inputs, *self.results, *(mask.view for mask in t.masks))]
+        exposed = [view.buffer for view in (*self.inputs, *self.results, *(x.view for x in t.masks + t.draws))]
         exposed += [x for carry in t.carries for x in (carry.flags, carry.history, carry.tail.buffer)]
         exposed += [x for group in (*t.sparse_lines, *(each.buffers for each in t.derived.values())) for x in group]
         self.forward = Direction(t.statements, [*exposed, *t.constants, self.room], self.room, None)
@@ -193,7 +193,10 @@ class Plan:
             instruction = bind_sizes(instruction, [operand.shape for operand in operands])
         if not math.prod(instruction.output.shape):
             raise Unsupported(f"{instruction.op} gives an empty tensor")
-        t, moves_rows = self.translator, instruction.op in (*sequences.RULES, "ReduceElements", "SumAll")
+        t, moves_rows = (
+            self.translator,
+            instruction.op in (*sequences.RULES, *losses.TOTALS, "ReduceElements", "SumAll"),
+        )
         if not (t.steps or moves_rows or all(x.buffer.space in (Origin.SHARED, t.span) for x in operands)):
             raise Unsupported(f"{instruction.op} has operands with other rows than its result")
         made = RULES[instruction.op](t, instruction, *operands)

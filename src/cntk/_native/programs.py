@@ -16,7 +16,7 @@ from cntk._lower.execution import Pass, Seeds, Setting, to_host
 from cntk._lower.program import LayoutSlot, Loop, Program, Slot
 from cntk._lower.schedule import continued
 from cntk._lower.sequences import simplified
-from cntk._native.draws import Masks
+from cntk._native.draws import Masks, distributed
 from cntk._native.job import address
 from cntk._native.plan import RULES, Input, Plan
 from cntk._native.statements import Lines, Origin, Space, Unsupported
@@ -50,8 +50,8 @@ def _check(program: Program, sparse: Collection[Slot], most_weights: int) -> Non
             raise Unsupported(f"{step.op} has no native rule")
         if any(slot.spec.dtype is not np.float32 for slot in (*step.inputs, *step.outputs)):
             raise Unsupported(f"{step.op} is not in float32")
-        source = step.inputs[0]
-        if step.op in _KEEP_SPARSE and (source in moved or (source in sparse and not source.is_dense_input)):
+        source = step.inputs[0] if step.op in _KEEP_SPARSE else None
+        if source and (source in moved or (source in sparse and not source.is_dense_input)):
             moved.add(step.output)
         # Such a product reads only some weights, and learners treat its gradient in their own way.
         if step.op in _PRODUCTS and step.inputs[1] in moved:
@@ -205,10 +205,14 @@ class NativeProgram:
             addresses[index[carry.flags]], addresses[index[carry.history]] = address(pair[0]), address(pair[1])
         for dropout, view, steps in t.masks:
             layout = batches[self._source_of[dropout.output.layout]].layout if dropout.output.layout else None
-            shape = (workspace.given.rows[view.buffer.space],) * dropout.output.is_dynamic + view.shape
-            factors = self._masks[dropout.node].factors(shape, layout, steps.backwards if steps else None)
+            factors = self._masks[dropout.node].factors(
+                workspace.shape_of(view), layout, steps.backwards if steps else None
+            )
             factors = np.moveaxis(factors, -len(view.shape), -1) if view.is_channels_last else factors
             held.append(array := _dense(factors))
+            addresses[index[view.buffer]] = address(array)
+        for instruction, view in t.draws:
+            held.append(array := distributed(instruction, workspace.shape_of(view)))
             addresses[index[view.buffer]] = address(array)
         for statistic in plan.updated:
             statistic.get_value().touch()

@@ -13,7 +13,7 @@ from cntk._base.shapes import Shape
 from cntk._lower.schedule import StepOrder
 from cntk._native.job import Backend, Job, LaneCounts, address, empty, shares_of
 from cntk._native.plan import Direction, Plan, Work
-from cntk._native.statements import CACHE_LINE, Buffer, Origin, Parts, Steps
+from cntk._native.statements import CACHE_LINE, Buffer, Origin, Parts, Steps, View
 from cntk._native.translation import Minibatch
 from cntk._values.arrays import NDArrayView
 
@@ -57,11 +57,14 @@ class _Memory:
             counted.append((entries, known[key]))
         return Job(self.direction.code, counted, self.addresses, self.direction.tape.earlier is not None)
 
-    def rows_of(self, buffer: Buffer, shape: Shape) -> np.ndarray:
-        """A hidden buffer's memory, with an axis for its rows unless it is shared."""
+    def shape_of(self, view: View) -> Shape:
+        """A view's shape, with an axis for its rows unless it is shared."""
+        return view.shape if view.buffer.origin is Origin.SHARED else (self.given.rows[view.buffer.space], *view.shape)
+
+    def rows_of(self, buffer: Buffer, like: View) -> np.ndarray:
+        """A hidden buffer's memory."""
         start = self._starts.item(self.index[buffer] - len(self.index))
-        shape = shape if buffer.origin is Origin.SHARED else (self.given.rows[buffer.space], *shape)
-        return np.ndarray(shape, np.float32, self.arena, 4 * start)
+        return np.ndarray(self.shape_of(like), np.float32, self.arena, 4 * start)
 
 
 def run_once(direction: Direction, rows: int, arrays: Sequence[np.ndarray], backend: Backend) -> None:
@@ -80,9 +83,9 @@ class Way(_Memory):
         super().__init__(direction, workspace.given, workspace._backend, spare)
         self._job, found = self.job(direction.work), step.gradients
         self._seeds = [(at, self.index[found[plan.results[at].buffer]]) for at, is_ones in seeded if not is_ones]
-        self.gradients = [self.rows_of(found[x.buffer], x.shape) if x.buffer in found else None for x in plan.inputs]
+        self.gradients = [self.rows_of(found[x.buffer], x) if x.buffer in found else None for x in plan.inputs]
         self.lookups = [
-            (at, [(y.lines, self.rows_of(found[y.target.buffer], y.target.shape)) for y in step.lookups[x.buffer]])
+            (at, [(y.lines, self.rows_of(found[y.target.buffer], y.target)) for y in step.lookups[x.buffer]])
             for at, x in enumerate(plan.inputs)
             if x.buffer in step.lookups
         ]
@@ -120,8 +123,7 @@ class Workspace(_Memory):
         for buffer, data in self._held.items():
             self.addresses[self.index[buffer]] = address(data)
         self.results = [
-            (self.index[x.buffer], (given.rows[x.buffer.space],) * (x.buffer.origin is not Origin.SHARED) + x.shape)
-            for x in (*plan.results, *(carry.tail for carry in t.carries))
+            (self.index[x.buffer], self.shape_of(x)) for x in (*plan.results, *(carry.tail for carry in t.carries))
         ]
         """The place and shape of each result, and then of each carry's tail."""
         self.zeros = np.zeros(
