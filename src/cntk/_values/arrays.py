@@ -10,6 +10,7 @@ from cntk._base.host import in_plain_modes, load_torch
 from cntk._base.shapes import CODE_OF_DTYPE, DType, Shape, as_dtype, as_shape, is_concrete, shape_text
 from cntk._values.devices import CPU, DeviceDescriptor
 from cntk._values.sparse import Sparse, is_scipy_sparse
+from cntk._values.transfers import upload
 
 if TYPE_CHECKING:
     import torch
@@ -251,7 +252,7 @@ class NDArrayView(ArrayMixin):
             self._host[...] = data
         else:
             assert self._tensor is not None
-            self._tensor.copy_(self._tensor.new_tensor(data))
+            self._tensor.copy_(upload(np.array(data, self._dtype, order="C"), self._device.torch_name))
         # Before, in case of a Ctrl-C; after, in case another thread has meanwhile cached the old data.
         self.touch()
 
@@ -273,22 +274,26 @@ class NDArrayView(ArrayMixin):
         return NDArrayView.wrap(self.host().copy(), device or self._device, read_only)
 
     def as_shape(self, shape: Any) -> NDArrayView:
-        """The same elements under another shape. On the CPU, contiguous data is shared.
+        """The same elements under another shape. Dense data is shared if it is contiguous.
 
         Args:
             shape: A shape with as many elements.
         """
+        data = self._host
+        is_contiguous = isinstance(data, np.ndarray) and data.flags.c_contiguous
+        if is_contiguous or (data is None and self.tensor(self._device).is_contiguous()):
+            return _Part(self, (), as_shape(shape), self._read_only)
         return NDArrayView.wrap(self.host().reshape(as_shape(shape)), self._device, self._read_only)
 
     def slice_view(self, start_offset: Any, extent: Any, read_only: bool = True) -> NDArrayView:
-        """A box cut out of the tensor. On the CPU it shares dense data. Sparse data is cut along its first axis only.
+        """A box cut out of the tensor. It shares dense data. Sparse data is cut along its first axis only.
 
         Args:
             start_offset: Where the box begins, with an index for each axis.
             extent: The shape of the box. If it has fewer axes than the view, the leading ones are indexed away.
             read_only: Whether writing to the result is refused.
         """
-        starts, sizes, data = as_shape(start_offset), as_shape(extent), self.host()
+        starts, sizes, data = as_shape(start_offset), as_shape(extent), self._host
         box = (1,) * (len(starts) - len(sizes)) + sizes
         fits = all(0 <= at <= at + size <= whole for at, size, whole in zip(starts, box, self._shape, strict=False))
         if not fits or not len(starts) == len(box) == len(self._shape):
@@ -296,7 +301,39 @@ class NDArrayView(ArrayMixin):
         if isinstance(data, Sparse):
             if box[1:] != self._shape[1:]:
                 raise ValueError(f"Sparse data of shape {self._shape} can be sliced along its first axis only.")
-            part: Host = data.take(np.arange(starts[0], starts[0] + box[0]))
-        else:
-            part = data[tuple(slice(at, at + size) for at, size in zip(starts, box, strict=True))]
-        return NDArrayView.wrap(part.reshape(sizes), self._device, read_only)
+            rows = data.take(np.arange(starts[0], starts[0] + box[0]))
+            return NDArrayView.wrap(rows.reshape(sizes), self._device, read_only)
+        return _Part(self, tuple(slice(at, at + size) for at, size in zip(starts, box, strict=True)), sizes, read_only)
+
+
+def _of_whole(name: str, is_data: bool = False) -> Any:
+    """An attribute that a part keeps in its whole."""
+
+    def get(part: _Part) -> Any:
+        value = getattr(part._base, name)
+        return part._cut(value) if is_data and value is not None else value
+
+    return property(get, lambda part, value: setattr(part._base, name, value))
+
+
+class _Part(NDArrayView):
+    """A box of a dense view, in any shape. It follows that view from device to device."""
+
+    _host, _tensor = _of_whole("_host", is_data=True), _of_whole("_tensor", is_data=True)
+    _device, version = _of_whole("_device"), _of_whole("version")
+
+    def __init__(self, base: NDArrayView, box: tuple[slice, ...], shape: Shape, read_only: bool) -> None:
+        self._base, self._box, self._dtype, self._read_only = base, (*box, ...), base.dtype, read_only
+        self._shape = np.broadcast_to(0, base.shape)[self._box].reshape(shape).shape
+
+    def _cut(self, data: Any) -> Any:
+        return data[self._box].reshape(self._shape)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return NDArrayView.wrap, (self.to_ndarray(), self._device, self._read_only)
+
+    def array(self) -> np.ndarray:
+        return self._cut(self._base.array())
+
+    def _move(self, device: DeviceDescriptor) -> None:
+        self._base.tensor(device)

@@ -8,6 +8,7 @@ import enum
 import functools
 import os
 import sys
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -30,6 +31,20 @@ class _Choice:
 
 
 _choice = _Choice()
+_GPU_OPTIONS = ("graphs", "prefetch", "tf32")
+
+
+def gpu_options() -> frozenset[str]:
+    """What `RECNTK_GPU` turns on."""
+    return _parse_options(os.environ.get("RECNTK_GPU", ""))
+
+
+@functools.cache
+def _parse_options(text: str) -> frozenset[str]:
+    options = frozenset(text.replace(",", " ").split())
+    if not options.issubset(_GPU_OPTIONS):
+        raise ValueError(f"RECNTK_GPU takes any of {', '.join(_GPU_OPTIONS)}, with commas between; it is {text!r}.")
+    return options
 
 
 def cpu() -> DeviceDescriptor:
@@ -65,17 +80,31 @@ def all_devices() -> tuple[DeviceDescriptor, ...]:
     return (*(DeviceDescriptor(DeviceKind.GPU, number) for number in range(count)), CPU)
 
 
+def _can_compute(device: DeviceDescriptor) -> bool:
+    """PyTorch also counts a card that its build has no kernels for, or that is full. Only a kernel tells."""
+    if device == CPU:
+        return True
+    try:
+        return load_torch().ones((), device=device.torch_name).item() == 1
+    except RuntimeError as error:
+        cause = str(error).partition("\n")[0]
+        warnings.warn(f"GPU {device.id()} is not used, as PyTorch cannot compute on it: {cause}", RuntimeWarning, 3)
+        return False
+
+
 def use_default_device() -> DeviceDescriptor:
     """The device used where none is named: the one that was set, else a GPU, else the CPU.
 
-    The workers of a job on one machine take the GPUs in turn.
+    The workers of a job on one machine take the GPUs in turn. One that cannot compute is passed over, with a warning.
     """
     if _choice.default is None:
         allowed = [device for device in all_devices() if device not in _choice.excluded]
-        if not allowed:
-            raise RuntimeError("No default device can be chosen: every device is excluded.")
         gpus = [device for device in allowed if device != CPU]
-        _choice.default = gpus[read_launch().local_rank % len(gpus)] if gpus else CPU
+        turn = read_launch().local_rank % len(gpus) if gpus else 0
+        found = next(filter(_can_compute, [*gpus[turn:], *gpus[:turn], *allowed[len(gpus) :]]), None)
+        if found is None:
+            raise RuntimeError("No default device can be chosen: every device that can compute is excluded.")
+        _choice.default = found
     return _choice.default
 
 
@@ -87,7 +116,7 @@ def try_set_default_device(new_default_device: DeviceDescriptor, acquire_device_
         acquire_device_lock: Whether to take the device for this process alone. That cannot be done, so it fails.
 
     Returns:
-        Whether the default was set. It is not if the device is excluded, or if a lock is asked for.
+        Whether the default was set. It is not if the device is excluded or cannot compute, or if a lock is asked for.
 
     Examples:
         >>> C.try_set_default_device(C.cpu())
@@ -97,7 +126,7 @@ def try_set_default_device(new_default_device: DeviceDescriptor, acquire_device_
     """
     if not isinstance(new_default_device, DeviceDescriptor):
         raise TypeError(f"Expected a device such as cntk.cpu(), got {new_default_device!r}.")
-    if new_default_device in _choice.excluded or acquire_device_lock:
+    if new_default_device in _choice.excluded or acquire_device_lock or not _can_compute(new_default_device):
         return False
     _choice.default = new_default_device
     return True

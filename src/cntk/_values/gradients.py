@@ -12,6 +12,7 @@ from cntk._base.host import load_torch
 from cntk._base.shapes import Shape
 from cntk._values.devices import DeviceDescriptor
 from cntk._values.sparse import Sparse
+from cntk._values.transfers import upload
 
 
 @dataclass(slots=True, eq=False)
@@ -41,11 +42,18 @@ Gradient = Any
 """An array or `Rows` from native code, a dense or sparse COO tensor from PyTorch's kernels, or None for zero."""
 
 
+def by_rows(rows: Any, values: Any, shape: Shape) -> Gradient:
+    """The sparse tensor with these values in these rows, which are distinct and in order. It lies where they do."""
+    return load_torch().sparse_coo_tensor(
+        rows[None], values, shape, device=values.device, is_coalesced=True, check_invariants=False
+    )
+
+
 def as_tensor(gradient: Gradient, device: DeviceDescriptor) -> Gradient:
     """A gradient as the kernels would give it on that device."""
-    torch = load_torch()
     if isinstance(gradient, Rows):
+        torch = load_torch()
         rows, values = torch.tensor(gradient.rows, dtype=torch.int64), torch.from_numpy(gradient.values)
         gradient = torch.sparse_coo_tensor(rows[None], values, gradient.shape, check_invariants=False)
         return gradient.coalesce().to(device.torch_name)
-    return torch.from_numpy(gradient).to(device.torch_name) if isinstance(gradient, np.ndarray) else gradient
+    return upload(gradient, device.torch_name) if isinstance(gradient, np.ndarray) else gradient
