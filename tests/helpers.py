@@ -45,7 +45,9 @@ def on_both_paths(compute, tolerance=1e-4, native=None):
     """The result of `compute()` on the tuned path, after checking it, and native code's, against the interpreter's.
 
     `native` says whether a tape must run or must not. If none does, the native path was the tuned one already.
+    On a GPU, none does.
     """
+    native = native and C.use_default_device() == C.cpu()
     with on_path("interpreter"):
         expected = compute()
     with on_path("native"), native_calls() as calls:

@@ -83,13 +83,19 @@ def test_checked_mode_looks_at_a_loss_on_a_gpu_at_once(request):
         watch.report()
 
 
-def test_losses_on_a_gpu_are_looked_at_together():
+def test_losses_on_a_gpu_are_looked_at_as_they_arrive():
+    class Late(float):
+        def is_ready(self):
+            return number >= self.due
+
     watch = NaNWatch()
     with pytest.warns(RuntimeWarning, match=r"minibatch 7\. .*set_checked_mode") as caught:
-        for number in range(1, 250):
-            watch.look(torch.tensor(1.0 if number < 7 else np.nan), number, None)
+        for number in range(1, 20):
+            loss = Late(1.0 if number < 7 else np.nan)
+            loss.due = number + 3
+            watch.look(loss, number, None)
             watch.report()
-            assert len(caught) == (number >= 100)
+            assert len(caught) == (number >= 10)
 
 
 def test_nan_is_reported_again_after_a_session_has_gone_back(tmp_path):

@@ -20,10 +20,11 @@ class Schedule:
 
     def __init__(self, layout: Layout, backwards: bool, context: Context) -> None:
         found = StepOrder.of(layout, backwards)
-        self.counts, self.order, self.lasts = found.counts, context.tensor(found.order), context.tensor(found.lasts)
-        self.by_step, self.by_sequence = context.tensor(found.by_step), context.tensor(found.by_sequence)
-        self.places = context.tensor(np.argsort(found.order))
-        """Takes the sequences in `order` back."""
+        self.counts = found.counts
+        arrays = [found.by_step, found.by_sequence, found.lasts, found.order, np.argsort(found.order)]
+        tensors = context.tensor(np.concatenate(arrays)).split_with_sizes(list(map(len, arrays)))
+        self.by_step, self.by_sequence, self.lasts, self.order, self.places = tensors
+        """`places` takes the sequences in `order` back."""
 
     @staticmethod
     def of(layout: Layout, backwards: bool, context: Context) -> Schedule:

@@ -13,7 +13,7 @@ import cntk._runtime.kernels  # noqa: F401
 from cntk._base.shapes import Shape
 from cntk._graph.variables import Variable
 from cntk._lower.execution import Pass, Seeds
-from cntk._lower.program import Loop, Program
+from cntk._lower.program import Loop, Program, Step
 from cntk._native.statements import Unsupported
 from cntk._runtime import winograd
 from cntk._runtime.fusion import fuse, lstm
@@ -59,11 +59,12 @@ class Executable:
             self._short_run = self._assemble(fuse(self.program, self.context, lambda loop: True))
         return self._short_run
 
-    def _assemble(self, program: Program) -> Run:
+    def _assemble(self, program: Program, elsewhere: Mapping[Step, Context] = {}) -> Run:
         assemble, stepwise = (generate, TunedLoop) if self.context.tuned else (interpret, StepwiseLoop)
         arguments = list(program.arguments.values())
         planner = Planner(self.context, {slot for slot, flag in zip(arguments, self._sparse, strict=True) if flag})
         for step in program.steps:
+            planner.context = elsewhere.get(step, self.context)
             if isinstance(step, Loop):
                 planner.add_loop(step, self._loop_kinds.get(step, stepwise)(step, self.context, assemble))
             else:
@@ -110,7 +111,7 @@ class Executable:
                 context.carried.update(context.to_carry)
         finally:
             torch._C._set_grad_enabled(callers_mode)
-            context.to_carry = {}
+            context.to_carry.clear()
         if context.is_step:
             context.blocks.fence()
         values = returned[: len(returned) // 2]
@@ -132,14 +133,19 @@ def _by_autograd(
     reached = [variable for variable in wrt if variable in leaves]
     if not live or not (reached or context.anchors):
         return {}
-    # `torch.autograd.grad` would load SymPy to compare shapes, which takes a second and adds warning filters.
-    found = torch.autograd.graph._engine_run_backward(
-        tuple([value for value, _ in live]),
-        tuple([torch.ones_like(value) if seed is None else context.tensor(seed) for value, seed in live]),
+    roots, wanted = [value for value, _ in live], [*[leaves[variable] for variable in reached], *context.anchors]
+    given = [torch.ones_like(value) if seed is None else context.tensor(seed) for value, seed in live]
+    return dict(zip(reached, gradients_of(roots, given, wanted, keep), strict=False))
+
+
+def gradients_of(roots: list[Tensor], seeds: list[Tensor], wanted: list[Tensor], keep: bool) -> Sequence[Any]:
+    """`torch.autograd.grad`, which would load SymPy to compare shapes. That takes a second and adds warning filters."""
+    return torch.autograd.graph._engine_run_backward(
+        tuple(roots),
+        tuple(seeds),
         keep_graph=keep,
         create_graph=False,
-        inputs=(*[leaves[variable] for variable in reached], *context.anchors),
+        inputs=tuple(wanted),
         allow_unreachable=True,
         accumulate_grad=False,
     )
-    return dict(zip(reached, found, strict=False))

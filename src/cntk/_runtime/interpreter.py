@@ -48,22 +48,25 @@ def _build(found: Kernel, instruction: Instruction, context: Context) -> Run:
 
 
 class Planner:
-    """Collects the calls for a list of instructions, and makes sparse data dense for the kernels that need it so."""
+    """Collects the calls for a list of instructions, and makes sparse data dense for the kernels that need it so.
+
+    `context` may be changed between instructions, for those that run on another device.
+    """
 
     def __init__(self, context: Context, maybe_sparse: set[Slot], in_loop: bool = False) -> None:
         self.context, self.calls = context, list[Call]()
         self._maybe_sparse, self._in_loop = maybe_sparse, in_loop
-        self._dense_twins: dict[Slot, Slot] = {}
+        self._dense_twins: dict[tuple[Slot, Context], Slot] = {}
         self._agreement = Agreement()
 
     def dense(self, slot: Slot) -> Slot:
         """A slot with the same data that is sure to be dense."""
         if slot not in self._maybe_sparse:
             return slot
-        if slot not in self._dense_twins:
-            self._dense_twins[slot] = dataclasses.replace(slot)
-            self.calls.append(Call(functools.partial(dense, context=self.context), (slot,), (self._dense_twins[slot],)))
-        return self._dense_twins[slot]
+        if (key := (slot, self.context)) not in self._dense_twins:
+            self._dense_twins[key] = dataclasses.replace(slot)
+            self.calls.append(Call(functools.partial(dense, context=self.context), (slot,), (self._dense_twins[key],)))
+        return self._dense_twins[key]
 
     def add(self, instruction: Instruction) -> None:
         """Append the call for one instruction."""

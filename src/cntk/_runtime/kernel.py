@@ -6,6 +6,7 @@ for several outputs. Gradients come from PyTorch's autograd. A kernel never writ
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,6 +21,7 @@ from cntk._lower.program import Instruction, Slot
 from cntk._runtime.memory import Blocks
 from cntk._values.layout import Layout
 from cntk._values.sparse import Sparse
+from cntk._values.transfers import upload
 
 TORCH_DTYPES: dict[Any, torch.dtype] = {
     np.float32: torch.float32,
@@ -34,6 +36,10 @@ TORCH_DTYPES: dict[Any, torch.dtype] = {
 def torch_dtype(slot: Slot) -> torch.dtype:
     """PyTorch's element type for a slot."""
     return TORCH_DTYPES[slot.spec.dtype]
+
+
+class NotReplayable(Exception):
+    """A kernel does something on the host that a CUDA graph would not repeat."""
 
 
 @dataclass(eq=False)
@@ -53,6 +59,12 @@ class Context(Setting):
     winograd: Any = None
     """The module of that name, if kernels may use native code."""
     blocks: Blocks = field(default_factory=Blocks)
+    rows_read: dict[Any, list[np.ndarray]] | None = None
+    """On a GPU, for each table, the rows of each sparse gradient that the backward pass has given it."""
+    is_recording: bool = False
+    """Whether kernels are being recorded as a CUDA graph."""
+    draw: Callable[[Callable[[], Tensor]], Tensor] = operator.call
+    """Calls what makes random numbers. A CUDA graph has that done anew before each replay."""
 
     def tensor(self, array: np.ndarray) -> torch.Tensor:
         """An array as a tensor on the device. On the CPU it shares the array's memory where it can."""
@@ -60,7 +72,17 @@ class Context(Setting):
         # An axis of size 1 may have a negative stride in a contiguous array, and PyTorch takes none.
         can_share = flags.c_contiguous and flags.writeable and (1 not in array.shape or min(array.strides) >= 0)
         tensor = torch.from_numpy(array if can_share else array.copy())
-        return tensor.to(self.device.torch_name) if self.device.type() else tensor
+        return self.moved(tensor) if self.device.type() else tensor
+
+    def moved(self, tensor: Tensor) -> Tensor:
+        """A tensor from either side, on the device. A copy has its original as `from_host`."""
+        if not (self.device.type() and tensor.is_cpu):
+            return tensor
+        if self.is_recording:
+            raise NotReplayable
+        copy = upload(tensor, self.device.torch_name)
+        vars(copy)["from_host"] = tensor
+        return copy
 
     def index(self, layout: Layout, key: Any, make: Callable[[], np.ndarray]) -> torch.Tensor:
         """An index tensor that depends on the layout alone, made once for each layout and `key`."""

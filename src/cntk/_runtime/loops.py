@@ -46,7 +46,7 @@ class StepwiseLoop:
         """The instructions of a step, and the slots that they read besides the loop's own."""
         return self._loop.body, ()
 
-    def _extra_feeds(self, captured: Sequence[Tensor], schedule: Schedule) -> list[Sequence[Any]]:
+    def _extra_feeds(self, captured: Sequence[Tensor], counts: Sequence[int]) -> list[Sequence[Any]]:
         """What each of those slots holds at each step."""
         return []
 
@@ -74,7 +74,7 @@ class StepwiseLoop:
         # Each list holds a delay's history and then what the steps computed, so step s reads entry s.
         pasts = [list(history.index_select(1, schedule.order).unbind()) for history in histories]
         feeds = [_per_step(slot, x, schedule) for slot, x in zip(self._captured, captured, strict=True)]
-        feeds += self._extra_feeds(captured, schedule)
+        feeds += self._extra_feeds(captured, schedule.counts)
         collected: list[Sequence[Tensor]] = []
         for step, count in enumerate(schedule.counts):
             earlier = [past[step] if past[step].shape[0] == count else past[step][:count] for past in pasts]

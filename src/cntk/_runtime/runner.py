@@ -77,10 +77,11 @@ class Runner:
     def _load_kernels(self) -> Executable:
         load_torch()
         from cntk._runtime.executable import Executable
+        from cntk._runtime.gpu.executable import GpuExecutable
         from cntk._runtime.kernel import Context
 
-        context = Context(**vars(self._setting))
-        self._executable = made = Executable(self._program, context, self._wrt, self._sparse, self._compiles)
+        context, kind = Context(**vars(self._setting)), Executable if self._setting.device == CPU else GpuExecutable
+        self._executable = made = kind(self._program, context, self._wrt, self._sparse, self._compiles)
         return made
 
     def _explain(self) -> None:

@@ -16,6 +16,7 @@ from cntk._function.function import Function
 from cntk._graph.variables import Variable
 from cntk._values.devices import DeviceDescriptor, use_default_device
 from cntk._values.sparse import Sparse
+from cntk._values.transfers import PendingSum
 from cntk._workers.group import Group, whole_job
 from cntk.logging._writer import ProgressWriter, as_writers
 from cntk.ops import combine
@@ -48,14 +49,14 @@ def with_sum(criterion: Variable, counted: Variable, name: str) -> list[Variable
 
 
 def sum_of(values: Any) -> Any:
-    """The sum of a result's elements in double precision: a float, or on a GPU a tensor that is not waited for."""
+    """The sum of a result's elements in double precision: a float, or on a GPU a `PendingSum`."""
     if type(values) is not np.ndarray:
         if isinstance(values, Sparse):
             values = values.values
         elif values.is_cpu:
             values = values.detach().numpy()
         else:
-            return values.detach().double().sum()
+            return PendingSum(values)
     if values.size <= _FEW_ELEMENTS:
         return sum(values.ravel().tolist(), 0.0)
     return float(np.add.reduce(values, None, np.float64))

@@ -44,7 +44,7 @@ class Step:
     sweep_end: bool
     device: DeviceDescriptor
     loss: Any = 0.0
-    """The sum over the minibatch: a float, or on a GPU a tensor. Likewise `metric`."""
+    """The sum over the minibatch: a float, or on a GPU a `PendingSum`. Likewise `metric`."""
     metric: Any = 0.0
 
 

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cntk._base.shapes import DType
+from cntk._values.transfers import upload
 from cntk.learners._schedules import Schedule
 
 if TYPE_CHECKING:
@@ -25,7 +26,9 @@ Decay = Callable[[Schedule], float]
 
 def like(array: np.ndarray, other: Any) -> Any:
     """An array in the type, and on the device, of another array or tensor."""
-    return array.astype(other.dtype, copy=False) if isinstance(other, np.ndarray) else other.new_tensor(array)
+    if isinstance(other, np.ndarray):
+        return array.astype(other.dtype, copy=False)
+    return upload(np.asarray(array), other.device).to(other.dtype)
 
 
 def _descend(x: Any, rate: float) -> None:

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch._utils import _flatten_dense_tensors, _unflatten_dense_tensors
 
 from cntk._native.updates import Sweep, evaluate
+from cntk._values.transfers import upload
 
 
 def _operand(other: Any) -> Any:
@@ -18,7 +22,7 @@ def _operand(other: Any) -> Any:
 
 
 def _operator(name: str) -> Callable[[_Many, Any], _Many]:
-    return lambda self, other: _Many(getattr(torch, f"_foreach_{name}")(self.items, _operand(other)))
+    return lambda self, other: type(self)(getattr(torch, f"_foreach_{name}")(self.items, _operand(other)))
 
 
 def _in_place(name: str) -> Callable[[_Many, Any], _Many]:
@@ -30,19 +34,11 @@ def _in_place(name: str) -> Callable[[_Many, Any], _Many]:
 
 
 def _comparison(compare: Callable[[Tensor, float], Tensor]) -> Callable[[_Many, float], SimpleNamespace]:
-    def operate(self: _Many, other: float) -> SimpleNamespace:
-        def pick(*choices: Any) -> _Many:
-            lists = (each.items if isinstance(each, _Many) else itertools.repeat(each) for each in choices)
-            triples = zip(self.items, *lists, strict=False)
-            return _Many([torch.where(compare(own, other), yes, no).to(own.dtype) for own, yes, no in triples])
-
-        return SimpleNamespace(pick=pick)
-
-    return operate
+    return lambda self, other: SimpleNamespace(pick=functools.partial(self._pick, compare, other))
 
 
 class _Many:
-    """A tensor for each weight, with the operations of `_native.ir.Vec`. On a GPU, most are one kernel for all."""
+    """A tensor for each weight, with the operations of `_native.ir.Vec`."""
 
     def __init__(self, items: Sequence[Any]) -> None:
         self.items = list(items)
@@ -55,14 +51,54 @@ class _Many:
         return self.apply("reciprocal") * other
 
     def apply(self, name: str, *others: Any) -> _Many:
-        return _Many(
-            getattr(torch, f"_foreach_{'abs' if name == 'fabs' else name}")(self.items, *map(_operand, others))
-        )
+        operate = getattr(torch, f"_foreach_{'abs' if name == 'fabs' else name}")
+        return type(self)(operate(self.items, *map(_operand, others)))
+
+    def sums(self) -> _Many:
+        return type(self)([each.sum() for each in self.items])
+
+    def _pick(self, compare: Callable[[Tensor, float], Tensor], other: float, *choices: Any) -> _Many:
+        lists = (each.items if isinstance(each, _Many) else itertools.repeat(each) for each in choices)
+        triples = zip(self.items, *lists, strict=False)
+        return type(self)([torch.where(compare(own, other), yes, no).to(own.dtype) for own, yes, no in triples])
+
+
+def _joined(many: Any) -> Any:
+    return _Many([_flatten_dense_tensors(many.items)]) if isinstance(many, _Many) else many
+
+
+def _broadcasting(name: str) -> Callable[[_OnGpu, Any], _Many]:
+    def operate(self: _OnGpu, other: Any) -> _Many:
+        if isinstance(other, _Many) and isinstance(other.items[0], Tensor):
+            sizes = [each.numel() for each in self.items]
+            if sizes != [each.numel() for each in other.items]:
+                # It is a number for each weight, which would take a kernel for each.
+                numbers, counts = torch.stack(other.items), upload(np.array(sizes), self.items[0].device)
+                other = self._cut(numbers.repeat_interleave(counts, output_size=sum(sizes)))
+        return _operator(name)(self, other)
+
+    return operate
+
+
+class _OnGpu(_Many):
+    """The same in a number of kernels that does not grow with the number of weights."""
+
+    __mul__, __truediv__ = map(_broadcasting, ("mul", "div"))
+
+    def _cut(self, joined: Tensor) -> _OnGpu:
+        return _OnGpu(_unflatten_dense_tensors(joined, self.items))
+
+    def sums(self) -> _Many:
+        """No formula adds up negative terms."""
+        return _OnGpu(torch._foreach_norm(self.items, 1))
+
+    def _pick(self, compare: Callable[[Tensor, float], Tensor], other: float, *choices: Any) -> _Many:
+        return self._cut(_joined(self)._pick(compare, other, *map(_joined, choices)).items[0])
 
 
 def _run(members: Sequence[Sequence[Tensor]], sweeps: Sequence[Sweep]) -> None:
     """Each member is a gradient, a weight and its slots."""
-    gradient, *kept = map(_Many, zip(*members, strict=True))
+    gradient, *kept = map(_Many if members[0][0].is_cpu or len(members) == 1 else _OnGpu, zip(*members, strict=True))
     weights = kept[0].items
     sums, size = list[_Many](), _Many([weight.numel() for weight in weights])
     for turn, (formulas, numbers) in enumerate(sweeps, 1):
@@ -72,7 +108,7 @@ def _run(members: Sequence[Sequence[Tensor]], sweeps: Sequence[Sweep]) -> None:
             if new is not old:
                 torch._foreach_copy_(old.items, new.items)
         if turn < len(sweeps):
-            sums.append(_Many([each.sum() for each in term.items]))
+            sums.append(term.sums())
 
 
 class TensorWeights:

@@ -109,8 +109,10 @@ class _Member:
         """Such rows made dense, in memory that is used again so that only the rows need clearing."""
         whole, stale = self._spread or (like(np.zeros(self.view.shape, self.storage.dtype), self.weight), rows)
         self._spread = whole, rows + 0
+        if not self.is_native:
+            return whole.index_fill_(0, stale, 0).index_copy_(0, rows, values)
         whole[stale] = 0
-        if self.is_native and not (rows[1:] > rows[:-1]).all():
+        if not (rows[1:] > rows[:-1]).all():
             add_rows(whole, rows, values)
         else:
             whole[rows] = values

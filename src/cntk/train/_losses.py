@@ -4,33 +4,40 @@ from __future__ import annotations
 
 import math
 import warnings
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
 from cntk._base.options import get_global_option
+from cntk._values.transfers import PendingSum
 
-_MOST_UNSEEN = 100
-"""Reading a loss makes the host wait for a GPU, so there they are looked at together, after so many steps."""
 _TOO_LATE = "To learn which op gave it, run again after cntk.debugging.set_checked_mode(True)."
 
 
 class Total:
-    """Adds up what `sum_of` gives, on the device where it lies."""
+    """Adds up what `sum_of` gives. A GPU's sums are taken in as they arrive."""
 
     def __init__(self) -> None:
         self.clear()
 
     def clear(self) -> None:
         """Start again from zero."""
-        self._sum: Any = 0.0
+        self._sum, self._pending = 0.0, deque[PendingSum]()
 
     def add(self, part: Any) -> None:
         """Take in a sum."""
-        self._sum = part + (self._sum if type(part) is float or type(self._sum) is float else self._sum.to(part))
+        if type(part) is not PendingSum:
+            self._sum += part
+            return
+        self._pending.append(part)
+        while self._pending and self._pending[0].is_ready():
+            self._sum += float(self._pending.popleft())
 
     def read(self) -> float:
         """The sum so far."""
-        return float(self._sum)
+        while self._pending:
+            self._sum += float(self._pending.popleft())
+        return self._sum
 
 
 class NaNWatch:
@@ -39,10 +46,10 @@ class NaNWatch:
     def __init__(self) -> None:
         self._is_over = False
         self._message = ""
-        self._unseen: list[tuple[int, Any]] = []
+        self._unseen = deque[tuple[int, PendingSum]]()
 
     def look(self, loss: Any, minibatch: int, explain: Callable[[], str]) -> None:
-        """Check a loss, or on a GPU note it for later."""
+        """Check a loss, or on a GPU those that have arrived by now."""
         if self._is_over:
             return
         if type(loss) is float or get_global_option("checked_mode", False):
@@ -50,12 +57,11 @@ class NaNWatch:
                 self._found(minibatch, explain)
         else:
             self._unseen.append((minibatch, loss))
-            if len(self._unseen) >= _MOST_UNSEEN:
-                self._catch_up()
+            self._catch_up(waits=False)
 
-    def _catch_up(self) -> None:
-        unseen, self._unseen = self._unseen, []
-        for minibatch, loss in unseen:
+    def _catch_up(self, waits: bool) -> None:
+        while self._unseen and (waits or self._unseen[0][1].is_ready()):
+            minibatch, loss = self._unseen.popleft()
             if not self._is_over and math.isnan(loss):
                 self._found(minibatch, lambda: _TOO_LATE)
 
@@ -71,8 +77,8 @@ class NaNWatch:
 
     def report(self, at_once: bool = False) -> None:
         """Warn of what has been found; `at_once`, even if that means waiting for a GPU."""
-        if at_once and self._unseen:
-            self._catch_up()
+        if at_once:
+            self._catch_up(waits=True)
         if self._message:
             message, self._message = self._message, ""
             warnings.warn(message, RuntimeWarning, stacklevel=1)

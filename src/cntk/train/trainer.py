@@ -186,12 +186,13 @@ class Trainer(Evaluator):
         session = self._graph._session
         carried = dict(session.carried)
         run = session.run(outputs, feeds, step.device, self._learned)
+        if self._metric is not None:
+            # From a GPU it then comes back before the loss, so that reading both takes one wait.
+            step.metric = sum_of(run.values[1])
         step.samples, step.loss = run.values[self._counted_at].shape[0], sum_of(run.values[0])
         number = self._leader._minibatches_seen + 1
         self._watch.look(step.loss, number, lambda: session.explain_nan(outputs, feeds, step.device, carried))
         gradients = run.gradients(_OF_LOSS, self._learned)
-        if self._metric is not None:
-            step.metric = sum_of(run.values[1])
         run.finish()
         return run, gradients
 

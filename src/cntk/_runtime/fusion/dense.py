@@ -151,7 +151,9 @@ def _choice(select: Instruction, graph: Graph) -> list[Instruction] | None:
 
 
 def _select(compare: Run, left: Tensor, right: Tensor, yes: Tensor, no: Tensor) -> Tensor:
-    """PyTorch's `where` branches for each element. The gradient of its ReLU masks whole vectors, NaN included."""
+    """On a CPU, `where` branches for each element. The gradient of PyTorch's ReLU masks whole vectors, NaN included."""
+    if not left.is_cpu:
+        return torch.where(compare(left, right), yes, no)
     flags, masked = compare(left.detach(), right.detach(), out=left.new_empty(0)), torch.ops.aten.threshold_backward
     return masked.default(yes, flags, 0) + masked.default(no, 1 - flags, 0)
 

@@ -15,7 +15,6 @@ from torch import Tensor
 from cntk._base.shapes import is_concrete
 from cntk._lower.program import Instruction, Loop, Slot, run_start
 from cntk._runtime import matmul
-from cntk._runtime.delays import Schedule
 from cntk._runtime.fusion.rewrite import either_order
 from cntk._runtime.kernel import KERNELS, Context, Run, elementwise_kernels, kernel
 from cntk._runtime.loops import StepwiseLoop
@@ -36,8 +35,8 @@ class TunedLoop(StepwiseLoop):
             body.append(step)
         return body, list(self._weights)
 
-    def _extra_feeds(self, captured: Sequence[Tensor], schedule: Schedule) -> list[Sequence[Any]]:
-        return [_multipliers(captured[index], schedule.counts) for index in self._weights.values()]
+    def _extra_feeds(self, captured: Sequence[Tensor], counts: Sequence[int]) -> list[Sequence[Any]]:
+        return [_multipliers(captured[index], counts) for index in self._weights.values()]
 
 
 def _is_matrix_product(step: Instruction) -> bool:

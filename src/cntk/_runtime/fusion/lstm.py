@@ -84,6 +84,12 @@ def _joined(parts: list[Tensor], axis: int) -> Tensor:
     return torch.cat(parts, axis) if len(parts) > 1 else parts[0]
 
 
+def _in_one_buffer(weights: Sequence[Tensor]) -> list[Tensor]:
+    """cuDNN reads a layer's two matrices and two biases in place if they follow each other in a block of their own."""
+    parts = torch.cat([weight.reshape(-1) for weight in weights]).split([weight.numel() for weight in weights])
+    return [part.view(weight.shape) for part, weight in zip(parts, weights, strict=True)]
+
+
 @kernel("FusedLSTM", layouts=True, any_size=True)
 def _lstm(instruction: Instruction, context: Context) -> Run:
     cell: Cell = instruction.attrs["cell"]
@@ -115,19 +121,23 @@ def _lstm(instruction: Instruction, context: Context) -> Run:
             counts = torch.tensor(schedule.counts, device="cpu")
             return torch.lstm(frames, counts, initial, weights, True, 1, 0.0, training, False)
 
-        @functools.cache
-        @in_plain_modes
-        def last_states() -> list[Tensor]:
-            # Needed only if the next minibatch goes on with these sequences. The operands are copies, so still valid.
-            with torch.no_grad():
-                return [state.index_select(1, schedule.places) for state in packed(False)[1:]]
-
-        for index, delay in enumerate(delays):
-            delay.keep(layout, functools.partial(lambda index: last_states()[index], index))
+        ends: list[Tensor] = []
         if x.is_cpu:
             rows = run_lstm(frames, schedule.counts, initial, weights, context.training)
         else:
-            rows = packed(context.training)[0]
+            weights = _in_one_buffer(weights)
+            rows, *ends = packed(context.training)
+
+        @in_plain_modes
+        def last_state(index: int) -> Tensor:
+            # Needed only if the next minibatch goes on with these sequences. The operands are copies, so still valid.
+            with torch.no_grad():
+                if not ends:
+                    ends.extend(packed(False)[1:])
+                return ends[index].index_select(1, schedule.places)
+
+        for index, delay in enumerate(delays):
+            delay.keep(layout, functools.partial(last_state, index))
         return rows.index_select(0, schedule.by_sequence)
 
     return run

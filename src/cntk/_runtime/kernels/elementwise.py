@@ -80,4 +80,4 @@ def _cast(instruction: Instruction, context: Context) -> Run:
 @kernel("ConstantOp", any_size=True)
 def _fill(instruction: Instruction, context: Context) -> Run:
     value = instruction.attrs["fillValue"]
-    return lambda x: torch.full_like(x, value)
+    return lambda x: torch.full_like(x, value, device=context.device.torch_name)

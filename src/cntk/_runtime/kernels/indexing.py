@@ -22,10 +22,10 @@ def _one_hot(instruction: Instruction, context: Context) -> Run:
         indices = torch.where((x >= 0) & (x < classes), x, -1).long()
         if attrs["oneHotOutputSparse"] and axis == -1:
             return Sparse.one_hot((*x.shape, classes), indices.numpy(force=True).ravel(), output.spec.dtype)
-        indices = indices.unsqueeze(axis)
+        indices = context.moved(indices).unsqueeze(axis)
         shape = list(indices.shape)
         shape[axis] = classes
-        hot = x.new_zeros(shape, dtype=torch_dtype(output))
+        hot = indices.new_zeros(shape, dtype=torch_dtype(output))
         return hot.scatter_(axis, indices.clamp(min=0), (indices >= 0).to(hot.dtype))
 
     return run
@@ -41,7 +41,7 @@ def _gather(instruction: Instruction, context: Context) -> Run:
         if not -1 < low <= high < size:
             bad = high if low > -1 else low
             raise ValueError(f"gather: the index {bad:.10g} is outside an axis of size {size}.")
-        indices = places.long()
+        indices = context.moved(places.long())
         if not table_slot.is_dynamic:
             return table.index_select(0, indices.reshape(-1)).reshape((*indices.shape, *table.shape[1:]))
         rows = torch.arange(len(table), device=table.device).view(-1, *[1] * index_slot.rank)
@@ -58,8 +58,8 @@ def _top_k(instruction: Instruction, context: Context) -> Run:
 
     def run(x: Tensor) -> tuple[Tensor, Tensor]:
         values, indices = x.detach().topk(min(count + 1, x.shape[-1]))
-        # Among equal elements the earlier comes first, which only a full sort promises.
-        if (values[..., 1:] == values[..., :-1]).any():
+        # Among equal elements the earlier comes first, which only a full sort promises. Asking would wait for a GPU.
+        if not x.is_cpu or (values[..., 1:] == values[..., :-1]).any():
             indices = x.detach().argsort(dim=-1, descending=True, stable=True)
         return x.gather(-1, indices[..., :count]), indices[..., :count].to(x.dtype)
 

@@ -9,11 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cntk._graph.variables import Parameter
+from cntk._graph.variables import Parameter, Variable
 from cntk._lower.program import Instruction
 from cntk._lower.semantics import product_sizes
 from cntk._runtime.kernel import Context, Run, dense, full_shape, kernel
 from cntk._runtime.kernels.reductions import reduce_sequences
+from cntk._values.gradients import by_rows
 from cntk._values.layout import Layout
 from cntk._values.sparse import Sparse
 
@@ -26,27 +27,29 @@ def _weighted_sums(table: Tensor, rows: np.ndarray, scales: np.ndarray, starts: 
 
 
 class _SparseProduct(torch.autograd.Function):
-    """Sparse lines times a weight. Only the weight's rows that occur are read, and only they get a gradient."""
+    """Sparse lines times a weight. Only the weight's rows that occur are read, and only they get a gradient.
+
+    That gradient is sparse if the weight is the parameter `table`.
+    """
 
     @staticmethod
-    def forward(ctx: Any, weight: Tensor, x: Sparse, context: Context, sparse_gradient: bool) -> Tensor:
-        ctx.facts = (weight.shape, x, context, sparse_gradient)
+    def forward(ctx: Any, weight: Tensor, x: Sparse, context: Context, table: Variable | None) -> Tensor:
+        ctx.facts = (weight.shape, x, context, table)
         return _weighted_sums(weight.detach().reshape(x.shape[-1], -1), x.indices, x.values, x.indptr[:-1], context)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> Any:
-        shape, x, context, sparse_gradient = ctx.facts
+        shape, x, context, table = ctx.facts
         gradient = gradients[0]
         # The same kind of product with the transpose of `x`, of which only the lines that have entries are made.
         order = np.argsort(x.indices, kind="stable")
         columns = x.indices[order].astype(np.int64, copy=False)
         starts = np.flatnonzero(columns != np.concatenate([[-1], columns[:-1]]))
         rows, sums = columns[starts], _weighted_sums(gradient, x.line_of_entry[order], x.values[order], starts, context)
-        if sparse_gradient:
-            values = sums.view(len(rows), *shape[1:])
-            found = torch.sparse_coo_tensor(
-                context.tensor(rows)[None], values, shape, is_coalesced=True, check_invariants=False
-            )
+        if table is not None:
+            if context.rows_read is not None:
+                context.rows_read.setdefault(table, []).append(rows)
+            found = by_rows(context.tensor(rows), sums.view(len(rows), *shape[1:]), shape)
         else:
             found = (
                 gradient.new_zeros(x.shape[-1], sums.shape[1]).index_copy_(0, context.tensor(rows), sums).view(shape)
@@ -61,7 +64,7 @@ def _times(instruction: Instruction, context: Context) -> Run:
     transposed, result = instruction.op == "TransposeTimes", full_shape(instruction.output)
     sums_sequences = len(instruction.output.spec.axes) < max(len(slot.spec.axes) for slot in instruction.inputs)
     is_table = isinstance(weight_slot.origin, Parameter) and weight_slot.shape[:1] == (inner,) and not transposed
-    sparse_gradient = is_table and not x_slot.is_dense_input
+    table = weight_slot.origin if is_table and not x_slot.is_dense_input else None
     weight_rows = (-1,) * weight_slot.is_dynamic
     lines = (-1, mapped, inner) if weight_slot.is_dynamic and x_slot.is_dynamic else (-1, inner)
 
@@ -74,9 +77,7 @@ def _times(instruction: Instruction, context: Context) -> Run:
         has_gaps, weight = isinstance(weight, Sparse) and transposed and outputs == 1, dense(weight, context)
         if isinstance(x, Sparse) and not weight_slot.is_dynamic:
             x = x.reshape((math.prod(x.shape) // inner, inner))
-            product = _SparseProduct.apply(
-                weight if sparse_gradient else as_matrix(weight), x, context, sparse_gradient
-            )
+            product = _SparseProduct.apply(as_matrix(weight) if table is None else weight, x, context, table)
         else:
             factor, matrix = dense(x, context).reshape(lines), as_matrix(weight)
             # Sparse labels read only the scores that they name, so the others may be masked by minus infinity.

@@ -16,6 +16,7 @@ from cntk._runtime.kernel import Context, Run, broadcasting, elementwise_kernels
 from cntk._runtime.kernels.elementwise import FUNCTIONS, floored_log
 from cntk._runtime.kernels.sequences import layout_or_single
 from cntk._values.layout import Layout
+from cntk._values.transfers import upload
 
 _SMALLEST_DIVISOR = 1e-30
 _SAME_GAIN = 1e-7
@@ -161,12 +162,12 @@ class _LambdaRank(torch.autograd.Function):
         ctx.queries = queries = _Queries(scores, gains, groups)
         ctx.shape = scores.shape
         ndcg = _share(queries.summed(queries.gains * queries.discounts), queries.ideal)
-        return scores.new_tensor((1 - ndcg.mean()) * 100 * len(scores))
+        return scores.new_full((), (1 - ndcg.mean()) * 100 * len(scores))
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> Any:
         # The lambdas are no derivative of the value, and CNTK does not scale them by the gradient that arrives.
-        return gradients[0].new_tensor(ctx.queries.lambdas()).view(ctx.shape), None, None
+        return upload(ctx.queries.lambdas(), gradients[0].device).to(gradients[0]).view(ctx.shape), None, None
 
 
 @kernel("LambdaRank")
@@ -180,7 +181,7 @@ def _ndcg_at_1(instruction: Instruction, context: Context) -> Run:
         queries = _Queries(scores, gains, groups)
         heads = queries.layout.offsets[:-1]
         ndcg = _share(queries.gains[queries.ranked[heads]], queries.gains[heads])
-        return scores.new_tensor(ndcg.mean() * 100 * len(scores))
+        return scores.new_full((), ndcg.mean() * 100 * len(scores))
 
     return run
 
@@ -228,8 +229,9 @@ class _Ctc(torch.autograd.Function):
             begins = np.flatnonzero(marks[span] == _BEGINS)
             loss, gradient[span] = _align(scores[span], tokens[span][begins], begins, blank, attrs["DelayConstraint"])
             total += loss
-        ctx.gradients = (log_probabilities if labels.requires_grad else None, torch.from_numpy(gradient).to(features))
-        return features.new_tensor(total)
+        of_features = upload(gradient, features.device).to(features)
+        ctx.gradients = (log_probabilities if labels.requires_grad else None, of_features)
+        return log_probabilities.new_full((), total).to(features)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> Any:
@@ -272,6 +274,6 @@ def _edit_distance(instruction: Instruction, context: Context) -> Run:
         if len(sources) != len(targets):
             raise ValueError(f"edit_distance_error cannot compare {len(sources)} sequences with {len(targets)}.")
         edits = sum(count_edits(*pair, penalties) for pair in zip(sources, targets, strict=True))
-        return a.new_tensor(edits * len(a) / max(sum(map(len, targets)), 1))
+        return context.tensor(np.array(edits * len(a) / max(sum(map(len, targets)), 1))).to(a.dtype)
 
     return run

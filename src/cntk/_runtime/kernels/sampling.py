@@ -14,8 +14,10 @@ from cntk._base.seeds import Twister, normals
 from cntk._lower.program import Instruction
 from cntk._native.draws import Masks, stream_of
 from cntk._runtime.kernel import Context, Run, kernel
+from cntk._values.devices import DeviceDescriptor
 from cntk._values.layout import Layout
 from cntk._values.sparse import Sparse
+from cntk._values.transfers import upload
 
 _TRIALS = 10
 """How many samplings estimate the number of draws that one without duplicates needs."""
@@ -114,9 +116,20 @@ def _inclusion_frequency(instruction: Instruction, context: Context) -> Run:
     return run
 
 
-def _keep_on_device(seed: int, offset: int, x: Tensor, rate: float) -> Tensor:
-    generator = torch.Generator(x.device).manual_seed((seed * 0x9E3779B97F4A7C15 + offset) % 2**64)
-    return torch.rand(x.numel(), generator=generator, device=x.device) >= rate
+_keys: dict[DeviceDescriptor, Tensor] = {}
+"""On each GPU, fixed random words: as many as the largest mask has needed."""
+
+
+def _hashed_mask(seed: int, offset: int, count: int, rate: float, device: DeviceDescriptor) -> Tensor:
+    """Each element's fixed word, times an odd number plus another, both drawn for this mask, is its random number.
+
+    So it is uniform, and new in each mask. PyTorch's generator would give other masks on each model of GPU.
+    """
+    if (keys := _keys.get(device)) is None or len(keys) < count:
+        words = np.random.PCG64(0).random_raw(count // 2 + count // 8 + 1).view(np.int32)
+        keys = _keys[device] = upload(words, device.torch_name)
+    factor, term = np.random.SeedSequence(seed % 2**64 << 64 | offset).generate_state(2).view(np.int32).tolist()
+    return keys[:count].mul(factor | 1).add_(term) >= int(rate * 2**32) - 2**31
 
 
 @kernel("Dropout", layouts=True, any_size=True)
@@ -137,13 +150,16 @@ def _dropout(instruction: Instruction, context: Context) -> Run:
             steps = iter(masks.keep_by_step(rate, shape[1:], loop[0], loop[1], dtype))
         return next(steps)
 
+    def keep_on_gpu(count: int) -> Tensor:
+        return _hashed_mask(attrs["rngSeed"], masks.advance(count), count, masks.rate(), context.device)
+
     def run(x: Tensor, layout: Layout | None) -> Tensor:
         if not x.numel() or not (rate := masks.rate()):
             return x
         if x.is_cpu:
             kept = torch.from_numpy(keep(x, rate, layout).view(np.uint8))
         else:
-            kept = _keep_on_device(attrs["rngSeed"], masks.advance(x.numel()), x, rate)
+            kept = context.draw(functools.partial(keep_on_gpu, x.numel()))
             kept = kept.view(x.shape[0], *x.shape[2:], -1).permute(0, 3, 1, 2) if x.dim() == 4 else kept.view(x.shape)
         return x * kept.to(x.dtype).mul_(1 / (1 - rate))
 

@@ -157,7 +157,7 @@ def _unpack(instruction: Instruction, context: Context) -> Run:
         padded = pad(x, layout, instruction.attrs[PADDING], context)
         if instruction.attrs[NO_MASK]:
             return padded
-        mask = context.tensor(np.arange(layout.longest) < layout.lengths[:, None])
+        mask = context.index(layout, "mask", lambda: np.arange(layout.longest) < layout.lengths[:, None])
         return padded, mask.to(torch_dtype(instruction.output))
 
     return run

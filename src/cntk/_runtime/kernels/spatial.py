@@ -6,6 +6,7 @@ None of them changes the memory layout of an ordinary image.
 from __future__ import annotations
 
 import math
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,6 +22,7 @@ from cntk._graph.primitives.spatial import with_time
 from cntk._graph.variables import Stored
 from cntk._lower.program import Instruction, Slot
 from cntk._runtime.kernel import Context, Run, full_shape, kernel, torch_dtype, with_gradient
+from cntk._values.arrays import NDArrayView
 from cntk._values.layout import Layout
 
 _CHANNEL_BLOCK = 16
@@ -274,6 +276,10 @@ def _roi_pooling(instruction: Instruction, context: Context) -> Run:
     return run
 
 
+_counted = weakref.WeakKeyDictionary[NDArrayView, int]()
+"""The version at which a normalization left its count on a GPU. So long it is above 0, which the host cannot read."""
+
+
 def _new_share(time_constant: float, samples: int, seen: Any) -> Any:
     """The weight of a minibatch in the running statistics, after `seen` samples (a number or a tensor).
 
@@ -326,6 +332,8 @@ def _batch_normalization(instruction: Instruction, context: Context) -> Run:
     before, after = _reshaping(full_shape(operand), standard), _reshaping(standard, full_shape(operand))
     writable = [isinstance(slot.origin, Stored) for slot in statistics]
     written = [slot.origin.get_value() for slot in statistics if isinstance(slot.origin, Stored)]
+    has_steady_share = attrs["normalizationTimeConstant"] >= 0
+    counter = written[-1] if context.device.type() and writable[2:] == [True] and has_steady_share else None
 
     def flat(x: Tensor, *tensors: Tensor) -> list[Tensor]:
         dtype = torch.float32 if x.dtype is torch.float16 else x.dtype
@@ -341,16 +349,21 @@ def _batch_normalization(instruction: Instruction, context: Context) -> Run:
     def train(x: Tensor, scale: Tensor, bias: Tensor, *given: Tensor) -> Tensor:
         x, (scale, bias) = before(x), flat(x, scale, bias)
         running = [t.data if own else t.detach().clone() for t, own in zip(given, writable, strict=True)]
+        # A CUDA graph would go on taking the count to be above 0 after it has been reset.
+        has_seen = counter is not None and _counted.get(counter) == counter.version and not context.is_recording
         for view in written:
             view.touch()
+        if counter is not None:
+            _counted[counter] = counter.version
         if len(running) == 2:
             running.append(scale.new_ones(()))
         if attrs["blendTimeConstant"] or x.numel() == units:
             return after(_blended(attrs, x, scale, bias, running))
         mean, variance, count = running
-        if count.is_cpu and mean.dim() == variance.dim() == 1 and mean.dtype is variance.dtype is scale.dtype:
+        fits = mean.dim() == variance.dim() == 1 and mean.dtype is variance.dtype is scale.dtype
+        if fits and (has_seen or count.is_cpu):
             # PyTorch can then blend the minibatch in by itself.
-            share = _new_share(attrs["normalizationTimeConstant"], len(x), count.item())
+            share = _new_share(attrs["normalizationTimeConstant"], len(x), has_seen or count.item())
             count.add_(len(x))
             return after(normalize(x, [scale, bias, mean, variance], True, share))
         batch = [scale.new_zeros(units), scale.new_zeros(units)]

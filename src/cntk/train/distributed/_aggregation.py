@@ -12,6 +12,7 @@ from torch import Tensor
 from cntk._base.options import get_global_option
 from cntk._base.shapes import Shape
 from cntk._graph.variables import Parameter
+from cntk._values.gradients import by_rows
 from cntk._workers.collectives import Collectives
 from cntk.learners._learner import Gradients
 
@@ -99,7 +100,7 @@ class ExactSum:
                 part.zero_().index_add_(0, places, gradient._values().to(part.dtype))
         self._collectives.all_reduce(self._bucket.whole)
         for (key, rows), part in zip(unions.items(), parts, strict=True):
-            sums[key] = part if rows is None else _by_rows(rows, part, self._shapes[key])
+            sums[key] = part if rows is None else by_rows(rows, part, self._shapes[key])
         return sums
 
     def _unions(self, outlines: Sequence[Tensor], device: str) -> dict[int, Tensor | None]:
@@ -113,7 +114,3 @@ class ExactSum:
             for key, kinds in enumerate(zip(*counts, strict=True))
             if set(kinds) != {_ABSENT}
         }
-
-
-def _by_rows(rows: Tensor, values: Tensor, shape: tuple[int, ...]) -> Tensor:
-    return torch.sparse_coo_tensor(rows[None], values, shape, check_invariants=False, is_coalesced=True)

@@ -1,0 +1,39 @@
+"""Keeping TF32 out of our kernels, or letting it in, while the program around us keeps its own choice."""
+
+from __future__ import annotations
+
+import threading
+from typing import Any
+
+import torch
+
+from cntk._values.devices import gpu_options
+
+
+class _Precision:
+    """PyTorch's settings hold for the whole process. So they change only while some thread is inside this block."""
+
+    def __init__(self) -> None:
+        self._lock, self._inside = threading.Lock(), 0
+        self._changed: list[tuple[Any, str]] = []
+
+    def __enter__(self) -> None:
+        wanted, backends = "tf32" if "tf32" in gpu_options() else "ieee", torch.backends
+        # A setting reads as the one above it unless it was set itself. Going downwards, we touch only what was set,
+        # as the state of following the one above cannot be told or put back.
+        settings: list[Any] = [backends.cudnn, backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul]  # type: ignore[attr-defined]
+        with self._lock:
+            self._inside += 1
+            for setting in [backends] * (backends.fp32_precision != "none") + settings:  # type: ignore[attr-defined]
+                if (found := setting.fp32_precision) != wanted:
+                    self._changed.append((setting, found))
+                    setting.fp32_precision = wanted
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            while self._changed and not self._inside:
+                setting, setting.fp32_precision = self._changed.pop()
+
+
+precision = _Precision()
