@@ -122,6 +122,9 @@ def plans(model: onnx.ModelProto, ports: Sequence[Input], widen: bool) -> list[P
     elif pairs and has_loop:
         found += [*_sequence_plans(ports, 0), *_sequence_plans(ports, 1)]
     is_time = [port.is_open(0) and port.roles[0] == "sequence" for port in ports]
+    marks = {dim.denotation for info in model.graph.input for dim in info.type.tensor_type.shape.dim}
+    if all(is_time) and not pairs and "DATA_TIME" in marks:
+        found.append(((None, 0),) * len(ports))  # The graph takes one sequence at a time.
     if any(port.is_open(0) for port in ports) and not any(is_time):
         found.append(tuple((0 if port.is_open(0) else None, None) for port in ports))
     elif widen and not any(is_time):
@@ -139,7 +142,7 @@ def make_inputs(graph: onnx.GraphProto, ports: Sequence[Input], plan: Plan) -> d
     free: dict[str, Symbol] = {}
     for port, (batch_place, time_place) in zip(ports, plan, strict=True):
         dims: list[Dim] = []
-        axes = [] if batch_place is None else [BATCH]
+        axes = [] if batch_place is None and time_place is None else [BATCH]
         for place, size in enumerate(port.sizes):
             if place == batch_place:
                 dims.append(Size([batch]))
@@ -178,7 +181,7 @@ def _output(attempt: Attempt, x: Tensor, name: str, plan: Plan) -> Variable:
     variable = x.spread()
     if variable.dynamic_axes and isinstance(plan, OneByOne) and x.dims[:1] == (1,):
         variable = squeeze(x, 0).variable
-    elif variable.dynamic_axes and not any(map(is_batch, x.dims)):
+    elif variable.dynamic_axes and not any(map(is_batch, x.dims)) and (None, 0) not in plan:
         raise DynamicAxisError(f"the output {name!r} differs between samples, but has no batch axis")
     return (
         variable if variable.name == name and variable.is_output else attempt.label(x.holding(variable), name).variable

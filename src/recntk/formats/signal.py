@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-import numpy as np
+from collections.abc import Callable, Sequence
 
-from cntk._onnx.arrays import END, concat, cut, fixed, reduce, unsqueeze
+import numpy as np
+import onnx
+
+from cntk._onnx.arrays import concat, cut, fixed, reduce, squeeze, unsqueeze
 from cntk._onnx.builder import Value, apply, bounded
 
 OPSET = 18
 """One in which the DFT has its axis as an attribute."""
 MOST_COEFFICIENTS = 1 << 24
 """The limit on a matrix that is worked out from a few settings."""
-_MOST_OVERLAP = 1024
+Step = Callable[..., tuple[Value, Sequence[Value]]]
+"""From a frame and the states, each of the shape [1, n], to a result and the next states."""
 
 
 def width_of(x: Value) -> int:
@@ -19,33 +23,52 @@ def width_of(x: Value) -> int:
     return fixed(x.shape[1], "the size of a frame")
 
 
+def mark_time(model: onnx.ModelProto) -> None:
+    """Give the inputs' axis `time` ONNX's denotation, by which it becomes a sequence axis in CNTK."""
+    for first in (info.type.tensor_type.shape.dim[0] for info in model.graph.input):
+        if first.dim_param == "time":
+            first.denotation = "DATA_TIME"
+
+
 def times(x: Value, rows: np.ndarray) -> Value:
     """Each frame's product with each row of a matrix."""
     return apply("MatMul", x, x.graph.weight(np.ascontiguousarray(rows.T, np.float32), f"{x.graph.prefix}weights"))
 
 
-def _after_silence(x: Value, frames: int) -> Value:
-    bounded(frames * width_of(x), "the numbers that it remembers", MOST_COEFFICIENTS)
-    return concat([x.graph.constant(np.zeros((frames, width_of(x)), np.float32)), x], 0)
-
-
-def delayed(x: Value, frames: int) -> Value:
-    """What came so many frames earlier, and zeros at first."""
-    return cut(_after_silence(x, frames), 0, 0, -frames) if frames else x
+def scan(x: Value, initial: Sequence[np.ndarray], step: Step) -> Value:
+    """The result of `step` for each frame. Its states start as `initial`."""
+    graph, start = x.graph, len(x.graph.nodes)
+    states = [graph.value(f"{graph.prefix}state", np.float32, (1, values.size)) for values in initial]
+    frame = graph.value(f"{graph.prefix}frame", np.float32, x.shape[1:])
+    result, kept = step(unsqueeze(frame, [0]), *states)
+    body = graph.body(start, [*states, frame], [*kept, squeeze(result, [0])])
+    results = [graph.value(f"{graph.prefix}last", np.float32, state.shape) for state in states]
+    results.append(graph.value(f"{graph.prefix}scan", np.float32, (x.shape[0], width_of(result))))
+    first = [graph.constant(values.reshape(1, -1), np.float32) for values in initial]
+    return graph.add_control("Scan", [*first, x], results, body=body, num_scan_inputs=1)[-1]
 
 
 def latest(x: Value, count: int) -> Value:
     """The last `count` samples at the end of each frame. Before the first there are zeros."""
-    back = bounded((count - 1) // width_of(x), "the frames that a window reaches back", _MOST_OVERLAP)
-    if back:
-        longer = _after_silence(x, back)
-        x = concat([cut(longer, 0, start, start - back or END) for start in range(back + 1)], 1)
-    return cut(x, 1, width_of(x) - count)
+    size = width_of(x)
+    if count <= size:
+        return cut(x, 1, size - count)
+
+    def step(frame: Value, earlier: Value) -> tuple[Value, list[Value]]:
+        window = concat([earlier, frame], 1)
+        return window, [cut(window, 1, size)]
+
+    return scan(x, [np.zeros(bounded(count - size, "the samples that it remembers", MOST_COEFFICIENTS))], step)
+
+
+def delayed(x: Value, frames: int) -> Value:
+    """What came so many frames earlier, and zeros at first."""
+    return cut(latest(x, (frames + 1) * width_of(x)), 1, 0, width_of(x))
 
 
 def filtered(x: Value, taps: np.ndarray) -> Value:
     """For each sample, the first tap times itself, plus the second times the one before it, and so on."""
-    size, reach = width_of(x), bounded(len(taps) - 1, "the number of its further taps", _MOST_OVERLAP)
+    size, reach = width_of(x), bounded(len(taps) - 1, "the number of its further taps", 1024)
     longer = latest(x, size + reach)
     first, *others = (cut(longer, 1, reach - at, reach - at + size) * float(tap) for at, tap in enumerate(taps))
     return sum(others, first)

@@ -6,11 +6,13 @@ import collections
 import functools
 import string
 
+from cntk._onnx.fourier import fourier_matrix
+from cntk._onnx.graphs import axis_of
 from cntk._onnx_import.math_ops import arithmetic, double, matmul, positions, reduce
 from cntk._onnx_import.rules.table import OnnxNode, rule
 from cntk._onnx_import.shape_ops import expand, move, reshape, squeeze, transpose
 from cntk._onnx_import.sizes import product
-from cntk._onnx_import.tensors import Tensor, as_integer, each, joint_dims, where
+from cntk._onnx_import.tensors import Tensor, as_integer, each, joint_dims, known, where
 
 
 def _weight(x: Tensor, other: Tensor) -> Tensor:
@@ -34,6 +36,19 @@ def _gemm(node: OnnxNode, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tens
         return result
     bias = (squeeze(c, 0) if c.rank == 2 and c.dims[0] == 1 else c).learned()
     return result + (bias if beta == 1 else bias * beta)
+
+
+@rule("DFT")
+def _fourier(node: OnnxNode, x: Tensor, *_: Tensor) -> Tensor:
+    axis = axis_of(node.ints(2, "axis", [1 if node.opset < 20 else -2])[0], x.rank)
+    size, parts = x.dims[axis], x.dims[-1]
+    if not isinstance(size, int) or not isinstance(parts, int):
+        raise ValueError("the length of its signal must be fixed")
+    length = node.ints(1, default=[size])[0]
+    matrix = fourier_matrix(size, parts, length, node.attrs.get("onesided", 0), node.attrs.get("inverse", 0))
+    rows = move(x, axis, -2)
+    result = matmul(reshape(rows, [*rows.dims[:-2], size * parts]), known(matrix.T, x.dtype))
+    return move(reshape(result, [*rows.dims[:-2], len(matrix) // 2, 2]), -2, axis)
 
 
 Term = tuple[Tensor, str]

@@ -18,7 +18,7 @@ from recntk.formats.ell import layers, sound  # noqa: F401 (they fill the table 
 from recntk.formats.ell.archive import MOST_ELEMENTS, Record, properties, read_archive
 from recntk.formats.ell.memory import Layout, Memory
 from recntk.formats.ell.node import RULES, Node, follow, named, sources_of
-from recntk.formats.signal import OPSET
+from recntk.formats.signal import OPSET, mark_time
 from recntk.spec import PREPROCESSING_KEY, SOUND_KEY, Preprocessing
 
 _INPUTS = ("InputNode", "SourceNode")
@@ -101,6 +101,7 @@ def _converted(root: Record, graph: GraphBuilder) -> Converted:
     results = [follow(edge, memories).value for edge in root["outputElements"]]
     outputs = list(zip(map(str, root["outputNames"]), results, strict=True))
     skeleton, arrays, _ = assemble(graph, "ell", [memory.value for memory in inputs], outputs)
+    mark_time(skeleton)
     rates = [node["filters"]["rate"] for node in nodes if node.kind.endswith("FilterBankNode")]
     carried = {
         PREPROCESSING_KEY: _preprocessing(root, inputs[0].layout) if len(inputs) == 1 and not rates else None,

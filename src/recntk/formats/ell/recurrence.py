@@ -6,34 +6,30 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from cntk._onnx.arrays import cast, cut, squeeze, unsqueeze
+from cntk._onnx.arrays import cast, concat, cut
 from cntk._onnx.builder import Value, apply
 from recntk.formats.ell.archive import Record
 from recntk.formats.ell.memory import Memory
 from recntk.formats.ell.node import Node, rule
 from recntk.formats.ell.operations import activations_in, function
-from recntk.formats.signal import delayed, times, width_of
-
-Step = Callable[..., Sequence[Value]]
-"""From a frame and the states, each of shape [1, n], to the next states."""
+from recntk.formats.signal import scan, times, width_of
 
 
-def scan(x: Value, initial: Sequence[np.ndarray], step: Step, trigger: Value | None = None) -> Value:
-    """The first state after each frame. When `trigger` falls to 0, the states are cleared after that frame."""
-    graph, sequences = x.graph, [x]
-    if trigger is not None:
-        is_off = cast(apply("Equal", cut(trigger, 1, 0, 1), 0.0), np.float32)
-        sequences.append(apply("Greater", delayed(1 - is_off, 1) * is_off, 0.0))
-    start = len(graph.nodes)
-    states = [graph.value(f"{graph.prefix}state", np.float32, (1, values.size)) for values in initial]
-    frames = [graph.value(f"{graph.prefix}frame", each.dtype, each.shape[1:]) for each in sequences]
-    new = step(unsqueeze(frames[0], [0]), *states)
-    kept = new if trigger is None else [apply("Where", frames[1], 0.0, state) for state in new]
-    body = graph.body(start, [*states, *frames], [*kept, squeeze(new[0], [0])])
-    results = [graph.value(f"{graph.prefix}last", np.float32, state.shape) for state in states]
-    results.append(graph.value(f"{graph.prefix}scan", np.float32, (x.shape[0], initial[0].size)))
-    first = [graph.constant(values.reshape(1, -1), np.float32) for values in initial]
-    return graph.add_control("Scan", [*first, *sequences], results, body=body, num_scan_inputs=len(sequences))[-1]
+def _run(node: Node, x: Value, size: int, step: Callable[..., Sequence[Value]], count: int = 1) -> Value:
+    """The first of the `count` states that `step` gives for each frame.
+
+    When the node's trigger falls to 0, the states are cleared after that frame. A constant never falls.
+    """
+    triggers = [node.vector(port) for port in ("resetTrigger", "reset") if node.has(port)]
+    if not triggers or triggers[0].shape[0] == 1:
+        return scan(x, [np.zeros(size)] * count, lambda *old: ((new := step(*old))[0], new))
+    is_off = cast(apply("Equal", cut(triggers[0], 1, 0, 1), 0.0), np.float32)
+
+    def resetting(frame: Value, was_off: Value, *old: Value) -> tuple[Value, list[Value]]:
+        new, off = step(cut(frame, 1, 1), *old), cut(frame, 1, 0, 1)
+        return new[0], [off, *(apply("Where", apply("Greater", off, was_off), 0.0, state) for state in new)]
+
+    return scan(concat([is_off, x], 1), [np.ones(1), *[np.zeros(size)] * count], resetting)
 
 
 def _activation(record: Record, place: int) -> Callable[[Value], Value]:
@@ -41,12 +37,6 @@ def _activation(record: Record, place: int) -> Callable[[Value], Value]:
     own = record.get(("activation", "activation 2")[place])
     name = activations_in(own["_type"])[0] if own else activations_in(record["_type"])[place]
     return lambda x: function(name, x, own or record)
-
-
-def _trigger(node: Node) -> Value | None:
-    """A constant never falls."""
-    found = [node.vector(port) for port in ("resetTrigger", "reset") if node.has(port)]
-    return next((x for x in found if x.shape[0] != 1), None)
 
 
 def _blocks(x: Value, count: int) -> list[Value]:
@@ -64,8 +54,8 @@ def _cell(node: Node, record: Record, x: Value, size: int, recur: Callable[[Valu
         return [gate(show) * squash(cell), cell]
 
     if record.kind.startswith("LSTM"):
-        return scan(x, [np.zeros(size)] * 2, lstm, _trigger(node))
-    return scan(x, [np.zeros(size)], lambda frame, output: [squash(frame + recur(output))], _trigger(node))
+        return _run(node, x, size, lstm, 2)
+    return _run(node, x, size, lambda frame, output: [squash(frame + recur(output))])
 
 
 @rule("RNNNode", "GRUNode", "LSTMNode")
@@ -81,7 +71,7 @@ def _recurrent(node: Node) -> Memory:
         return [candidate + gate(new[0] + old[0]) * (output - candidate)]
 
     if record.kind == "GRUNode":
-        return Memory.of(scan(x, [np.zeros(size)], gru, _trigger(node)))
+        return Memory.of(_run(node, x, size, gru))
     return Memory.of(_cell(node, record, x, size, lambda output: times(output, weights) + bias))
 
 
@@ -107,7 +97,7 @@ def old_layer(node: Node, layer: Record, x: Value, size: int) -> Value:
         return [candidate + update * (output - candidate)]
 
     if layer.kind == "GRULayer":
-        return scan(x, [np.zeros(size)], gru, _trigger(node))
+        return _run(node, x, size, gru)
     return _cell(node, layer, x, size, lambda output: times(output, weights))
 
 
@@ -128,4 +118,4 @@ def _fast(node: Node) -> Memory:
         return [((1 - gate) * zeta + nu) * candidate + gate * output]
 
     x = product(node.vector(), "inputWeights", record.count("wRank", 0))
-    return Memory.of(scan(x, [np.zeros(size)], step, _trigger(node)))
+    return Memory.of(_run(node, x, size, step))

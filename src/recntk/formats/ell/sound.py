@@ -9,7 +9,6 @@ from cntk._onnx.builder import Value, apply, bounded
 from recntk.formats import signal
 from recntk.formats.ell.memory import Memory
 from recntk.formats.ell.node import Node, rule
-from recntk.formats.ell.recurrence import scan
 
 _WEIGHTING = np.array([
     -54.65, -41.71, -25.17, -16.64, -11.29, -7.55, -4.75, -2.66, -1.19, -0.32, 0.03, 0.03, -0.17, -0.44, -0.71, -0.94,
@@ -73,10 +72,11 @@ def _filter(node: Node) -> Memory:
             rows[at] -= feedback[::-1] @ rows[at - order : at]
         matrix = rows.astype(np.float32)
 
-    def step(frame: Value, outputs: Value) -> list[Value]:
-        return [signal.times(concat([cut(outputs, 1, size), frame], 1), matrix)]
+    def step(frame: Value, earlier: Value) -> tuple[Value, list[Value]]:
+        outputs = signal.times(concat([earlier, frame], 1), matrix)
+        return cut(outputs, 1, order), [cut(outputs, 1, size)]
 
-    return Memory.of(cut(scan(x, [np.zeros(order + size)], step), 1, order))
+    return Memory.of(signal.scan(x, [np.zeros(order)], step))
 
 
 @rule("VoiceActivityDetectorNode", "VoiceActivityDetectorCodeNode")
@@ -89,12 +89,12 @@ def _voice(node: Node) -> Memory:
     down, up = (setting("frameDuration") / setting(key) for key in ("tauDown", "tauUp"))
     sinking, rising, leaping = (np.float32(min(rate, 1)) for rate in (down, up, up * setting("gainAtt")))
 
-    def step(level: Value, voice: Value, floor: Value, has_begun: Value) -> list[Value]:
+    def step(level: Value, voice: Value, floor: Value, has_begun: Value) -> tuple[Value, list[Value]]:
         rate = apply("Where", apply("Greater", level, floor * setting("largeInput")), leaping, rising)
         floor = floor + has_begun * apply("Where", apply("Less", level, floor), sinking, rate) * (level - floor)
         is_loud = apply("Greater", level, apply("Max", floor * setting("thresholdUp"), setting("levelThreshold")))
         voice = apply("Max", voice, cast(is_loud, np.float32))
         voice = apply("Where", apply("Less", level, floor * setting("thresholdDown")), 0.0, voice)
-        return [voice, floor, apply("Max", has_begun, 1.0)]
+        return voice, [voice, floor, cast(apply("Greater", level, -np.inf), np.float32)]
 
-    return Memory.of(scan(signal.times(x, weights[None]), list(np.array([0, _FIRST_FLOOR, 0])[:, None]), step))
+    return Memory.of(signal.scan(signal.times(x, weights[None]), list(np.array([0, _FIRST_FLOOR, 0])[:, None]), step))
