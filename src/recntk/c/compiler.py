@@ -1,4 +1,4 @@
-"""`compile_model`: checks its arguments, and has the folder built as a draft. ONNX is imported only when it runs."""
+"""`compile_model`, which has a folder built as a draft, and `footprint`. ONNX is imported only when they run."""
 
 from __future__ import annotations
 
@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING
 
 import cntk
 from cntk._base.extras import require
+from recntk.c.build.budget import Footprint, estimate
 from recntk.c.build.folder import Compilation, replacing
-from recntk.c.build.toolchain import TARGETS, default_target
+from recntk.c.build.toolchain import TARGETS, Target, default_target
 from recntk.check import CheckFailed
 from recntk.convert import checked_onnx
 from recntk.formats.compiled import NAME_PATTERN
@@ -22,6 +23,8 @@ from recntk.models import open_model
 
 if TYPE_CHECKING:
     from onnx import ModelProto
+
+    from recntk.c.build.calibration import Samples
 
 _TAKEN_NAMES = {"c", "m", "main", "numpy", "stdio", "stdlib", "stddef", "stdint", "features", "limits", "float"}
 _TAKEN_NAMES |= {"all", "clean", "help", "install", "package", "alloca", "endian", "malloc", "strings"}
@@ -38,6 +41,47 @@ def _default_name(path: str | None) -> str:
     return stem if _is_usable(stem) else f"model_{stem}".strip("_")
 
 
+def _checked_target(name: str) -> Target:
+    if name not in TARGETS:
+        raise ValueError(f"there is no target {name!r}; the targets are {', '.join(TARGETS)}")
+    for package in "onnx", "onnxruntime", "elftools":
+        require(package, "onnx", "Compiling")
+    return TARGETS[name]
+
+
+def footprint(
+    model: str | os.PathLike[str] | cntk.Function | ModelProto,
+    *,
+    target: str = "cortex-m4",
+    int8: bool = False,
+    input_shapes: Mapping[str, Sequence[int]] | Sequence[int] | None = None,
+    nodes: Sequence[str] = (),
+) -> Footprint:
+    """The flash and RAM that a model would take, without a C compiler or data. The code's share of flash is estimated.
+
+    Args:
+        model: As for `compile_model`.
+        target: The processor.
+        int8: Whether a float model would be quantized.
+        input_shapes: The sizes of an input's last axes, where the model leaves them free.
+        nodes: The names or uids of the layers to compute.
+
+    Examples:
+        >>> net = C.layers.Dense(500)(C.input_variable(400))
+        >>> footprint(net).fits(flash=256 * 1024), footprint(net, int8=True).fits(flash=256 * 1024)
+        (False, True)
+    """
+    panel = _checked_target(target).panel
+    from cntk._onnx.graphs import inlined
+    from recntk.c.build.pipeline import finished
+    from recntk.c.codegen.emitter import emit
+    from recntk.c.frontend.input_shapes import import_model
+    from recntk.c.int8.quantizing import assumed_ranges
+
+    program = import_model(inlined(open_model(model).select(nodes).as_onnx()), input_shapes)
+    return estimate(emit(finished(program, panel, assumed_ranges if int8 else None), panel))
+
+
 def compile_model(
     model: str | os.PathLike[str] | cntk.Function | ModelProto,
     output: str | os.PathLike[str],
@@ -47,6 +91,10 @@ def compile_model(
     name: str | None = None,
     input_shapes: Mapping[str, Sequence[int]] | Sequence[int] | None = None,
     nodes: Sequence[str] = (),
+    int8: bool = False,
+    calibrate: Samples | None = None,
+    flash: int | None = None,
+    ram: int | None = None,
     profile: bool = False,
     check: bool = True,
     progress: Callable[[str], None] = lambda stage: None,
@@ -69,6 +117,11 @@ def compile_model(
             dictionary of them by name. Free axes among the first two are time and batch, and by default become 1.
         nodes: The names or uids of the layers to compute. By default a CNTK model's predictions, without its losses
             and metrics, and all outputs of any other model.
+        int8: Quantize a float model. One that is quantized already compiles to integers without this.
+        calibrate: For `int8`, a hundred or so typical inputs, stacked or in a list; for several inputs, a dictionary
+            of those by name.
+        flash: Raise ValueError, which names the largest layers, if the code and the weights take more bytes.
+        ram: Likewise for the static arrays and 1 KiB of stack.
         profile: Build timers into the library, and report each layer's time on this computer.
         check: Run the build on random samples, also under qemu-user where that is installed, and raise RuntimeError
             if it disagrees with the source.
@@ -86,13 +139,11 @@ def compile_model(
         >>> load("sums").predict([1, 2, 3]).tolist()
         [[6.0, 6.0]]
     """
-    target = target or default_target(arduino)
-    if target not in TARGETS:
-        raise ValueError(f"there is no target {target!r}; the targets are {', '.join(TARGETS)}")
+    processor = _checked_target(target or default_target(arduino))
+    if int8 != (calibrate is not None):
+        raise ValueError("--int8 and --calibrate go together: quantizing needs samples of the model's input")
     if name is not None and not _is_usable(name):
         raise ValueError(f"the name {name!r} must be letters, digits and underscores, and not a C or Python library's")
-    for package in "onnx", "onnxruntime", "elftools":
-        require(package, "onnx", "Compiling")
     from cntk._onnx.graphs import inlined
     from recntk.c.build.pipeline import Build
 
@@ -106,7 +157,8 @@ def compile_model(
         raise CheckFailed(f"{opened.title}: on its way through ONNX, {error}. {advice}.") from error
     with replacing(Path(output)) as draft, tempfile.TemporaryDirectory(prefix="recntk-") as work:
         try:
-            build = Build(source, name or _default_name(path), TARGETS[target], input_shapes, profile, arduino)
+            name = name or _default_name(path)
+            build = Build(source, name, processor, input_shapes, profile, arduino, calibrate, (flash, ram))
             return build.run(draft, Path(work), Path(output), check, progress)
         except (ValueError, RuntimeError) as error:
             kind = ValueError if isinstance(error, ValueError) else RuntimeError

@@ -16,7 +16,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 Shape = tuple[int, ...]
-FLOAT32 = np.dtype(np.float32)
+FLOAT32, INT8 = np.dtype(np.float32), np.dtype(np.int8)
 BYTE_LIMIT = 2**31 - 1
 """The most bytes in a tensor, in the arena or in the weights: their count must fit a 32-bit int."""
 
@@ -36,14 +36,25 @@ class Buffer:
         return self.size * self.dtype.itemsize
 
 
+class Grid(NamedTuple):
+    """The numbers that bytes stand for: `scale * (byte - zero)`."""
+
+    scale: float
+    zero: int
+
+
 @dataclass(frozen=True)
 class View:
-    """A tensor inside a buffer. Strides and the offset count the buffer's elements."""
+    """A tensor inside a buffer. Strides and the offset count the buffer's elements.
+
+    With a `grid` the elements are bytes. A loop then reads the numbers that they stand for, and writes the nearest.
+    """
 
     buffer: Buffer
     shape: Shape
     strides: Shape
     offset: int = 0
+    grid: Grid | None = None
 
     @staticmethod
     def dense(buffer: Buffer, shape: Sequence[int], order: Sequence[int] | None = None) -> View:
@@ -92,7 +103,8 @@ class View:
         """Keep `positions` along `axis`."""
         shape, strides = list(self.shape), list(self.strides)
         shape[axis], strides[axis] = len(positions), strides[axis] * positions.step
-        return View(self.buffer, tuple(shape), tuple(strides), self.offset + positions.start * self.strides[axis])
+        offset = self.offset + positions.start * self.strides[axis]
+        return replace(self, shape=tuple(shape), strides=tuple(strides), offset=offset)
 
     def reshaped(self, shape: Sequence[int]) -> View | None:
         """The same elements under `shape`, or None if that takes a copy."""
@@ -191,6 +203,10 @@ class Loop:
         return list(dict.fromkeys(leaf for leaf in leaves(self.expression) if isinstance(leaf, View)))
 
 
+class IntegerLoop(Loop):
+    """A loop that computes in int32 with the bytes themselves."""
+
+
 @dataclass(eq=False)
 class KernelCall:
     """A call of a hand-written kernel on contiguous inputs. `fields` fill the kernel's struct."""
@@ -200,6 +216,21 @@ class KernelCall:
     kernel: str
     inputs: list[View]
     fields: dict[str, Any]
+
+
+@dataclass(eq=False)
+class IntegerCall(KernelCall):
+    """A call of a kernel for bytes. Fields may be arrays. `room` has the least size of each of its working arrays."""
+
+    room: dict[str, int] = field(default_factory=dict)
+
+
+class StoredWeights(NamedTuple):
+    """A filter's weights are bytes times `scales`: one, or one for each channel. `bias` has the source's integers."""
+
+    scales: np.ndarray
+    bias: np.ndarray | None = None
+    is_dense: bool = False
 
 
 @dataclass(eq=False)
@@ -215,6 +246,7 @@ class Filter(KernelCall):
     low: float = -math.inf
     high: float = math.inf
     activation: Expression | None = None
+    stored: StoredWeights | None = None
 
 
 Step = Loop | KernelCall
@@ -225,6 +257,7 @@ class Argument:
     """An input or output of the compiled model.
 
     `time_axis` is where the source model lays frames side by side. `free_axes` are an input's time and batch.
+    With a `grid`, the caller may hold it in bytes.
     """
 
     name: str
@@ -232,6 +265,7 @@ class Argument:
     buffer: Buffer
     time_axis: int | None = None
     free_axes: Shape = ()
+    grid: Grid | None = None
 
 
 @dataclass
@@ -244,3 +278,10 @@ class Program:
     states: list[Buffer] = field(default_factory=list)
     reach: int = 0
     """The frames of all its delays together."""
+    tensors: dict[str, View] = field(default_factory=dict)
+    """The source model's float tensors, by name."""
+
+    @property
+    def has_bytes(self) -> bool:
+        """Whether any of it is quantized."""
+        return any(step.output.grid for step in self.steps)

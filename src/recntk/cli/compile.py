@@ -8,19 +8,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from recntk.cli.console import print_table
-from recntk.cli.options import InputShape, Nodes, input_shapes
+from recntk.cli.console import note, print_table
+from recntk.cli.options import Flash, InputShape, Nodes, Ram, input_shapes
 
 if TYPE_CHECKING:
     from recntk.c import Compilation
 
 
-def _size(count: int) -> str:
-    return f"{count / 2**20:.2f} MiB" if count >= 2**20 else f"{count / 2**10:.1f} KiB"
-
-
 def _report(result: Compilation, target: str) -> None:
     from cntk._base.text import printable
+    from recntk.c.build.budget import size_text
 
     print(f"Compiled {result.name} for {target}: {result.library}")
     for role, ports in ("Input", result.inputs), ("Output", result.outputs):
@@ -28,8 +25,11 @@ def _report(result: Compilation, target: str) -> None:
             print(f"{role:8}{printable(name)} {shape}")
     if result.is_recurrent:
         print(f"{'State':8}each call takes one frame, and {result.name}_reset() starts a new sequence")
-    print(f"{'Flash':8}{_size(result.flash_bytes)}")
-    print(f"{'RAM':8}{_size(result.ram_bytes)}, besides the inputs and outputs")
+    print(f"{'Flash':8}{size_text(result.flash_bytes)}")
+    print(f"{'RAM':8}{size_text(result.ram_bytes)}, besides the inputs and outputs")
+    if (floats := result.float_layers) is not None:
+        rest = f" and {len(floats) - 3} more" * (len(floats) > 3)
+        print(f"{'int8':8}all layers" + printable(f" but {', '.join(floats[:3])}{rest}") * bool(floats))
     for where, error in result.errors.items():
         print(f"{'Error':8}{error:.1e} of the largest output, {'on the' if where == 'host' else 'under'} {where}")
     if target != "host" and len(result.errors) == 1:
@@ -54,6 +54,13 @@ def compile(
     name: Annotated[str | None, typer.Option(help="The prefix of files and C names. Default: the file's stem.")] = None,
     input_shape: InputShape = None,
     node: Nodes = None,
+    int8: Annotated[bool, typer.Option("--int8", help="Quantize a float model. Needs --calibrate.")] = False,
+    calibrate: Annotated[
+        list[str] | None,
+        typer.Option(metavar="[NAME=]DATA", help="Typical data for --int8, as `evaluate` or `predict` takes it."),
+    ] = None,
+    flash: Flash = None,
+    ram: Ram = None,
     profile: Annotated[bool, typer.Option("--profile", help="Time each layer, here and in the library.")] = False,
     check: Annotated[bool, typer.Option(help="Compare the compiled model with its source.")] = True,
 ) -> None:
@@ -64,11 +71,14 @@ def compile(
       recntk compile fruit.model -o fruit
       recntk compile fruit.model --target pi3 -o fruit-pi3
       recntk compile fruit.model --arduino -o fruit
+      recntk compile fruit.model --int8 --calibrate photos/ --target cortex-m4 --flash 512K --ram 128K -o fruit-m4
       recntk compile detector.onnx --input-shape 3,224,224 --profile -o detector
     """
     from recntk.c import compile_model
     from recntk.c.build.toolchain import default_target
+    from recntk.evaluate.quantization import TypicalData
 
+    data = TypicalData(model, calibrate, node or (), note) if calibrate else None
     result = compile_model(
         model,
         output,
@@ -77,10 +87,16 @@ def compile(
         name=name,
         input_shapes=input_shapes(input_shape),
         nodes=node or (),
+        int8=int8,
+        calibrate=data and data.inputs,
+        flash=flash,
+        ram=ram,
         profile=profile,
         check=check,
         progress=lambda stage: print(f"{stage} ...", file=sys.stderr),
     )
     _report(result, target or default_target(arduino))
+    if data and result.calibrated:
+        print("\n".join(f"{title:7} {text}" for title, text in data.effects(*result.calibrated).items()))
     if arduino:
         print(f"Add {output} to the Arduino IDE (Sketch, Include Library, Add .ZIP Library), or to PlatformIO's lib/.")

@@ -20,6 +20,13 @@ def _ratio(text: str) -> float:
     return float(above) / (float(below or 1) or float("nan"))
 
 
+def byte_count(text: str) -> int:
+    """A size such as 512K or 1.5M, in units of 1024."""
+    if not (found := re.fullmatch(r"(\d{1,12}(?:\.\d+)?) ?(?:([KMG])I?)?B?", text.strip().upper())):
+        raise typer.BadParameter(f"expected a number of bytes, or a size such as 512K or 2M, not {text!r}")
+    return int(float(found[1]) * 1024 ** " KMG".index(found[2] or " "))
+
+
 _IMAGES = "Images"
 _LAYER = "The name or uid of an output or layer, also one inside a block, at which the model ends."
 
@@ -32,6 +39,10 @@ InputShape = Annotated[
     list[str] | None,
     typer.Option(metavar="[NAME=]A,B,C", help="The sizes of an input's last axes, where the model leaves them free."),
 ]
+Flash = Annotated[
+    int | None, typer.Option(metavar="SIZE", parser=byte_count, help="The most flash to take, such as 512K or 1M.")
+]
+Ram = Annotated[int | None, typer.Option(metavar="SIZE", parser=byte_count, help="The most RAM to take, such as 128K.")]
 Labels = Annotated[Path | None, typer.Option(metavar="FILE", help="The classes' names in order, one on each line.")]
 Page = Annotated[
     Path | None,

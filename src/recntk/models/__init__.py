@@ -14,6 +14,7 @@ from cntk._base.extras import require
 from cntk._formats.models import file_format
 from recntk.formats.compiled import MANIFEST
 from recntk.formats.paddle import files as paddle_files
+from recntk.formats.tflite import network as tflite
 from recntk.models.compiled import CompiledFolder
 from recntk.models.graph import GraphModel
 from recntk.models.model import Model
@@ -81,6 +82,14 @@ def _read_onnx(path: Path) -> Model:
     return _with_settings(OnnxModel.read(path))
 
 
+def _read_tflite(path: Path) -> Model:
+    require("onnx", "onnx", "Reading a TensorFlow Lite model")
+    from recntk.formats.tflite.convert import read_tflite
+    from recntk.models.onnx import OnnxModel
+
+    return _with_settings(OnnxModel(read_tflite(path), str(path), [path], origin=("TensorFlow Lite", tflite.VERSION)))
+
+
 class Format(NamedTuple):
     """A kind of model: a test of a path, and a reader, which takes the path and may have options."""
 
@@ -96,6 +105,7 @@ class Format(NamedTuple):
 FORMATS = [
     Format(lambda path: path.suffix.lower() == ".ell", _read_ell),
     Format(lambda path: (path / MANIFEST).is_file(), CompiledFolder),
+    Format(tflite.is_tflite, _read_tflite),
     Format(paddle_files.is_paddle, _read_paddle),
     Format(lambda path: file_format(path) == "onnx", _read_onnx),
     Format(lambda path: True, lambda path: _with_settings(GraphModel.read(path))),

@@ -21,6 +21,8 @@ from recntk.spec import Preprocessing
 _FEWEST_FRAMES, _MOST_FRAMES = 3, 256
 _NUDGE = 1e-5
 """An error also passes if the source moves as far when its inputs change by this share: it then magnifies rounding."""
+_BYTE_NUDGE, _BYTE_TOLERANCE, _BYTE_MARGIN = 0.02, 0.1, 3
+"""ONNX Runtime rounds bytes in its own way. That may move an output by a tenth, or thrice as far as this nudge does."""
 
 
 def random_frames(model: onnx.ModelProto, program: Program, preprocessing: Preprocessing | None) -> list[np.ndarray]:
@@ -41,7 +43,7 @@ def run_frames(command: Sequence[str], frames: Sequence[np.ndarray]) -> tuple[np
     return np.frombuffer(done.stdout, "<f4").reshape(count, -1), messages
 
 
-def _as_frames(port: Argument, whole: np.ndarray, count: int) -> np.ndarray:
+def as_frames(port: Argument, whole: np.ndarray, count: int) -> np.ndarray:
     """A row for each frame of a sequence output. An output without a time axis has one row, that of the last frame."""
     if whole.shape == port.shape:
         return whole.reshape(1, -1)
@@ -88,11 +90,12 @@ class Comparison:
         if all(np.isfinite(result).all() for result in signed):  # Otherwise the model is not meant for negative data.
             self.frames, self.expected = frames, signed
         random = np.random.default_rng(1)
+        nudge, least, margin = (_BYTE_NUDGE, _BYTE_TOLERANCE, _BYTE_MARGIN) if program.has_bytes else (_NUDGE, 0, 1)
         nudged = [
-            (x * random.normal(1, _NUDGE, x.shape)).astype(x.dtype) if x.dtype.kind == "f" else x for x in self.frames
+            (x * random.normal(1, nudge, x.shape)).astype(x.dtype) if x.dtype.kind == "f" else x for x in self.frames
         ]
         self._tolerances = [
-            max(TOLERANCES.get(expected.dtype.name, 0), _relative_error(moved, expected))
+            max(TOLERANCES.get(expected.dtype.name, 0), least, margin * _relative_error(moved, expected))
             for moved, expected in zip(self._results(nudged), self.expected, strict=True)
         ]
 
@@ -113,7 +116,7 @@ class Comparison:
             for port, x in pairs
         }
         results = self._reference.run(self._unused | whole)
-        return [_as_frames(port, x, count) for port, x in zip(self.program.outputs, results, strict=True)]
+        return [as_frames(port, x, count) for port, x in zip(self.program.outputs, results, strict=True)]
 
     def check_second_axis(self) -> None:
         """Without a recurrent node to tell time from batch, neither free axis may mix frames. Try the second."""
@@ -131,8 +134,8 @@ class Comparison:
                     f"output {port.name!r} mixes the frames along axis 1; fix their number with --input-shape"
                 )
 
-    def error(self, command: Sequence[str], where: str) -> float:
-        """Run a build and give its largest relative error. Raises if that is above the tolerance."""
+    def error(self, command: Sequence[str], where: str, allowed: float | None = None) -> float:
+        """Run a build and give its largest relative error. Raises if that is above the tolerance, or else `allowed`."""
         rows, worst, start = run_frames(command, self.frames)[0], 0.0, 0
         for port, expected, limit in zip(self.program.outputs, self.expected, self._tolerances, strict=True):
             if expected.shape[1] != port.buffer.size:
@@ -141,7 +144,9 @@ class Comparison:
                 )
             got, start = rows[-len(expected) :, start : start + port.buffer.size], start + port.buffer.size
             try:
-                worst = max(worst, check_result(port.name, got, expected, where, limit) / magnitude(expected))
+                worst = max(
+                    worst, check_result(port.name, got, expected, where, allowed or limit) / magnitude(expected)
+                )
             except CheckFailed as error:
                 advice = self.is_sequence * " If the model looks across frames, fix their number with --input-shape."
                 raise CheckFailed(f"{error}.{advice} To keep the build anyway, use --no-check.") from error

@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from cntk._base.atomic import copy_access, drafting, replace, taking_turns, with_room
 from recntk.formats.compiled import MANIFEST, read_manifest
 
@@ -27,10 +29,13 @@ class Compilation:
         outputs: Each output's shape in one call, by name.
         is_recurrent: Whether a call takes one frame of a sequence, and keeps state for the next.
         flash_bytes: The size of the code and the weights, without libm.
-        ram_bytes: The size of the arena and the state, without the stack and the caller's inputs and outputs.
+        ram_bytes: The size of its static arrays, without the stack and the caller's inputs and outputs.
         errors: The largest error as a share of an output's largest value, for "host" and for the emulator if it ran.
             Empty without `check`.
         layer_seconds: With `profile`, each layer's name and its time in one prediction on the host.
+        float_layers: For a quantized model, the layers that still compute in floats. Otherwise None.
+        calibrated: With `int8`, the first output of the float model and that of the build, as a row for each
+            calibration sample. Otherwise None.
     """
 
     folder: Path
@@ -43,6 +48,8 @@ class Compilation:
     ram_bytes: int
     errors: dict[str, float]
     layer_seconds: list[tuple[str, float]]
+    float_layers: list[str] | None = None
+    calibrated: tuple[np.ndarray, np.ndarray] | None = None
 
 
 @contextlib.contextmanager

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -13,26 +14,42 @@ import onnx
 
 from cntk._onnx.graphs import metadata_of
 from recntk.c.build.arduino import arrange_library, check_library
+from recntk.c.build.budget import Footprint, check_budget
+from recntk.c.build.calibration import Calibration, Samples
 from recntk.c.build.comparison import Comparison, random_frames, run_frames
 from recntk.c.build.folder import Compilation, files_in
 from recntk.c.build.toolchain import TARGETS, Target, Toolchain, find_emulator, flash_size
 from recntk.c.codegen.emitter import emit
 from recntk.c.codegen.sources import source_files
 from recntk.c.frontend.input_shapes import import_model
-from recntk.c.ir import Argument
-from recntk.c.passes.fusion import optimise
+from recntk.c.int8.lowering import float_layers, lower
+from recntk.c.int8.quantizing import Range, quantize
+from recntk.c.ir import Argument, Buffer, Program
+from recntk.c.passes.fusion import optimise, simplify
 from recntk.formats.compiled import FORMAT, MANIFEST
 from recntk.spec import ModelSpec, Port
 
 _PROFILED_RUNS = 20
+_FLIPS = 0.02
+"""Float layers between bytes may round another way on each target."""
 
 
 def _described(port: Argument) -> dict[str, Any]:
     return {"name": port.name, "shape": port.shape, "time_axis": port.time_axis, "free_axes": port.free_axes}
 
 
+def finished(program: Program, panel: int, ranges: Callable[[Program], Mapping[Buffer, Range]] | None) -> Program:
+    """An imported program in its last form. With `ranges`, which tells the extremes of its buffers, it is quantized."""
+    if ranges and program.has_bytes:
+        raise ValueError("it is quantized already, and compiles to integers without --int8")
+    if not (ranges or program.has_bytes):
+        return optimise(program)
+    program = simplify(program)
+    return lower(quantize(program, ranges(program)) if ranges else program, panel)
+
+
 class Build:
-    """A model written as C for one target."""
+    """A model written as C for one target. With `samples` it is quantized. `budget` has the most flash and RAM."""
 
     def __init__(
         self,
@@ -42,14 +59,26 @@ class Build:
         input_shapes: Mapping[str, Sequence[int]] | Sequence[int] | None,
         profile: bool,
         arduino: bool = False,
+        samples: Samples | None = None,
+        budget: tuple[int | None, int | None] = (None, None),
     ) -> None:
         self.model, self.name, self.target, self.profile = model, name, target, profile
-        self.program = optimise(import_model(model, input_shapes))
+        self.budget = budget
+        self.calibration: Calibration | None = None
+
+        def ranges(program: Program) -> Mapping[Buffer, Range]:
+            assert samples is not None
+            self.calibration = Calibration(model, program, samples)
+            return self.calibration.ranges
+
+        self.program = finished(import_model(model, input_shapes), target.panel, None if samples is None else ranges)
         spec = ModelSpec([Port(x.name, x.shape) for x in self.program.inputs], metadata=metadata_of(model))
         self.preprocessing = spec.fixed_preprocessing()
         self.code = emit(self.program, target.panel)
+        constants = sum(self.code.constant_bytes)
+        check_budget(Footprint(constants, self.code.ram_bytes), self.program, self.code, *budget)
         if arduino:
-            check_library(name, len(self.code.weights))
+            check_library(name, constants)
         self.defines = [f"-D{name.upper()}_PROFILE"] if profile else []
         self.description: dict[str, Any] = {
             "format": FORMAT,
@@ -74,13 +103,18 @@ class Build:
             (draft / file_name).write_bytes(content)
         progress(f"Compiling for {self.target.name}")
         toolchain.compile(draft, f"{self.name}.c", compiled, self.defines)
+        size = Footprint(flash_size(compiled), self.code.ram_bytes)
+        check_budget(size, self.program, self.code, *self.budget)
         library = toolchain.library(draft, self.name, compiled)
 
-        errors, layer_seconds = {}, []
-        if check or self.profile:
+        errors, layer_seconds, calibrated = {}, [], None
+        if check or self.profile or self.calibration:
             progress("Running on the host")
             frames = random_frames(self.model, self.program, self.preprocessing)
             on_host = self._runner(TARGETS["host"], draft, compiled)
+            if self.calibration:
+                frames = self.calibration.first_frames(len(frames[0]))
+                calibrated = self.calibration.before, self.calibration.after(on_host)
             errors = self._errors(frames, on_host, draft, compiled, progress) if check else {}
             layer_seconds = self._layer_seconds(frames, on_host) if self.profile else []
         if self.description["arduino"]:
@@ -94,10 +128,12 @@ class Build:
             inputs={port.name: port.shape for port in self.program.inputs},
             outputs={port.name: port.shape for port in self.program.outputs},
             is_recurrent=bool(self.program.states),
-            flash_bytes=flash_size(compiled),
-            ram_bytes=self.code.arena_bytes + self.code.state_bytes,
+            flash_bytes=size.flash_bytes,
+            ram_bytes=size.ram_bytes,
             errors=errors,
             layer_seconds=layer_seconds,
+            float_layers=float_layers(self.program) if self.program.has_bytes else None,
+            calibrated=calibrated,
         )
 
     def _runner(self, target: Target, draft: Path, compiled: Path) -> list[str]:
@@ -116,12 +152,15 @@ class Build:
             comparison = Comparison(self.model, self.program, frames)
         except RuntimeError as error:
             raise RuntimeError(f"it cannot be compared with its source (--no-check skips this): {error}") from error
-        errors = {"host": comparison.error(on_host, "on the host")}
+        # What quantizing costs is for the user to judge. But no target may then be much further off than the host.
+        errors = {"host": comparison.error(on_host, "on the host", math.inf if self.calibration else None)}
+        allowed = 2 * errors["host"] + _FLIPS if self.program.has_bytes else None
         comparison.check_second_axis()
         if find_emulator(self.target):
             emulator = self.target.emulator[0]
             progress(f"Running under {emulator}; the first time, Zig builds a C library, which can take minutes")
-            errors[emulator] = comparison.error(self._runner(self.target, draft, compiled), f"under {emulator}")
+            emulated = self._runner(self.target, draft, compiled)
+            errors[emulator] = comparison.error(emulated, f"under {emulator}", allowed)
         return errors
 
     def _layer_seconds(self, frames: list[np.ndarray], on_host: list[str]) -> list[tuple[str, float]]:

@@ -6,12 +6,28 @@ import math
 import re
 import textwrap
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from recntk.c.ir import FLOAT32, Apply, Argument, Buffer, Expression, Filter, KernelCall, Loop, Program, View
+from recntk.c.codegen.arrays import Arrays
+from recntk.c.ir import (
+    FLOAT32,
+    Apply,
+    Argument,
+    Buffer,
+    Expression,
+    Filter,
+    IntegerCall,
+    IntegerLoop,
+    KernelCall,
+    Loop,
+    Program,
+    Step,
+    View,
+    substitute,
+)
 from recntk.c.passes.memory import Weights, plan_arena
 
 
@@ -71,6 +87,11 @@ OPERATIONS = {name: name.lower() + "f({0})" for name in _FROM_LIBM.split()} | {
 Max and Min pass on a NaN only from their first operand; Larger and Smaller do so from both.
 """
 
+_INTEGER_OPERATIONS = {name: f"({OPERATIONS[name]})" for name in ("Add", "Sub", "Mul", "Less", "Where")} | {
+    "Rescale": "rescale({0}, {1}, {2})",
+    "Clamp": "clamp({0}, {1}, {2})",
+    "Lookup": "(&{1})[{0}]",
+}
 _STARTS = {"Add": 0.0, "Mul": 1.0, "Max": -math.inf, "Min": math.inf, "Larger": -math.inf, "Smaller": math.inf}
 
 
@@ -93,7 +114,8 @@ def _statements(expression: Expression, elements: Mapping[View, str]) -> tuple[l
         if isinstance(part, Apply):
             code = OPERATIONS[part.operation].format(*map(visit, part.arguments))
         elif isinstance(part, View):
-            code = elements[part]
+            grid, code = part.grid, elements[part]
+            code = f"(float)({code} - {grid.zero}) * {c_float(grid.scale)}" if grid else code
         else:
             return c_float(part)
         if code not in names:
@@ -102,6 +124,27 @@ def _statements(expression: Expression, elements: Mapping[View, str]) -> tuple[l
         return names[code]
 
     return lines, visit(expression)
+
+
+def _in_integers(expression: Expression, elements: Mapping[View, str]) -> str:
+    if isinstance(expression, Apply):
+        arguments = (_in_integers(argument, elements) for argument in expression.arguments)
+        return _INTEGER_OPERATIONS[expression.operation].format(*arguments)
+    return elements[expression] if isinstance(expression, View) else str(expression)
+
+
+def _result(loop: Loop, elements: Mapping[View, str]) -> tuple[list[str], str]:
+    """The lines that compute one element, and what is then stored."""
+    grid, expression = loop.output.grid, loop.expression
+    if isinstance(loop, IntegerLoop) or (grid and isinstance(expression, View) and expression.grid == grid):
+        return [], f"(int8_t){_in_integers(expression, elements)}"
+    lines, result = _statements(expression, elements)
+    return lines, f"quantize({result}, {c_float(grid.scale)}, {grid.zero})" if grid else result
+
+
+def c_type(x: View | Argument) -> str:
+    """That of a tensor's elements."""
+    return "int8_t" if x.grid else "float"
 
 
 def loop_body(loop: Loop, pointers: Mapping[View, str], first_length: str | None = None) -> list[str]:
@@ -116,7 +159,7 @@ def loop_body(loop: Loop, pointers: Mapping[View, str], first_length: str | None
         terms = [(f"i{depth}", strides[place]) for depth, (_, strides) in enumerate(loops) if strides[place]]
         index = " + ".join(name if stride == 1 else f"{name} * {stride}" for name, stride in terms)
         elements[view] = f"{pointers[view]}[{index or 0}]"
-    lines, result = _statements(loop.expression, elements)
+    lines, result = _result(loop, elements)
     target = elements[loop.output]
     lines.append(f"{target} = {OPERATIONS[loop.combine].format(target, result) if loop.combine else result};")
     for depth in reversed(range(len(loops))):
@@ -133,7 +176,12 @@ def indented(lines: Sequence[str]) -> list[str]:
 
 
 STRUCTS = {"depthwise": "window", "max_pool": "window", "average_pool": "window"}
+STRUCTS |= {"int8_conv": "int8_filter", "int8_depthwise": "int8_filter"}
 """Kernels whose struct and header have another name than their own."""
+
+
+_ROOM_BYTES = {"GATHERED_BYTES": 1, "PATCH_QUADS": 8, "DEPTHWISE_TAPS": 8}
+"""The most that an element of the integer kernels' working arrays takes."""
 
 
 @dataclass
@@ -148,6 +196,18 @@ class Code:
     weights: bytes
     arena_bytes: int
     state_bytes: int
+    arrays: Arrays
+    room: dict[str, int]
+    predict_int8: list[str]
+    """Empty unless all inputs may be bytes."""
+    constant_bytes: list[int]
+    """What each layer adds to the weights and the arrays."""
+
+    @property
+    def ram_bytes(self) -> int:
+        """The size of all that is not constant."""
+        working = sum(count * _ROOM_BYTES.get(key, 0) for key, count in self.room.items())
+        return self.arena_bytes + self.state_bytes + working
 
 
 def floats(count: int) -> int:
@@ -172,7 +232,8 @@ def _function(signature: str, body: list[str]) -> str:
 
 class _Emitter:
     def __init__(self, program: Program, panel: int) -> None:
-        self.weights = Weights(panel)
+        self.weights, self.arrays = Weights(panel), Arrays()
+        self.room: dict[str, int] = {}
         self.definitions: list[str] = []
         self.functions: dict[str, str] = {}
         offsets, self.arena_bytes = plan_arena(program.steps, panel)
@@ -187,9 +248,12 @@ class _Emitter:
     def pointer(self, view: View) -> str:
         if view.buffer not in self.places:
             assert view.buffer.data is not None
-            self.places[view.buffer] = ("WEIGHTS", self.weights.add(view.buffer.data))
+            data = view.buffer.data
+            place = (self.arrays.add(data, "table"), 0) if view.grid else ("WEIGHTS", self.weights.add(data))
+            self.places[view.buffer] = place
         base, offset = self.places[view.buffer]
-        return f"{base} + {floats(offset) + view.offset}".removesuffix(" + 0")
+        base = "(int8_t *)arena" if view.grid and base == "arena" else base
+        return f"{base} + {(offset if view.grid else floats(offset)) + view.offset}".removesuffix(" + 0")
 
     def loop(self, step: Loop, name: str, comment: str) -> str:
         pointers, arguments = {step.output: "out"}, []
@@ -199,9 +263,10 @@ class _Emitter:
                 pointers[view] = "out"
             else:
                 pointers[view] = f"in{len(parameters)}"
-                parameters.append(f"const float *restrict {pointers[view]}")
+                parameters.append(f"const {c_type(view)} *restrict {pointers[view]}")
                 arguments.append(self.pointer(view))
-        signature, body = f"({', '.join([*parameters, 'float *restrict out'])})", loop_body(step, pointers)
+        parameters.append(f"{c_type(step.output)} *restrict out")
+        signature, body = f"({', '.join(parameters)})", loop_body(step, pointers)
         key = _function(signature, body)
         if key not in self.functions:
             self.functions[key] = name
@@ -218,6 +283,9 @@ class _Emitter:
     def call(self, step: KernelCall, name: str, comment: str) -> str:
         fields: dict[str, Any] = {key: c_string(x) if isinstance(x, str) else x for key, x in step.fields.items()}
         parts, arguments = [comment], [self.pointer(view) for view in step.inputs]
+        if isinstance(step, IntegerCall):
+            fields |= {key: self.arrays.add(x, key) for key, x in fields.items() if isinstance(x, np.ndarray)}
+            self.room |= {key: max(count, self.room.get(key, 0)) for key, count in step.room.items()}
         if step.kernel == "conv":
             parts.append(textwrap.fill(f"static const int {name}_taps[] = {_initialiser(fields['taps'])};", 116))
             fields |= {"tap_count": len(fields["taps"]), "taps": f"{name}_taps"}
@@ -243,17 +311,37 @@ class _Emitter:
         return f"for (int i = 0; i < {state.size}; i++) state[{floats(self.places[state][1])} + i] = {value};"
 
 
+def _with_byte_ends(step: Step, ports: Sequence[Argument]) -> Loop | None:
+    """A loop that reads an input or writes an output, for a caller that holds that in bytes."""
+    grids = {port.buffer: port.grid for port in ports if port.grid}
+
+    def changed(view: View) -> View:
+        return replace(view, grid=grids.get(view.buffer, view.grid))
+
+    if not isinstance(step, Loop) or grids.keys().isdisjoint(view.buffer for view in (step.output, *step.inputs)):
+        return None
+    return Loop(step.label, changed(step.output), substitute(step.expression, changed))
+
+
 def emit(program: Program, panel: int) -> Code:
     """Write `program` for weights packed `panel` output channels at a time."""
     emitter, calls, labels = _Emitter(program, panel), [], []
+    int8_calls, totals = [], [0]
+    kernels = sorted({step.kernel for step in program.steps if isinstance(step, KernelCall)})
+    has_byte_ends = all(port.grid for port in program.inputs) and "whole" not in kernels  # A refusal needs NaN.
     for index, step in enumerate(program.steps):
         labels.append(f"pad for {step.label}" if isinstance(step, KernelCall) and step.kernel == "pad" else step.label)
         name, comment = f"layer{index}", f"/* {c_comment(labels[-1])} */"
         call = emitter.loop(step, name, comment) if isinstance(step, Loop) else emitter.call(step, name, comment)
         calls.append(f"LAYER({index}, {call}); {comment}")
+        if has_byte_ends:
+            twin = _with_byte_ends(step, program.inputs + program.outputs)
+            int8_calls.append(f"LAYER({index}, {emitter.loop(twin, f'{name}_int8', comment) if twin else call});")
+        totals.append(emitter.weights.size + emitter.arrays.size)
     read = {view.buffer for step in program.steps for view in step.inputs}
     unread = [f"(void){emitter.places[port.buffer][0]};" for port in program.inputs if port.buffer not in read]
     reset = [emitter.reset(state) for state in program.states]
-    kernels = sorted({step.kernel for step in program.steps if isinstance(step, KernelCall)})
     sizes = emitter.arena_bytes, emitter.state_bytes
-    return Code(emitter.definitions, unread + calls, reset, labels, kernels, emitter.weights.content(), *sizes)
+    integers = emitter.arrays, emitter.room, int8_calls, np.diff(totals).tolist()
+    weights = emitter.weights.content()
+    return Code(emitter.definitions, unread + calls, reset, labels, kernels, weights, *sizes, *integers)

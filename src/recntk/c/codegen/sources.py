@@ -6,12 +6,13 @@ import hashlib
 import inspect
 import itertools
 import pprint
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from recntk.c.codegen import templating
-from recntk.c.codegen.emitter import STRUCTS, Code, c_float, c_string, floats, indented, parameter_names
+from recntk.c.codegen.emitter import STRUCTS, Code, c_float, c_string, c_type, floats, indented, parameter_names
 from recntk.c.codegen.pictures import image_input, image_macros, prepare_function
 from recntk.c.ir import Argument, Program
 from recntk.formats.compiled import RUNTIME
@@ -26,6 +27,8 @@ def _macros(program: Program, description: dict[str, Any], code: Code) -> str:
         for port, key in zip(ports, parameter_names(ports, role), strict=True):
             shape = f"{{{', '.join(map(str, port.shape or (1,)))}}}"
             groups.append({f"{key}_NAME": c_string(port.name), f"{key}_SHAPE": shape, f"{key}_SIZE": port.buffer.size})
+            if port.grid and code.predict_int8:
+                groups[-1] |= {f"{key}_SCALE": c_float(port.grid.scale), f"{key}_ZERO": f"({port.grid.zero})"}
     groups.append({"ARENA_BYTES": code.arena_bytes, "STATE_BYTES": code.state_bytes})
     if labels := description["labels"]:
         listed = "".join(f"    {c_string(label)}, \\\n" for label in labels)
@@ -47,6 +50,41 @@ def _slices(array: str, ports: list[Argument]) -> list[str]:
     return [f"{array} + {start}".removesuffix(" + 0") for start in starts]
 
 
+def _kernel_headers(program: Program, code: Code) -> Iterable[str]:
+    integers = ["int8"] * program.has_bytes + ["int8_vector"] * bool(code.room)
+    return dict.fromkeys(["vector", "squash", *integers, *(STRUCTS.get(kernel, kernel) for kernel in code.kernels)])
+
+
+def _prediction(name: str, program: Program, code: Code, calls: list[str]) -> str:
+    """The body of `predict`, or of `predict_int8`."""
+    lines = [f"if (!started) {name}_reset();"] * bool(code.reset) + calls
+    if "whole" in code.kernels:
+        sizes = zip(parameter_names(program.outputs, "output"), program.outputs, strict=True)
+        spoiled = [f"for (int i = 0; refusal && i < {port.buffer.size}; i++) {key}[i] = NAN;" for key, port in sizes]
+        lines = ["refusal = 0;", *lines, *spoiled]
+    return "\n".join(indented(lines))
+
+
+def _parameters(program: Program, type_of: Callable[[Argument], str]) -> str:
+    return ", ".join(
+        f"{'const ' * (role == 'input')}{type_of(port)} *{key}"
+        for ports, role in ((program.inputs, "input"), (program.outputs, "output"))
+        for port, key in zip(ports, parameter_names(ports, role), strict=True)
+    )
+
+
+def _predict_int8(name: str, program: Program, code: Code) -> tuple[str, str]:
+    """The declaration and the definition, if the model has one."""
+    if not code.predict_int8:
+        return "", ""
+    signature = f"void {name}_predict_int8({_parameters(program, c_type)})"
+    remark = "/* The same for bytes, each of which stands for its tensor's SCALE * (byte - ZERO). */"
+    return (
+        f"{remark}\n{signature};\n\n",
+        f"\n{signature}\n{{\n{_prediction(name, program, code, code.predict_int8)}\n}}\n",
+    )
+
+
 def source_files(program: Program, code: Code, description: dict[str, Any], panel: int) -> dict[str, bytes]:
     """The content of each file, by name."""
     name = description["name"]
@@ -56,11 +94,14 @@ def source_files(program: Program, code: Code, description: dict[str, Any], pane
 
     steps = description["preprocessing"]
     declared, preparing, defined = prepare_function(name, steps, image_input(program)) if steps else ("", "", "")
-    headers = dict.fromkeys(["vector", "squash", *(STRUCTS.get(kernel, kernel) for kernel in code.kernels)])
-    kernels = "\n".join(templating.resource(f"kernels/{header}.h") for header in headers)
+    kernels = "\n".join(templating.resource(f"kernels/{header}.h") for header in _kernel_headers(program, code))
     files = {f"{name}_kernels.h": (kernels + preparing).encode()}
     includes = [f"#define USES_{kernel.upper()}" for kernel in code.kernels if kernel in STRUCTS]
+    includes += [f"#define {key} {count}" for key, count in code.room.items()]
     includes.append(f'#include "{name}_kernels.h"')
+    if code.arrays.size:
+        includes.append(f'#include "{name}_int8.h"')
+        files[f"{name}_int8.h"] = code.arrays.header()
     if count := floats(len(code.weights)):
         includes.append(f'#include "{name}_weights.h"')
         if count <= TEXT_WEIGHTS_LIMIT or description["arduino"]:
@@ -72,21 +113,17 @@ def source_files(program: Program, code: Code, description: dict[str, Any], pane
             files[f"{name}_weights.bin"] = code.weights
 
     memory = [f"static _Alignas(64) float arena[{floats(code.arena_bytes)}];"] if code.arena_bytes else []
-    reset, predict = code.reset, code.predict
-    if reset:
+    if code.reset:
         memory.append(f"static float state[{floats(code.state_bytes)}];\nstatic int started;")
-        reset, predict = [*reset, "started = 1;"], [f"if (!started) {name}_reset();", *predict]
-    if "whole" in code.kernels:
-        sizes = zip(parameter_names(program.outputs, "output"), program.outputs, strict=True)
-        spoiled = [f"for (int i = 0; refusal && i < {port.buffer.size}; i++) {key}[i] = NAN;" for key, port in sizes]
-        predict = ["refusal = 0;", *predict, *spoiled]
-    inputs = [f"const float *{parameter}" for parameter in parameter_names(program.inputs, "input")]
-    parameters = ", ".join(inputs + [f"float *{parameter}" for parameter in parameter_names(program.outputs, "output")])
+    reset = [*code.reset, "started = 1;"] if code.reset else ["/* There is no state. */"]
+    parameters = _parameters(program, lambda port: "float")
+    int8_declared, int8_defined = _predict_int8(name, program, code)
     files[f"{name}.h"] = filled(
         "model.h",
         macros=_macros(program, description, code),
         parameters=parameters,
         layers=len(code.labels),
+        predict_int8=int8_declared,
         prepare=declared,
     )
     files[f"{name}.c"] = filled(
@@ -96,8 +133,9 @@ def source_files(program: Program, code: Code, description: dict[str, Any], pane
         definitions="\n\n".join(memory + code.definitions),
         names="\n".join(f"    {c_string(label)}," for label in code.labels),
         parameters=parameters,
-        reset="\n".join(indented(reset or ["/* There is no state. */"])),
-        predict="\n".join(indented(predict)),
+        reset="\n".join(indented(reset)),
+        predict=_prediction(name, program, code, code.predict),
+        predict_int8=int8_defined,
         refusal="refusal" if "whole" in code.kernels else 0,
         prepare=defined,
     )

@@ -18,6 +18,7 @@ from cntk._onnx.runtime import evaluate_node
 from recntk.c.frontend.builder import Builder, as_view
 from recntk.c.frontend.frames import Seen
 from recntk.c.frontend.rules import RULES, Node
+from recntk.c.frontend.rules.quantized import Levels, apply_rule, result_type
 from recntk.c.ir import BYTE_LIMIT, FLOAT32, Argument, Buffer, Program, Shape, Tensor, View
 
 LIMIT = 2**24
@@ -84,10 +85,10 @@ def unsupported_ops(graph: onnx.GraphProto, varying: Collection[str]) -> Counter
         bodies = subgraphs(node)
         for body in bodies:
             found += unsupported_ops(body, varying | {value.name for value in body.input})
-        if op_of(node) != node.op_type:
+        if op_of(node) != node.op_type and op_of(node) not in RULES:
             found[op_of(node)] += 1
         elif bodies or node.op_type in _RANDOM or not varying.isdisjoint(node.input):
-            if node.op_type not in RULES and node.op_type != "CastLike":
+            if op_of(node) not in RULES and node.op_type != "CastLike":
                 found[node.op_type] += 1
         else:
             continue
@@ -115,6 +116,7 @@ class Importer:
         self.seen: dict[str, Seen] = {}
         self._sliced = _only_sliced(model.graph)
         self._types: dict[str, int] = {}
+        self._levels: dict[str, Levels] = {}
 
     def run(self, shapes: Mapping[str, Shape]) -> Program:
         """Compile the inputs in `shapes` to the model's outputs."""
@@ -134,7 +136,11 @@ class Importer:
         b.label = "keep the state"
         for state, update in b.updates.items():
             b.write(View.dense(state, update.shape), update)
-        return Program(inputs, outputs, b.steps, list(b.updates), b.reach)
+        named = {port.name: View.dense(port.buffer, port.shape) for port in inputs}
+        for node, _, made in self.seen.values():
+            named |= {name: x for name, x in zip(filter(None, node.output), made, strict=False) if isinstance(x, View)}
+        floats = {name: x for name, x in named.items() if self._type_of(name, named) in _FLOATS}
+        return Program(inputs, outputs, b.steps, list(b.updates), b.reach, floats)
 
     def _input(self, port: Argument) -> View:
         x, dtype = View.dense(port.buffer, port.shape), helper.tensor_dtype_to_np_dtype(self._types[port.name])
@@ -176,6 +182,10 @@ class Importer:
             like = helper.tensor_dtype_to_np_dtype(self._type_of(proto.input[1], values))
             constants.setdefault(proto.input[1], np.zeros((), like))
         if proto.op_type not in _NEVER_FOLDED and all(name in constants for name in proto.input if name):
+            if proto.op_type == "DequantizeLinear":
+                self._levels[proto.output[0]] = Levels(*(constants[name] for name in proto.input if name))
+            elif proto.op_type in ("Reshape", "Transpose") and proto.input[0] in self._levels:
+                self._levels[proto.output[0]] = self._levels[proto.input[0]]._replace(values=np.zeros(0))
             return dict(zip(filter(None, proto.output), self._fold(proto, constants), strict=True))
         key, given_types = ",".join(proto.output), [self._type_of(name, values) for name in proto.input if name]
 
@@ -189,7 +199,7 @@ class Importer:
             self.lengths[key] = length
             return key in self.streaming
 
-        op, inputs = proto.op_type, [values[name] if name else None for name in proto.input]
+        op, inputs = op_of(proto), [values[name] if name else None for name in proto.input]
         attributes = {item.name: attribute_value(item, None) for item in proto.attribute}
         if op == "CastLike":
             op, inputs, attributes = "Cast", inputs[:1], {"to": given_types[1]}
@@ -202,9 +212,11 @@ class Importer:
         def apply(op: str, *operands: Tensor | None) -> Any:
             return RULES[op](self.builder, replace(node, op=op), *operands)
 
-        results = apply(op, *inputs)
+        results = apply_rule(self.builder, node, inputs, [*map(self._levels.get, proto.input)])
         if bodies := subgraphs(proto):
             types = [x.type.tensor_type.elem_type or self._types.get(x.name, 0) for x in bodies[0].output]
+        elif quantized_type := result_type(node, inputs):
+            types = [quantized_type]
         elif op in _GIVE_INTEGERS or op == "Cast":
             types = [node.get("to", TensorProto.INT64 if op.startswith("Arg") else TensorProto.BOOL)]
         else:

@@ -3,20 +3,40 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from recntk.c.ir import Apply, Buffer, Expression, Filter, Loop, Program, Step, View, constant, leaves, substitute
+from recntk.c.ir import (
+    Apply,
+    Buffer,
+    Expression,
+    Filter,
+    IntegerLoop,
+    Loop,
+    Program,
+    Step,
+    View,
+    constant,
+    leaves,
+    substitute,
+)
 
 _MOST_OPERANDS = 64
 """Where merging stops, to keep expressions readable and their trees small."""
+_Take = Callable[[Filter, Loop, View], bool]
+
+
+def simplify(program: Program) -> Program:
+    """Fuse only what a filter of bytes can take over. The steps themselves are changed."""
+    return replace(program, steps=_merge_loops(_absorb(_live(program.steps), _take_constant)))
 
 
 def optimise(program: Program) -> Program:
     """Fuse the program's steps. The steps themselves are changed."""
-    steps = _absorb(_live(program.steps), whole_expressions=False)
-    return replace(program, steps=_absorb(_merge_loops(steps), whole_expressions=True))
+    steps = _absorb(_live(program.steps), _take_operation)
+    return replace(program, steps=_absorb(_merge_loops(steps), _take_activation))
 
 
 def _live(steps: list[Step]) -> list[Step]:
@@ -44,7 +64,7 @@ def _joined(first: str, second: str) -> str:
     return " + ".join([first, *(op for op in added if op not in known)])
 
 
-def _absorb(steps: list[Step], whole_expressions: bool) -> list[Step]:
+def _absorb(steps: list[Step], take: _Take) -> list[Step]:
     """Let each filter take over the loop that alone reads its result, in that loop's place."""
     readers = _readers(steps)
     result: dict[Step, None] = {}
@@ -53,6 +73,8 @@ def _absorb(steps: list[Step], whole_expressions: bool) -> list[Step]:
         result[step] = None
         if not isinstance(step, Loop) or step.combine or step.output.buffer.kind != "scratch":
             continue
+        if any(view.grid for view in (step.output, *step.inputs)):
+            continue
         for view in step.inputs:
             source = filters.get(view.buffer)
             if source is None or readers[view.buffer] != {step} or source.activation is not None:
@@ -60,7 +82,7 @@ def _absorb(steps: list[Step], whole_expressions: bool) -> list[Step]:
             if not (view.is_whole and step.output.is_whole and view.strides == step.output.strides):
                 continue
             output = replace(source.output, buffer=step.output.buffer)
-            if (_take_activation if whole_expressions else _take_operation)(source, step, view):
+            if take(source, step, view):
                 source.output, source.label = output, _joined(source.label, step.label)
                 del result[step], result[source]
                 result[source], filters[output.buffer] = None, source
@@ -114,6 +136,12 @@ def _take_operation(source: Filter, loop: Loop, result: View) -> bool:
     return True
 
 
+def _take_constant(source: Filter, loop: Loop, result: View) -> bool:
+    """The same without a residual."""
+    operands = (_by_channel(view, len(source.bias)) for view in loop.inputs if view != result)
+    return all(values is not None for values in operands) and _take_operation(source, loop, result)
+
+
 def _take_activation(source: Filter, loop: Loop, result: View) -> bool:
     """Make a loop the filter's activation, if besides `result` it reads only constants for each channel."""
     channels = len(source.bias)
@@ -138,6 +166,13 @@ def _inlined(source: Loop, view: View) -> Expression | None:
     return substitute(source.expression, lambda operand: operand.transpose(order))
 
 
+def _keeps_rounding(source: Loop, reader: Loop) -> bool:
+    """A result in bytes can only be computed by a reader that copies those bytes."""
+    grid = source.output.grid
+    is_copy = isinstance(reader.expression, View) and grid == reader.expression.grid == reader.output.grid
+    return grid is None or (is_copy and not isinstance(source, IntegerLoop))
+
+
 def _merge_loops(steps: list[Step]) -> list[Step]:
     """Compute a loop's result inside the one loop that reads it. Going backwards lets diamonds close."""
     readers, kept = _readers(steps), []
@@ -147,7 +182,8 @@ def _merge_loops(steps: list[Step]) -> list[Step]:
             reader, *others = readers[buffer]
             if not others and isinstance(reader, Loop) and reader.output.buffer.kind != "state":
                 views = [view for view in reader.inputs if view.buffer is buffer]
-                if len(views) == 1 and (inner := _inlined(step, views[0])) is not None:
+                is_free = len(views) == 1 and _keeps_rounding(step, reader)
+                if is_free and (inner := _inlined(step, views[0])) is not None:
                     changes = {view: view for view in reader.inputs} | {views[0]: inner}
                     merged = substitute(reader.expression, changes.__getitem__)
                     if sum(1 for _ in leaves(merged)) <= _MOST_OPERANDS:

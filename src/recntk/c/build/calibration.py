@@ -1,0 +1,87 @@
+"""Runs a float model on typical samples to find the range of its tensors, and its int8 build on the same."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+
+from cntk._onnx.ports import input_ports
+from cntk._onnx.runtime import Session
+from recntk.c.build.comparison import as_frames, run_frames
+from recntk.c.int8.quantizing import Range, measured_tensors
+from recntk.c.ir import Argument, Buffer, Program
+
+Samples = Sequence[Any] | np.ndarray | Mapping[str, Sequence[Any] | np.ndarray]
+
+
+def _frames(port: Argument, item: Any, number: int) -> np.ndarray:
+    """A sample as frames. It has several if it is a sequence."""
+    values, wanted = np.asarray(item, np.float32), [size for size in port.shape if size != 1]
+    given = [size for size in values.shape if size != 1]
+    if given not in (wanted, [port.buffer.size]) and (port.time_axis is None or given[1:] != wanted or not values.size):
+        raise ValueError(
+            f"input {port.name!r} has shape {port.shape}, but calibration sample {number} has {values.shape}"
+        )
+    if not np.isfinite(values).all():
+        raise ValueError(f"calibration sample {number} has a value that is not a finite number")
+    return values.reshape(-1, *port.shape)
+
+
+class Calibration:
+    """`ranges` has the extremes of each buffer that the source model names, and `before` its first output."""
+
+    def __init__(self, model: onnx.ModelProto, program: Program, samples: Samples) -> None:
+        self.program, names = program, [port.name for port in program.inputs]
+        columns = samples if isinstance(samples, Mapping) else {names[0]: samples}
+        if not set(names) <= set(columns):
+            raise ValueError(f"it has the inputs {names}, and each needs calibration samples by its name")
+        counts = {len(columns[name]) for name in names}
+        if len(counts) > 1 or 0 in counts:
+            raise ValueError(f"each input needs equally many calibration samples, at least one, not {sorted(counts)}")
+        self.samples = [
+            [_frames(port, columns[port.name][at], at + 1) for port in program.inputs] for at in range(counts.pop())
+        ]
+        self.ranges, self.before = self._measured(model)
+
+    def _measured(self, source: onnx.ModelProto) -> tuple[dict[Buffer, Range], np.ndarray]:
+        model, tensors, answer = copy.copy(source), measured_tensors(self.program), self.program.outputs[0]
+        ports = {port.name: port for port in input_ports(model.graph)}
+        wanted = list(dict.fromkeys([answer.name, *(name for name in tensors.values() if name not in ports)]))
+        given = {output.name for output in model.graph.output}
+        model.graph.output.extend(onnx.helper.make_empty_tensor_value_info(x) for x in wanted if x not in given)
+        session, rows = Session(model, optimize=False), []
+        feeds = {
+            x.name: np.zeros([n if isinstance(n, int) else 1 for n in x.sizes or ()], x.dtype) for x in ports.values()
+        }
+        extremes: dict[str, list[float]] = {name: [] for name in tensors.values()}
+        for sample in self.samples:
+            for port, frames in zip(self.program.inputs, sample, strict=True):
+                whole = frames[0, ...] if port.time_axis is None else np.concatenate(list(frames), port.time_axis)
+                feeds[port.name] = whole.astype(ports[port.name].dtype)
+            values = feeds | dict(zip(wanted, session.run(feeds, wanted), strict=True))
+            for name, found in extremes.items():
+                found += float(values[name].min()), float(values[name].max())
+            rows.append(as_frames(answer, values[answer.name], max(map(len, sample)))[-1])
+        finite = {buffer: extremes[name] for buffer, name in tensors.items() if np.isfinite(extremes[name]).all()}
+        return {buffer: (min(found), max(found)) for buffer, found in finite.items()}, np.stack(rows)
+
+    def first_frames(self, count: int) -> list[np.ndarray]:
+        """For each input, the frames of the first samples, repeated to `count` if there are fewer."""
+        columns = zip(*map(self._in_step, self.samples[:count]), strict=True)
+        return [np.resize(np.concatenate(x), (count, *x[0].shape[1:])) for x in columns]
+
+    def _in_step(self, sample: list[np.ndarray]) -> list[np.ndarray]:
+        return [np.broadcast_to(frames, (max(map(len, sample)), *frames.shape[1:])) for frames in sample]
+
+    def after(self, command: Sequence[str]) -> np.ndarray:
+        """A build's first output for each sample; for a sequence, at its last frame."""
+        samples = list(map(self._in_step, self.samples))
+        if self.program.states:
+            rows = np.stack([run_frames(command, sample)[0][-1] for sample in samples])
+        else:
+            rows = run_frames(command, [np.stack([x[-1] for x in column]) for column in zip(*samples, strict=True)])[0]
+        return rows[:, : self.program.outputs[0].buffer.size]

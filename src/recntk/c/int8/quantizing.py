@@ -1,0 +1,146 @@
+"""Chooses the grids of a float program: for its filters' weights, inputs and results, and what lies between."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from recntk.c.int8.elementwise import function_values
+from recntk.c.int8.grids import Flow, is_copy, kept_grid
+from recntk.c.int8.lowering import is_padded
+from recntk.c.ir import (
+    INT8,
+    Apply,
+    Buffer,
+    Expression,
+    Filter,
+    Grid,
+    KernelCall,
+    Loop,
+    Program,
+    Step,
+    StoredWeights,
+    View,
+)
+
+Range = tuple[float, float]
+
+
+def measured_tensors(program: Program) -> dict[Buffer, str]:
+    """For each buffer that is all of a tensor of the source model, that tensor's name."""
+    used = {view.buffer for step in program.steps for view in (step.output, *step.inputs)}
+    return {view.buffer: name for name, view in program.tensors.items() if view.buffer in used and view.is_whole}
+
+
+def assumed_ranges(program: Program) -> dict[Buffer, Range]:
+    """Any ranges give a program of the right size."""
+    return dict.fromkeys(measured_tensors(program), (-8.0, 8.0))
+
+
+def _grid(low: float, high: float) -> Grid:
+    """Zero lies on every grid, so that padding is exact."""
+    low, high = min(low, 0), max(high, 0)
+    scale = float(np.float32(max((high - low) / 255, 1e-20) if high > low else 1))
+    return Grid(scale, round(-128 - low / scale))
+
+
+def _uses(expression: Expression, operation: str) -> bool:
+    return isinstance(expression, Apply) and (
+        expression.operation == operation or any(_uses(argument, operation) for argument in expression.arguments)
+    )
+
+
+def _round_weights(step: Filter, source: Grid) -> None:
+    """Each channel gets a scale of its own, which is large enough for its bias to fit as well."""
+    rows = step.weights.reshape(len(step.weights), -1)
+    scales = np.maximum(abs(rows).max(1) / 127, abs(step.bias) / (source.scale * 2**30)).clip(1e-20).astype(np.float32)
+    step.weights = (np.rint(rows / scales[:, None]) * scales[:, None]).reshape(step.weights.shape)
+    step.stored = StoredWeights(scales)
+
+
+class _Quantizer:
+    def __init__(self, program: Program, ranges: Mapping[Buffer, Range]) -> None:
+        self.flow, self.ranges = Flow(program.steps), dict(ranges)
+        self.steps: list[Step] = []
+        self.copies: dict[Buffer, View] = {}
+        for step in program.steps:
+            moves = is_copy(step) or self.pads(step)
+            if moves and self.flow.source(step.output) and step.inputs[0].buffer in self.ranges:
+                self.ranges.setdefault(step.output.buffer, self.ranges[step.inputs[0].buffer])
+        self.filters = {step for step in program.steps if isinstance(step, Filter) and self.suits(step)}
+        self.upstream: set[Buffer] = set()
+        """What one of those filters depends on."""
+        for step in reversed(program.steps):
+            if step in self.filters or step.output.buffer in self.upstream:
+                self.upstream.update(view.buffer for view in step.inputs)
+
+    def pads(self, step: Step) -> bool:
+        return isinstance(step, KernelCall) and step.kernel == "pad" and step.fields["value"] == 0
+
+    def suits(self, step: Filter) -> bool:
+        """Before a logarithm, as in a sound's features, the small values count, and bytes would lose them."""
+        readers = self.flow.readers[step.output.buffer]
+        if any(isinstance(reader, Loop) and _uses(reader.expression, "Log") for reader in readers):
+            return False
+        is_finite = np.isfinite(step.weights).all() and np.isfinite(step.bias).all()
+        return bool(is_finite) and step.inputs[0].buffer in self.ranges and step.output.buffer in self.ranges
+
+    def grid_of(self, buffer: Buffer) -> Grid:
+        """No steps are spent where the only reader gives one result for all values, as hard swish does below -3."""
+        values = np.linspace(*self.ranges[buffer], 1024)
+        match self.flow.readers[buffer]:
+            case [Loop(combine=None, inputs=[_]) as loop] if (
+                y := function_values(loop.expression, values)
+            ) is not None:
+                if (changes := np.flatnonzero(y[1:] != y[:-1])).size:
+                    values = values[changes[0] : changes[-1] + 2]
+        return _grid(float(values[0]), float(values[-1]))
+
+    def read_bytes(self, step: Step) -> None:
+        """Have a step read a rounded copy of its input, so that other readers keep the floats."""
+        old = step.inputs[0].buffer
+        if step.inputs[0].grid:
+            return
+        if old not in self.copies:
+            new = View.dense(Buffer(old.size, dtype=INT8), (old.size,))
+            self.copies[old] = replace(new, grid=_grid(*self.ranges[old]))
+            self.steps.append(Loop(f"input of {step.label}", self.copies[old], View.dense(old, (old.size,))))
+        self.flow.move(old, self.copies[old].buffer, self.copies[old].grid, [step])
+
+    def result_grid(self, step: Step) -> Grid | None:
+        buffer = step.output.buffer
+        if step in self.filters:
+            return self.grid_of(buffer)
+        if buffer not in self.upstream or not self.flow.source(step.output):
+            return None
+        if grid := kept_grid(step):
+            return grid
+        if isinstance(step, Loop):
+            follows = not step.combine and any(x.grid and x.buffer.size >= buffer.size for x in step.inputs)
+        else:
+            follows = step.kernel == "average_pool" and step.inputs[0].grid is not None
+            if follows and is_padded(step):
+                return step.inputs[0].grid
+        return self.grid_of(buffer) if follows and buffer in self.ranges else None
+
+    def add(self, step: Step) -> None:
+        pads_a_filter = self.pads(step) and not self.filters.isdisjoint(self.flow.readers[step.output.buffer])
+        if step in self.filters or (pads_a_filter and step.inputs[0].buffer in self.ranges):
+            self.read_bytes(step)
+        if isinstance(step, Filter) and step in self.filters and step.inputs[0].grid:
+            _round_weights(step, step.inputs[0].grid)
+        if grid := self.result_grid(step):
+            self.flow.put_on(step.output.buffer, grid)
+        self.steps.append(step)
+
+
+def quantize(program: Program, ranges: Mapping[Buffer, Range]) -> Program:
+    """Give a simplified program grids, from the lowest and highest value in its buffers. The steps are changed."""
+    quantizer = _Quantizer(program, ranges)
+    if not quantizer.filters:
+        raise ValueError("it has no convolution or dense layer that could be quantized; compile it without --int8")
+    for step in program.steps:
+        quantizer.add(step)
+    return replace(program, steps=quantizer.steps)

@@ -1,0 +1,1 @@
+"""TensorFlow Lite's files, float or quantized, as ONNX."""
