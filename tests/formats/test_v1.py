@@ -72,10 +72,10 @@ def test_operands_on_different_axes_are_reconciled():
 def test_criterion_without_a_counterpart_gives_way_to_what_it_judged():
     b = Builder()
     z = b.times("z", b.stored("W", 3, 2), b.input("x", 3))
-    b.add("CrossEntropy", "ce", b.input("labels", 2), z)
-    with pytest.warns(UserWarning, match="'ce' has the type CrossEntropy"):
+    b.add("SequenceWithSoftmax", "ce", b.input("labels", 2), z)
+    with pytest.warns(UserWarning, match="'ce' has the type SequenceWithSoftmax"):
         assert [output.name for output in C.load_model(written(b, CriterionNodes=["ce"])).outputs] == ["z"]
-    with pytest.raises(ValueError, match="'ce' has the type CrossEntropy"):
+    with pytest.raises(ValueError, match="'ce' has the type SequenceWithSoftmax"):
         C.load_model(written(b))
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -33,12 +32,9 @@ class Conversion:
 
     record: Record
     operands: list[Variable]
-    version: int
     options: LoadOptions
     pliable: list[Variable]
     """The operands whose shape may be changed in place."""
-    touched: set[Variable]
-    """The variables that earlier records have read."""
     nodes: list[Node] = field(default_factory=list)
 
     @property
@@ -58,14 +54,17 @@ class Conversion:
         self.nodes.append(make_node(PRIMITIVES[op], operands, attrs, *identity))
         return self.nodes[-1].outputs[0]
 
+    def aligned(self, operands: Sequence[Variable]) -> list[Variable]:
+        """The operands on one dynamic axis. BrainScript let axes meet, and compared their lengths on each minibatch."""
+        dynamic = [operand for operand in operands if operand.dynamic_axes not in ((), UNKNOWN_AXES)]
+        strays = {operand for operand in dynamic if operand.dynamic_axes != dynamic[0].dynamic_axes}
+        return [self.step("ReconcileDynamicAxis", [x, dynamic[0]]) if x in strays else x for x in operands]
+
     def result(self, op: str, operands: Sequence[Variable] | None = None, **attrs: Any) -> Variable:
         """The output of the node that bears the record's name."""
         operands = self.operands if operands is None else operands
-        dynamic = [operand for operand in operands if operand.dynamic_axes not in ((), UNKNOWN_AXES)]
         if PRIMITIVES[op].axes is common_axes or op == "Times" or op in _CRITERIA:
-            # BrainScript let different axes meet, and compared their lengths on each minibatch.
-            strays = {operand for operand in dynamic if operand.dynamic_axes != dynamic[0].dynamic_axes}
-            operands = [self.step("ReconcileDynamicAxis", [x, dynamic[0]]) if x in strays else x for x in operands]
+            operands = self.aligned(operands)
         return self.step(op, operands, attrs, *self.identity)
 
     def constant(self, value: Any, name: str = "") -> Constant:
@@ -116,24 +115,17 @@ def _plain(c: Conversion) -> Variable:
 
 @rule("InputValue", "SparseInputValue")
 def _input(c: Conversion) -> Variable:
-    shape, rows = c.fields["shape"], c.fields["rows"]
-    if rows and rows != math.prod(shape):
-        shape = (rows,)
+    shape = c.fields["shape"]
     if 0 in shape:
         raise ValueError(f"an input cannot have the shape {shape}")
-    axes, is_sparse = dynamic_axes(c.fields.get("axis", "")), c.record.op == "SparseInputValue"
-    spec = Spec(shape, c.record.dtype, axes, bool(c.fields.get("rate")), is_sparse)
+    axes, is_sparse = dynamic_axes(c.fields["axis"]), c.record.op == "SparseInputValue"
+    spec = Spec(shape, c.record.dtype, axes, bool(c.fields["rate"]), is_sparse)
     return Variable._make(Kind.Input, spec, *c.identity)
 
 
 @rule("LearnableParameter")
 def _parameter(c: Conversion) -> Variable:
-    shape, columns = c.fields.get("shape"), c.fields.get("columns", 1)
-    if shape is None:
-        shape = (columns, c.fields["rows"])
-    elif columns > 1:
-        shape = (columns, *shape)
-    return c.stored(Parameter if c.fields["rate"] else Constant, shape)
+    return c.stored(Parameter if c.fields["rate"] else Constant, c.fields["shape"])
 
 
 @rule("Mean", "InvStdDev")
@@ -164,20 +156,24 @@ def _denormalize(c: Conversion) -> Variable:
 
 @rule("Times")
 def _times(c: Conversion) -> Variable:
-    (weight, x), rank = c.operands, c.fields.get("output_rank", 1)
+    (weight, x), rank = c.operands, c.fields["output_rank"]
     if not weight.shape or not x.shape:
         return c.result("ElementTimes")
+    if not rank:
+        column = c.step("Reshape", [weight], {"newShape": (*weight.shape, 1)})
+        sums = c.step("Times", c.aligned([column, x]), {"outputRank": 1})
+        return c.result("Reshape", [sums], newShape=sums.shape[:-1] or (1,))
     if len(weight.shape) == 2 and rank == 1:
         # Early models multiply a matrix with a whole image.
         tails = (x.shape[-count:] for count in range(1, len(x.shape) + 1))
         inner = next((tail for tail in tails if math.prod(tail) == weight.shape[0]), weight.shape[:1])
         weight = c.reshaped(weight, (*inner, weight.shape[1]))
-    return c.result("Times", [weight, x], outputRank=rank, inferInputRankToMap=c.fields.get("map_rank", -1))
+    return c.result("Times", [weight, x], outputRank=rank, inferInputRankToMap=c.fields["map_rank"])
 
 
 @rule("TransposeTimes")
 def _transpose_times(c: Conversion) -> Variable:
-    return c.result("TransposeTimes", outputRank=c.fields.get("output_rank", 1))
+    return c.result("TransposeTimes", outputRank=c.fields["output_rank"])
 
 
 @rule("DiagTimes")
@@ -197,7 +193,7 @@ def _lookup(c: Conversion) -> Variable:
 
 @rule("PastValue", "FutureValue")
 def _delay(c: Conversion) -> Variable:
-    initial = c.operands[1:] or [c.constant(c.fields.get("initial", 0.1))]
+    initial = c.operands[1:] or [c.constant(c.fields["initial"])]
     return c.result(c.record.op, [c.operands[0], *initial], offset=c.fields["steps"])
 
 
@@ -205,7 +201,7 @@ def _delay(c: Conversion) -> Variable:
 def _transpose(c: Conversion) -> Variable:
     if "order" in c.fields:
         return c.result("TransposeAxes", axisVec=[_axis(index + 1) for index in c.fields["order"]])
-    return c.result("TransposeAxes", axis1=_axis(c.fields.get("first", 1)), axis2=_axis(c.fields.get("second", 2)))
+    return c.result("TransposeAxes", axis1=_axis(c.fields["first"]), axis2=_axis(c.fields["second"]))
 
 
 def _is_total(variable: Variable) -> bool:
@@ -233,12 +229,12 @@ def _reshape(c: Conversion) -> Variable:
 
 @rule("Slice")
 def _slice(c: Conversion) -> Variable:
-    fields, cuts = c.fields, range(c.fields.get("count", 1))
+    fields, cuts = c.fields, range(c.fields["count"])
     attrs: Fields = {
-        "axis": [_axis(fields.get(f"axis{index}", 1)) for index in cuts],
+        "axis": [_axis(fields[f"axis{index}"]) for index in cuts],
         "beginIndex": [fields[f"begin{index}"] for index in cuts],
         "endIndex": [fields[f"begin{index}"] + fields[f"length{index}"] for index in cuts],
-        "sliceStrides": [fields.get(f"stride{index}", 1) for index in cuts],
+        "sliceStrides": [fields[f"stride{index}"] for index in cuts],
     }
     if len(cuts) == 1:
         return c.result("Slice", **{key: values[0] for key, values in attrs.items()})
@@ -247,7 +243,7 @@ def _slice(c: Conversion) -> Variable:
 
 @rule("RowStack")
 def _stack(c: Conversion) -> Variable:
-    return c.result("Splice", axis=_axis(c.fields.get("axis", 1)))
+    return c.result("Splice", axis=_axis(c.fields["axis"]))
 
 
 @rule("RowRepeat")
@@ -259,10 +255,10 @@ def _repeat(c: Conversion) -> Variable:
 
 @rule("ReduceElements")
 def _reduce(c: Conversion) -> Variable:
-    axes = [_axis(c.fields[f"axis{index}"]) for index in range(c.fields.get("count", 1))]
+    axes = [_axis(c.fields[f"axis{index}"]) for index in range(c.fields["count"])]
     name = c.fields["operation"]
     # CNTK 2.7 always keeps the axes. Where all of them are reduced that does no harm, and scripts expect it.
-    keep = c.fields.get("keep", True) or not any(axis.is_static_axis for axis in axes)
+    keep = c.fields["keep"] or not any(axis.is_static_axis for axis in axes)
     if ALL in axes:
         # It cannot run that, though, over a minibatch of samples with several elements.
         keep = math.prod(c.operands[0].shape) == 1
@@ -280,7 +276,7 @@ def _sum_columns(c: Conversion) -> Variable:
 
 @rule("Where")
 def _where(c: Conversion) -> Variable:
-    return c.result("Where", newDynamicAxes=dynamic_axes(c.fields.get("axis", "WhereNodeAxis"))[::-1])
+    return c.result("Where", newDynamicAxes=dynamic_axes(c.fields["axis"])[::-1])
 
 
 @rule("ToSequence")
@@ -305,8 +301,7 @@ def _second_output(c: Conversion) -> Variable:
 
 
 def _stream(c: Conversion) -> Fields:
-    """Early files hold no seed. One made from the name keeps the nodes' streams apart."""
-    return {"rngSeed": c.fields.get("seed", zlib.crc32(c.record.name.encode())), "rngOffset": c.fields.get("offset", 0)}
+    return {"rngSeed": c.fields["seed"], "rngOffset": c.fields["offset"]}
 
 
 @rule("Dropout")
@@ -322,16 +317,15 @@ def _sample(c: Conversion) -> Variable:
 
 @rule("OptimizedRNNStack")
 def _rnn_stack(c: Conversion) -> Variable:
-    if c.fields.get("axis", -1) != -1:
+    if c.fields["axis"] != -1:
         raise ValueError("a recurrence along a static axis exists only in BrainScript")
-    former = {"LSTM": "lstm", "GRU": "gru", "RNN_RELU": "rnnReLU", "RNN_TANH": "rnnTanh"}
     return c.result(
         "OptimizedRNNStack",
-        c.operands if c.version < 14 else c.operands[::-1],
+        c.operands[::-1],
         hiddenSize=c.fields["hidden"],
         numLayers=c.fields["layers"],
         bidirectional=c.fields["bidirectional"],
-        recurrentOp=former.get(c.fields["cell"], c.fields["cell"]),
+        recurrentOp=c.fields["cell"],
     )
 
 
