@@ -18,7 +18,8 @@ UID_MARK, NAME_MARK = "__v2libuid__", "__v2libname__"
 """A node saved from Python is called by these marks, each followed by what it names."""
 SPECIAL_AXES = {0: ALL_STATIC, -1: ALL, -2: OPERAND_SEQUENCE, -3: BATCH}
 """The axis numbers that mean no single static axis. Those count from 1, from the right."""
-AXIS_NAMES: dict[str, Axes] = {"*": (BATCH, SEQUENCE), "__noSequenceAxis": (BATCH,)}
+NO_SEQUENCE = "__noSequenceAxis"
+AXIS_NAMES: dict[str, Axes] = {"*": (BATCH, SEQUENCE), NO_SEQUENCE: (BATCH,)}
 
 _PRECISIONS = {"float": np.float32, "double": np.float64, "half": np.float16}
 _GROUPS = ("FeatureNodes", "LabelNodes", "CriterionNodes", "EvalNodes", "OutputNodes")
@@ -42,6 +43,13 @@ class Network:
     records: dict[str, Record]
     groups: dict[str, list[str]]
     version: int = LAST_VERSION
+
+
+def identity(node_name: str) -> tuple[str, str | None]:
+    """A node's name as its user gave it, and its uid if it was saved from Python."""
+    _, marked, rest = node_name.partition(UID_MARK)
+    uid, named, name = rest.partition(NAME_MARK)
+    return (name, uid) if marked and named and uid else (node_name, None)
 
 
 def dynamic_axes(name: str) -> Axes:

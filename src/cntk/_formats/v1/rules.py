@@ -14,7 +14,7 @@ from cntk._base.shapes import INFERRED, UNKNOWN_SHAPE, Shape, is_concrete
 from cntk._base.source import MAX_RANK
 from cntk._formats.assembly import LoadOptions
 from cntk._formats.v1.fields import PLAIN, Fields
-from cntk._formats.v1.network import NAME_MARK, SPECIAL_AXES, UID_MARK, Record, dynamic_axes
+from cntk._formats.v1.network import SPECIAL_AXES, Record, dynamic_axes, identity
 from cntk._graph.blocks import Block
 from cntk._graph.nodes import Node, make_node
 from cntk._graph.primitive import common_axes
@@ -45,9 +45,7 @@ class Conversion:
     @property
     def identity(self) -> tuple[str, str | None]:
         """The name, and the uid if the file has one."""
-        _, marked, rest = self.record.name.partition(UID_MARK)
-        uid, named, name = rest.partition(NAME_MARK)
-        return (name, uid) if marked and named and uid else (self.record.name, None)
+        return identity(self.record.name)
 
     def step(self, op: str, operands: Sequence[Variable], attrs: Fields | None = None, *identity: Any) -> Variable:
         """The output of a new node, which has no name unless one is given."""

@@ -17,7 +17,7 @@ WINDOW: Fields = {
 }
 """The fields of a plain convolution or pooling, but for its window, strides and automatic padding."""
 _IMPLIED: dict[str, Fields] = {
-    **{op: WINDOW for op in ("Convolution", "Pooling", "MaxUnpooling")},
+    **dict.fromkeys(("Convolution", "Pooling", "MaxUnpooling"), WINDOW),
     **{op: {"axis": "", "rate": 0.0} for op in ("InputValue", "SparseInputValue")},
     **{op: {"initial": 0.1} for op in ("PastValue", "FutureValue")},
     **{op: {"output_rank": 1, "map_rank": -1} for op in ("Times", "TransposeTimes")},

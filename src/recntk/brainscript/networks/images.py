@@ -1,0 +1,147 @@
+"""The types of node that work on images. Importing this adds them to `OPERATIONS`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from cntk._formats.v1.fields import Fields
+from cntk._formats.v1.versions import WINDOW
+from recntk.brainscript.networks import parameters, signatures
+from recntk.brainscript.networks.nodes import Node
+from recntk.brainscript.networks.operations import chosen, layout, operation
+from recntk.brainscript.networks.signatures import Flags, Shape
+
+_POOLS = {"max": 1, "average": 2}
+
+
+def _window(window: Shape, strides: Shape, padded: Flags, lower: Shape, upper: Shape, imageLayout: str) -> Fields:
+    sliding = {"window": window, "strides": strides, "auto_pad": padded, "lower": lower, "upper": upper}
+    return WINDOW | sliding | {"layout": layout(imageLayout)}
+
+
+@operation
+def Convolution(
+    weightNode: Node,
+    inputValueNode: Node,
+    kernelDims: Shape,
+    *,
+    mapDims: Shape = (0,),
+    stride: Shape = (1,),
+    sharing: Flags = [True],
+    autoPadding: Flags = [True],
+    lowerPad: Shape = (0,),
+    upperPad: Shape = (0,),
+    dilation: Shape = (1,),
+    transpose: bool = False,
+    outputShape: Shape = (0,),
+    imageLayout: str = "CHW",
+    maxTempMemSizeInSamples: int = 0,
+) -> Node:
+    """A convolution, or with `transpose` its reverse."""
+    fields = _window(kernelDims, stride, autoPadding, lowerPad, upperPad, imageLayout)
+    fields |= {"maps": mapDims, "sharing": sharing, "dilation": dilation, "memory": max(maxTempMemSizeInSamples, 0)}
+    return Node("Convolution", [weightNode, inputValueNode], fields | {"transpose": transpose, "output": outputShape})
+
+
+@operation
+def Pooling(
+    input: Node,
+    poolKind: str,
+    kernelDims: Shape,
+    *,
+    stride: Shape = (1,),
+    autoPadding: Flags = [True],
+    lowerPad: Shape = (0,),
+    upperPad: Shape = (0,),
+    ceilOutDim: bool = False,
+    includePad: bool = False,
+    imageLayout: str = "CHW",
+) -> Node:
+    """The largest or the average value in each window."""
+    fields = _window(kernelDims, stride, autoPadding, lowerPad, upperPad, imageLayout)
+    kind = chosen("poolKind", poolKind, _POOLS)
+    return Node("Pooling", [input], fields | {"pool": kind, "ceil": ceilOutDim, "include_pad": includePad})
+
+
+@operation
+def MaxUnpooling(
+    unpoolInput: Node,
+    poolInput: Node,
+    kernelDims: Shape,
+    *,
+    stride: Shape = (1,),
+    autoPadding: Flags = [True],
+    lowerPad: Shape = (0,),
+    upperPad: Shape = (0,),
+    imageLayout: str = "CHW",
+) -> Node:
+    """Puts each value where the largest of its window was."""
+    fields = _window(kernelDims, stride, autoPadding, lowerPad, upperPad, imageLayout)
+    return Node("MaxUnpooling", [unpoolInput, poolInput], fields | {"pool": _POOLS["max"]})
+
+
+@operation
+def MaxPooling(
+    input: Node,
+    windowWidth: int,
+    windowHeight: int,
+    horizontalSubsample: int,
+    verticalSubsample: int,
+    *,
+    imageLayout: str = "CHW",
+) -> Node:
+    """Max pooling over the plane, without padding."""
+    window = {"width": windowWidth, "height": windowHeight, "across": horizontalSubsample, "down": verticalSubsample}
+    return Node("MaxPooling", [input], window | {"layout": layout(imageLayout)})
+
+
+@operation
+def AveragePooling(
+    input: Node,
+    windowWidth: int,
+    windowHeight: int,
+    horizontalSubsample: int,
+    verticalSubsample: int,
+    *,
+    imageLayout: str = "CHW",
+) -> Node:
+    """Average pooling over the plane, without padding."""
+    like = MaxPooling(input, windowWidth, windowHeight, horizontalSubsample, verticalSubsample, imageLayout=imageLayout)
+    return Node("AveragePooling", [input], like.fields)
+
+
+@operation
+def ROIPooling(input: Node, ROIs: Node, shape: Shape, *, spatialScale: float = 0.0625) -> Node:
+    """Max pooling of each region to one shape."""
+    return Node("ROIPooling", [input, ROIs], {"output": shape, "pool": _POOLS["max"], "scale": spatialScale})
+
+
+@operation
+def Crop(input: Node, like: Node, xOffset: int, yOffset: int) -> Node:
+    """The part of an image that has the size of another."""
+    return Node("Crop", [input, like], {"x": xOffset, "y": yOffset})
+
+
+@operation
+def BatchNormalization(
+    input: Node,
+    scale: Node,
+    bias: Node,
+    runMean: Node,
+    runVariance: Node,
+    *,
+    runCount: Any = [],
+    spatial: bool = False,
+    normalizationTimeConstant: float = 0.0,
+    blendTimeConstant: float = 0.0,
+    epsilon: float = 0.00001,
+    useCntkEngine: bool = True,
+    disableRegularization: bool = False,
+    imageLayout: str = "CHW",
+) -> Node:
+    """Batch normalization. Files do not keep `disableRegularization`."""
+    count = parameters.constant(0) if runCount == [] else signatures.node(runCount)
+    fields = {"spatial": spatial, "time_constant": normalizationTimeConstant, "blend": blendTimeConstant, "count": 0}
+    fields |= {"epsilon": epsilon, "own_engine": useCntkEngine, "layout": layout(imageLayout)}
+    inputs = [input, scale, bias, runMean, runVariance, count]
+    return Node("BatchNormalization", inputs, fields | {"unregularized": disableRegularization})

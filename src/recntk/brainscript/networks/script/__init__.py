@@ -1,0 +1,1 @@
+"""BrainScript. `parser` reads it, `evaluator` gives it `values`, and `builtins` and the `.bs` files are its library."""
