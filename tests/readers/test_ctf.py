@@ -47,6 +47,7 @@ def test_numbers_agree_with_python(tmp_path):
     values = random.normal(size=300) * 10.0 ** random.integers(-30, 30, 300)
     words = [form % value for value in values for form in ("%r", "%.3f", "%+.8E")]
     words = [word.removeprefix("np.float64(").rstrip(")") for word in words]
+    words += [*map(str, random.integers(10 ** random.integers(1, 6, 200))), "007", "1", "22", "3"]
     words += [".5", "-.5", "5.", "1.e2", "1e+006", "-0", "0e999", "1e-999", "0." + "3" * 400]
     (found,) = read_all(text(put(tmp_path / "a.ctf", "|x " + " ".join(words)), x=len(words)))["x"]
     np.testing.assert_array_equal(found[0], np.array(words, float).astype(np.float32))

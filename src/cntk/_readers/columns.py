@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from cntk._native.scalar_loops import Loop
 from cntk._values.arrays import Host
 from cntk._values.layout import Layout
 from cntk._values.sparse import Sparse
@@ -37,6 +38,30 @@ def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 def take_rows(rows: Host, indices: np.ndarray) -> Host:
     """A copy of the given rows."""
     return rows.take(indices) if isinstance(rows, Sparse) else rows.take(indices, axis=0)
+
+
+@Loop
+def _list_entries(indptr: Any, starts: Any, lengths: Any, new_indptr: Any, entries: Any) -> None:
+    """Find the entries of some runs of lines, and where each of these lines ends among them."""
+    taken, count = 0, 0
+    for run in range(len(starts)):
+        for line in range(starts[run], starts[run] + lengths[run]):
+            for entry in range(indptr[line], min(indptr[line + 1], indptr[line] + len(entries) - count)):
+                entries[count] = entry
+                count += 1
+            taken += 1
+            new_indptr[taken] = count
+
+
+def _take_runs(rows: Host, starts: np.ndarray, lengths: np.ndarray) -> Host:
+    """A copy of the runs of rows that begin at `starts`."""
+    if isinstance(rows, np.ndarray) or rows.ndim != 2:
+        return take_rows(rows, spans(starts, lengths))
+    indptr = np.zeros(lengths.sum() + 1, np.int64)
+    entries = np.zeros((rows.indptr[starts + lengths] - rows.indptr[starts]).sum(), np.int64)
+    vectors = map(np.ascontiguousarray, (rows.indptr, starts, lengths))
+    _list_entries.suited_to(len(indptr) + len(entries))(*vectors, indptr, entries)
+    return Sparse((len(indptr) - 1, rows.shape[1]), indptr, rows.indices.take(entries), rows.values.take(entries))
 
 
 def slice_rows(rows: Host, begin: int, end: int) -> Host:
@@ -77,7 +102,7 @@ class Column(NamedTuple):
             starts, lengths = starts + np.minimum(steps, lengths - 1), np.minimum(lengths, 1)
             if ((steps >= self.layout.lengths[sequences]) & (self.layout.lengths[sequences] > 1)).any():
                 raise MissingFrames
-        return Column(take_rows(self.rows, spans(starts, lengths)), Layout(lengths))
+        return Column(_take_runs(self.rows, starts, lengths), Layout(lengths))
 
 
 def join(parts: Sequence[Sequence[Column]]) -> list[Column]:
@@ -90,16 +115,24 @@ def join(parts: Sequence[Sequence[Column]]) -> list[Column]:
     ]
 
 
+def _slicer(rows: Host) -> Callable[[int, int], Host]:
+    """`slice_rows` for many runs. One-hot rows of a run's length all have the same pointers."""
+    if isinstance(rows, np.ndarray) or rows.ndim != 2 or (np.diff(rows.indptr) != 1).any():
+        return functools.partial(slice_rows, rows)
+    width, indptr, indices, values = rows.shape[1], rows.indptr, rows.indices, rows.values
+    return lambda a, b: Sparse((b - a, width), indptr[: b - a + 1], indices[a:b], values[a:b])
+
+
 class SequenceBuffer:
     """Sequences in the order in which they are handed out, so that a minibatch is a slice of each column."""
 
     def __init__(self, columns: Sequence[Column]) -> None:
         self.count = columns[0].layout.count
-        self._streams: list[tuple[Host, Layout | None, int]] = []
-        """Rows, their layout unless they are single samples, and the first stream of the same lengths."""
+        self._streams: list[tuple[Callable[[int, int], Host], Layout | None, int]] = []
+        """What cuts the rows, their layout unless they are single samples, and the first stream of the same lengths."""
         for rows, layout in columns:
-            twin = next(at for at, other in enumerate(columns) if other.layout.same_lengths(layout))
-            self._streams.append((rows, None if is_singles(layout) else layout, twin))
+            twin = [other.layout.same_lengths(layout) for other in columns].index(True)
+            self._streams.append((_slicer(rows), None if is_singles(layout) else layout, twin))
         self._has_gaps = not all(column.layout.lengths.all() for column in columns)
 
     def cut(self, first: int, last: int) -> list[Column]:
@@ -110,8 +143,8 @@ class SequenceBuffer:
             if twin < len(columns):
                 layout = columns[twin].layout
             else:
-                layout = singles(last - first) if whole is None else Layout(whole.lengths[first:last])
-            columns.append(Column(slice_rows(rows, begin, end), layout))
+                layout = singles(last - first) if whole is None else whole.cut(first, last, end - begin)
+            columns.append(Column(rows(begin, end), layout))
         if self._has_gaps:
             kept = np.flatnonzero(np.logical_and.reduce([column.layout.lengths for column in columns]))
             return [column.take(kept) for column in columns]

@@ -92,13 +92,13 @@ class TextDeserializer(ChunkedDeserializer):
 
     def _read_piece(self, piece: Piece) -> list[Column]:
         lines = self._index.scan(piece.begin, piece.end)
-        is_first = np.zeros(len(lines.starts), np.int64)
-        is_first[lines.first_lines] = 1
         kept = lines.lengths > 0
         if not kept.any():
             raise DataError(f"{self.path} has changed since it was opened.")
         number_if_kept = np.where(kept, np.cumsum(kept) - 1, -1)
-        sequence_of_line = np.where(lines.flags & loops.HAS_DATA, number_if_kept[np.cumsum(is_first) - 1], -1)
+        line_counts = np.diff(lines.first_lines, prepend=0, append=len(lines.starts))
+        sequence_of_line = np.append(-1, number_if_kept).repeat(line_counts)
+        sequence_of_line[lines.flags == 0] = -1
         columns, faulty = self._parse_piece(piece, lines, sequence_of_line, kept.sum())
         if faulty:
             sequence_of_line[np.isin(sequence_of_line, faulty)] = -1

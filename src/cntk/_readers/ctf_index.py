@@ -93,13 +93,10 @@ class TextIndex:
         starts = np.concatenate([[0], np.flatnonzero(text[:-1] == NEWLINE) + 1])
         flags, id_bounds = np.empty(len(starts), np.uint8), np.empty(2 * len(starts), np.int64)
         self._scan(text, starts, self._settings.has_text_keys, self._counted, flags, id_bounds)
-        first_lines = np.flatnonzero(flags & HAS_DATA)
-        if len(first_lines) and self._has_ids is None:
-            self._has_ids = bool(flags[first_lines[0]] & HAS_ID)
-        if self._has_ids:
-            first_lines = np.flatnonzero(flags & HAS_NEW_ID)
-        counted_before = np.concatenate([[0], np.cumsum(flags & IS_COUNTED > 0)])
-        lengths = np.diff(counted_before[first_lines], append=counted_before[-1])
+        if self._has_ids is None and flags.any():
+            self._has_ids = bool(flags[(flags > 0).argmax()] & HAS_ID)
+        first_lines = np.flatnonzero(flags & (HAS_NEW_ID if self._has_ids else HAS_DATA) > 0)
+        lengths = np.add.reduceat(flags & IS_COUNTED, first_lines, dtype=np.int64) // IS_COUNTED
         return Lines(text, starts, flags, id_bounds.reshape(-1, 2), first_lines, lengths)
 
     def _index(self, chunk_bytes: int) -> None:

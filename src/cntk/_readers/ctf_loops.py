@@ -140,6 +140,18 @@ def parse_lines(
                 begin = at
                 if to == limit:
                     return TOO_MANY, line, stream, begin
+                if not sparse and at + 3 < len(text):
+                    # Up to three digits, as pixels have, go without a branch on their number, which cannot be guessed.
+                    a, b, c = byte - ZERO, text[at + 1] - ZERO, text[at + 2] - ZERO
+                    two = (b >= 0) & (b <= 9)
+                    three = two & (c >= 0) & (c <= 9)
+                    if 0 <= a <= 9 and text[at + 1 + two + three] == SPACE:
+                        a += two * (9 * a + b)
+                        values[to] = a + three * (9 * a + c)
+                        to += 1
+                        at += 2 + two + three
+                        byte = text[at]
+                        continue
                 if sparse:
                     index = 0
                     while ZERO <= byte <= NINE:

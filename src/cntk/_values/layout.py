@@ -47,6 +47,13 @@ class Layout:
             return Layout(lengths, starts)
         return _shared(tuple(lengths), None if starts is None else tuple(map(bool, starts)))
 
+    def cut(self, first: int, last: int, rows: int) -> Layout:
+        """Some sequences, which have so many `rows`, of a layout without start flags and ids."""
+        part = Layout.__new__(Layout)
+        part.lengths, part.count, part.rows, part.memo = self.lengths[first:last], last - first, rows, {}
+        part.starts = part.ids = None
+        return part
+
     def __repr__(self) -> str:
         return f"Layout({self.lengths.tolist()})"
 

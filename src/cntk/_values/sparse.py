@@ -19,7 +19,7 @@ def is_scipy_sparse(data: Any) -> bool:
     return module is not None and bool(module.issparse(data))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Sparse:
     """A tensor stored as a CSR matrix of `prod(shape[:-1])` lines by `shape[-1]` columns. Repeated entries add up."""
 
@@ -49,10 +49,10 @@ class Sparse:
     @staticmethod
     def concatenate(parts: Sequence[Sparse]) -> Sparse:
         """Join tensors along their first axis."""
-        counts = np.concatenate([[0], *(np.diff(part.indptr) for part in parts)])
+        befores = np.cumsum([0, *(len(part.indices) for part in parts)])
         return Sparse(
             (sum(part.shape[0] for part in parts), *parts[0].shape[1:]),
-            np.cumsum(counts),
+            np.concatenate([[0], *(part.indptr[1:] + before for part, before in zip(parts, befores, strict=False))]),
             np.concatenate([part.indices for part in parts]),
             np.concatenate([part.values for part in parts]),
         )
