@@ -37,8 +37,8 @@ def _visual_c_team(openmp: Any) -> Parallel:
 
 def _dispatch_team(system: Any) -> Parallel:
     """By macOS's own pool, since a second copy of its OpenMP ends the process. A forked child may not use the pool."""
-    apply = ctypes.CFUNCTYPE(None, c_size_t, c_void_p, c_void_p, c_void_p)(("dispatch_apply_f", system))
-    owner = os.getpid()
+    apply, owner = system.dispatch_apply_f, os.getpid()
+    apply.argtypes, apply.restype = [c_size_t, c_void_p, c_void_p, c_void_p], None
 
     def parallel(routine: int, argument: int, threads: int, flags: int) -> None:
         if os.getpid() == owner:
