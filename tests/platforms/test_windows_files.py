@@ -84,6 +84,11 @@ def place(request):
 
 @pytest.mark.parametrize("kind", MODEL_SAVERS)
 def test_models_are_saved_and_read_there(kind, place):
+    if kind == "external":
+        try:
+            place.resolve()
+        except OSError:
+            pytest.skip("Wine 8 cannot resolve a long path, which the check that weights lie in the folder needs")
     for value in 1, 2:
         MODEL_SAVERS[kind](linear(value), place / "net")
     assert value_in(place / "net") == 2 and not list(place.glob(".*"))

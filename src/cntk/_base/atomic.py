@@ -82,6 +82,14 @@ def replace(source: Path, target: Path) -> None:
         os.replace(source, target)
 
 
+def real_path(path: Pathlike) -> Path:
+    """Where links lead. On Windows some drives cannot tell that, so it is not for deciding what may be read."""
+    try:
+        return Path(os.path.realpath(path))
+    except OSError:
+        return Path(os.path.abspath(path))
+
+
 def with_room(folder: Path) -> Path:
     """A name of a folder under which our own hidden files fit, however near it is to Windows' limit for a path."""
     if sys.platform == "win32":
@@ -100,7 +108,7 @@ def is_stream(path: Pathlike) -> bool:
 @contextlib.contextmanager
 def drafting(path: Pathlike) -> Iterator[Path]:
     """Give a free path for the next content of `path`, in a folder that goes with the block. Errors name `path`."""
-    target = Path(os.path.realpath(path))
+    target = real_path(path)
     has_no_room = is_stream(path) or (target.is_file() and not os.access(target.parent, os.W_OK))
     parent = with_room(Path(tempfile.gettempdir()) if has_no_room else target.parent)
     host = _digits(platform.node())
@@ -170,7 +178,7 @@ def copy_access(source: Path, draft: Path) -> bool:
 
 def put(draft: Path, path: Pathlike) -> None:
     """Rename a finished draft to where `path` leads, or copy it into a file that cannot be replaced by its like."""
-    target = Path(os.path.realpath(path))
+    target = real_path(path)
     if not is_stream(path) and os.access(target.parent, os.W_OK):
         if target.is_dir():
             raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), os.fspath(path))

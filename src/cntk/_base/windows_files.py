@@ -52,8 +52,6 @@ def locked(path: Path, wait: bool = True) -> Iterator[None]:
 
 def replace(source: Path, target: Path) -> None:
     """`os.replace`, as soon as nobody has the two open."""
-    if target.is_file() and not os.access(target, os.W_OK):
-        raise PermissionError(errno.EACCES, "The file is read-only", str(target))
     deadline = time.monotonic() + PATIENCE
     while True:
         try:
@@ -71,6 +69,8 @@ def replace(source: Path, target: Path) -> None:
 
 def copy_access_list(source: Path, draft: Path) -> None:
     """Let the same users into a draft as into `source`, where the file system keeps such lists."""
+    if not os.access(source, os.W_OK):
+        raise PermissionError(errno.EACCES, "The file is read-only", str(source))
     security, descriptor = ctypes.WinDLL("advapi32"), ctypes.create_string_buffer(_LARGEST_DESCRIPTOR)
     if security.GetFileSecurityW(
         str(source), _ACCESS_LIST, descriptor, len(descriptor), ctypes.byref(ctypes.c_ulong())

@@ -21,7 +21,7 @@ from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
 from cntk._base import source
-from cntk._base.atomic import copy_access, drafting, is_stream, put, synced, taking_turns
+from cntk._base.atomic import copy_access, drafting, is_stream, put, real_path, synced, taking_turns
 from cntk._base.protobuf import Elements, Pieces, heading, nested, write_pieces
 from cntk._base.source import DIGITS, MAX_RANK, read_array, reading, verify
 from cntk._onnx import SIGNATURE
@@ -44,7 +44,7 @@ def _data_name(model: Path, digits: str) -> str:
 
 def weights_folder(model: Path) -> Path:
     """Where a model's external data lies. If the model was saved through a link, that is where the link leads."""
-    real = model.resolve()
+    real = real_path(model)
     return real.parent if model.is_symlink() and _weight_files(real) else model.parent
 
 
@@ -299,7 +299,7 @@ def write_onnx(
     if not is_path:
         _write_model(target, skeleton, arrays, {})
         return
-    path = Path(os.path.realpath(target))
+    path = real_path(target)
     with drafting(target) as draft:
         data, places = _write_data(draft.parent, path, outside) if outside else (None, {})
         with synced(draft) as file:

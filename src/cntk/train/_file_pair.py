@@ -21,7 +21,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
 
-from cntk._base.atomic import atomic_write, copy_access, drafting, is_stream, replace, synced, taking_turns, with_room
+from cntk._base.atomic import (
+    atomic_write,
+    copy_access,
+    drafting,
+    is_stream,
+    real_path,
+    replace,
+    synced,
+    taking_turns,
+    with_room,
+)
 
 Writer = Callable[[BinaryIO], None]
 
@@ -47,7 +57,7 @@ class FilePair:
         if model.is_dir() or state.is_dir():
             raise IsADirectoryError(f"A checkpoint cannot be saved as '{self._path}', which is a folder.")
         try:
-            if is_stream(model) or is_stream(state) or model.parent.resolve() != state.parent.resolve():
+            if is_stream(model) or is_stream(state) or real_path(model.parent) != real_path(state.parent):
                 with atomic_write(model) as model_file, atomic_write(state) as state_file:
                     write_model(model_file)
                     write_state(state_file)

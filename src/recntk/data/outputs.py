@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cntk._base.atomic import atomic_write
+from cntk._base.atomic import atomic_write, real_path
 from cntk._formats.models import FORMATS
 from cntk._readers.cbf import SIGNATURE
 from recntk.spec import Port
@@ -50,7 +50,7 @@ def check_output(path: str | os.PathLike[str], read: Iterable[object], kind: Kin
         ):
             alias = f", as {source}" * (Path(source) != Path(path))
             raise ValueError(f"{path} is read by this command{alias}; give the result another name.")
-    if kind is not None and target.st_size and Path(os.path.realpath(path)).suffix.lower() not in kind.suffixes:
+    if kind is not None and target.st_size and real_path(path).suffix.lower() not in kind.suffixes:
         with open(path, "rb") as file:
             if not re.match(kind.start, file.read(_HEAD)):
                 raise ValueError(
