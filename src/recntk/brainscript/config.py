@@ -46,6 +46,18 @@ def flag(value: Text) -> bool:
     return _TRUTH[value.string.lower()]
 
 
+def in_epoch(schedule: Sequence[T], epoch: int) -> T:
+    """A schedule's value for an epoch, counted from 0. The last value goes on."""
+    return schedule[min(epoch, len(schedule) - 1)]
+
+
+def sizes(config: Config, name: str, default: int) -> list[int]:
+    """A schedule of whole numbers above 0."""
+    if min(found := config.array(name, integer, [default]), default=0) < 1:
+        raise config.error(name, f"Each value of {name} must be at least 1.")
+    return found
+
+
 class Config:
     """A block. Names ignore case, and one that the block lacks is looked for in the blocks around it.
 
@@ -215,9 +227,7 @@ class Config:
         """A list of blocks, such as `({...} : {...})`, or a single one."""
         value = self.text(name)
         texts = syntax.elements(value) if value.string.startswith("(") else [value]
-        found = [Config(text, name, self) for text in texts]
-        self._blocks |= {f"{name} {index}": block for index, block in enumerate(found)}
-        return found
+        return [self._blocks.setdefault(f"{name} {at}", Config(text, name, self)) for at, text in enumerate(texts)]
 
     def is_block(self, name: str) -> bool:
         """Whether this very block sets the name to something in square brackets or braces."""
@@ -228,8 +238,8 @@ class Config:
         for name in names:
             self._owner(name)
 
-    def unread(self) -> Iterator[str]:
-        """A warning, once, for each setting of this block and those opened from it that nothing has asked for.
+    def unread(self, deep: bool = True) -> Iterator[str]:
+        """A warning, once, for each setting that nothing has asked for; if `deep`, also in the blocks opened from this.
 
         The top level also holds variables and other commands, so there it takes a near miss of a known name.
         """
@@ -241,5 +251,5 @@ class Config:
                 if self.parent or (hint and not self.is_block(lower)):
                     self._asked[lower] = key.string
                     yield f"{key.place()}: {quoted(key.string)} in {self.name} has no effect.{hint}"
-        for block in self._blocks.values():
+        for block in self._blocks.values() if deep else ():
             yield from block.unread()

@@ -1,0 +1,1 @@
+"""A `reader` block as minibatches for a network's inputs."""

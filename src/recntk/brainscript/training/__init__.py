@@ -1,0 +1,1 @@
+"""The action `train` and its `SGD` block."""
