@@ -24,7 +24,8 @@ _LEAF_STYLES = {
 }
 
 
-def _label(*lines: str) -> str:
+def label(*lines: str) -> str:
+    """The attribute that shows these lines of any text."""
     shown = (line if len(line) <= _LONGEST_LINE else line[:_LONGEST_LINE] + "..." for line in lines if line)
     return 'label="' + "\\n".join(line.translate(_ESCAPES) for line in shown) + '"'
 
@@ -36,8 +37,8 @@ def _type_text(variable: Variable) -> str:
 def _leaf(variable: Variable) -> str:
     kind = variable._kind.name
     if isinstance(variable, Constant) and not variable.name and variable.shape in ((), (1,)):
-        return f"{_label(f'{variable.value.item():g}')}, shape=plaintext, fillcolor=white"
-    return f"{_label(variable.name or kind, _type_text(variable))}, {_LEAF_STYLES[kind]}"
+        return f"{label(f'{variable.value.item():g}')}, shape=plaintext, fillcolor=white"
+    return f"{label(variable.name or kind, _type_text(variable))}, {_LEAF_STYLES[kind]}"
 
 
 def shown_operands(node: Node) -> list[Variable]:
@@ -51,17 +52,17 @@ def dot_text(root: Node) -> str:
     ids: dict[Node | Variable, str] = {node: f"n{index}" for index, node in enumerate(nodes)}
     lines = ["node [shape=box, style=filled, fillcolor=lightgray, fontsize=12]", "edge [fontsize=10]"]
     for node in nodes:
-        lines.append(f"{ids[node]} [{_label(node.op_name, node.name)}]")
+        lines.append(f"{ids[node]} [{label(node.op_name, node.name)}]")
         for operand in shown_operands(node):
             if operand._node is not None:
-                lines.append(f"{ids[operand._node]} -> {ids[node]} [{_label(operand.name, _type_text(operand))}]")
+                lines.append(f"{ids[operand._node]} -> {ids[node]} [{label(operand.name, _type_text(operand))}]")
                 continue
             if operand not in ids:
                 ids[operand] = f"n{len(ids)}"
                 lines.append(f"{ids[operand]} [{_leaf(operand)}]")
             lines.append(f"{ids[operand]} -> {ids[node]}")
     for index, output in enumerate(root.outputs):
-        lines.append(f"out{index} [{_label(output.name or 'Output', _type_text(output))}, {_LEAF_STYLES['Input']}]")
+        lines.append(f"out{index} [{label(output.name or 'Output', _type_text(output))}, {_LEAF_STYLES['Input']}]")
         lines.append(f"{ids[root]} -> out{index}")
     return "digraph model {\n" + "".join(f"  {line};\n" for line in lines) + "}\n"
 
@@ -72,14 +73,19 @@ def write_image(root: Node, path: str | os.PathLike[str]) -> None:
     if suffix not in SUFFIXES:
         raise ValueError(f"Cannot draw to {os.fspath(path)!r}: the name must end in one of {', '.join(SUFFIXES)}.")
     content = dot_text(root).encode(errors="replace")
-    if suffix != ".dot":
-        graphviz = require("graphviz", "plot", f"Drawing a graph as {suffix}")
-        try:
-            content = graphviz.pipe("dot", suffix[1:], content, quiet=True)
-        except graphviz.ExecutableNotFound as error:
-            message = f"Drawing {os.fspath(path)!r} needs Graphviz's `dot` on the PATH; a .dot file does not."
-            raise RuntimeError(message) from error
-        except graphviz.CalledProcessError as error:
-            raise RuntimeError(f"Graphviz could not draw {os.fspath(path)!r}: {error}") from error
+    content = content if suffix == ".dot" else rendered(content, path)
     with atomic_write(path) as file:
         file.write(content)
+
+
+def rendered(drawing: bytes, path: str | os.PathLike[str]) -> bytes:
+    """What Graphviz makes of a drawing for a file of this name."""
+    suffix = Path(path).suffix.lower()
+    graphviz = require("graphviz", "plot", f"Drawing a graph as {suffix}")
+    try:
+        return graphviz.pipe("dot", suffix[1:], drawing, quiet=True)
+    except graphviz.ExecutableNotFound as error:
+        message = f"Drawing {os.fspath(path)!r} needs Graphviz's `dot` on the PATH; a .dot file does not."
+        raise RuntimeError(message) from error
+    except graphviz.CalledProcessError as error:
+        raise RuntimeError(f"Graphviz could not draw {os.fspath(path)!r}: {error}") from error

@@ -4,8 +4,9 @@ A builder (`script` for BrainScript, `ndl`, `simple`) makes a blueprint of `node
 completes it, and a `Network` makes the ordinary graph of it by the rules that read v1 files, and saves it as one.
 """
 
+from recntk.brainscript.networks.actions import dump_nodes, edit, plot
 from recntk.brainscript.networks.builders import build, load
 from recntk.brainscript.networks.network import Network
 from recntk.brainscript.networks.parameters import reset_seeds
 
-__all__ = ["Network", "build", "load", "reset_seeds"]
+__all__ = ["Network", "build", "dump_nodes", "edit", "load", "plot", "reset_seeds"]

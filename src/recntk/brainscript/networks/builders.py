@@ -9,6 +9,7 @@ import numpy as np
 from cntk._base.shapes import DType
 from recntk.brainscript.config import Config
 from recntk.brainscript.networks import files, simple
+from recntk.brainscript.networks.ndl import evaluator as ndl
 from recntk.brainscript.networks.network import Network
 from recntk.brainscript.networks.nodes import Blueprint
 from recntk.brainscript.networks.script.builtins import evaluate
@@ -40,6 +41,8 @@ def build(config: Config, dtype: DType | None = None) -> Network | None:
     dtype = dtype or precision_of(config)
     if "SimpleNetworkBuilder" in config:
         return Network(simple.build(config.block("SimpleNetworkBuilder")), dtype)
+    if "NDLNetworkBuilder" in config:
+        return Network(ndl.build(config.block("NDLNetworkBuilder")), dtype)
     text = next(filter(None, map(config.find, SCRIPTED)), None)
     return text and Network(_scripted(config, text, dtype), dtype)
 

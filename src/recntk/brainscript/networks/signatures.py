@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -127,6 +126,3 @@ def _converted(name: str, kind: str, value: Any) -> Any:
         return _CONVERTERS[kind](value) if kind in _CONVERTERS else value
     except ValueError as error:
         raise ValueError(f"{name} {error}") from None
-
-
-signature_of = functools.cache(Signature)

@@ -1,0 +1,1 @@
+"""NDL, the network language before BrainScript, and MEL, which edits models with it."""

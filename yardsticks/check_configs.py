@@ -1,0 +1,96 @@
+"""Builds the networks of all `.cntk` files in CNTK's repository, and says why the others do not build.
+
+    python yardsticks/check_configs.py CNTK_GIT_DIR [PART_OF_A_PATH...]
+
+Each file's commands are taken in order, without their data. A network counts if its shapes and first values are worked
+out and its graph is made. Where a later command loads or edits it, it is saved untrained. The variables that Microsoft's
+test scripts pass get the values below.
+"""
+
+import collections
+import contextlib
+import re
+import subprocess
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from recntk.brainscript import networks
+from recntk.brainscript.config import Config
+
+COMMIT = "bc708633c845c4734b4587bb1941cde06b6da903"
+WANTED = re.compile(r"\.(cntk|bs|ndl|mel|config|cmf|dnn|model)$|(?i:macro|\dto\d+\.txt|GlobalStats/)")
+BUILDER = re.compile(r"(?im)^[^#\n]*NetworkBuilder")
+FOLDERS = dict.fromkeys(("RootDir", "ConfigDir", "DataDir", "NdlDir", "MelDir", "LibDir", "ScpDir", "MlfDir"), ".")
+VARIABLES = (
+    FOLDERS | dict.fromkeys(("RunDir", "OutputDir", "ExpDir", "ModelDir"), "out") | {"DeviceId": -1, "DeviceNumber": -1}
+)
+
+
+def extract(repository, root):
+    """Writes the repository's scripts and small models under root, and returns the paths of its `.cntk` files."""
+
+    def git(*arguments):
+        return subprocess.run(["git", "--git-dir", repository, *arguments], capture_output=True)
+
+    listed = git("ls-tree", "-r", "--full-tree", "-z", "--name-only", COMMIT).stdout.decode().split("\0")
+    for path in filter(WANTED.search, listed):
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        (root / path).write_bytes(git("cat-file", "blob", f"{COMMIT}:{path}").stdout)
+    return [root / path for path in listed if path.endswith(".cntk")]
+
+
+def save_untrained(network, block):
+    for name in network.statistics():
+        network.set_statistic(name, np.ones(network[name].shape))
+    path = block.path("modelPath", "")
+    for name in {path, *re.findall(re.escape(path) + r"\.\d+", block.path("decodeModelPath", ""))} - {""}:
+        network.save(name)
+
+
+def build_all(path):
+    """Builds each network of a configuration, and returns how many there were."""
+    arguments = [f"{name}={value}" for name, value in VARIABLES.items()]
+    config = Config.from_arguments([*arguments, f"configFile={path.name}", "makeMode=false"])
+    blocks = [
+        config.block(name) for name in config.array("command", str, []) or filter(config.is_block, config.names())
+    ]
+    count = 0
+    for index, block in enumerate(blocks):
+        if block.string("action", "").lower() == "edit":
+            networks.edit(block)
+            count += 1
+        elif network := networks.build(block):
+            for name in network.criteria + network.evaluations + network.outputs:
+                network[name]
+            if any(re.search(r"(?i)Network\.Load|editPath", later.source.string) for later in blocks[index + 1 :]):
+                save_untrained(network, block)
+            count += 1
+    return count
+
+
+def main(repository, *parts):
+    warnings.simplefilter("ignore")
+    outcomes = collections.Counter()
+    with tempfile.TemporaryDirectory() as folder:
+        for path in extract(repository, Path(folder)):
+            name = path.relative_to(folder).as_posix()
+            if parts and not any(part in name for part in parts):
+                continue
+            try:
+                with contextlib.chdir(path.parent):
+                    outcomes["built" if BUILDER.search(path.read_text("latin-1")) and build_all(path) else "none"] += 1
+            except (ValueError, OSError) as error:
+                outcomes["failed"] += 1
+                print(f"{name}: {str(error).splitlines()[0].replace(folder, '')[:240]}", flush=True)
+    print(
+        f"{outcomes['none']} more `.cntk` files describe no network: they test readers, hold labels, or only use a model"
+    )
+    print(f"{outcomes['built']} of {outcomes['built'] + outcomes['failed']} configurations build their networks")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
