@@ -2,9 +2,9 @@
 
     python yardsticks/check_configs.py CNTK_GIT_DIR [PART_OF_A_PATH...]
 
-Each file's commands are taken in order, without their data. A network counts if its shapes and first values are worked
-out and its graph is made. Where a later command loads or edits it, it is saved untrained. The variables that Microsoft's
-test scripts pass get the values below.
+Each file's commands are taken in order, without their data. A network counts if its shapes and first values are
+worked out and its graph is made. Where a later command loads or edits it, it is saved untrained. What Microsoft's test
+scripts and recipes pass on the command line gets the values below.
 """
 
 import collections
@@ -22,12 +22,23 @@ from recntk.brainscript import networks
 from recntk.brainscript.config import Config
 
 COMMIT = "bc708633c845c4734b4587bb1941cde06b6da903"
-WANTED = re.compile(r"\.(cntk|bs|ndl|mel|config|cmf|dnn|model)$|(?i:macro|\dto\d+\.txt|GlobalStats/)")
-BUILDER = re.compile(r"(?im)^[^#\n]*NetworkBuilder")
-FOLDERS = dict.fromkeys(("RootDir", "ConfigDir", "DataDir", "NdlDir", "MelDir", "LibDir", "ScpDir", "MlfDir"), ".")
-VARIABLES = (
-    FOLDERS | dict.fromkeys(("RunDir", "OutputDir", "ExpDir", "ModelDir"), "out") | {"DeviceId": -1, "DeviceNumber": -1}
+WANTED = re.compile(
+    r"\.(cntk|bs|ndl|mel|config|cmf|dnn|model)$|(?i:macro)|(\dto\d+|/dnn\w*|embeddingmatrix)\.txt|GlobalStats/"
 )
+BUILDER = re.compile(r"(?im)^[^#\n]*NetworkBuilder")
+DEFAULTS = [f"{name}Dir=." for name in ("Root", "Config", "Data", "Ndl", "Mel", "Lib", "Scp", "Mlf")]
+DEFAULTS += [f"{name}Dir=out" for name in ("Run", "Out", "Output", "Exp", "Model")]
+OVERRIDES = ["DeviceId=-1", "DeviceNumber=-1", "makeMode=false", "batchNormalizationEngine=cntk"]
+BY_PLACE = {
+    "NonSpatial": "ConfigDir=.",
+    "AMI/cntk_config/CNTK2_dnn": "command=TrainModel",
+    "AMI/cntk_config/CNTK2_lstmp_ndl": "command=TrainModel",
+    "smbr": "command=EditModel:TrainModel",
+    "SequenceClassification": "currentDirectory=../Data",
+    "Speech/DNN/": "globalMeanPath=../../Data/GlobalStats/mean.363 globalInvStdPath=../../Data/GlobalStats/var.363 "
+    "globalPriorPath=../../Data/GlobalStats/prior.132",
+    "AMI": "action=TrainDNN ndlfile=dnn_3layer.ndl ndlMacros=default_macros.ndl",
+}
 
 
 def extract(repository, root):
@@ -51,10 +62,10 @@ def save_untrained(network, block):
         network.save(name)
 
 
-def build_all(path):
+def build_all(path, *given):
     """Builds each network of a configuration, and returns how many there were."""
-    arguments = [f"{name}={value}" for name, value in VARIABLES.items()]
-    config = Config.from_arguments([*arguments, f"configFile={path.name}", "makeMode=false"])
+    own = [word for place, words in BY_PLACE.items() if place in path.as_posix() for word in words.split()]
+    config = Config.from_arguments([*DEFAULTS, *given, f"configFile={path.name}", *OVERRIDES, *own])
     blocks = [
         config.block(name) for name in config.array("command", str, []) or filter(config.is_block, config.names())
     ]
@@ -63,6 +74,8 @@ def build_all(path):
         if block.string("action", "").lower() == "edit":
             networks.edit(block)
             count += 1
+        elif Path(start := block.path("modelPath", "") + ".0").exists():
+            save_untrained(networks.load(start), block)
         elif network := networks.build(block):
             for name in network.criteria + network.evaluations + network.outputs:
                 network[name]
@@ -70,6 +83,18 @@ def build_all(path):
                 save_untrained(network, block)
             count += 1
     return count
+
+
+def with_variables(path):
+    """The same, where each variable that the file leaves to its caller is 120, which serves as a size and as a name."""
+    given = []
+    while True:
+        try:
+            return build_all(path, *given)
+        except ValueError as error:
+            if not (missing := re.search(r"No variable is called (\w+)", str(error))):
+                raise
+            given.append(f"{missing[1]}=120")
 
 
 def main(repository, *parts):
@@ -82,13 +107,13 @@ def main(repository, *parts):
                 continue
             try:
                 with contextlib.chdir(path.parent):
-                    outcomes["built" if BUILDER.search(path.read_text("latin-1")) and build_all(path) else "none"] += 1
+                    outcomes[
+                        "built" if BUILDER.search(path.read_text("latin-1")) and with_variables(path) else "none"
+                    ] += 1
             except (ValueError, OSError) as error:
                 outcomes["failed"] += 1
                 print(f"{name}: {str(error).splitlines()[0].replace(folder, '')[:240]}", flush=True)
-    print(
-        f"{outcomes['none']} more `.cntk` files describe no network: they test readers, hold labels, or only use a model"
-    )
+    print(f"{outcomes['none']} more files describe no network: they test readers, hold labels, or only use a model")
     print(f"{outcomes['built']} of {outcomes['built'] + outcomes['failed']} configurations build their networks")
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from cntk._base.axes import ALL_STATIC, Axis
 from cntk._base.shapes import INFERRED
 from cntk._formats.v1.rules import Conversion, rule
-from cntk._graph.variables import Variable
+from cntk._graph.variables import Constant, Variable
 
 _LEFT_OUT = -1e30
 """The score of a word outside the class."""
@@ -23,6 +23,15 @@ def _reduced(c: Conversion, x: Variable, operation: str = "Sum") -> Variable:
 def _cross_entropy(c: Conversion) -> Variable:
     labels, chances = c.aligned(c.operands)
     return c.result("SumAll", [c.step("Negate", [c.step("ElementTimes", [labels, c.step("Log", [chances])])])])
+
+
+@rule("ClassificationError")
+def _error(c: Conversion) -> Variable:
+    """Scripts often define the error of the best five, and never use it, where there are fewer classes."""
+    labels, scores, *top = c.operands
+    if top and isinstance(top[0], Constant) and top[0].value.max() > math.prod(scores.shape) > 0:
+        top = [c.constant(math.prod(scores.shape))]
+    return c.result("ClassificationError", [scores, labels, *top])
 
 
 @rule("MatrixL1Reg")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from cntk._base.axes import Axis
 from cntk._base.shapes import Shape
 from cntk._formats.v1.fields import Fields
 from cntk._formats.v1.network import CHANNELS_FIRST
@@ -15,7 +16,7 @@ from cntk._graph.variables import Variable
 
 def _check_layout(c: Conversion) -> None:
     if c.fields["layout"] != CHANNELS_FIRST:
-        raise ValueError('images with their channels last (imageLayout="legacy" or "HWC") exist only in BrainScript')
+        raise ValueError('it cannot have images with their channels last (imageLayout="legacy" or "HWC")')
 
 
 def _sliding(fields: Fields, window_rank: int, other_strides: Shape) -> Fields:
@@ -33,8 +34,37 @@ def _of_plane(fields: Fields) -> Fields:
     return {**fields, "window": fields["window"][-2:], "strides": fields["strides"][-2:]}
 
 
+def _transposed(c: Conversion, x: Variable, *order: int) -> Variable:
+    return c.step("TransposeAxes", [x], {"axisVec": [Axis(len(order) - 1 - place) for place in order[::-1]]})
+
+
+def _channels_last(c: Conversion, op: str, fields: Fields) -> Variable:
+    """The first releases' convolution and pooling. Their images are called (height, width, channels), but lie in
+    memory with the width first. Their kernels have the filters last, and padding puts half a window before.
+    """
+    if len((x := c.operands[-1]).shape) != 3:
+        raise ValueError("an image must have three axes")
+    (height, width, channels), window, strides = x.shape, fields["window"][:0:-1], fields["strides"][:0:-1]
+    image = _transposed(c, c.reshaped(x, (width, height, channels)), 2, 0, 1)
+    padded = int(fields["auto_pad"][0])
+    lower, upper = [size // 2 * padded for size in window], [(size - 1) // 2 * padded for size in window]
+    attrs: Fields = {"autoPadding": [False], "lowerPad": (0, *lower), "upperPad": (0, *upper)}
+    if op == "Convolution":
+        matrix = c.step("Reshape", c.operands[:1], {"newShape": (channels * math.prod(window), -1)})
+        kernel = c.step("Reshape", [_transposed(c, matrix, 1, 0)], {"newShape": (-1, channels, *window)})
+        y = c.step(op, [kernel, image], attrs | {"strides": (channels, *strides)})
+    else:
+        pooling = {"poolingWindowShape": (1, *window), "poolingType": int(c.record.op == "AveragePooling")}
+        y = c.step(op, [image], attrs | pooling | {"strides": (1, *strides)})
+    return c.result("Reshape", [_transposed(c, y, 1, 2, 0)], newShape=y.shape[::-1])
+
+
 @rule("Convolution")
 def _convolution(c: Conversion) -> Variable:
+    if c.fields["planar"] and c.fields["layout"] != CHANNELS_FIRST:
+        return _channels_last(
+            c, "Convolution", c.fields | {key: (1, *c.fields[key][-2:]) for key in ("window", "strides")}
+        )
     _check_layout(c)
     (weight, x), fields = c.operands, _of_plane(c.fields) if c.fields["planar"] else c.fields
     rank = len(fields["window"])
@@ -73,6 +103,8 @@ def _pooling(c: Conversion) -> Variable:
 
 @rule("MaxPooling", "AveragePooling")
 def _planar_pooling(c: Conversion) -> Variable:
+    if c.fields["layout"] != CHANNELS_FIRST:
+        return _channels_last(c, "Pooling", planar(c.fields))
     attrs = _pooled(c, _of_plane(WINDOW | planar(c.fields)), "poolingWindowShape")
     return c.result("Pooling", **attrs, poolingType=int(c.record.op == "AveragePooling"))
 
@@ -90,7 +122,9 @@ def _roi_pooling(c: Conversion) -> Variable:
 
 @rule("Crop")
 def _crop(c: Conversion) -> Variable:
-    """The file has the offsets, whether the user gave them or CNTK worked them out."""
+    """The file has the offsets, whether the user gave them or CNTK worked them out. A script may lack them."""
+    if "x" not in c.fields:
+        return c.result("Crop")
     return c.result("Crop", c.operands[:2], offset=[int(c.fields["x"]), int(c.fields["y"])])
 
 

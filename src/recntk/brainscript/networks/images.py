@@ -9,7 +9,7 @@ from cntk._formats.v1.versions import WINDOW
 from recntk.brainscript.networks import parameters, signatures
 from recntk.brainscript.networks.nodes import Node
 from recntk.brainscript.networks.operations import chosen, layout, operation
-from recntk.brainscript.networks.signatures import Flags, Shape
+from recntk.brainscript.networks.signatures import Flags, Nodes, Shape
 
 _POOLS = {"max": 1, "average": 2}
 
@@ -117,9 +117,9 @@ def ROIPooling(input: Node, ROIs: Node, shape: Shape, *, spatialScale: float = 0
 
 
 @operation
-def Crop(input: Node, like: Node, xOffset: int, yOffset: int) -> Node:
-    """The part of an image that has the size of another."""
-    return Node("Crop", [input, like], {"x": xOffset, "y": yOffset})
+def Crop(inputs: Nodes, *, xOffset: int = -1, yOffset: int = -1) -> Node:
+    """The part of an image that has the size of another. Without offsets, it is the part that lies over the other."""
+    return Node("Crop", inputs, {"x": xOffset, "y": yOffset} if min(xOffset, yOffset) >= 0 else {})
 
 
 @operation

@@ -15,6 +15,7 @@ from cntk._formats.assembly import LoadOptions, Recipe, assemble
 from cntk._formats.v1.fields import PLAIN
 from cntk._formats.v1.reader import RULES
 from cntk._formats.v1.rules import Conversion
+from cntk._graph.crop_offsets import crop_offsets
 from cntk._graph.geometry import for_every_axis
 from cntk._graph.primitives.elementwise import BINARY
 from cntk._graph.primitives.recurrence import DELAYS
@@ -102,6 +103,8 @@ class _Inference:
                 raise node.error(f"has sizes that nothing tells: {shape_text(node.shape)}. Give them.")
             if node.op in DELAYS:
                 node.fields["shape"] = node.shape
+            if node.op == "Crop" and "x" not in node.fields:
+                node.fields["y"], node.fields["x"] = crop_offsets(self._results[node].owner._node)
 
     def _update(self, node: Node) -> bool:
         """Bring a node's result up to date, and say whether there was anything to do."""

@@ -54,7 +54,7 @@ class Evaluator:
         self.macros: dict[str, Statement] = {}
         self._depth = self._count = 0
 
-    def declare(self, statements: Iterable[Statement], scope: Scope) -> list[Symbol]:
+    def declare(self, statements: Iterable[Statement], scope: Scope) -> dict[str, Symbol]:
         """Make statements known, and give those that are still to be evaluated."""
         symbols: dict[str, Symbol] = {}
         for statement in statements:
@@ -66,14 +66,16 @@ class Evaluator:
             elif not key and scope is self.top:
                 raise ConfigError("A call needs a name and = before it, and a macro needs a body.", statement.place)
             else:
+                if statement.value.kind == "word" and (called := symbols.get(statement.value.text.lower())):
+                    called.name = statement.name  # Nodes go by the last name that is given to their call.
                 symbols[key] = Symbol(statement.value, scope, statement.name)
         scope.symbols |= symbols
-        return list(symbols.values())
+        return symbols
 
     def run(self, statements: Iterable[Statement]) -> None:
         """Evaluate statements at the top, with the groups that they name."""
-        for symbol in self.declare(statements, self.top):
-            if tag := _GROUPS.get(symbol.name.lower()):
+        for key, symbol in self.declare(statements, self.top).items():
+            if tag := _GROUPS.get(key):
                 for node in flat(self.value(symbol)):
                     self._tag(node, tag, symbol.term.place)
             elif symbol.term.kind == "call":
@@ -181,7 +183,7 @@ class Evaluator:
             raise ConfigError(problem, call.term.place)
         inner = call.inner = Scope(f"{name}.", self.top)
         body = macro.value.options if macro.value.kind == "block" else [Statement("", macro.place, macro.value)]
-        own = self.declare(body, inner)
+        own = list(self.declare(body, inner).values())
         arguments = {option.name: Symbol(option.value, self.top) for option in macro.head.options}
         arguments |= {option.name: Symbol(option.value, call.scope) for option in options}
         arguments |= {key: Symbol(part, call.scope) for key, part in zip(names, given, strict=False)}

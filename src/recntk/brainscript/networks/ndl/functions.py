@@ -124,6 +124,12 @@ def _normalization(
     return images.BatchNormalization(*inputs[:5], disableRegularization=disableRegularization, **options)
 
 
+def _crop(*given: Any) -> Node:
+    if given[2:] and not isinstance(given[2], Node):
+        return OPERATIONS["Crop"]([list(given[:2])], dict(zip(("xOffset", "yOffset"), given[2:], strict=False)))
+    return OPERATIONS["Crop"]([list(given)], {})
+
+
 def _transpose(x: Node) -> Node:
     return operations.TransposeDimensions(x, 1, 2)
 
@@ -153,6 +159,7 @@ _OWN = {
     "MaxPooling": _with(images.MaxPooling, imageLayout="HWC"),
     "AveragePooling": _with(images.AveragePooling, imageLayout="HWC"),
     "BatchNormalization": Signature(_normalization),
+    "Crop": Signature(_crop),
     "Transpose": Signature(_transpose),
     "RowStack": _any_count("RowStack", {"axis": 1}),
     "Logistic": _any_count("Logistic"),
