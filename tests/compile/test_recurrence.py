@@ -103,20 +103,20 @@ def test_images_with_a_time_axis_need_no_state(tmp_path):
 def test_a_model_that_looks_across_frames_is_refused(tmp_path, axis):
     g = Graph()
     x = g.input("x", ["first", "second", 4])
-    g.output("y", g.Softmax(x, axis=axis))
+    g.output("y", g.Resize(x, None, np.float32([2 - axis, 1 + axis, 1]), mode="linear"))
     with pytest.raises(RuntimeError, match=r"output 'y'.*frames.*--input-shape"):
         compile_model(g.model(), tmp_path / "out")
-    g.output("z", g.ReduceSum(x, ints(axis), keepdims=0))
-    with pytest.raises(ValueError, match=r"ReduceSum .* pools over the frames.*--input-shape"):
+    g.output("z", g.Softmax(x, axis=axis))
+    with pytest.raises(ValueError, match=r"Softmax .* pools over the frames.*--input-shape"):
         compile_model(g.model(), tmp_path / "out")
     assert not any(tmp_path.iterdir())
 
 
 FAR_REACHING = {
-    "slides a window": lambda g, x: g.Conv(
+    "looks ahead": lambda g, x: g.Conv(
         g.Transpose(x, perm=[1, 2, 0]), g.random(1, 4, 3), dilations=[9], pads=[9, 9]
     ),
-    "shifts or crops": lambda g, x: g.Pad(x, ints(9, 0, 0, -9, 0, 0)),
+    "Pad .* looks ahead": lambda g, x: g.Pad(x, ints(-9, 0, 0, 9, 0, 0)),
     "uses the numbers of the frames": lambda g, x: g.Where(
         g.Unsqueeze(g.Less(g.Range(np.int64(0), g.Gather(g.Shape(x), np.int64(0)), np.int64(1)), ints(9)), ints(1, 2)),
         x,

@@ -3,7 +3,7 @@
 Views are strided, so that slices, transposes and most reshapes cost nothing at run time.
 
 Every buffer is finished before its first reader and never changes afterwards, so a step may move to any later place
-before its own readers. The exception is state, which only the last steps write.
+before its own readers. The exception is state, which only the last steps write, or the one `delay` that reads it.
 """
 
 from __future__ import annotations

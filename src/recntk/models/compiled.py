@@ -34,9 +34,9 @@ class CompiledFolder(Model[int]):
 
     def ports(self) -> tuple[list[Port], list[Port]]:
         inputs, outputs = self._manifest["inputs"], self._manifest["outputs"]
-        leading = range(max(len(port["free_axes"]) for port in inputs))
+        leading = range(max(sum(axis < 2 for axis in port["free_axes"]) for port in inputs))
         return [self._port(x, x["free_axes"]) for x in inputs], [
-            self._port(outputs[at], leading) for at in self._chosen
+            self._port(outputs[at], [*leading, outputs[at]["time_axis"]]) for at in self._chosen
         ]
 
     def layers(self) -> None:

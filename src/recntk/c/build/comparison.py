@@ -18,7 +18,8 @@ from recntk.c.ir import Argument, Program
 from recntk.check import TOLERANCES, CheckFailed, check_result, largest_error, magnitude, random_values
 from recntk.spec import Preprocessing
 
-_FEWEST_FRAMES, _MOST_FRAMES = 3, 256
+_FEWEST_FRAMES, _MOST_FRAMES, _MOST_VALUES = 3, 256, 2**20
+"""There may be more than the most frames, as long as together they have no more than these values."""
 _NUDGE = 1e-5
 """An error also passes if the source moves as far when its inputs change by this share: it then magnifies rounding."""
 _BYTE_NUDGE, _BYTE_TOLERANCE, _BYTE_MARGIN = 0.02, 0.1, 3
@@ -27,7 +28,8 @@ _BYTE_NUDGE, _BYTE_TOLERANCE, _BYTE_MARGIN = 0.02, 0.1, 3
 
 def random_frames(model: onnx.ModelProto, program: Program, preprocessing: Preprocessing | None) -> list[np.ndarray]:
     """For each input, enough samples for the first frame to pass through every delay and state."""
-    random, count = np.random.default_rng(0), min(_FEWEST_FRAMES + program.reach + len(program.states), _MOST_FRAMES)
+    most = max(_MOST_FRAMES, _MOST_VALUES // sum(port.buffer.size for port in (*program.inputs, *program.outputs)))
+    random, count = np.random.default_rng(0), min(_FEWEST_FRAMES + program.reach + len(program.states), most)
     types = {port.name: port.dtype for port in input_ports(model.graph)}
     return [random_values(random, (count, *port.shape), types[port.name], preprocessing) for port in program.inputs]
 

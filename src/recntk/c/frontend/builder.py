@@ -32,6 +32,7 @@ class Builder:
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self.label = ""
+        self.states: list[Buffer] = []
         self.updates: dict[Buffer, View] = {}
         self.reach = 0
         """The frames of all delays together."""
@@ -165,7 +166,16 @@ class Builder:
 
     def state(self, initial: np.ndarray) -> View:
         """A tensor that lasts from one prediction to the next. `carry` gives it its next value."""
-        return View.dense(Buffer(initial.size, "state", initial.astype(np.float32).ravel()), initial.shape)
+        self.states.append(Buffer(initial.size, "state", initial.astype(np.float32).ravel()))
+        return View.dense(self.states[-1], initial.shape)
+
+    def resumed(self, initial: Tensor) -> tuple[View, View]:
+        """A value that is `initial` in the first prediction and later that of a new state, and this state."""
+        if isinstance(initial, np.ndarray):
+            return (state := self.state(initial)), state
+        state, has_begun = self.state(np.zeros(initial.shape, np.float32)), self.state(np.zeros(()))
+        self.carry(has_begun, np.ones(()))
+        return self.apply("Where", has_begun, state, initial), state
 
     def carry(self, state: View, value: Tensor) -> None:
         """Have `state` hold `value` during the next prediction."""

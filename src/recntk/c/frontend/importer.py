@@ -13,12 +13,12 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from cntk._onnx.files import attribute_value
-from cntk._onnx.graphs import names_read, needed_nodes, op_of, opset_of, subgraphs
+from cntk._onnx.graphs import needed_nodes, op_of, opset_of, subgraphs
 from cntk._onnx.runtime import evaluate_node
 from recntk.c.frontend.builder import Builder, as_view
-from recntk.c.frontend.frames import Seen
 from recntk.c.frontend.rules import RULES, Node
 from recntk.c.frontend.rules.quantized import Levels, apply_rule, result_type
+from recntk.c.frontend.streaming import Seen
 from recntk.c.ir import BYTE_LIMIT, FLOAT32, Argument, Buffer, Program, Shape, Tensor, View
 
 LIMIT = 2**24
@@ -97,24 +97,18 @@ def unsupported_ops(graph: onnx.GraphProto, varying: Collection[str]) -> Counter
     return found
 
 
-def _only_sliced(graph: onnx.GraphProto) -> set[str]:
-    """The tensors of which only slices are read."""
-    others = {name for node in graph.node if node.op_type != "Slice" for name in node.input}
-    others.update(*(names_read(node) for node in graph.node if subgraphs(node)))
-    return {name for node in graph.node for name in node.output} - others - {output.name for output in graph.output}
-
-
 class Importer:
-    """Turns one model into a program. The recurrences and delays named in `streaming` keep state."""
+    """Turns one model into a program. The recurrences in `streaming` keep state, and nodes in `rules` get those."""
 
-    def __init__(self, model: onnx.ModelProto, streaming: Collection[str] = ()) -> None:
-        self.model, self.streaming = model, streaming
+    def __init__(
+        self, model: onnx.ModelProto, streaming: Collection[str] = (), rules: Mapping[str, Callable[..., Tensor]] = {}
+    ) -> None:
+        self.model, self.streaming, self.rules = model, streaming, rules
         self.opset = opset_of(model, 0)
         self.builder = Builder()
         self.lengths: dict[str, int] = {}
-        """The length of each recurrence's or delay's sequence, by the node's outputs."""
+        """The length of each recurrence's sequence, by the node's outputs."""
         self.seen: dict[str, Seen] = {}
-        self._sliced = _only_sliced(model.graph)
         self._types: dict[str, int] = {}
         self._levels: dict[str, Levels] = {}
 
@@ -137,17 +131,17 @@ class Importer:
         for state, update in b.updates.items():
             b.write(View.dense(state, update.shape), update)
         named = {port.name: View.dense(port.buffer, port.shape) for port in inputs}
-        for node, _, made in self.seen.values():
+        for node, _, _, made, _ in self.seen.values():
             named |= {name: x for name, x in zip(filter(None, node.output), made, strict=False) if isinstance(x, View)}
         floats = {name: x for name, x in named.items() if self._type_of(name, named) in _FLOATS}
-        return Program(inputs, outputs, b.steps, list(b.updates), b.reach, floats)
+        return Program(inputs, outputs, b.steps, b.states, b.reach, floats)
 
     def _input(self, port: Argument) -> View:
         x, dtype = View.dense(port.buffer, port.shape), helper.tensor_dtype_to_np_dtype(self._types[port.name])
         self.builder.label = f"input {port.name}"
         return checked(self.builder, x, dtype, self.builder.label) if dtype.kind in "iu" and dtype.itemsize > 2 else x
 
-    def _run_graph(self, graph: onnx.GraphProto, values: ChainMap[str, Tensor]) -> list[Tensor]:
+    def _run_graph(self, graph: onnx.GraphProto, values: ChainMap[str, Tensor], in_loop: bool = False) -> list[Tensor]:
         values.update((tensor.name, numpy_helper.to_array(tensor)) for tensor in graph.initializer)
         nodes, wanted = live_nodes(graph)
         for node in nodes:
@@ -155,10 +149,12 @@ class Importer:
             try:
                 if missing := [name for name in node.input if name and name not in values]:
                     raise ValueError(f"nothing before it computes its input {missing[0]!r}")
-                self.builder.label = label
-                values.update(made := self._run_node(node, values))
-                if graph is self.model.graph:
-                    self.seen[",".join(node.output)] = Seen(node, [*map(values.get, node.input)], [*made.values()])
+                self.builder.label, start = label, len(self.builder.steps)
+                ruled, made = self._run_node(node, values, in_loop)
+                values.update(made)
+                if not in_loop:
+                    parts = [*map(values.get, node.input)], [*made.values()], self.builder.steps[start:]
+                    self.seen[",".join(node.output)] = Seen(node, ruled, *parts)
                 if absent := [name for name in node.output if name in wanted and name not in values]:
                     raise ValueError(f"its output {absent[0]!r} is not supported")
             except NodeError:
@@ -176,7 +172,10 @@ class Importer:
             return helper.np_dtype_to_tensor_dtype(value.dtype)
         return self._types.get(name) or TensorProto.FLOAT
 
-    def _run_node(self, proto: onnx.NodeProto, values: ChainMap[str, Tensor]) -> dict[str, Tensor]:
+    def _run_node(
+        self, proto: onnx.NodeProto, values: ChainMap[str, Tensor], in_loop: bool
+    ) -> tuple[Node | None, dict[str, Tensor]]:
+        """The node as its rule saw it, unless it was folded, and its results."""
         constants = {name: value for name in proto.input if isinstance(value := values.get(name), np.ndarray)}
         if proto.op_type == "CastLike" and proto.input[0] in constants:  # Of the other input only the type counts.
             like = helper.tensor_dtype_to_np_dtype(self._type_of(proto.input[1], values))
@@ -186,16 +185,15 @@ class Importer:
                 self._levels[proto.output[0]] = Levels(*(constants[name] for name in proto.input if name))
             elif proto.op_type in ("Reshape", "Transpose") and proto.input[0] in self._levels:
                 self._levels[proto.output[0]] = self._levels[proto.input[0]]._replace(values=np.zeros(0))
-            return dict(zip(filter(None, proto.output), self._fold(proto, constants), strict=True))
+            return None, dict(zip(filter(None, proto.output), self._fold(proto, constants), strict=True))
         key, given_types = ",".join(proto.output), [self._type_of(name, values) for name in proto.input if name]
 
         def run_graph(body: onnx.GraphProto, inputs: Sequence[Tensor]) -> list[Tensor]:
             self._types.update((x.name, kind) for x, kind in zip(body.input, given_types, strict=False))
-            return self._run_graph(body, values.new_child({v.name: x for v, x in zip(body.input, inputs, strict=True)}))
+            own = values.new_child({v.name: x for v, x in zip(body.input, inputs, strict=True)})
+            return self._run_graph(body, own, in_loop or proto.op_type != "If")
 
         def streams(length: int) -> bool:
-            if proto.op_type == "Concat" and key not in self._sliced:
-                return False
             self.lengths[key] = length
             return key in self.streaming
 
@@ -212,7 +210,11 @@ class Importer:
         def apply(op: str, *operands: Tensor | None) -> Any:
             return RULES[op](self.builder, replace(node, op=op), *operands)
 
-        results = apply_rule(self.builder, node, inputs, [*map(self._levels.get, proto.input)])
+        results: Any
+        if key in self.rules:
+            results = self.rules[key](self.builder, node, *inputs)
+        else:
+            results = apply_rule(self.builder, node, inputs, [*map(self._levels.get, proto.input)])
         if bodies := subgraphs(proto):
             types = [x.type.tensor_type.elem_type or self._types.get(x.name, 0) for x in bodies[0].output]
         elif quantized_type := result_type(node, inputs):
@@ -227,7 +229,7 @@ class Importer:
         if dtype.kind in "iu" and not is_widened:
             results = exact_result(self.builder, op, inputs, results, dtype, apply)
         pairs = zip(proto.output, results if isinstance(results, Sequence) else [results], strict=False)
-        return {name: result for name, result in pairs if name}
+        return node, {name: result for name, result in pairs if name}
 
     def _fold(self, node: onnx.NodeProto, constants: Mapping[str, np.ndarray]) -> list[np.ndarray]:
         if node.op_type == "Constant" and node.attribute[0].name == "value":

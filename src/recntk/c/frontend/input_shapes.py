@@ -9,9 +9,9 @@ from dataclasses import replace
 import onnx
 
 from cntk._onnx.ports import Port, input_ports
-from recntk.c.frontend.frames import PROBE_LENGTH, check_frames
 from recntk.c.frontend.importer import ELEMENT_LIMIT, Importer, live_nodes, unsupported_ops
-from recntk.c.ir import Argument, Program, Shape
+from recntk.c.frontend.streaming import PROBE_LENGTH, Plan
+from recntk.c.ir import Argument, Program, Shape, View
 
 Declared = tuple[int | None, ...]
 
@@ -26,8 +26,12 @@ def _text(declared: Declared | None) -> str:
     return "no shape" if declared is None else f"shape ({', '.join(str(size or '?') for size in declared)})"
 
 
+def _unsized(name: str, declared: Declared | None) -> str:
+    return f"input {name!r} has {_text(declared)}; give its sizes with --input-shape, such as 3,224,224"
+
+
 def _bind(name: str, declared: Declared | None, given: Sequence[int] | None) -> Declared:
-    """Apply the user's sizes to the last axes. At most two axes, time and batch, stay free, and they come first."""
+    """Apply the user's sizes to the last axes. The first two may stay free, and one later axis, which must be time."""
     shape = declared or ()
     if given is not None:
         leading = shape[: max(len(shape) - len(given), 0)]
@@ -38,8 +42,8 @@ def _bind(name: str, declared: Declared | None, given: Sequence[int] | None) -> 
         if not fits or min(given, default=1) < 1:
             raise ValueError(f"input {name!r} has {_text(declared)}, which cannot end in {tuple(given)}")
     # In (?, ?, H, W) the second axis is taken for the batch; in (?, C, ?, ?) the last two have no default.
-    if (declared is None and given is None) or None in shape[2:]:
-        raise ValueError(f"input {name!r} has {_text(declared)}; give its sizes with --input-shape, such as 3,224,224")
+    if (declared is None and given is None) or shape[2:].count(None) > 1:
+        raise ValueError(_unsized(name, declared))
     if math.prod(size or 1 for size in shape) > ELEMENT_LIMIT:
         raise ValueError(f"input {name!r} has {_text(shape)}, which is more than {ELEMENT_LIMIT} elements")
     return shape
@@ -63,7 +67,9 @@ def _with_time_axis(port: Argument, longer: Argument) -> Argument:
 
 
 def _time_candidates(shapes: Mapping[str, Declared]) -> list[dict[str, int]]:
-    """The ways in which the inputs could hold time: on axis 0 or on axis 1."""
+    """The ways in which the inputs could hold time: on a later axis if one is free, and else on axis 0 or 1."""
+    if late := {name: shape.index(None, 2) for name, shape in shapes.items() if None in shape[2:]}:
+        return [late]
     free = {name: _free_axes(shape) for name, shape in shapes.items()}
     most = max(map(len, free.values()))
     timed = {name: axes for name, axes in free.items() if len(axes) == most}
@@ -72,14 +78,14 @@ def _time_candidates(shapes: Mapping[str, Declared]) -> list[dict[str, int]]:
 
 
 def _may_be_time(ports: Sequence[Port], candidate: Mapping[str, int], is_alone: bool) -> bool:
-    """Of two free axes either may be time, unless it is called a batch. An only one must be called time."""
+    """Of two free axes either may be time, unless it is called a batch. An only one must be called time, or be late."""
     roles = {port.roles[candidate[port.name]] for port in ports if port.name in candidate}
-    return "sequence" in roles or not (is_alone or "batch" in roles)
+    return "sequence" in roles or max(candidate.values()) > 1 or not (is_alone or "batch" in roles)
 
 
 def import_model(model: onnx.ModelProto, input_shapes: Mapping[str, Sequence[int]] | Sequence[int] | None) -> Program:
     """The unoptimised program for one sample, or for one frame of one sequence."""
-    importer, wanted = Importer(model), live_nodes(model.graph)[1]
+    wanted = live_nodes(model.graph)[1]
     ports = [port for port in input_ports(model.graph) if port.name in wanted]
     declared = {port.name: _declared(port) for port in ports}
     if found := unsupported_ops(model.graph, declared):
@@ -95,31 +101,54 @@ def import_model(model: onnx.ModelProto, input_shapes: Mapping[str, Sequence[int
     if unknown := [name for name in given if name not in declared]:
         raise ValueError(f"it has no input {unknown[0]!r}; its inputs are {list(declared)}")
     shapes = {name: _bind(name, shape, given.get(name)) for name, shape in declared.items()}
-    program = importer.run(_sized(shapes, {}))
+    if not (late := [name for name, shape in shapes.items() if None in shape[2:]]):
+        return _for_one_frame(model, ports, shapes)
+    try:
+        program = _for_one_frame(model, ports, shapes)
+    except ValueError as error:
+        raise ValueError(f"{_unsized(late[0], shapes[late[0]])}. With that axis as time, {error}") from error
+    if not program.states and not any("sequence" in port.roles[2:] for port in ports):
+        raise ValueError(_unsized(late[0], shapes[late[0]]))
+    return program
 
-    # A recurrence or a delay runs along time if its sequence grows when that axis of the inputs does.
-    candidates = _time_candidates(shapes)
+
+def _for_one_frame(model: onnx.ModelProto, ports: Sequence[Port], shapes: Mapping[str, Declared]) -> Program:
+    """A node runs along time if its sequence grows when that axis of the inputs does."""
+    program = (importer := Importer(model)).run(_sized(shapes, {}))
+    candidates, faults = _time_candidates(shapes), []
     time_axes = candidates[0] if len(candidates) == 2 else {}
-    probes = []
+    # A recurrence or a delay shows an axis to be time, whatever it is called.
+    delays = {
+        key
+        for key, x in importer.seen.items()
+        if x.node and x.node.op == "Concat" and not isinstance(x.inputs[0], View)
+    }
     for candidate in candidates:
         may_be_time = _may_be_time(ports, candidate, len(candidates) == 1)
-        if not may_be_time and not importer.lengths:
+        if not may_be_time and not importer.lengths and not delays:
             continue
         probe = Importer(model)
         try:
             longer = probe.run(_sized(shapes, candidate))
         except ValueError:
             continue  # A model may declare a free batch axis and yet work with one sample only.
-        if streaming := {key for key, length in probe.lengths.items() if length != importer.lengths.get(key)}:
+        streaming = {key for key, length in probe.lengths.items() if length != importer.lengths.get(key)}
+        plan = Plan(importer.seen, probe.seen, [output.name for output in model.graph.output])
+        if streaming or (plan.rules.keys() & delays) or (may_be_time and plan.rules):
             if any(importer.lengths.get(key) != 1 or probe.lengths[key] != PROBE_LENGTH for key in streaming):
-                raise ValueError("it changes the length of its sequences; give the input one with --input-shape")
-            program, time_axes = Importer(model, streaming).run(_sized(shapes, {})), candidate
+                raise ValueError(
+                    plan.fault or "it changes the length of its sequences; give the input one with --input-shape"
+                )
+            program, time_axes = (
+                Importer(model, streaming, {} if plan.fault else plan.rules).run(_sized(shapes, {})),
+                candidate,
+            )
             program.outputs = list(map(_with_time_axis, program.outputs, longer.outputs))
-            probes = [(probe, streaming)]
+            faults = [plan.fault]
             break
-        probes += [(probe, streaming)] * may_be_time
-    for probe, streaming in probes:
-        check_frames(importer.seen, probe.seen, streaming)
+        faults += [plan.fault] * may_be_time
+    if fault := next(filter(None, faults), None):
+        raise ValueError(fault)
     program.inputs = [
         replace(port, time_axis=time_axes.get(port.name), free_axes=_free_axes(shapes[port.name]))
         for port in program.inputs

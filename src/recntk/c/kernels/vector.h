@@ -10,6 +10,8 @@ float acosf(float), acoshf(float), asinf(float), asinhf(float), atanf(float), at
 float cosf(float), coshf(float), erff(float), expf(float), fabsf(float), floorf(float), fmodf(float, float);
 float logf(float), log1pf(float), powf(float, float), rintf(float), sinf(float), sinhf(float), sqrtf(float);
 float tanf(float), truncf(float);
+#define sqrtf __builtin_sqrtf /* one instruction on a processor with an FPU */
+#define fabsf __builtin_fabsf
 #endif
 
 #if defined(__clang__)

@@ -191,6 +191,21 @@ def _reduce(b: Builder, node: Node, x: View, given: Tensor | None = None) -> Vie
     return b.apply("Trunc", result) if node.integral else result
 
 
+@rule("CumSum")
+def _running_sum(b: Builder, node: Node, x: View, given: Tensor) -> View:
+    """Each round adds what lies twice as far back as in the one before."""
+    axis = axis_of(known(given, "axis").item(), x.ndim)
+
+    def shifted(x: View, gap: int) -> View:
+        own = (-gap, gap) if node.get("reverse") else (gap, -gap)
+        return b.pad(x, [own if other == axis else (0, 0) for other in range(x.ndim)])
+
+    x = shifted(x, 1) if node.get("exclusive") else x
+    for level in range((x.shape[axis] - 1).bit_length()):
+        x = b.apply("Add", x, shifted(x, 2**level))
+    return x
+
+
 def _positions(x: View, axis: int) -> np.ndarray:
     return np.arange(x.shape[axis]).reshape(-1, *[1] * (x.ndim - 1 - axis))
 

@@ -15,12 +15,24 @@ def _swapped(x: Tensor) -> Tensor:
     return x.transpose((*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
 
 
+def _filter_bank(b: Builder, x: View, rows: np.ndarray) -> View | None:
+    """The product with rows of which each weighs only a few neighbours, and none negatively. Others give None."""
+    if x.grid or not 256 <= rows.size < 2**24 or np.count_nonzero(rows) * 8 > rows.size or not (rows >= 0).all():
+        return None
+    bands = [[np.argmax(row > 0), len(own := np.trim_zeros(row)), *own] for row in rows]
+    if sum(band[1] for band in bands) * 8 > rows.size:
+        return None
+    fields = {"rows": x.size // x.shape[-1], "inputs": x.shape[-1], "filters": len(rows)}
+    return b.call("bank", (*x.shape[:-1], len(rows)), [x, np.concatenate(bands)], fields)
+
+
 def _product(b: Builder, left: Tensor, right: Tensor) -> View:
     """The product of two stacks of matrices."""
     stack = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
     shape = (*stack, left.shape[-2], right.shape[-1])
     if isinstance(right, np.ndarray) and isinstance(left, View) and math.prod(right.shape[:-2]) == 1:
-        return b.reshape(b.dense(left, right.reshape(right.shape[-2:]).T), shape)
+        weights = right.reshape(right.shape[-2:]).T
+        return b.reshape(_filter_bank(b, left, weights) or b.dense(left, weights), shape)
     if isinstance(left, np.ndarray) and isinstance(right, View) and math.prod(left.shape[:-2]) == 1:
         flipped = _product(b, _swapped(right), _swapped(left))
         return b.reshape(_swapped(flipped), shape)

@@ -28,11 +28,9 @@ def _run(
     if node.streams(length):
         if backwards:
             raise ValueError(f"it runs backwards in time, so it cannot run a frame at a time. {FIXED_LENGTH}")
-        if not all(isinstance(value, np.ndarray) for value in initial):
-            raise ValueError(f"its initial state is computed, so it cannot run a frame at a time. {FIXED_LENGTH}")
-        kept = [b.state(known(value, "initial state")) for value in initial]
-        states, outputs = advance(0, kept)
-        for state, value in zip(kept, states, strict=True):
+        kept = [b.resumed(value) for value in initial]
+        states, outputs = advance(0, [value for value, _ in kept])
+        for (_, state), value in zip(kept, states, strict=True):
             b.carry(state, value)
         return states, [outputs]
     if not 1 <= length <= UNROLL_LIMIT:

@@ -86,16 +86,19 @@ def _tile(b: Builder, node: Node, x: View, repeats: Tensor) -> View:
     return b.reshape(spread, [count * size for count, size in pairs])
 
 
-@rule("Slice")
-def _slice(b: Builder, node: Node, x: View, *given: Tensor | None) -> View:
+def slice_bounds(node: Node, x: Tensor, *given: Tensor | None) -> dict[int, slice]:
+    """What a Slice takes from each axis that it names."""
     roles = itertools.zip_longest(("starts", "ends", "axes", "steps"), given)
     starts, ends, axes, steps = (node.integers(role, value) or [] for role, value in roles)
-    for start, end, axis, step in zip(
-        starts, ends, axes or range(len(starts)), steps or [1] * len(starts), strict=True
-    ):
-        axis = axis_of(axis, x.ndim)
+    rows = zip(axes or range(len(starts)), starts, ends, steps or [1] * len(starts), strict=True)
+    return {axis_of(axis, x.ndim): slice(*bounds) for axis, *bounds in rows}
+
+
+@rule("Slice")
+def _slice(b: Builder, node: Node, x: View, *given: Tensor | None) -> View:
+    for axis, own in slice_bounds(node, x, *given).items():
         # Going backwards from before the first element, ONNX starts at the first and Python takes nothing.
-        x = x.narrow(axis, range(x.shape[axis])[max(start, -x.shape[axis]) : end : step])
+        x = x.narrow(axis, range(x.shape[axis])[max(own.start, -x.shape[axis]) : own.stop : own.step])
     return x
 
 
@@ -109,15 +112,7 @@ def _split(b: Builder, node: Node, x: View, given: Tensor | None = None) -> list
 
 @rule("Concat")
 def _concat(b: Builder, node: Node, *parts: Tensor) -> View:
-    """Constants before the frames of a sequence, as in a delay, are the first content of a state that shifts."""
-    axis, first, last = axis_of(node.get("axis"), max(part.ndim for part in parts)), parts[0], parts[-1]
-    if len(parts) != 2 or isinstance(first, View) or not first.size or not node.streams(last.shape[axis]):
-        return b.concatenate(parts, axis)
-    earlier = b.state(first)
-    joined = b.concatenate([earlier, last], axis)
-    b.carry(earlier, joined.narrow(axis, range(1, joined.shape[axis])))
-    b.reach += first.shape[axis]
-    return joined
+    return b.concatenate(parts, axis_of(node.get("axis"), max(part.ndim for part in parts)))
 
 
 @rule("Gather")
@@ -135,6 +130,14 @@ def _gather(b: Builder, node: Node, x: Tensor, indices: Tensor) -> View:
     return b.reshape(b.gather(x, axis, indices), shape)
 
 
+def pad_amounts(node: Node, rank: int, given: Tensor | None, axes: Tensor | None) -> list[tuple[int, int]]:
+    """What a Pad adds before and after each axis."""
+    amounts, pads = node.integers("pads", given) or [], [(0, 0)] * rank
+    for place, axis in enumerate(node.integers("axes", axes) or range(rank)):
+        pads[axis] = amounts[place], amounts[place + len(amounts) // 2]
+    return pads
+
+
 @rule("Pad")
 def _pad(
     b: Builder,
@@ -144,10 +147,7 @@ def _pad(
     value: Tensor | None = None,
     axes: Tensor | None = None,
 ) -> View:
-    amounts, mode = node.integers("pads", given) or [], node.get("mode", "constant")
-    pads = [(0, 0)] * x.ndim
-    for place, axis in enumerate(node.integers("axes", axes) or range(x.ndim)):
-        pads[axis] = amounts[place], amounts[place + len(amounts) // 2]
+    pads, mode = pad_amounts(node, x.ndim, given, axes), node.get("mode", "constant")
     if mode == "constant":
         return b.pad(x, pads, node.get("value", 0.0) if value is None else float(known(value, "value").item()))
     for axis, (before, after) in enumerate(pads):

@@ -47,7 +47,8 @@ def _geometry(node: Node, sizes: Sequence[int], kernel: Sequence[int]) -> list[t
     return list(zip(sizes, kernel, strides, dilations, pads[:rank], pads[rank:], strict=True))
 
 
-def _window_axes(node: Node, sizes: Sequence[int], kernel: Sequence[int]) -> list[WindowAxis]:
+def window_axes(node: Node, sizes: Sequence[int], kernel: Sequence[int]) -> list[WindowAxis]:
+    """How the window of a convolution or a pooling moves along each axis."""
     axes, mode = [], node.get("auto_pad", "NOTSET")
     for size, taps, stride, dilation, before, after in _geometry(node, sizes, kernel):
         reach = (taps - 1) * dilation + 1
@@ -106,7 +107,7 @@ def _convolve(b: Builder, x: View, weights: np.ndarray, axes: list[WindowAxis], 
 @rule("Conv")
 def _conv(b: Builder, node: Node, x: Tensor, given: Tensor, bias: Tensor | None = None) -> View:
     weights = known(given, "weights")
-    axes = _window_axes(node, x.shape[2:], weights.shape[2:])
+    axes = window_axes(node, x.shape[2:], weights.shape[2:])
     result = _channels_first(_convolve(b, _channels_last(as_view(x)), weights, axes, node.get("group", 1)))
     return result if bias is None else b.apply("Add", result, per_channel(b, bias, result))
 
@@ -150,7 +151,7 @@ def _conv_transpose(b: Builder, node: Node, x: Tensor, given: Tensor, bias: Tens
 
 @rule("MaxPool", "AveragePool")
 def _pool(b: Builder, node: Node, x: View) -> View:
-    axes = _window_axes(node, x.shape[2:], node.get("kernel_shape"))
+    axes = window_axes(node, x.shape[2:], node.get("kernel_shape"))
     kernel = "max_pool" if node.op == "MaxPool" else "average_pool"
     x = _channels_last(x)
     for end in range(len(axes), 0, -2):  # Both kinds are separable, so the kernel takes two axes at a time.
