@@ -5,8 +5,8 @@ completes it, and a `Network` makes the ordinary graph of it by the rules that r
 """
 
 from recntk.brainscript.networks.actions import dump_nodes, edit, plot
-from recntk.brainscript.networks.builders import build, load
+from recntk.brainscript.networks.builders import build, load, precision_of
 from recntk.brainscript.networks.network import Network
 from recntk.brainscript.networks.parameters import reset_seeds
 
-__all__ = ["Network", "build", "dump_nodes", "edit", "load", "plot", "reset_seeds"]
+__all__ = ["Network", "build", "dump_nodes", "edit", "load", "plot", "precision_of", "reset_seeds"]

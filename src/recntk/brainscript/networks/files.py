@@ -28,7 +28,10 @@ def records_of(blueprint: Blueprint, dtype: DType) -> Network:
 
 
 def write(blueprint: Blueprint, dtype: DType, path: str | os.PathLike[str]) -> None:
-    """Save a blueprint whose values are all known. Missing folders are made."""
+    """Save a complete blueprint. Missing folders are made."""
+    for node in blueprint.nodes.values():
+        if "value" in node.fields and node.shape is not None:
+            node.fields["value"] = node.fields["value"].reshape(node.shape)
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(path) as file:
         write_network(file, records_of(blueprint, dtype))

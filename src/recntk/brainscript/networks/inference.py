@@ -103,6 +103,8 @@ class _Inference:
                 raise node.error(f"has sizes that nothing tells: {shape_text(node.shape)}. Give them.")
             if node.op in DELAYS:
                 node.fields["shape"] = node.shape
+            if node.op == "LegacyReshape":  # Files cannot hold one without an image's shape.
+                node.op, node.fields = "Reshape", {"begin": 0, "end": 0, "shape": node.shape}
             if node.op == "Crop" and "x" not in node.fields:
                 node.fields["y"], node.fields["x"] = crop_offsets(self._results[node].owner._node)
 
