@@ -20,6 +20,7 @@ PATIENCE = 5.0
 _PAUSE = 0.01
 _REFUSALS = 50
 _ACCESS_LIST, _LARGEST_DESCRIPTOR = 4, 1 << 17
+_LONGEST_PATH = 1 << 15
 _LONG_FOLDER = 150
 """From this length on, a draft's name may pass Windows' limit of 260 characters although its target's does not."""
 
@@ -84,3 +85,10 @@ def with_room(folder: Path) -> Path:
     if len(name) < _LONG_FOLDER or name.startswith(("\\\\?\\", "\\\\.\\")):
         return folder
     return Path("\\\\?\\UNC" + name[1:] if name.startswith("\\\\") else "\\\\?\\" + name)
+
+
+def narrow_name(path: Path) -> bytes:
+    """A name in the system's code page, for a C library that takes no other, of a file in a folder that exists."""
+    short = ctypes.create_unicode_buffer(_LONGEST_PATH)
+    ctypes.WinDLL("kernel32").GetShortPathNameW(str(path.parent), short, len(short))
+    return os.path.join(short.value or path.parent, path.name).encode("mbcs")

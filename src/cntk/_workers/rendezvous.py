@@ -17,6 +17,7 @@ import time
 from collections.abc import Callable, Iterator
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 import torch.distributed as dist
 
@@ -109,7 +110,7 @@ def _in_folder(launch: Launch, topic: str) -> Iterator[dist.Store]:
     """A killed job may have left files under the same name. So worker 0 clears the store, and then lets others in."""
     folder = _private_folder() / f"{job_key()}-{topic}"
     folder.mkdir(0o700, exist_ok=True)
-    path = folder / "store"
+    name = _name_for_torch(path := folder / "store")
 
     def admit() -> None:
         for each in folder.glob("*.waiting") if not launch.rank else ():
@@ -122,7 +123,7 @@ def _in_folder(launch: Launch, topic: str) -> Iterator[dist.Store]:
             _wait(lambda: [0] if request.exists() or not path.exists() else [], launch)
         else:
             path.unlink(missing_ok=True)
-        store = dist.FileStore(str(path), -1)
+        store = dist.FileStore(name, -1)
         store.set_timeout(timeout_or(_SECONDS_TO_START))
         _wait_for_all(store, launch, admit)
         yield store
@@ -131,6 +132,17 @@ def _in_folder(launch: Launch, topic: str) -> Iterator[dist.Store]:
         raise
     if not launch.rank:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _name_for_torch(path: Path) -> Any:
+    if sys.platform != "win32":
+        return os.fsencode(path)
+    from cntk._base.windows_files import narrow_name
+
+    try:
+        return narrow_name(path)
+    except UnicodeError:
+        raise RuntimeError(f"PyTorch cannot open '{path}'. Set TEMP to a folder with a name in ASCII.") from None
 
 
 def _wait_for_all(store: dist.Store, launch: Launch, meanwhile: Callable[[], None]) -> None:
