@@ -59,7 +59,7 @@ def test_kernels_are_right_and_clean(written, needs, flags):
 
 
 @needs_zig
-@pytest.mark.parametrize("name", [name for name in TARGETS if name != "host"])
+@pytest.mark.parametrize("name", [name for name in TARGETS if TARGETS[name].emulator])
 def test_targets_agree_under_emulation(tmp_path, name):
     if not find_emulator(TARGETS[name]):
         pytest.skip("needs qemu-user")

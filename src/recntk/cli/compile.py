@@ -9,7 +9,19 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from recntk.cli.console import note, print_table
-from recntk.cli.options import Flash, InputShape, Nodes, Ram, input_shapes
+from recntk.cli.options import (
+    Channels,
+    Fit,
+    Flash,
+    InputShape,
+    Mean,
+    Nodes,
+    Ram,
+    Scale,
+    Std,
+    image_options,
+    input_shapes,
+)
 
 if TYPE_CHECKING:
     from recntk.c import Compilation
@@ -18,6 +30,7 @@ if TYPE_CHECKING:
 def _report(result: Compilation, target: str) -> None:
     from cntk._base.text import printable
     from recntk.c.build.budget import size_text
+    from recntk.c.build.toolchain import TARGETS
 
     print(f"Compiled {result.name} for {target}: {result.library}")
     for role, ports in ("Input", result.inputs), ("Output", result.outputs):
@@ -33,7 +46,8 @@ def _report(result: Compilation, target: str) -> None:
     for where, error in result.errors.items():
         print(f"{'Error':8}{error:.1e} of the largest output, {'on the' if where == 'host' else 'under'} {where}")
     if target != "host" and len(result.errors) == 1:
-        print(f"The {target} build itself was not run. Install qemu-user to have it compared too.")
+        advice = " Install qemu-user to have it compared too." * bool(TARGETS[target].emulator)
+        print(f"The {target} build itself was not run.{advice}")
     if total := sum(seconds for _, seconds in result.layer_seconds):
         print("\nTime on the host")
         times = [*result.layer_seconds, ("total", total)]
@@ -43,10 +57,15 @@ def _report(result: Compilation, target: str) -> None:
 
 
 def compile(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A CNTK, ONNX or Paddle model.", show_default=False)],
+    model: Annotated[
+        Path, typer.Argument(metavar="MODEL", help="A model of any kind that ReCNTK opens.", show_default=False)
+    ],
     output: Annotated[Path, typer.Option("--output", "-o", help="A new folder, or an earlier compile to replace.")],
     target: Annotated[
-        str | None, typer.Option(help="host (the default), aarch64, pi3_64, pi3, orangepi0, pi0 or cortex-m4.")
+        str | None,
+        typer.Option(
+            help="host (the default), aarch64, pi3_64, pi3, orangepi0, pi0, cortex-m0, -m4 or -m7, or riscv32."
+        ),
     ] = None,
     arduino: Annotated[
         bool, typer.Option("--arduino", help="Write a library for the Arduino IDE and PlatformIO. Target: cortex-m4.")
@@ -63,6 +82,11 @@ def compile(
     ram: Ram = None,
     profile: Annotated[bool, typer.Option("--profile", help="Time each layer, here and in the library.")] = False,
     check: Annotated[bool, typer.Option(help="Compare the compiled model with its source.")] = True,
+    fit: Fit = None,
+    channels: Channels = None,
+    scale: Scale = None,
+    mean: Mean = None,
+    std: Std = None,
 ) -> None:
     """Compile a model to C, with a header, a CMake file, a built library and a Python module.
 
@@ -78,7 +102,10 @@ def compile(
     from recntk.c.build.toolchain import default_target
     from recntk.evaluate.quantization import TypicalData
 
-    data = TypicalData(model, calibrate, node or (), note) if calibrate else None
+    images = image_options(None, channels, scale, mean, std, fit)
+    if images and not calibrate:
+        raise typer.BadParameter("it says how the images of --calibrate are prepared", param_hint=f"--{min(images)}")
+    data = TypicalData(model, calibrate, node or (), note, **images) if calibrate else None
     result = compile_model(
         model,
         output,

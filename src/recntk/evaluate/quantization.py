@@ -21,6 +21,7 @@ from recntk.data.npy import is_npy
 from recntk.evaluate.pipeline import Subject
 from recntk.evaluate.samples import Sample, ctf_samples, numbered, table_samples
 from recntk.models import open_model
+from recntk.spec import preprocessing_fields
 
 MOST_SAMPLES = 500
 Item = TypeVar("Item")
@@ -39,12 +40,16 @@ def _may_have_answers(path: Path) -> bool:
 
 
 class TypicalData:
-    """`inputs` are a model's items as `compile_model` takes them. `classes` has each sample's, if the data tells."""
+    """`inputs` are a model's items as `compile_model` takes them. `classes` has each sample's, if the data tells.
+
+    `images` are `evaluate`'s options for preparing images.
+    """
 
     def __init__(
-        self, source: Path, data: Sequence[str], nodes: Sequence[str], progress: Callable[[str], None]
+        self, source: Path, data: Sequence[str], nodes: Sequence[str], progress: Callable[[str], None], **images: Any
     ) -> None:
         self._spec, self._progress = open_model(source).select(nodes).spec, progress
+        self._images = preprocessing_fields(**images)
         self.classes: np.ndarray | None = None
         rows: Sequence[Sequence[Any]] = []
         if len(data) == len(self._spec.outputs) == 1 and _may_have_answers(path := Path(data[0])):
@@ -52,7 +57,10 @@ class TypicalData:
                 rows = self._labelled(Subject(source, nodes[0] if nodes else None, None), path)
             except ValueError as error:
                 progress(f"{path} is read without answers. {error}")
-        rows = rows or [list(sample.items.values()) for sample in _some(Feed(data, Reading()).samples(self._spec))]
+        rows = rows or [
+            list(sample.items.values())
+            for sample in _some(Feed(data, Reading(preprocessing=self._images)).samples(self._spec))
+        ]
         if not rows:
             raise ValueError(f"{data[0]} has nothing that can be read.")
         columns = [[x.toarray() if hasattr(x, "toarray") else x for x in column] for column in zip(*rows, strict=True)]
@@ -62,7 +70,7 @@ class TypicalData:
     def _labelled(self, subject: Subject, path: Path) -> list[Sequence[Any]]:
         has_answers, samples = True, list[Sample]()
         if is_listing(path):
-            listing = read_listing(path, steps := subject.preprocessing({}))
+            listing = read_listing(path, steps := subject.preprocessing(self._images))
             try:
                 examples = numbered(listing, subject.classes)
             except ValueError as error:
@@ -71,6 +79,8 @@ class TypicalData:
             samples = list(subject.image_samples(_some(examples), steps, unread := list[str]()))
             for message in unread:
                 warnings.warn(f"{message} It is left out.", stacklevel=2)
+        elif self._images:
+            raise ValueError("It lists no images.")
         elif is_ctf(path):
             samples = _some(ctf_samples(path, subject.model.spec, None, {}))
         else:

@@ -60,6 +60,9 @@ TARGETS = {
         _arm32("orangepi0", _LINUX32, "cortex_a7", 8, "cortex-a7"),
         _arm32("pi0", _LINUX32, "arm1176jzf_s", 4, "arm1176"),
         _arm32("cortex-m4", "thumb-freestanding-eabihf", "cortex_m4+vfp4d16sp", 4, "max"),
+        _arm32("cortex-m7", "thumb-freestanding-eabihf", "cortex_m7+fp_armv8d16sp", 4, "max"),
+        Target("cortex-m0", "thumb-freestanding-eabi", "cortex_m0", 4),
+        Target("riscv32", "riscv32-freestanding-none", "generic_rv32+m+c", 4),
     )
 }
 """Every target, by name."""
@@ -115,6 +118,7 @@ class Toolchain:
         """Compile `source` to an object file."""
         if self.target.is_bare_metal:
             placement = ["-ffreestanding", "-ffunction-sections", "-fdata-sections", "-fno-unwind-tables"]
+            placement.append("-fomit-frame-pointer")
         else:
             placement = ["-fPIC"]
         _run([*self.compiler, *_FLAGS, *placement, *defines, "-c", source, "-o", str(result)], folder)

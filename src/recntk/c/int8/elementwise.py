@@ -28,7 +28,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 def function_values(expression: Expression, x: np.ndarray) -> np.ndarray | None:
     """An expression with `x` in place of its views, if NumPy has its operations."""
     if not isinstance(expression, Apply):
-        return x if isinstance(expression, View) else np.asarray(expression)
+        return x if isinstance(expression, View) else np.asarray(expression, np.float32)
     arguments = [function_values(argument, x) for argument in expression.arguments]
     if expression.operation not in _FUNCTIONS or any(argument is None for argument in arguments):
         return None
@@ -64,7 +64,7 @@ def _table(expression: Expression, x: View, source: Grid, result: Grid, is_clamp
             slope > 0
         ):
             return np.where(steps < 0, rescaled(steps, scale * np.float32(slope) / unit), rescaled(steps, scale / unit))
-    values = function_values(expression, steps * source.scale)
+    values = function_values(expression, steps.astype(np.float32) * scale)
     return None if values is None or np.isnan(values).any() else quantized(values, result) - result.zero
 
 
@@ -91,7 +91,7 @@ def _of_two(expression: Expression, result: Grid) -> Expression | None:
         case Apply("Where", (Apply("Less", (x, 0)), Apply("Mul", (first, _)) as sloped, View(grid=Grid() as a) as y)):
             if x == first == y and (negative := _of_two(sloped, result)) is not None:
                 positive = _rescale(_steps(y, a), a.scale / result.scale)
-                return Apply("Where", (Apply("Less", (y, a.zero)), negative, positive))
+                return Apply("Where", (Apply("Less", (_steps(y, a), 0)), negative, positive))
     return None
 
 

@@ -55,6 +55,13 @@ static quad patches[PATCH_QUADS]; /* the inputs of PATCH_PIXELS pixels */
 #define QUAD_STEP(rows) (INT_LANES == 1 ? (rows) : 1)
 #define PIXEL_STEP(f) (INT_LANES == 1 ? 1 : (f)->quads)
 
+#define ADD_QUADS(k) \
+    UNROLLED for (int j = 0; j < columns; j++) { \
+        const int at = j * INT_LANES / PANEL * panel_size + (k * PANEL + j * INT_LANES % PANEL) * 4; \
+        const quad_weights w = weights_load(weights + at); \
+        UNROLLED for (int r = 0; r < rows; r++) sums[j][r] = add_quad(sums[j][r], inputs + k * rows + r * pixel_step, w); \
+    }
+
 /* `channel` counts those of earlier groups too, each filled up to whole panels. */
 INLINE void int8_tile(const struct int8_filter *f, const quad *inputs, unsigned channel, int8_t *restrict output,
                       const int rows, const int columns, const int lanes, const int is_usual)
@@ -69,14 +76,19 @@ INLINE void int8_tile(const struct int8_filter *f, const quad *inputs, unsigned 
 #endif
         UNROLLED for (int r = 0; r < rows; r++) sums[j][r] = sums_from(bias);
     }
-    const int8_t *const end = weights + panel_size;
-    ROLLED do {
-        UNROLLED for (int j = 0; j < columns; j++) {
-            const quad_weights w = weights_load(weights + j * INT_LANES / PANEL * panel_size + j * INT_LANES % PANEL * 4);
-            UNROLLED for (int r = 0; r < rows; r++) sums[j][r] = add_quad(sums[j][r], inputs + r * pixel_step, w);
-        }
-        inputs += QUAD_STEP(rows), weights += 4 * PANEL;
-    } while (weights != end);
+    int left = f->quads;
+#ifdef ARM_DSP /* two quads in a turn */
+    if (left % 2) { ADD_QUADS(0) }
+    inputs += left % 2 * rows, weights += left % 2 * 4 * PANEL;
+    ROLLED for (left /= 2; left; left--, inputs += 2 * rows, weights += 8 * PANEL) {
+        __asm__("" : "+r"(inputs), "+r"(weights), "+r"(left)); /* which keeps compilers from deriving more of them */
+        ADD_QUADS(0)
+        __asm__ volatile("" ::: "memory"); /* and from loading more than the registers hold */
+        ADD_QUADS(1)
+    }
+#else
+    ROLLED for (; left; left--, inputs += QUAD_STEP(rows), weights += 4 * PANEL) { ADD_QUADS(0) }
+#endif
     UNROLLED for (int j = 0; j < columns; j++) {
         ints totals[INT_ROWS];
         UNROLLED for (int r = 0; r < rows; r++) totals[r] = sums_total(sums[j][r]);

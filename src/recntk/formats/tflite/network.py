@@ -14,7 +14,7 @@ from recntk.formats.tflite.flatbuffer import Table, numbers_at
 MAGIC, VERSION = b"TFL3", 3
 MOST_BYTES, MOST_AXES, MOST_OPERANDS = 2**31 - 1, 8, 1024
 _TYPES = {0: "f4", 1: "f2", 2: "i4", 3: "u1", 4: "i8", 6: "?", 7: "i2", 9: "i1"}
-_OPS = (
+OP_NAMES = (
     "ADD AVERAGE_POOL_2D CONCATENATION CONV_2D DEPTHWISE_CONV_2D DEPTH_TO_SPACE DEQUANTIZE EMBEDDING_LOOKUP FLOOR "
     "FULLY_CONNECTED HASHTABLE_LOOKUP L2_NORMALIZATION L2_POOL_2D LOCAL_RESPONSE_NORMALIZATION LOGISTIC "
     "LSH_PROJECTION LSTM MAX_POOL_2D MUL RELU RELU_N1_TO_1 RELU6 RESHAPE RESIZE_BILINEAR RNN SOFTMAX SPACE_TO_DEPTH "
@@ -112,7 +112,7 @@ def _tensor(table: Table, buffers: list[Table]) -> Tensor:
 
 
 def _op_name(table: Table) -> str:
-    code, known = max(table.number(0, "i1"), table.number(3)), _OPS.split()
+    code, known = max(table.number(0, "i1"), table.number(3)), OP_NAMES.split()
     return table.text(1) or (known[code] if 0 <= code < len(known) else f"op number {code}")
 
 
