@@ -4,7 +4,7 @@
 
 Latency is the fastest call of each, taken in alternating rounds. The time to a first prediction runs from starting a
 process to its exit, with the files in the page cache: ONNX Runtime from Python, the generated Python module, and the
-generated C example.
+generated C example. `int8` is the same model compiled with --int8, beside our float build.
 """
 
 import argparse
@@ -139,8 +139,13 @@ def measure(name, folder, rounds, cpu_time):
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(folder / "net.onnx", options, ["CPUExecutionProvider"])
     compiled, image = load(folder), np.random.default_rng(1).random((1, 3, size, size), np.float32)
-    calls = [lambda: session.run(None, {"image": image}), lambda: compiled.predict(image)]
-    theirs, ours = fastest(calls, rounds, 5, time.thread_time if cpu_time else time.perf_counter)
+    quantized = load(compile_model(model, folder / "int8", int8=True, calibrate=[image], check=False).folder)
+    calls = [
+        lambda: session.run(None, {"image": image}),
+        lambda: compiled.predict(image),
+        lambda: quantized.predict(image),
+    ]
+    theirs, ours, in_int8 = fastest(calls, rounds, 5, time.thread_time if cpu_time else time.perf_counter)
 
     def process(*command):
         return lambda: subprocess.run(command, cwd=folder, input=image.tobytes(), capture_output=True, check=True)
@@ -149,7 +154,8 @@ def measure(name, folder, rounds, cpu_time):
     starts = [*(process(sys.executable, "-c", script) for script in scripts), process("./run")]
     first_theirs, first_module, first_c = fastest(starts, 3, 1, children_time if cpu_time else time.perf_counter)
     return (
-        f"{name:18}{theirs:9.2f}{ours:9.2f}{ours / theirs:7.2f}   {first_theirs:9.0f}{first_module:9.0f}"
+        f"{name:18}{theirs:9.2f}{ours:9.2f}{ours / theirs:7.2f}{in_int8:9.2f}{in_int8 / ours:9.2f}"
+        f"   {first_theirs:9.0f}{first_module:9.0f}"
         f"{first_c:8.1f}{first_theirs / first_c:8.1f}x{result.errors['host']:10.0e}"
     )
 
@@ -164,8 +170,9 @@ def main():
     arguments = parser.parse_args()
     if unknown := set(arguments.models) - set(MODELS):
         parser.error(f"unknown models: {', '.join(sorted(unknown))}")
-    print(f"{'':18}{'latency, ms':^25}   {'first prediction, ms':^35}")
-    print(f"{'':18}{'ORT':>9}{'ours':>9}{'ratio':>7}   {'ORT':>9}{'module':>9}{'C':>8}{'sooner':>9}{'error':>10}")
+    print(f"{'':18}{'latency, ms':^43}   {'first prediction, ms':^35}")
+    print(f"{'':18}{'ORT':>9}{'ours':>9}{'ratio':>7}{'int8':>9}{'to ours':>9}", end="   ")
+    print(f"{'ORT':>9}{'module':>9}{'C':>8}{'sooner':>9}{'error':>10}")
     with tempfile.TemporaryDirectory() as work:
         for name in arguments.models or MODELS:
             print(
