@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Run the conformance checks, and fail if any count is below the one recorded in counts.json.
 
-    python counts.py [NAME...] [--material FOLDER] [--cntk GIT_DIR] [--record]
+    python counts.py [NAME...] [--material FOLDER] [--cntk GIT_DIR] [--record] [--jobs 2]
 
 Some checks read other people's programs, models and data, which are not part of this project. They run only if
 --material names the folder that has these, and for CNTK's tutorials --cntk a clone of CNTK. A run ends with a
@@ -14,6 +14,7 @@ import re
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -42,15 +43,15 @@ UNSTEADY = {"upstream tests": 3, "ONNX node tests": 3, "random graphs": 1}
 processors, and CNTK 2.7 fails at random on a few graphs."""
 
 
-def count(command, folders):
-    """The first number of the last "N of M" or "N passed" that a check prints, or None if it prints neither."""
-    words = [word.format(here=HERE, **folders) for word in command.split()]
+def count(name, folders):
+    """The first number of the last "N of M" or "N passed" that a check prints, or None, and the seconds it took."""
+    words, start = [word.format(here=HERE, **folders) for word in CHECKS[name].split()], time.monotonic()
     output = subprocess.run(
-        [sys.executable, *words], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        [sys.executable, *words], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
     ).stdout
-    print(output.rstrip(), flush=True)
+    print(f"== {name}\n{output.rstrip()}", flush=True)
     found = re.findall(r"(?m)^(?:\d+ failed, )?(\d+) (?:of \d+|passed)", output)
-    return int(found[-1]) if found else None
+    return int(found[-1]) if found else None, round(time.monotonic() - start)
 
 
 def main():
@@ -59,27 +60,29 @@ def main():
     parser.add_argument("--material", type=lambda folder: Path(folder).resolve())
     parser.add_argument("--cntk", type=lambda folder: Path(folder).resolve())
     parser.add_argument("--record", action="store_true", help="make today's counts the ones to keep up")
+    parser.add_argument("--jobs", type=int, default=2, help="how many checks run at a time")
     args = parser.parse_args()
     if unknown := set(args.names) - set(CHECKS):
         parser.error(f"there is no check {', '.join(map(repr, unknown))}; the checks are {', '.join(CHECKS)}")
 
     recorded, found, rows = json.loads(RECORDED.read_text()), {}, []
     folders = {"material": args.material, "cntk": args.cntk}
-    for name, command in CHECKS.items():
-        missing = [f"--{option}" for option in folders if not folders[option] and f"{{{option}}}" in command]
-        if name not in args.names or missing:
-            reason = f"needs {' and '.join(missing)}" if name in args.names else "not asked for"
-            rows.append((name, "", recorded.get(name, ""), "", f"skipped: {reason}"))
-            continue
-        print(f"== {name}", flush=True)
-        start = time.monotonic()
-        number = count(command, folders)
-        if number is None:
-            number, outcome = "", "crashed"
+    needs = {
+        name: " and ".join(f"--{option}" for option in folders if not folders[option] and f"{{{option}}}" in command)
+        for name, command in CHECKS.items()
+    }
+    with ThreadPoolExecutor(args.jobs) as pool:
+        runs = {name: pool.submit(count, name, folders) for name in CHECKS if name in args.names and not needs[name]}
+    for name in CHECKS:
+        number, seconds = runs[name].result() if name in runs else (None, "")
+        if name not in runs:
+            outcome = f"skipped: needs {needs[name]}" if name in args.names else "skipped: not asked for"
+        elif number is None:
+            outcome = "crashed"
         else:
             found[name] = number
             outcome = "fallen" if number < recorded.get(name, 0) - UNSTEADY.get(name, 0) else "passed"
-        rows.append((name, number, recorded.get(name, ""), round(time.monotonic() - start), outcome))
+        rows.append((name, found.get(name, ""), recorded.get(name, ""), seconds, outcome))
     print()
     for row in [("Check", "Count", "Recorded", "Seconds", "Outcome"), *rows]:
         print("{:24}{:>6}{:>10}{:>9}  {}".format(*row))

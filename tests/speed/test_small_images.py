@@ -76,6 +76,16 @@ def test_ties_beside_padding_and_values_that_are_not_finite():
     on_both_paths(lambda: z.eval(images), native=True)
 
 
+def test_a_large_step_is_left_to_winograds_method(monkeypatch):
+    monkeypatch.setattr(programs, "_MOST_TILEABLE", 16 * 16 * 9 * 4)
+    z = Convolution2D(3, 16)(C.input_variable((16, 4, 4)))
+    trainer = C.Trainer(z, C.reduce_sum(z), C.sgd(z.parameters, 0.1))
+    for rows, is_native in (1, True), (2, False):
+        with on_path("auto"), native_calls() as calls:
+            trainer.train_minibatch(noise(rows, 16, 4, 4))
+        assert bool(calls) == is_native
+
+
 def test_only_the_larger_minibatches_go_to_the_kernels(monkeypatch):
     monkeypatch.setattr(programs, "_MOST_ELEMENTS", 2000)
     z = MaxPooling((2, 2), 2)(C.input_variable((1, 20, 20)))

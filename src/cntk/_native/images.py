@@ -82,7 +82,7 @@ def _convolve_back(
     """A convolution and its transpose are each other's gradient."""
     gradient, is_transposed = way.gradients[made], convolver.form.transposed
     if given.needs_gradient:
-        target = way.target(given.space, View.whole(given, (given.size,)), is_transposed)[0].buffer
+        target = way.target(given.space, View.row(given), is_transposed)[0].buffer
         way.statements += (
             convolver.convolve(target, gradient, weight, no_bias)
             if is_transposed

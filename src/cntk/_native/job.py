@@ -207,7 +207,7 @@ class Code:
 
     def _images(self, *views: View) -> list[int]:
         """Operands that a routine moves through by itself, from the first row on."""
-        words = []
+        words: list[int] = []
         for view in views:
             is_shared = view.buffer.origin in (Origin.SHARED, Origin.SHARE)
             origin, size = view.buffer.origin if is_shared else Origin.SHARED, view.buffer.size
@@ -216,9 +216,9 @@ class Code:
 
     def _encode(self, step: Statement) -> list[int]:
         if isinstance(step, TableProduct):
-            (places, rows, terms, columns, row), views = step.tables, (step.target, *step.sources, step.target)
-            head = [window_routines.table_product(step.merge == "add"), len(rows), len(terms), len(columns)]
-            return [*head, *self._images(*views[:4]), *map(address, (places, rows, terms, columns)), row, step.parts]
+            tables, operands = step.tables[:4], self._images(*(step.target, *step.sources, step.target)[:4])
+            head = [window_routines.table_product(step.merge == "add"), *map(len, tables[1:])]
+            return [*head, *operands, *map(address, tables), step.tables.pitch, step.parts]
         if isinstance(step, Maxima):
             (source, winners), is_back = step.sources, step.merge == "add"
             operands = self._images(*((step.target, source) if is_back else (source, step.target)), winners)

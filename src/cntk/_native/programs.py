@@ -267,6 +267,8 @@ def _ones(count: int) -> np.ndarray:
 @np.errstate(all="ignore")
 def _rows(shape: Shape, lookups: Sequence[tuple[Sparse, np.ndarray]]) -> Rows:
     """A table's gradient, from the matrices that it was multiplied by and the gradients of those products."""
-    parts = [x.reshape(len(lines), -1)[lines.line_of_entry] * lines.values[:, None] for lines, x in lookups]
+    parts = [x.reshape(len(lines), -1).take(lines.line_of_entry, 0) for lines, x in lookups]
+    for part, (lines, _) in zip(parts, lookups, strict=True):
+        part *= lines.values[:, None]
     values = np.concatenate(parts) if len(parts) > 1 else parts[0]
     return Rows(shape, np.concatenate([lines.indices for lines, _ in lookups]), values.reshape(len(values), *shape[1:]))

@@ -119,6 +119,11 @@ class View:
         return View(buffer, shape, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))), offset, previous)
 
     @staticmethod
+    def row(buffer: Buffer) -> View:
+        """All of a row, as a vector."""
+        return View(buffer, (buffer.size,), (1,))
+
+    @staticmethod
     def channels_last(buffer: Buffer, shape: Shape, pitch: int = 0) -> View:
         """A view whose first axis is the last in memory, where it may take a `pitch` above its size."""
         strides = View.whole(buffer, (*shape[1:], pitch or shape[0])).strides

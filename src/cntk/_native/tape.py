@@ -159,7 +159,7 @@ def _check_lanes(tape: Tape, step: Statement, stage: Stage) -> None:
         assert not any(step.scatter or other.target.buffer is reached for other in others), "threads collide"
     else:
         assert span is Origin.SHARED or step.target.buffer.origin is not Origin.SHARED, "threads collide"
-    spaces = {span.layout, Origin.LANE} if isinstance(span, Steps) else {span}  # type: ignore[arg-type]
+    spaces = {span.layout, Origin.LANE} if isinstance(span, Steps) else {span}
     for view in views:
         if view.previous:
             assert span is Origin.LANE or isinstance(span, Steps), "the rows do not agree"
@@ -170,6 +170,14 @@ def _check_lanes(tape: Tape, step: Statement, stage: Stage) -> None:
             assert span is Origin.SHARED or reach < view.buffer.size, "threads collide"
         else:
             assert view.buffer.space in (Origin.SHARED, *spaces), "the rows do not agree"
+
+
+def _tables_fit(step: TableProduct) -> bool:
+    places, rows, terms, columns, pitch = step.tables
+    a, b = columns[:, :2].max(0) + jit.vector_width()
+    ends = places.max() + a, rows.max() + terms.max() + 1, (len(terms) - 1) * pitch + b, a
+    is_inside = all(end <= view.buffer.size for end, view in zip(ends, (step.target, *step.sources), strict=False))
+    return is_inside and len(places) == len(rows) and min(table.min() for table in step.tables[:4]) >= 0
 
 
 def _shapes_agree(step: Statement) -> bool:
@@ -197,17 +205,7 @@ def _shapes_agree(step: Statement) -> bool:
     if isinstance(step, OuterSum):
         return target.shape == shapes[0] + shapes[1] and all(x.strides[-1] == 1 for x in (target, *step.sources))
     if isinstance(step, TableProduct):
-        places, rows, terms, columns, pitch = step.tables
-        vectors = columns[:, :2].max(0) + jit.vector_width()
-        ends = (
-            places.max() + vectors[0],
-            rows.max() + terms.max() + 1,
-            (len(terms) - 1) * pitch + vectors[1],
-            vectors[0],
-        )
-        sizes = [view.buffer.size for view in (target, *step.sources)]
-        is_inside = all(end <= size for end, size in zip(ends, sizes, strict=False))
-        return is_inside and len(places) == len(rows) and min(table.min() for table in step.tables[:4]) >= 0
+        return _tables_fit(step)
     if isinstance(step, Maxima):
         image, maxima = (target, step.sources[0]) if step.merge == "add" else (step.sources[0], target)
         first, last = image.offset + step.cells.min(), image.offset + step.cells.max() + image.shape[0]

@@ -39,10 +39,6 @@ def _columns(places: np.ndarray, starts: np.ndarray, counts: np.ndarray | int) -
     return np.stack(np.broadcast_arrays(places, starts, counts), 1).astype(np.int64)
 
 
-def _all_of(*buffers: Buffer) -> tuple[View, ...]:
-    return tuple(View.whole(buffer, (buffer.size,)) for buffer in buffers)
-
-
 def padded_shape(form: Geometry) -> Shape:
     """That of an image with its padding, and without the cells that no window reads."""
     return form.source[0], *map(sum, zip(form.source[1:], form.left, form.right, strict=True))
@@ -69,8 +65,8 @@ class Convolver:
         self._pixels, self._vectors = np.arange(0, self.result_size, self.pitch), np.arange(0, self.pitch, width)
         run = channels * (window[-1] if form.dilation[-1] == 1 else 1)
         along, starts = np.arange(0, run, width), _grid((*window, channels), (*steps, 1))[::run]
-        runs = [np.add.outer(first, along).ravel() for first in (starts, np.arange(0, self.terms, run))]
-        self._runs = _columns(*runs, np.tile(run - along, len(starts)))
+        cells, taps = (np.add.outer(first, along).ravel() for first in (starts, np.arange(0, self.terms, run)))
+        self._runs = _columns(cells, taps, np.tile(run - along, len(starts)))
 
     def images(self, buffer: Buffer) -> View:
         """A buffer as a padded image."""
@@ -86,9 +82,9 @@ class Convolver:
         panels = packing[1].target
         (panel, place), width = np.divmod(self._vectors, panels.shape[2]), panels.shape[2]
         columns = _columns(self._vectors, panel * panels.strides[0] + place, jit.vector_width())
-        tables, parts = Tables(self._pixels, self._corners, self._taps, columns, width), len(self._pixels)
-        parts = -(-parts // ROWS_AT_A_TIME)
-        product = TableProduct(*_all_of(results), (*_all_of(images), panels, *_all_of(bias)), tables, "set", parts)
+        tables = Tables(self._pixels, self._corners, self._taps, columns, width)
+        parts = -(-len(self._pixels) // ROWS_AT_A_TIME)
+        product = TableProduct(View.row(results), (View.row(images), panels, View.row(bias)), tables, "set", parts)
         return [packing, (Parts(parts, results.space), product)]
 
     def spread(self, images: Buffer, results: Buffer, weight: View) -> list[Placed]:
@@ -100,16 +96,16 @@ class Convolver:
         tables = Tables(places, rows, np.arange(filters), self._runs, row)
         own = View.whole(weight.buffer, shape, weight.offset)
         return [
-            (Origin.SHARED, Map("Before add", *_all_of(taps))),
+            (Origin.SHARED, Map("Before add", View.row(taps))),
             (Origin.SHARED, Map("Copy", View(taps, shape, (row, 1, channels)), (own,))),
-            (images.space, TableProduct(*_all_of(images), _all_of(results, taps), tables, "add")),
+            (images.space, TableProduct(View.row(images), (View.row(results), View.row(taps)), tables, "add")),
         ]
 
     def weigh(self, sums: Buffer, images: Buffer, results: Buffer) -> Placed:
         """Add the weight's gradient to `[terms, pitch]`, given that of the results."""
         columns = _columns(self._vectors, self._vectors, jit.vector_width())
         tables = Tables(np.arange(self.terms) * self.pitch, self._taps, self._corners, columns, self.pitch)
-        return images.space, TableProduct(*_all_of(sums), _all_of(images, results), tables, "add")
+        return images.space, TableProduct(View.row(sums), (View.row(images), View.row(results)), tables, "add")
 
 
 def pooled_cells(form: Geometry, strides: Sequence[int]) -> np.ndarray:

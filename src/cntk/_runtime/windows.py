@@ -138,7 +138,7 @@ class Pooler:
 
     def __init__(self, form: Geometry) -> None:
         def view(shape: Shape, **facts: bool) -> View:
-            return View.channels_last(Buffer(math.prod(shape), **facts), shape)
+            return View.channels_last(Buffer.over(Origin.LANE, math.prod(shape), **facts), shape)
 
         def tape(merge: str, *views: View) -> Direction:
             statement = Maxima(views[0], (views[1], views[2]), cells, merge)

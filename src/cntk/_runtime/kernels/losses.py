@@ -11,6 +11,7 @@ from torch import Tensor
 
 from cntk._graph.primitives.losses import LAST_TOKEN, PENALTIES
 from cntk._lower.program import Instruction
+from cntk._lower.semantics import SMALLEST_CHANCE
 from cntk._runtime.alignment import count_edits, ctc_occupancy
 from cntk._runtime.kernel import Context, Run, broadcasting, elementwise_kernels, kernel, with_gradient
 from cntk._runtime.kernels.elementwise import FUNCTIONS, floored_log
@@ -18,7 +19,6 @@ from cntk._runtime.kernels.sequences import layout_or_single
 from cntk._values.layout import Layout
 from cntk._values.transfers import upload
 
-_SMALLEST_DIVISOR = 1e-30
 _SAME_GAIN = 1e-7
 """Two gains that differ by less make no pair in a ranking."""
 _BEGINS = 2
@@ -51,7 +51,7 @@ def _logistic(chance: Tensor, target: Tensor, weight: Tensor | None = None) -> T
 def _logistic_gradients(gradient: Tensor, output: Tensor, chance: Tensor, target: Tensor, *weights: Tensor) -> Any:
     """As in CNTK, the gradient is that of the weighted sum, without the scaling that the value has."""
     right = target * chance + (1 - target) * (1 - chance)
-    slope = gradient * (1 - 2 * target) / right.clamp(min=max(_SMALLEST_DIVISOR, torch.finfo(right.dtype).tiny))
+    slope = gradient * (1 - 2 * target) / right.clamp(min=max(SMALLEST_CHANCE, torch.finfo(right.dtype).tiny))
     return (slope * weights[0], None, None) if weights else (slope, None)
 
 

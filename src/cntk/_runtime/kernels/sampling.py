@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import functools
-import math
-from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from cntk._base.seeds import Twister, normals
+from cntk._base.seeds import Twister
 from cntk._lower.program import Instruction
-from cntk._native.draws import Masks, stream_of
+from cntk._native.draws import Masks, distributed, stream_of
 from cntk._runtime.kernel import Context, Run, kernel
 from cntk._values.devices import DeviceDescriptor
 from cntk._values.layout import Layout
@@ -23,24 +21,11 @@ _TRIALS = 10
 """How many samplings estimate the number of draws that one without duplicates needs."""
 _MOST_DRAWS = 2**26
 
-_DISTRIBUTIONS: dict[str, Callable[..., np.ndarray]] = {
-    "uniform": lambda stream, count, low, high: stream.uniform(count) * (high - low) + low,
-    "normal": lambda stream, count, mean, scale: normals(stream, count + count % 2)[:count] * scale + mean,
-    "gumbel": lambda stream, count, loc, scale: loc - scale * np.log(-np.log1p(-stream.uniform(count))),
-    "bernoulli": lambda stream, count, mean: stream.uniform(count) > 1 - mean,
-}
-
 
 @kernel("RandomDistribution", any_size=True, sparse=True)
 def _distribution(instruction: Instruction, context: Context) -> Run:
-    attrs, dtype = instruction.attrs, instruction.output.spec.dtype or np.float32
-    draw = _DISTRIBUTIONS[attrs["randomDistributionType"]]
-    arguments = np.array(attrs["randomDistributionArgs"], dtype).tolist()
-
     def run(like: Tensor | Sparse | None = None) -> Tensor:
-        shape = instruction.output.shape if like is None else tuple(like.shape)
-        with stream_of(instruction) as stream:
-            return context.tensor(draw(stream, math.prod(shape), *arguments).astype(dtype).reshape(shape))
+        return context.tensor(distributed(instruction, instruction.output.shape if like is None else tuple(like.shape)))
 
     return run
 
