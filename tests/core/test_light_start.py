@@ -33,11 +33,11 @@ def test_training_saving_and_predicting(tmp_path):
     predict = "from recntk.cli import main; main(['predict', 'model', 'rows.csv'])"
     scores, loaded = loaded_by(predict, tmp_path)
     assert scores.count(",") == 9 and "torch" not in loaded
-    if (sys.platform, platform.machine()) == ("linux", "x86_64"):
+    if (sys.platform, platform.machine()) in [("linux", "x86_64"), ("win32", "AMD64")]:
         assert loaded_by(predict, tmp_path) == [scores, ""]
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only there does native code have threads")
+@pytest.mark.skipif(sys.platform != "linux", reason="forks, and reads /proc")
 def test_threads_work_without_pytorch_and_after_a_fork(tmp_path):
     code = """if True:
         import os, numpy as np, cntk as C

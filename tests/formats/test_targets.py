@@ -27,7 +27,7 @@ from cntk.train._file_pair import FilePair
 from recntk.c.build.folder import MANIFEST, replacing
 from recntk.models import to_onnx
 from tests.paddle.fluid_writer import write_linear
-from tests.training.test_checkpoints import before_each_change
+from tests.training.test_checkpoints import as_after_a_kill, before_each_change
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs modes, links and pipes")
 
@@ -221,7 +221,7 @@ def after_each_kill(save, tmp_path, monkeypatch):
     """Go into copies of the folder as a kill at each step of `save` would leave it."""
     copies, numbers = [], itertools.count()
     with monkeypatch.context() as patch:
-        before_each_change(patch, lambda: copies.append(shutil.copytree(".", tmp_path / str(next(numbers)))))
+        before_each_change(patch, lambda: copies.append(as_after_a_kill(".", tmp_path / str(next(numbers)))))
         save()
     assert len(copies) > 5
     for copy in copies:
@@ -229,7 +229,6 @@ def after_each_kill(save, tmp_path, monkeypatch):
         yield
 
 
-@posix
 def test_kill_leaves_a_model_with_its_weights_and_the_next_save_no_others(tmp_path, monkeypatch):
     save_external(linear(1), "net.onnx")
     for _ in after_each_kill(lambda: save_external(linear(2), "net.onnx"), tmp_path, monkeypatch):
@@ -249,7 +248,6 @@ def texts_in(folder):
     return {path.name: path.read_text() for path in Path(folder).iterdir()}
 
 
-@posix
 def test_kill_during_a_compile_loses_none_of_the_users_files(tmp_path, monkeypatch):
     compile_into("out", "1", monkeypatch)
     Path("out/notes").write_text("mine")

@@ -36,7 +36,7 @@ class Chunks(io.UserDeserializer):
 
 def open_source(folder, kind, setting):
     path = os.path.join(str(folder), "numbers.ctf")
-    with open(path, "w") as file:
+    with open(path, "w", newline="\n") as file:  # Chunks are cut by bytes.
         file.writelines("{0} |x {0}\n".format(i) * length for i, length in enumerate(LENGTHS))  # noqa: UP032
     deserializer = io.CTFDeserializer(path, {"x": io.StreamDef("x", 1)})
     deserializer["chunkSizeInBytes"] = cntk_py.DictionaryValue(90)

@@ -21,7 +21,7 @@ from tests.helpers import interrupted
 from tests.readers import record_orders
 from tests.readers.helpers import drain, numbered, numbers, put, text
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forks, and reads /proc")
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="forks, and reads /proc")
 
 
 @pytest.fixture(params=["file", "truncated", "user", "images"])
@@ -47,6 +47,7 @@ def open_files(folder):
     return [link for link in Path("/proc/self/fd").iterdir() if os.path.realpath(link).startswith(str(folder))]
 
 
+@on_linux
 def test_a_forked_child_and_its_parent_both_read_the_rest(make_source):
     wanted, context = drain(make_source(), 4), multiprocessing.get_context("fork")
     for steps in 0, 1, 4:
@@ -70,6 +71,7 @@ def test_threads_that_share_a_source_get_each_minibatch_once(make_source):
     assert sorted(found) == sorted(drain(make_source(), 4))
 
 
+@on_linux
 def test_a_dropped_source_leaves_no_file_thread_or_deserializer(make_source, tmp_path):
     def alive():
         return [weakref.ref(one) for one in gc.get_objects() if type(one).__mro__.count(Deserializer)]
@@ -87,6 +89,7 @@ def test_a_dropped_source_leaves_no_file_thread_or_deserializer(make_source, tmp
         gc.enable()
 
 
+@on_linux
 def test_a_source_that_has_met_a_mistake_is_freed_too(tmp_path):
     gc.disable()
     try:

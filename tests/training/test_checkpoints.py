@@ -107,6 +107,12 @@ def before_each_change(patch, action):
         patch.setattr(os, name, watched(getattr(os, name)))
 
 
+def as_after_a_kill(folder, copy):
+    """Copy a folder. Windows deletes the locks of a process that ends."""
+    gone = shutil.ignore_patterns("*.lock") if os.name == "nt" else None
+    return shutil.copytree(folder, copy, symlinks=True, ignore=gone)
+
+
 @pytest.fixture(params=["links", "renames"])
 def has_links(request, monkeypatch):
     if request.param == "links" and not _file_pair._HAS_LINKS:
@@ -123,9 +129,7 @@ def test_kill_at_any_moment_leaves_a_matching_pair(has_links, old, tmp_path, mon
         """Copies of the folder as a kill would leave it."""
         copies = []
         with monkeypatch.context() as patch:
-            before_each_change(
-                patch, lambda: copies.append(shutil.copytree(folder, tmp_path / str(next(numbers)), symlinks=True))
-            )
+            before_each_change(patch, lambda: copies.append(as_after_a_kill(folder, tmp_path / str(next(numbers)))))
             put(folder, text)
         assert sorted(os.listdir(folder)) == ["run", "run.ckp"]
         assert not any(path.is_symlink() for path in folder.iterdir())

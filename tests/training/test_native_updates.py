@@ -72,7 +72,7 @@ def test_threads_do_not_change_the_rounding(small_tasks, monkeypatch):
         np.testing.assert_array_equal(own, alone)
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="Others take denormal numbers at full speed.")
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="Others take denormal numbers at full speed.")
 def test_velocity_dies_away_to_zero_and_the_callers_arithmetic_is_as_before():
     weight = C.parameter(1)
     learner = C.momentum_sgd([weight], 1.0, 0.75)
