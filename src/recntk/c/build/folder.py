@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cntk._base.atomic import copy_access, drafting, replace, taking_turns, with_room
+from cntk._base.atomic import copy_access, drafting, real_path, replace, taking_turns, with_room
 from recntk.formats.compiled import MANIFEST, read_manifest
 
 
@@ -58,7 +58,7 @@ def replacing(folder: Path) -> Iterator[Path]:
 
     `folder` must be new, empty or a compiled model. Files that the user added to it move along.
     """
-    real = Path(os.path.realpath(folder))
+    real = real_path(folder)
     target = with_room(real.parent) / real.name
     old = target.with_name(f".{target.name[:60]}.replaced")
     with drafting(folder) as draft:
