@@ -79,10 +79,10 @@ def test_criterion_without_a_counterpart_gives_way_to_what_it_judged():
         C.load_model(written(b))
 
 
-def test_channels_last_is_refused_and_not_misread():
+def test_pooling_with_channels_last_is_refused_and_not_misread():
     b = Builder()
-    b.add("Convolution", "conv", b.stored("W", 12, 3), b.input("x", 2, 4, 2), **{**WINDOW, "layout": 0})
-    with pytest.raises(ValueError, match=r"'conv'.*channels last"):
+    b.add("MaxPooling", "pool", b.input("x", 2, 4, 2), **{**WINDOW, "layout": 0})
+    with pytest.raises(ValueError, match=r"'pool'.*channels last"):
         C.load_model(written(b))
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from cntk._base.axes import Axis
-from cntk._base.shapes import Shape
+from cntk._base.shapes import INFERRED, Shape
 from cntk._formats.v1.fields import Fields
 from cntk._formats.v1.network import CHANNELS_FIRST
 from cntk._formats.v1.rules import Conversion, rule
@@ -38,33 +38,29 @@ def _transposed(c: Conversion, x: Variable, *order: int) -> Variable:
     return c.step("TransposeAxes", [x], {"axisVec": [Axis(len(order) - 1 - place) for place in order[::-1]]})
 
 
-def _channels_last(c: Conversion, op: str, fields: Fields) -> Variable:
-    """The first releases' convolution and pooling. Their images are called (height, width, channels), but lie in
-    memory with the width first. Their kernels have the filters last, and padding puts half a window before.
+def _channels_last(c: Conversion) -> Variable:
+    """The convolution of the first releases.
+
+    Its image is called (height, width, channels), but lies in memory with the width first. Its kernel has the filters
+    last, and padding puts half a window before the image.
     """
-    if len((x := c.operands[-1]).shape) != 3:
+    weight, x = c.operands
+    if len(x.shape) != 3:
         raise ValueError("an image must have three axes")
-    (height, width, channels), window, strides = x.shape, fields["window"][:0:-1], fields["strides"][:0:-1]
+    (height, width, channels), window, strides = x.shape, c.fields["window"][:-3:-1], c.fields["strides"][:-3:-1]
     image = _transposed(c, c.reshaped(x, (width, height, channels)), 2, 0, 1)
-    padded = int(fields["auto_pad"][0])
-    lower, upper = [size // 2 * padded for size in window], [(size - 1) // 2 * padded for size in window]
-    attrs: Fields = {"autoPadding": [False], "lowerPad": (0, *lower), "upperPad": (0, *upper)}
-    if op == "Convolution":
-        matrix = c.step("Reshape", c.operands[:1], {"newShape": (channels * math.prod(window), -1)})
-        kernel = c.step("Reshape", [_transposed(c, matrix, 1, 0)], {"newShape": (-1, channels, *window)})
-        y = c.step(op, [kernel, image], attrs | {"strides": (channels, *strides)})
-    else:
-        pooling = {"poolingWindowShape": (1, *window), "poolingType": int(c.record.op == "AveragePooling")}
-        y = c.step(op, [image], attrs | pooling | {"strides": (1, *strides)})
+    matrix = c.step("Reshape", [weight], {"newShape": (channels * math.prod(window), INFERRED)})
+    kernel = c.step("Reshape", [_transposed(c, matrix, 1, 0)], {"newShape": (INFERRED, channels, *window)})
+    padded = window if c.fields["auto_pad"][0] else (1, 1)
+    pads = {"lowerPad": (0, *(size // 2 for size in padded)), "upperPad": (0, *((size - 1) // 2 for size in padded))}
+    y = c.step("Convolution", [kernel, image], {"strides": (channels, *strides), "autoPadding": [False], **pads})
     return c.result("Reshape", [_transposed(c, y, 1, 2, 0)], newShape=y.shape[::-1])
 
 
 @rule("Convolution")
 def _convolution(c: Conversion) -> Variable:
     if c.fields["planar"] and c.fields["layout"] != CHANNELS_FIRST:
-        return _channels_last(
-            c, "Convolution", c.fields | {key: (1, *c.fields[key][-2:]) for key in ("window", "strides")}
-        )
+        return _channels_last(c)
     _check_layout(c)
     (weight, x), fields = c.operands, _of_plane(c.fields) if c.fields["planar"] else c.fields
     rank = len(fields["window"])
@@ -103,8 +99,6 @@ def _pooling(c: Conversion) -> Variable:
 
 @rule("MaxPooling", "AveragePooling")
 def _planar_pooling(c: Conversion) -> Variable:
-    if c.fields["layout"] != CHANNELS_FIRST:
-        return _channels_last(c, "Pooling", planar(c.fields))
     attrs = _pooled(c, _of_plane(WINDOW | planar(c.fields)), "poolingWindowShape")
     return c.result("Pooling", **attrs, poolingType=int(c.record.op == "AveragePooling"))
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from cntk._formats.v1.fields import Fields
+from cntk._formats.v1.network import CHANNELS_FIRST
 from cntk._formats.v1.versions import WINDOW
 from recntk.brainscript.networks import parameters, signatures
-from recntk.brainscript.networks.nodes import Node
-from recntk.brainscript.networks.operations import chosen, layout, operation
-from recntk.brainscript.networks.signatures import Flags, Nodes, Shape
+from recntk.brainscript.networks.nodes import SIDES_SWAPPED, Node
+from recntk.brainscript.networks.operations import OPERATIONS, TransposeDimensions, chosen, layout, operation
+from recntk.brainscript.networks.signatures import Flags, Nodes, Shape, Signature
 
 _POOLS = {"max": 1, "average": 2}
 
@@ -80,34 +82,32 @@ def MaxUnpooling(
     return Node("MaxUnpooling", [unpoolInput, poolInput], fields | {"pool": _POOLS["max"]})
 
 
-@operation
-def MaxPooling(
-    input: Node,
-    windowWidth: int,
-    windowHeight: int,
-    horizontalSubsample: int,
-    verticalSubsample: int,
-    *,
-    imageLayout: str = "CHW",
-) -> Node:
-    """Max pooling over the plane, without padding."""
-    window = {"width": windowWidth, "height": windowHeight, "across": horizontalSubsample, "down": verticalSubsample}
-    return Node("MaxPooling", [input], window | {"layout": layout(imageLayout)})
+def _planar_pooling(op: str) -> Callable[..., Node]:
+    def pooling(
+        input: Node,
+        windowWidth: int,
+        windowHeight: int,
+        horizontalSubsample: int,
+        verticalSubsample: int,
+        *,
+        imageLayout: str = "CHW",
+    ) -> Node:
+        fields = {
+            "width": windowWidth,
+            "height": windowHeight,
+            "across": horizontalSubsample,
+            "down": verticalSubsample,
+        }
+        if layout(imageLayout) == CHANNELS_FIRST:
+            return Node(op, [input], fields | {"layout": CHANNELS_FIRST})
+        # CNTK 2.7's own node pools the wrong cells of such an image. These nodes mean the same to it as to us.
+        planes = TransposeDimensions(Node(SIDES_SWAPPED, [input]), 1, 3)
+        return Node(SIDES_SWAPPED, [TransposeDimensions(Node(op, [planes], fields | {"layout": CHANNELS_FIRST}), 1, 3)])
+
+    return pooling
 
 
-@operation
-def AveragePooling(
-    input: Node,
-    windowWidth: int,
-    windowHeight: int,
-    horizontalSubsample: int,
-    verticalSubsample: int,
-    *,
-    imageLayout: str = "CHW",
-) -> Node:
-    """Average pooling over the plane, without padding."""
-    like = MaxPooling(input, windowWidth, windowHeight, horizontalSubsample, verticalSubsample, imageLayout=imageLayout)
-    return Node("AveragePooling", [input], like.fields)
+OPERATIONS.update({op: Signature(_planar_pooling(op)) for op in ("MaxPooling", "AveragePooling")})
 
 
 @operation

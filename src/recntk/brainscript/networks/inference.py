@@ -22,7 +22,16 @@ from cntk._graph.primitives.recurrence import DELAYS
 from cntk._graph.specs import Spec
 from cntk._graph.variables import Kind, Parameter, Variable
 from recntk.brainscript.networks.files import record_of
-from recntk.brainscript.networks.nodes import INPUTS, PARAMETER, STATISTICS, Blueprint, Node, above, shape_text
+from recntk.brainscript.networks.nodes import (
+    INPUTS,
+    PARAMETER,
+    SIDES_SWAPPED,
+    STATISTICS,
+    Blueprint,
+    Node,
+    above,
+    shape_text,
+)
 from recntk.brainscript.source import ConfigError
 
 MAX_ELEMENTS = 2**31 - 1
@@ -64,7 +73,9 @@ def infer(blueprint: Blueprint, dtype: DType) -> dict[Node, Node]:
     """Complete a blueprint. Returns the nodes that cannot be computed, each with one whose type is not supported."""
     _name_axes(blueprint)
     order = _in_order(blueprint)
-    blocked = {node: cause for cause in order if cause.op not in RULES for node in above([cause], order)}
+    blocked = {
+        node: cause for cause in order if cause.op not in (*RULES, SIDES_SWAPPED) for node in above([cause], order)
+    }
     _Inference([node for node in order if node not in blocked], dtype).settle()
     return blocked
 
@@ -103,7 +114,7 @@ class _Inference:
                 raise node.error(f"has sizes that nothing tells: {shape_text(node.shape)}. Give them.")
             if node.op in DELAYS:
                 node.fields["shape"] = node.shape
-            if node.op == "LegacyReshape":  # Files cannot hold one without an image's shape.
+            if node.op in (SIDES_SWAPPED, "LegacyReshape"):  # Files cannot hold the latter without an image's shape.
                 node.op, node.fields = "Reshape", {"begin": 0, "end": 0, "shape": node.shape}
             if node.op == "Crop" and "x" not in node.fields:
                 node.fields["y"], node.fields["x"] = crop_offsets(self._results[node].owner._node)
@@ -155,8 +166,11 @@ class _Inference:
         record = record_of(node, self._dtype)
         if node.op in STATISTICS:
             record.fields = node.fields | {"computed": True}
+        if node.op == SIDES_SWAPPED:
+            shape = operands[0].shape
+            record.op, record.fields = "Reshape", {"begin": 0, "end": 0, "shape": shape[1::-1] + shape[2:]}
         conversion = Conversion(record, operands, LoadOptions(), [])
-        return RULES[node.op](conversion), conversion
+        return RULES[record.op](conversion), conversion
 
     def _parameter(self, node: Node) -> Variable:
         shape = node.fields["shape"]
