@@ -95,6 +95,18 @@ def test_the_sketch_names_pictures(tmp_path):
     assert run_sketch(library, bytes([0, 51, 9] * 4 + [0, 0, 255] * 4)) == ["grün 0.2000", 'bl"ue */ 1.0000']
 
 
+def test_the_sketch_of_a_quantized_model_keeps_to_bytes(tmp_path):
+    g, steps = Graph(), Preprocessing(4, 4, "RGB", 1 / 255, (0.4,))
+    g.output("y", g.Flatten(g.Conv(g.input("image", ["batch", 3, 4, 4]), g.random(2, 3, 3, 3))))
+    pictures = np.random.default_rng(0).integers(0, 256, (5, 4, 4, 3), np.uint8)
+    samples = steps.normalised(pictures.transpose(0, 3, 1, 2))
+    model, library = g.model(preprocessing=json.dumps(steps.as_dict())), tmp_path / "bytes"
+    result = compile_model(model, library, target="host", arduino=True, int8=True, calibrate=samples, check=False)
+    assert "float" not in (library / "examples/Predict/Predict.ino").read_text()
+    printed = [line.split() for line in run_sketch(library, pictures.tobytes())]
+    np.testing.assert_allclose(np.array(printed, float), result.calibrated[1].reshape(5, -1), atol=1e-5)
+
+
 def test_a_library_has_all_weights_as_c(tmp_path):
     g = Graph()
     g.output("y", g.MatMul(g.input("x", [1, 4100]), g.random(4100, 16)))

@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
 
-from recntk.c.codegen.sketch import sketch
 from recntk.c.codegen.templating import filled
-from recntk.c.ir import Program
 
 MOST_WEIGHT_BYTES = 16 * 2**20
 """The flash of the largest boards. The weights are written as C, which takes several times their size."""
@@ -21,9 +18,8 @@ def check_library(name: str, weight_bytes: int) -> None:
         raise ValueError(f"its weights take {weight_bytes / 2**20:.1f} MiB, and the limit for Arduino is 16 MiB")
 
 
-def arrange_library(folder: Path, program: Program, description: dict[str, Any]) -> None:
+def arrange_library(folder: Path, name: str, sketch: str) -> None:
     """Move the sources to `src`, all of which a board's tools compile, and put a sketch in place of main.c."""
-    name = description["name"]
     for needless in "main.c", "CMakeLists.txt":
         (folder / needless).unlink()
     (folder / "src").mkdir()
@@ -31,4 +27,4 @@ def arrange_library(folder: Path, program: Program, description: dict[str, Any])
         source.rename(folder / "src" / source.name)
     (folder / "library.properties").write_text(filled("library.properties", name), encoding="ascii")
     (example := folder / "examples" / "Predict").mkdir(parents=True)
-    (example / "Predict.ino").write_text(sketch(program, description), encoding="ascii")
+    (example / "Predict.ino").write_text(sketch, encoding="ascii")

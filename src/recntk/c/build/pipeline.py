@@ -20,12 +20,14 @@ from recntk.c.build.comparison import Comparison, random_frames, run_frames
 from recntk.c.build.folder import Compilation, files_in
 from recntk.c.build.toolchain import TARGETS, Target, Toolchain, find_emulator, flash_size
 from recntk.c.codegen.emitter import emit
+from recntk.c.codegen.sketch import sketch
 from recntk.c.codegen.sources import source_files
 from recntk.c.frontend.input_shapes import import_model
 from recntk.c.int8.lowering import float_layers, lower
 from recntk.c.int8.quantizing import Range, quantize
 from recntk.c.ir import Argument, Buffer, Program
 from recntk.c.passes.fusion import optimise, simplify
+from recntk.c.passes.winograd import with_fewer_products
 from recntk.formats.compiled import FORMAT, MANIFEST
 from recntk.spec import ModelSpec, Port
 
@@ -72,6 +74,8 @@ class Build:
             return self.calibration.ranges
 
         self.program = finished(import_model(model, input_shapes), target.panel, None if samples is None else ranges)
+        if target.name == "host" and not (arduino or any(budget) or self.program.has_bytes):
+            self.program = with_fewer_products(self.program)
         spec = ModelSpec([Port(x.name, x.shape) for x in self.program.inputs], metadata=metadata_of(model))
         self.preprocessing = spec.fixed_preprocessing()
         self.code = emit(self.program, target.panel)
@@ -118,7 +122,7 @@ class Build:
             errors = self._errors(frames, on_host, draft, compiled, progress) if check else {}
             layer_seconds = self._layer_seconds(frames, on_host) if self.profile else []
         if self.description["arduino"]:
-            arrange_library(draft, self.program, self.description)
+            arrange_library(draft, self.name, sketch(self.program, self.description, bool(self.code.predict_int8)))
         manifest = {**self.description, "files": files_in(draft)}
         (draft / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n", encoding="ascii")
         return Compilation(

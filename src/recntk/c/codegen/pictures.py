@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from recntk.c.codegen.emitter import c_float, c_string
+from recntk.c.codegen.emitter import Code, c_float, c_string
 from recntk.c.codegen.templating import filled, resource
 from recntk.c.ir import Argument, Program
 from recntk.spec import Port
@@ -37,11 +37,6 @@ def image_macros(steps: dict[str, Any]) -> dict[str, object]:
     return macros
 
 
-def image_input(program: Program) -> Argument:
-    """The input that takes the picture."""
-    return max(program.inputs, key=lambda port: port.buffer.size)
-
-
 def _constants(steps: dict[str, Any], port: Argument, prefix: str) -> str:
     shape = len(steps["mean"]), steps["height"], steps["width"]
     smoothing, _, curve = steps.get("resample", "linear").rpartition("-")
@@ -65,11 +60,19 @@ def _constants(steps: dict[str, Any], port: Argument, prefix: str) -> str:
     return f"{mean_image}static const struct preparation preparation = {{\n{lines}}};"
 
 
-def prepare_function(name: str, steps: dict[str, Any], port: Argument) -> tuple[str, str, str]:
-    """`prepare` for the model's header, for its kernels and for its C file."""
-    storing = "typedef float prepared;\n#define as_prepared(value) (value)\n"
+def prepare_functions(name: str, steps: dict[str, Any], program: Program, code: Code) -> tuple[str, str, str]:
+    """What the header, the kernels and the C file get for `prepare`, and with `predict_int8` for `prepare_int8`."""
+    port = max(program.inputs, key=lambda port: port.buffer.size)
+    signature = (
+        f"const char *{name}_prepare{{}}(const void *pixels, int rows, int columns, enum {name}_format format, {{}})"
+    )
+    signatures, quantizing = [signature.format("", "float *input")], ""
+    if port.grid and code.predict_int8:
+        signatures.append(signature.format("_int8", "int8_t *input"))
+        quantizing = f"\n#define PREPARED_BYTE(value) quantize(value, {c_float(port.grid.scale)}, {port.grid.zero})\n"
+    definitions = (filled("prepare.c", name, signature=text, as_bytes=at) for at, text in enumerate(signatures))
     return (
-        filled("prepare.h", name, type="float"),
-        f"\n{storing}\n{resource('kernels/prepare.h')}",
-        filled("prepare.c", name, type="float", constants=_constants(steps, port, name.upper())),
+        filled("prepare.h", name, signatures=";\n".join(signatures)),
+        f"{quantizing}\n{resource('kernels/prepare.h')}",
+        "\n".join(["", _constants(steps, port, name.upper()) + "\n", *definitions]),
     )

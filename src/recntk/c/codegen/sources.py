@@ -13,7 +13,7 @@ import numpy as np
 
 from recntk.c.codegen import templating
 from recntk.c.codegen.emitter import STRUCTS, Code, c_float, c_string, c_type, floats, indented, parameter_names
-from recntk.c.codegen.pictures import image_input, image_macros, prepare_function
+from recntk.c.codegen.pictures import image_macros, prepare_functions
 from recntk.c.ir import Argument, Program
 from recntk.formats.compiled import RUNTIME
 
@@ -93,7 +93,7 @@ def source_files(program: Program, code: Code, description: dict[str, Any], pane
         return templating.filled(template, name, **values).encode()
 
     steps = description["preprocessing"]
-    declared, preparing, defined = prepare_function(name, steps, image_input(program)) if steps else ("", "", "")
+    declared, preparing, defined = prepare_functions(name, steps, program, code) if steps else ("", "", "")
     kernels = "\n".join(templating.resource(f"kernels/{header}.h") for header in _kernel_headers(program, code))
     files = {f"{name}_kernels.h": (kernels + preparing).encode()}
     includes = [f"#define USES_{kernel.upper()}" for kernel in code.kernels if kernel in STRUCTS]

@@ -17,6 +17,7 @@ struct conv {
 struct tile {
     const float *input, *weights, *bias, *residual;
     const int *corners; /* of each row's window */
+    const float *ahead; /* weights to fetch for a later tile, a panel's width at each step */
     float *output;
     int last_lanes;     /* channels in the last column */
 };
@@ -24,7 +25,7 @@ struct tile {
 INLINE void conv_tile(const struct conv *c, const struct tile *t, const int rows, const int columns)
 {
     const int depth = c->depth, panel_size = c->tap_count * depth * PANEL;
-    const float *weights = t->weights;
+    const float *weights = t->weights, *ahead = t->ahead;
     vec sums[TILE_ROWS][TILE_COLUMNS];
     UNROLLED for (int r = 0; r < rows; r++)
         UNROLLED for (int j = 0; j < columns; j++) sums[r][j] = vec_load(t->bias + j * LANES);
@@ -32,7 +33,8 @@ INLINE void conv_tile(const struct conv *c, const struct tile *t, const int rows
     for (int tap = 0; tap < c->tap_count; tap++) {
         const float *pixels[TILE_ROWS];
         UNROLLED for (int r = 0; r < rows; r++) pixels[r] = t->input + c->taps[tap] + t->corners[r];
-        ROLLED for (int k = 0; k < depth; k++, weights += PANEL) { /* unrolled, it would run out of registers */
+        ROLLED for (int k = 0; k < depth; k++, weights += PANEL, ahead += PANEL) { /* unrolled, it spills */
+            if (rows > 1) FETCH(ahead);
             vec w[TILE_COLUMNS];
             UNROLLED for (int j = 0; j < columns; j++)
                 w[j] = vec_load(weights + j * LANES / PANEL * panel_size + j * LANES % PANEL);
@@ -90,6 +92,8 @@ static void conv_band(const struct conv *c, const float *input, const int *corne
                 while (pixel + tile_rows[height] > pixels) height++;
                 const int at = (pixel * c->groups + group) * c->channels + channel;
                 t.corners = corners + pixel;
+                const int later = channel / PANEL + (TILE_COLUMNS * LANES + PANEL - 1) / PANEL + pixel / TILE_ROWS;
+                t.ahead = c->weights + (group * padded + smaller(later * PANEL, padded - PANEL)) * length;
                 t.residual = residual ? residual + at : 0;
                 t.output = output + at;
                 tiles[width][height](c, &t);

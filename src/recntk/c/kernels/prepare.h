@@ -20,6 +20,7 @@ struct preparation {
 struct picture {
     const unsigned char *bytes;
     int rows, columns, format;
+    int as_bytes; /* whether it becomes int8_t, and not float */
 };
 
 /* Along one axis, `count` pixels from `first` are resized to `size`, and the model sees those from `shift` on. */
@@ -118,7 +119,7 @@ INLINE void add_pixel(const struct preparation *p, const struct picture *picture
 
 /* Fill column `x` of the input. */
 static void prepare_column(const struct preparation *p, const struct picture *picture, const struct picture_axis *down,
-                           const struct picture_axis *across, int x, prepared *input)
+                           const struct picture_axis *across, int x, void *input)
 {
     const int is_inside = x + across->shift >= 0 && x + across->shift < across->size;
     const struct picture_taps columns = picture_taps(p, across, is_inside ? x + across->shift : 0);
@@ -152,12 +153,16 @@ static void prepare_column(const struct preparation *p, const struct picture *pi
             float pixel = is_padding ? p->fill : at_most(at_least(sums[c] / total, 0), 255);
             if (p->mean_image) pixel -= p->mean_image[at * p->planes + c];
             const float value = is_padding && !p->has_fill ? 0 : (pixel * p->scale - p->mean[plane]) / p->std[plane];
-            input[p->interleaved ? at * p->planes + plane : plane * p->height * p->width + at] = as_prepared(value);
+            const int place = p->interleaved ? at * p->planes + plane : plane * p->height * p->width + at;
+            if (!picture->as_bytes) ((float *)input)[place] = value;
+#ifdef PREPARED_BYTE
+            else ((int8_t *)input)[place] = PREPARED_BYTE(value);
+#endif
         }
     }
 }
 
-static const char *prepare(const struct preparation *p, const struct picture *picture, prepared *input)
+static const char *prepare(const struct preparation *p, const struct picture *picture, void *input)
 {
     if (picture->format < GRAY_BYTES || picture->format > RGB565_LOW_FIRST) return "there is no such format of pixels";
     if (picture->rows < 1 || picture->columns < 1 || picture->rows > 16384 || picture->columns > 16384)

@@ -121,6 +121,12 @@ INLINE vec vec_at_least(vec x, vec low) { return at_least(x, low); }
 INLINE vec vec_at_most(vec x, vec high) { return at_most(x, high); }
 #endif
 
+#if LANES >= 8 /* These processors multiply faster than weights come from beyond their second cache. */
+#define FETCH(address) _mm_prefetch((const char *)(address), _MM_HINT_T1)
+#else
+#define FETCH(address) (void)(address)
+#endif
+
 /* Load or store the first `n` lanes only, for a channel count that is no multiple of LANES. */
 #ifndef HAS_MASKS
 INLINE vec vec_load_some(const float *p, int n)
