@@ -20,7 +20,7 @@ from tests.helpers import noise
 from tests.paddle.conftest import saved  # noqa: F401
 from tests.paddle.fluid_writer import B, W, write_linear
 from tests.readers.helpers import feature_file
-from tests.retarget.test_resnet import twin, weights_of  # noqa: F401
+from tests.retarget.test_pretrained import twin, weights_of  # noqa: F401
 
 cv2 = pytest.importorskip("cv2")
 safetensors = pytest.importorskip("safetensors.numpy")

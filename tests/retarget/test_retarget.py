@@ -8,6 +8,7 @@ import cntk as C
 from recntk.data.images import load_image
 from recntk.retarget import cut_points, retarget, write_gsdf
 from recntk.spec import ANTIALIASED, ModelSpec, Preprocessing
+from tests.ell.writing import convnet
 from tests.helpers import assert_close, noise
 
 onnx = pytest.importorskip("onnx")
@@ -132,6 +133,18 @@ def test_ell_s_command_line_works(recntk, pretrained, photos):
     assert "joined" in recntk("retarget --inputModelFilename old.model --print")
 
 
+def test_ell_s_tutorial_works_as_typed(recntk, photos, tmp_path, quick_compiler):
+    convnet(tmp_path / "pretrained.ell")
+    recntk("data gsdf photos fruit.gsdf --size 8")
+    listed = [line.split()[0] for line in recntk("retarget pretrained.ell --print").splitlines() if "ReLU" in line]
+    assert listed == ["1004", "1007"]
+    assert "(3 of 3" in recntk("retarget pretrained.ell fruit.gsdf --targetPortElements 1007.output")
+    recntk("compile fruit.model -o fruit")
+    assert predicted(recntk("predict fruit photos/green")) == ["green"] * 5
+    assert "fruit.model exists" in recntk("retarget pretrained.ell fruit.gsdf", 1)
+    assert "--print" in recntk("retarget pretrained.ell fruit.gsdf --targetPortElements 1442.output -o new.model", 1)
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -143,9 +156,14 @@ def test_ell_s_command_line_works(recntk, pretrained, photos):
         ("old.model photos -o new.model --node last", "old.model has no layers called 'last'"),
         ("judged.model photos -o new.model --node ce", "and not an image alone"),
         ("old.model photos -o new.model --remove-layers 5", "has 4 convolutions and dense layers"),
-        ("old.model photos -o new.model --size 9", "(3, 9, 9) do not suit the input 'image' of shape (3, 8, 8)"),
+        ("old.model photos -o new.model --size 12", "up to 'hidden' take only an input of shape (3, 8, 8)"),
         ("old.model photos -o new.model --pool", "no rows and columns"),
         ("old.model photos -o new.model --labels four.txt", "no images of the class 'mauve'"),
+        ("old.model photos -o new.model --class-weights cat=2", "no class 'cat' to weigh"),
+        ("old.model photos -o new.model --class-weights red=0", "must be a positive number"),
+        ("old.model photos -o new.model --mirror", "needs that or --augment"),
+        ("old.model photos -o new.model --int8", "only says what --flash and --ram are for"),
+        ("old.model photos -o new.model --flash 2K", "KiB of RAM. The smallest backbones are `mobilenet`"),
         ("odd.onnx photos -o new.model", "Give --channels, --scale"),
         ("odd.onnx --list", "odd.onnx: it has ONNX ops that cannot be imported: Det (1)"),
         ("steps.model photos -o new.model", "reads sequences"),

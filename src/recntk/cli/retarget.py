@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
+import shlex
 import sys
 import zlib
 from collections import deque
@@ -17,10 +19,12 @@ from recntk.cli.evaluate import print_report
 from recntk.cli.options import (
     Channels,
     Fit,
+    Flash,
     Labels,
     Mean,
     Node,
     Page,
+    Ram,
     Scale,
     Size,
     SkipUnreadable,
@@ -87,6 +91,25 @@ def translated(arguments: list[str]) -> list[str]:
     return [*first, *model, *ours, *data]
 
 
+def _weights(text: str | None) -> str | dict[str, float] | None:
+    """A name may have commas, but then no equals sign before them."""
+    if text is None or "=" not in text:
+        return text
+    try:
+        pairs = [entry.rpartition("=") for entry in re.findall(r"(.+?=[^,]*|.+)(?:,|$)", text)]
+        return {name.strip(): float(weight) for name, _, weight in pairs}
+    except ValueError:
+        message = f"expected balanced, or weights as in cat=2,dog=0.5, got {text!r}"
+        raise typer.BadParameter(message, param_hint="--class-weights") from None
+
+
+def _unused_name(data: Path) -> Path:
+    """Where the result goes by default: into the current folder, named for the data."""
+    if os.path.lexists(name := Path(f"{data.resolve().stem}.model")):
+        raise ValueError(f"{name} exists. To replace it, or to write another file, name that with -o.")
+    return name
+
+
 _CUT, _TRAINING = "The cut", "Training"
 
 
@@ -99,13 +122,16 @@ class Command(TyperCommand):
 
 
 def retarget(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="A CNTK, ONNX or Paddle model, or the name resnet18.")],
+    model: Annotated[
+        str, typer.Argument(metavar="MODEL", help="A model file, or resnet18, mobilenet or mobilenet-half.")
+    ],
     data: Annotated[
         Path | None,
         typer.Argument(metavar="DATA", help="A folder with a subfolder for each class, a map file or a .gsdf file."),
     ] = None,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="The new model: CNTK v2, or ONNX if it ends in .onnx.")
+        Path | None,
+        typer.Option("--output", "-o", help="The new model: CNTK v2, or .onnx. Default: DATA's stem.model."),
     ] = None,
     labels: Labels = None,
     skip_unreadable: SkipUnreadable = False,
@@ -118,6 +144,9 @@ def retarget(
     pool: Annotated[
         bool | None, in_panel(_CUT, "Average each channel. Default: only where the classifier was a convolution.")
     ] = None,
+    flash: Flash = None,
+    ram: Ram = None,
+    int8: Annotated[bool, in_panel(_CUT, "--flash and --ram are for `compile --int8`.", "--int8")] = False,
     size: Size = None,
     fit: Fit = None,
     channels: Channels = None,
@@ -132,12 +161,21 @@ def retarget(
     ] = None,
     precision: Annotated[float, in_panel(_TRAINING, "The duality gap at which to stop.")] = 1e-5,
     max_epochs: Annotated[int, in_panel(_TRAINING, "The most steps, each on all the images.")] = 1000,
+    class_weights: Annotated[
+        str | None, in_panel(_TRAINING, "Make all classes count alike, or some more.", metavar="balanced|NAME=2,...")
+    ] = None,
+    augment: Annotated[
+        int, in_panel(_TRAINING, "Also learn from so many varied copies of each image.", metavar="N")
+    ] = 0,
+    mirror: Annotated[bool, in_panel(_TRAINING, "Swap left and right in half of the copies.", "--mirror")] = False,
+    fine_tune: Annotated[bool, in_panel(_TRAINING, "Train the kept layers too.", "--fine-tune")] = False,
+    tuning_epochs: Annotated[int | None, in_panel(_TRAINING, "The epochs of --fine-tune. Default: 10.")] = None,
     holdout: Annotated[
         float | None, in_panel(_TRAINING, "The share of each class that the report is on. Default: 0.2.")
     ] = None,
     validation: Annotated[Path | None, in_panel(_TRAINING, "Report on these images instead.", metavar="DATA")] = None,
     report: Page = None,
-    seed: Annotated[int, in_panel(_TRAINING, "Chooses the held-out images.", min=0)] = 0,
+    seed: Annotated[int, in_panel(_TRAINING, "Chooses the held-out images and the copies.", min=0)] = 0,
     verbose: Annotated[bool, in_panel(_TRAINING, "Print the duality gap after each step.", "--verbose")] = False,
 ) -> None:
     """Teach a pretrained model new classes from a few images of each.
@@ -150,12 +188,13 @@ def retarget(
     \b
     Examples:
       recntk retarget resnet18 photos/ -o fruit.model
+      recntk retarget mobilenet photos/ --flash 512K --ram 128K --fine-tune -o small.model
       recntk retarget resnet.dnn train_map.txt --labels classes.txt -o new.model
       recntk retarget classifier.onnx --list
       recntk retarget classifier.onnx fruit.gsdf --node pool5 --loss log -o new.model
     """
-    if not list_cuts and (data is None or output is None):
-        raise typer.BadParameter("give the images and the file to write, as in: MODEL DATA -o NEW.model")
+    if not list_cuts and data is None:
+        raise typer.BadParameter("give the images too, as in: MODEL DATA -o NEW.model")
     images = image_options(size, channels, scale, mean, std, fit)
     import recntk.retarget
 
@@ -164,6 +203,7 @@ def retarget(
         rows = [(one.name, one.op_name, one.shape, one.layers_after) for one in points]
         print_table(("--node", "Op", "Shape", "Layers after"), rows, texts=3)
         return
+    output = output or _unused_name(data)
     result = recntk.retarget.retarget(
         model,
         data,
@@ -171,12 +211,20 @@ def retarget(
         node=node,
         remove_layers=remove_layers,
         pool=pool,
+        flash=flash,
+        ram=ram,
+        int8=int8,
         **images,
         labels=labels,
         loss=re.sub("(?i)smooth.?hinge", "smooth-hinge", loss).lower(),
         regularization=regularization,
         precision=precision,
         max_epochs=max_epochs,
+        class_weights=_weights(class_weights),
+        augment=augment,
+        mirror=mirror,
+        fine_tune=fine_tune,
+        tuning_epochs=tuning_epochs,
         holdout=holdout,
         validation=validation,
         report=report,
@@ -189,3 +237,9 @@ def retarget(
     print_report(f"{'Held-out' if result.report.is_held_out else 'Training'} accuracy", result.report, result.labels)
     reached = f"a duality gap of {result.duality_gap:.1e} in {result.epochs} epochs"
     print(f"\nWrote {output}. Its head was trained on all of {data}, to {reached}.")
+    if flash or ram:
+        limits = "".join(f" --{key} {value}" for key, value in (("flash", flash), ("ram", ram)) if value)
+        quantizing = f" --int8 --calibrate {shlex.quote(str(data))}" * int8
+        print(f"Next: recntk compile {shlex.quote(str(output))} --target cortex-m4{quantizing}{limits} -o FOLDER")
+        if not model.startswith("mobilenet"):
+            print("A backbone that was made for small boards may score better: try mobilenet as the MODEL.")

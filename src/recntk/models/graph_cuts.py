@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
+
+import numpy as np
 
 import cntk
 from cntk._base.dictionary import NDShape
 from cntk._graph.blocks import Block
 from cntk._graph.geometry import filters, pooling_slides
 from cntk._graph.nodes import COMBINE, Node
-from cntk._graph.search import all_nodes
+from cntk._graph.search import all_nodes, inlined
 from cntk._graph.variables import Variable
 from cntk._graph.walk import nodes_of
 from recntk.models.graph import GraphModel
@@ -54,14 +57,26 @@ def _spell_out_padding(node: Node) -> None:
             attrs.update(upperPad=NDShape(max(cells, 0) for cells in upper))
 
 
+def with_fixed_statistics(function: cntk.Function) -> cntk.Function:
+    """A copy with the same parameters whose batch normalizations, also in training, use their stored statistics."""
+    copy = function.clone("share")
+    for node in all_nodes(copy._node):
+        if node.primitive.name == "BatchNormalization":
+            node.attrs.update(normalizationTimeConstant=math.inf, blendTimeConstant=math.inf)
+            count = inlined(node.inputs[5])
+            count.value = np.maximum(count.value, 1)  # Statistics of no samples would be replaced.
+    return copy
+
+
 class Cuts:
     """A copy of a model's prediction that reads `image` in place of `source`. Blocks of several layers are opened."""
 
     def __init__(self, model: GraphModel, prediction: Variable, source: Variable, image: Variable) -> None:
         self.image, self._model = image, model
         self._originals: dict[Variable, Node] = {}
-        has_extra_axes = len(source.shape) > len(image.shape)
-        copies = {source: cntk.reshape(image, source.shape).output if has_extra_axes else image}
+        self._extra_axes = source.shape[: -len(image.shape)]
+        copies = {source: self._entry(image)}
+        self._start = copies[source]
         self._copy(prediction._node, copies)
         self.prediction = copies[prediction]
         reached = {image}
@@ -72,6 +87,9 @@ class Cuts:
                 self._nodes.append(own)
                 for inner in _inside(own):
                     _spell_out_padding(inner)
+
+    def _entry(self, image: Variable) -> Variable:
+        return cntk.reshape(image, self._extra_axes + image.shape).output if self._extra_axes else image
 
     def _copy(self, root: Node | None, copies: dict[Variable, Variable]) -> None:
         for node in nodes_of(root) if root else ():
@@ -108,9 +126,29 @@ class Cuts:
         title = node.name if node.name and self._model.find(node.name) == list(node.outputs[:1]) else node.uid
         return CutPoint(title, node.op_name, variable.shape, after)
 
-    def points(self) -> list[CutPoint]:
+    def points(self) -> list[Variable]:
         """The places where the model can be cut in two."""
-        return [self.describe(variable) for variable in self._cut_points() if variable in self._originals]
+        return [variable for variable in self._cut_points() if variable in self._originals]
+
+    def ends(self) -> list[Variable]:
+        """The places worth cutting at: after a weighted layer, the last of each shape before the next one."""
+        points = self._cut_points()
+        useful = {x: after for x, after in points.items() if 0 < len(after) < len(points[self.image])}
+        return list({(len(after), math.prod(x.shape)): x for x, after in useful.items()}.values())
+
+    def on(self, image: Variable) -> dict[Variable, Variable]:
+        """What each variable becomes for an image of another size, up to the first layer that needs its own."""
+        copies = {self.image: image, self._start: self._entry(image)}
+        for node in self._nodes:
+            if node.outputs[0] not in copies:
+                try:
+                    own = node.copy([copies.get(operand, operand) for operand in node.inputs])
+                except (ValueError, RuntimeError):
+                    break
+                for inner in _inside(own):
+                    _spell_out_padding(inner)
+                copies.update(zip(node.outputs, own.outputs, strict=True))
+        return copies
 
     def before_last(self, layers: int) -> tuple[Variable, bool]:
         """The last cut point before so many weighted layers, and whether it feeds a convolutional classifier."""

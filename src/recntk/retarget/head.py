@@ -6,13 +6,15 @@ dual solution, and the duality gap at that solution is `|gradient|^2 / (2 r)`.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import scipy.linalg
 import scipy.optimize
 import scipy.special
+
+from cntk._base.text import quoted
 
 _MOST_ROTATED = 3000
 """With more examples and more features than this, finding the principal axes costs more than it saves."""
@@ -83,7 +85,7 @@ class Head:
         return scipy.special.softmax(linear, axis=1) if self.loss == "softmax" else scipy.special.expit(linear)
 
 
-def _standardised(features: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def standardised(features: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The features with a column of ones for the bias, their means and their deviations."""
     rows = np.ones((len(features), features.shape[1] + 1))
     values = rows[:, :-1]
@@ -109,7 +111,7 @@ def train_head(
     """Fit a head for `count` classes. `importance` multiplies each example's loss."""
     loss, curvature = LOSSES[settings.loss]
     strength = settings.regularization or (1 / len(features) if settings.loss == "softmax" else 0.005)
-    rows, mean, spread = _standardised(features)
+    rows, mean, spread = standardised(features)
     signs = np.where(classes[:, None] == np.arange(count), 1.0, -1.0)
     shares = (np.ones(len(rows)) if importance is None else importance)[:, None] / len(rows)
     axes, stretch = None, np.ones((rows.shape[1], 1))
@@ -152,3 +154,17 @@ def held_out(classes: np.ndarray, share: float, seed: int) -> np.ndarray:
         members = random.permutation(np.flatnonzero(classes == own))
         mask[members[: min(max(1, round(share * len(members))), len(members) - 1)]] = True
     return mask
+
+
+def class_shares(weights: str | Mapping[str, float], labels: Sequence[str], classes: np.ndarray) -> np.ndarray:
+    """What each class's losses are multiplied by. With "balanced", all classes count alike however many they have."""
+    if isinstance(weights, str):
+        if weights != "balanced":
+            raise ValueError(f"The class weights must be 'balanced' or a number for some classes, got {weights!r}.")
+        return len(classes) / len(labels) / np.bincount(classes, minlength=len(labels))
+    for name, weight in weights.items():
+        if name not in labels:
+            raise ValueError(f"There is no class {name!r} to weigh; the classes are {quoted(', '.join(labels))}.")
+        if not 0 < weight < np.inf:
+            raise ValueError(f"The weight of the class {name!r} must be a positive number, got {weight}.")
+    return np.array([weights.get(name, 1.0) for name in labels])
