@@ -5,13 +5,14 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 PYTEST := -m pytest -q --numprocesses auto --maxprocesses 4
 
-.PHONY: demo test lint docs lowest conformance benchmark
+.PHONY: demo test lint docs lowest conformance benchmark gpu
 
 demo: .venv/core
 	$(BIN)/python examples/digits.py
 
+# Many tests are of the CPU's own paths. `gpu` runs those that hold on a GPU too.
 test: .venv/dev
-	$(BIN)/python $(PYTEST)
+	CUDA_VISIBLE_DEVICES=-1 $(BIN)/python $(PYTEST)
 
 lint: .venv/dev
 	$(BIN)/ruff check
@@ -27,7 +28,7 @@ lowest:
 	$(PYTHON) -m venv .venv-lowest
 	grep -v '^requires' pyproject.toml | grep -oE '[A-Za-z0-9-]+>=[0-9.]+' | sed 's/>=/==/' > .venv-lowest/bounds.txt
 	.venv-lowest/bin/python -m pip install --quiet --constraint .venv-lowest/bounds.txt --editable '.[all,dev]'
-	.venv-lowest/bin/python $(PYTEST)
+	CUDA_VISIBLE_DEVICES=-1 .venv-lowest/bin/python $(PYTEST)
 
 conformance: .venv/dev
 	$(BIN)/python yardsticks/counts.py
@@ -35,6 +36,14 @@ conformance: .venv/dev
 benchmark: .venv/dev
 	$(BIN)/python yardsticks/compare.py --by-hand
 	$(BIN)/python yardsticks/growth.py
+
+# This one sets nothing up, as a rented GPU may have no network: it takes $(PYTHON) with the PyTorch that it has.
+# Packages that it lacks can be brought along in wheels/ (see docs/gpu.md).
+PROGRAMS ?= $(wildcard ../shared/programs)
+gpu:
+	test ! -d wheels || $(PYTHON) -m pip install --quiet --no-index --no-deps --upgrade --target build/site wheels/*.whl
+	PYTHONPATH=$(CURDIR)/src:$(CURDIR)/build/site$${PYTHONPATH:+:$$PYTHONPATH} \
+		$(PYTHON) yardsticks/gpu.py $(addprefix --programs=,$(PROGRAMS)) $(GPU_FLAGS)
 
 .venv/core: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

@@ -32,7 +32,7 @@ def load(file):
     return importlib.import_module(Path(file).stem)
 
 
-def measure(file, name, sizes):
+def measure(file, name, sizes, seconds=2):
     call = getattr(load(file), name)(**json.loads(sizes))
 
     def times(seconds, at_least):
@@ -43,8 +43,8 @@ def measure(file, name, sizes):
             taken.append(time.perf_counter() - start)
         return taken
 
-    first = times(2, 2)[0]
-    print(json.dumps([median(times(1.5, 4)), first, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024]))
+    first = times(seconds, 2)[0]
+    print(json.dumps([median(times(0.75 * seconds, 4)), first, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024]))
 
 
 def run(python, file, name, sizes):

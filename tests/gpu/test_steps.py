@@ -11,6 +11,7 @@ import cntk as C
 from tests.gpu import jobs
 from tests.gpu.jobs import Training, no_waits
 from tests.helpers import assert_close
+from yardsticks.random_graphs import build, differences, observe
 
 JOBS = "dense normalized lstm custom_cells stack attention selections along_time lookups shared_table regions"
 CLIPPED = {"gradient_clipping_threshold_per_sample": 0.1, "gradient_clipping_with_truncation": False}
@@ -37,6 +38,13 @@ def check(job, **options):
 @pytest.mark.parametrize("name", JOBS.split())
 def test_models(name):
     check(getattr(jobs, name))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_random_graphs(seed, request):
+    on_gpu = observe(build(seed))
+    request.getfixturevalue("on_cpu")
+    assert differences(on_gpu, observe(build(seed))) == []
 
 
 @pytest.mark.parametrize("name", LEARNERS)

@@ -31,7 +31,7 @@ def check(name, dtype, tolerance):
 def test_types_values_and_gradients(name):
     with on_path("native"), native_calls() as calls:
         check(name, np.float32, 3e-4)
-    assert bool(calls) == bool(NATIVE.match(name))
+    assert bool(calls) == bool(NATIVE.match(name) and C.use_default_device() == C.cpu())
     if calls:
         with on_path("tuned"):
             check(name, np.float32, 3e-4)

@@ -78,11 +78,11 @@ def test_dropout_draws_anew_on_each_step_of_a_loop():
 
 
 @pytest.mark.parametrize("name", seeded_masks.CASES)
-def test_a_dropout_with_a_seed_draws_the_masks_of_cntk(name):
+def test_a_dropout_with_a_seed_draws_the_masks_of_cntk(name, on_cpu):
     assert seeded_masks.CASES[name]() == json.loads(Path(seeded_masks.RECORDED).read_text())[name]
 
 
-def test_a_dropout_without_a_seed_keeps_its_generator_in_a_file():
+def test_a_dropout_without_a_seed_keeps_its_generator_in_a_file(on_cpu):
     C.cntk_py.reset_random_seed(5)
     automatic = dropped(64, 0.5, None)
     assert automatic.root_function.attributes == dropped(64, 0.5, 5).root_function.attributes

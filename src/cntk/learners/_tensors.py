@@ -8,13 +8,11 @@ from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch._utils import _flatten_dense_tensors, _unflatten_dense_tensors
 
 from cntk._native.updates import Sweep, evaluate
-from cntk._values.transfers import upload
 
 
 def _operand(other: Any) -> Any:
@@ -70,11 +68,10 @@ def _joined(many: Any) -> Any:
 def _broadcasting(name: str) -> Callable[[_OnGpu, Any], _Many]:
     def operate(self: _OnGpu, other: Any) -> _Many:
         if isinstance(other, _Many) and isinstance(other.items[0], Tensor):
-            sizes = [each.numel() for each in self.items]
-            if sizes != [each.numel() for each in other.items]:
+            pairs = list(zip(self.items, other.items, strict=True))
+            if any(own.shape != number.shape for own, number in pairs):
                 # It is a number for each weight, which would take a kernel for each.
-                numbers, counts = torch.stack(other.items), upload(np.array(sizes), self.items[0].device)
-                other = self._cut(numbers.repeat_interleave(counts, output_size=sum(sizes)))
+                other = self._cut(torch.cat([number.expand(own.numel()) for own, number in pairs]))
         return _operator(name)(self, other)
 
     return operate

@@ -158,8 +158,8 @@ class Replays:
     def _record(self, key: Hashable, given: Sequence[Tensor], fixed: Sequence[Tensor]) -> bool:
         if len(self._recordings) >= _MOST_RECORDED:
             return False
-        self._pool = self._pool or torch.cuda.graph_pool_handle()
         try:
+            self._pool = self._pool or torch.cuda.graph_pool_handle()
             self._recordings[key] = _Recording(self._cases.pop(key), given, fixed, self._context, self._pool)
         except NotReplayable:
             self._has_failed = True
