@@ -23,8 +23,9 @@ def images(array):
     return tensor(array).contiguous(memory_format=torch.channels_last) if array.ndim == 4 else tensor(array)
 
 
-def training(model, scores_and_labels, batches, sparse=()):
+def training(model, scores_and_labels, batches):
     model.to(DEVICE, memory_format=torch.channels_last)
+    sparse = [layer.weight for layer in model.modules() if isinstance(layer, nn.Embedding)]
     optimizers = [
         torch.optim.SGD([p for p in model.parameters() if not any(p is s for s in sparse)], 1e-3, 0.9, fused=True)
     ]
@@ -137,7 +138,7 @@ def sparse_embedding(words=50000, batch=32):
     def scores_and_labels(text, ends, labels):
         return head(recur(embed(tensor(text)))[0][ends, range(batch)]), tensor(labels)
 
-    return training(model, scores_and_labels, batches, sparse=[embed.weight])
+    return training(model, scores_and_labels, batches)
 
 
 def predict_one(width=32):

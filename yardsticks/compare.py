@@ -44,7 +44,9 @@ def measure(file, name, sizes, seconds=2):
         return taken
 
     first = times(seconds, 2)[0]
-    print(json.dumps([median(times(0.75 * seconds, 4)), first, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024]))
+    print(
+        json.dumps([median(times(0.75 * seconds, 4)), first, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024])
+    )
 
 
 def run(python, file, name, sizes):

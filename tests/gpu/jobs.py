@@ -40,6 +40,11 @@ def normalized():
     return on_batch(L.Sequential(layers), (2, 4, 4))
 
 
+def blended():
+    layers = [L.BatchNormalization(blend_time_constant=9), L.BatchNormalization(normalization_time_constant=-1)]
+    return on_batch(L.Dense(3) >> L.Sequential(layers), (2,))
+
+
 def lstm(lengths=lengths):
     return on_sequences(L.Recurrence(L.LSTM(4)), lengths)
 

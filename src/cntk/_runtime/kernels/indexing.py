@@ -36,7 +36,7 @@ def _gather(instruction: Instruction, context: Context) -> Run:
     index_slot, table_slot = instruction.inputs
 
     def run(places: Tensor, table: Tensor) -> Tensor:
-        places, size = places.detach(), table.shape[table_slot.is_dynamic]
+        places, size = places.detach().cpu(), table.shape[table_slot.is_dynamic]
         low, high = (bound.item() for bound in torch.aminmax(places))
         if not -1 < low <= high < size:
             bad = high if low > -1 else low

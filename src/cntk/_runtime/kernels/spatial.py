@@ -302,11 +302,13 @@ def _update_statistics(attrs: Mapping[str, Any], samples: int, batch: list[Tenso
     count.add_(samples)
 
 
-def _blended(attrs: Mapping[str, Any], x: Tensor, scale: Tensor, bias: Tensor, running: list[Tensor]) -> Tensor:
+def _blended(
+    attrs: Mapping[str, Any], x: Tensor, scale: Tensor, bias: Tensor, running: list[Tensor], has_seen: bool
+) -> Tensor:
     """Training with a mix of the minibatch's statistics and the running ones, which have taken in the minibatch."""
     epsilon, blend_time, samples = attrs["epsilon"], attrs["blendTimeConstant"], len(x)
     axes, per_unit, values = [0, *range(2, x.dim())], (-1, *[1] * (x.dim() - 2)), x.numel() // x.shape[1]
-    blend = 0.0 if running[2].item() == 0 else 1 - samples / (blend_time + samples)
+    blend = 1 - samples / (blend_time + samples) if has_seen or running[2].item() else 0.0
     data = x.to(scale.dtype)
     variance, mean = torch.var_mean(data.detach(), axes, correction=0)
     if blend < 1 or attrs["normalizationTimeConstant"] != math.inf:
@@ -332,8 +334,7 @@ def _batch_normalization(instruction: Instruction, context: Context) -> Run:
     before, after = _reshaping(full_shape(operand), standard), _reshaping(standard, full_shape(operand))
     writable = [isinstance(slot.origin, Stored) for slot in statistics]
     written = [slot.origin.get_value() for slot in statistics if isinstance(slot.origin, Stored)]
-    has_steady_share = attrs["normalizationTimeConstant"] >= 0
-    counter = written[-1] if context.device.type() and writable[2:] == [True] and has_steady_share else None
+    counter = written[-1] if context.device.type() and writable[2:] == [True] else None
 
     def flat(x: Tensor, *tensors: Tensor) -> list[Tensor]:
         dtype = torch.float32 if x.dtype is torch.float16 else x.dtype
@@ -358,10 +359,10 @@ def _batch_normalization(instruction: Instruction, context: Context) -> Run:
         if len(running) == 2:
             running.append(scale.new_ones(()))
         if attrs["blendTimeConstant"] or x.numel() == units:
-            return after(_blended(attrs, x, scale, bias, running))
+            return after(_blended(attrs, x, scale, bias, running, has_seen))
         mean, variance, count = running
         fits = mean.dim() == variance.dim() == 1 and mean.dtype is variance.dtype is scale.dtype
-        if fits and (has_seen or count.is_cpu):
+        if fits and (count.is_cpu or (has_seen and attrs["normalizationTimeConstant"] >= 0)):
             # PyTorch can then blend the minibatch in by itself.
             share = _new_share(attrs["normalizationTimeConstant"], len(x), has_seen or count.item())
             count.add_(len(x))
