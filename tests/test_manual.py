@@ -10,12 +10,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.io.wavfile
 
 import cntk as C
 from recntk.cli import main
 from recntk.models import to_onnx
 from recntk.retarget import retarget
 from tests.compile.conftest import quick_command, quick_compiler  # noqa: F401
+from tests.ell.writing import convnet, featurizer, spotter
 from tests.helpers import noise
 from tests.paddle.conftest import saved  # noqa: F401
 from tests.paddle.fluid_writer import B, W, write_linear
@@ -52,10 +54,14 @@ def write_data():
     np.savetxt("houses.csv", x := noise(2, 3), delimiter=",")
     np.savez("results.npz", **{"in:x": x, "out:0": x @ W + B})
     Path("one.htk").write_bytes(feature_file(noise(2, 39)))
+    for word in "no", "yes", "stop":
+        Path("clips", word).mkdir(parents=True)
+        scipy.io.wavfile.write(f"clips/{word}/0.wav", 8000, noise(800))
     Path("mypackage").mkdir()
     cell = {"cell_type": "code", "source": TRAINING_SCRIPT}
     for name, text in {
         "classes.txt": "apple\npear\n",
+        "categories.txt": "no\nyes\nstop\n",
         "train_map.txt": "new-photo.jpg\t1\n",
         "train.scp": "one.htk\n",
         "states.list": "".join(f"s{state}\n" for state in range(132)),
@@ -82,6 +88,7 @@ def write_models():
     for source, target in ("resnet.model", "resnet18"), ("fruit.model", "fruit"), ("tagger.dnn", "tagger"):
         Path(f"{target}.onnx").write_bytes(to_onnx(source, drop_criteria=True).SerializeToString())
     write_linear(Path("fit_a_line"))
+    convnet(Path("pretrained.ell")), featurizer(Path("featurizer.ell")), spotter(Path("classifier.ell"))
 
 
 @pytest.fixture(scope="module")

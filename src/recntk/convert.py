@@ -15,7 +15,7 @@ from cntk._base.extras import require
 from recntk.check import CheckFailed, check_onnx, trial_feeds
 from recntk.data.outputs import MODEL, check_output
 from recntk.formats.paddle.files import ModelFiles, locate
-from recntk.models import PADDLE, open_with
+from recntk.models import PADDLE, open_model, open_with
 from recntk.models.graph import GraphModel
 from recntk.models.model import Case, Model
 from recntk.models.serving import for_serving
@@ -132,6 +132,7 @@ def convert_model(
     nodes: Sequence[str] = (),
     any_name: bool = False,
     serving: Mapping[str, Any] | None = None,
+    featurizer: Path | None = None,
     **options: Any,
 ) -> Conversion | None:
     """Write the model `old` as `new`, and give what was written if that is ONNX. The options are `recntk convert`'s.
@@ -140,6 +141,7 @@ def convert_model(
     `serving` asks for --for-serving, and has fields of `Preprocessing`.
     """
     model, rest = open_with(old, options)
+    model = open_model(model, featurizer)
     check_output(new, [rest.get("expect"), rest.get("paddle"), *model.files], MODEL)
     # A reader that translates to ONNX has done the work. Anything else goes through a CNTK graph.
     is_translated = not isinstance(model, GraphModel) and model.format != "ONNX"

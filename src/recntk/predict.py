@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from recntk.answers.boxes import best_boxes, decoder_of
+from recntk.answers.clips import clip_scores
 from recntk.answers.scores import Output, ops_of
 from recntk.data import drawings
 from recntk.data.feed import Feed, Sample, batches, columns_of
@@ -58,7 +59,7 @@ class Predictor:
         self.output = Output(self._model)
         self.is_chosen = node is None and [port.uid for port in model.ports()[1]] != [self.output.port.uid]
         """Whether the output is one of several, or an inner layer, that the user did not name."""
-        is_asked = not as_numbers and bool(feed.images or feed.has_text or labels)
+        is_asked = not as_numbers and bool(feed.images or feed.has_text or feed.has_sound or labels)
         is_detector = is_asked and feed.images and node is None and not isinstance(model, GraphModel)
         self._decode = decoder_of(model.spec, ops_of(model)) if is_detector else None
         if self._decode:
@@ -97,6 +98,8 @@ class Predictor:
         sides, has_names = output.sides, output.labels is not None
         if self._decode:
             return "boxes"
+        if self._feed.has_sound:
+            return "class" if len(sides) <= 1 and (has_names or output.ending == "softmax") else "numbers"
         if stated == "boxes":
             return "numbers"
         if stated in ("text", "attributes") and has_names:
@@ -122,7 +125,17 @@ class Predictor:
         return "SquaredError" in ops and ops.isdisjoint(("CrossEntropyWithSoftmax", "ClassificationError"))
 
     def results(self, batch_size: int) -> Iterator[Result]:
-        """The result for each sample, in the order of the files."""
+        """The result for each sample, in the order of the files. A sound that gets a class is one sample."""
+        results = self._results(batch_size)
+        if not (self._feed.has_sound and self.kind == "class"):
+            return results
+        clips = (list(parts) for _, parts in itertools.groupby(results, lambda result: id(result.sample.clip)))
+        return (
+            Result(number, parts[0].sample, [np.stack([part.outputs[0] for part in parts])])
+            for number, parts in enumerate(clips)
+        )
+
+    def _results(self, batch_size: int) -> Iterator[Result]:
         spec, number = self._model.spec, 0
         for batch in batches(self._feed.samples(spec), spec.inputs, batch_size):
             for sample, outputs in zip(batch, zip(*self._model.run(columns_of(batch)), strict=True), strict=True):
@@ -136,6 +149,9 @@ class Predictor:
         output, sample, values = self.output, result.sample, result.outputs[0]
         text = {"text": sample.sentence.text} if sample.sentence else {"sample": result.number}
         origin = {"file": sample.file} if sample.file else text
+        if self.kind == "class" and self._feed.has_sound:
+            scores = clip_scores(output, values)
+            return origin | {"label": output.label(int(scores.argmax())), "score": float(scores.max())}
         if self.kind == "class":
             return origin | output.best(values.reshape(1, -1))[0]
         if self.kind == "text":

@@ -11,6 +11,7 @@ import typer
 from recntk.cli.console import note, print_table
 from recntk.cli.options import (
     Channels,
+    Featurizer,
     Fit,
     Flash,
     InputShape,
@@ -78,6 +79,7 @@ def compile(
         list[str] | None,
         typer.Option(metavar="[NAME=]DATA", help="Typical data for --int8, as `evaluate` or `predict` takes it."),
     ] = None,
+    featurizer: Featurizer = None,
     flash: Flash = None,
     ram: Ram = None,
     profile: Annotated[bool, typer.Option("--profile", help="Time each layer, here and in the library.")] = False,
@@ -96,18 +98,21 @@ def compile(
       recntk compile fruit.model --target pi3 -o fruit-pi3
       recntk compile fruit.model --arduino -o fruit
       recntk compile fruit.model --int8 --calibrate photos/ --target cortex-m4 --flash 512K --ram 128K -o fruit-m4
+      recntk compile classifier.ell --featurizer featurizer.ell --target cortex-m4 -o spotter
       recntk compile detector.onnx --input-shape 3,224,224 --profile -o detector
     """
     from recntk.c import compile_model
     from recntk.c.build.toolchain import default_target
     from recntk.evaluate.quantization import TypicalData
+    from recntk.models import open_model
 
     images = image_options(None, channels, scale, mean, std, fit)
     if images and not calibrate:
         raise typer.BadParameter("it says how the images of --calibrate are prepared", param_hint=f"--{min(images)}")
-    data = TypicalData(model, calibrate, node or (), note, **images) if calibrate else None
+    source = open_model(model, featurizer) if featurizer else model
+    data = TypicalData(source, calibrate, node or (), note, **images) if calibrate else None
     result = compile_model(
-        model,
+        source,
         output,
         target=target,
         arduino=arduino,

@@ -8,7 +8,19 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from recntk.cli.options import Channels, Fit, Mean, Nodes, Scale, Size, Std, image_options, in_panel, input_shapes
+from recntk.cli.options import (
+    Channels,
+    Featurizer,
+    Fit,
+    Mean,
+    Nodes,
+    Scale,
+    Size,
+    Std,
+    image_options,
+    in_panel,
+    input_shapes,
+)
 
 if TYPE_CHECKING:
     from recntk.convert import Conversion
@@ -70,6 +82,7 @@ def convert(
     scale: Scale = None,
     mean: Mean = None,
     std: Std = None,
+    featurizer: Featurizer = None,
     lengths: Annotated[bool, _for_onnx("Add an input for the lengths of padded sequences.", "--lengths")] = False,
     sparse_as_indices: Annotated[
         bool, _for_onnx("Take one-hot sparse inputs as indices.", "--sparse-as-indices")
@@ -125,6 +138,7 @@ def convert(
         nodes=[*(output or ()), *(node or ())],
         any_name=save_file is not None,
         serving=preprocessing_fields(**images) if for_serving else None,
+        featurizer=featurizer,
         drop_criteria=drop_criteria,
         lengths=lengths,
         sparse_as_indices=sparse_as_indices,

@@ -23,7 +23,7 @@ Fields = Annotated[
 Words = Annotated[
     Path | None, _for_text("The model's words, one on each line. The data is then plain text.", metavar="FILE")
 ]
-DATA_HELP = ".npy, CSV, CTF or text files, images, or a folder or list of those. NAME=FILE or NAME=1,2 names the input."
+DATA_HELP = ".npy, CSV, CTF, text, images or sounds, or a folder or list. NAME=FILE or NAME=1,2 names the input."
 
 
 def feed_of(
@@ -33,13 +33,14 @@ def feed_of(
     fields: list[str] | None,
     vocabulary: Path | None,
     images: dict[str, Any],
+    rate: int | None = None,
 ) -> Feed:
     """The data that the arguments name. `images` is what `image_options` gave."""
     from recntk.data.feed import Feed, Reading
     from recntk.spec import preprocessing_fields
 
     headings = [name.strip() for name in columns.split(",") if name]
-    feed = Feed(arguments, Reading(fields or (), headings, header, vocabulary, preprocessing_fields(**images)))
+    feed = Feed(arguments, Reading(fields or (), headings, header, vocabulary, preprocessing_fields(**images), rate))
     feed.files.append(images.get("mean"))
     return feed
 

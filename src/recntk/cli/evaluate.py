@@ -10,12 +10,14 @@ import typer
 from recntk.cli.console import note, print_table
 from recntk.cli.options import (
     Channels,
+    Featurizer,
     Fit,
     Labels,
     Mean,
     ModelPath,
     Node,
     Page,
+    Rate,
     Scale,
     Size,
     Std,
@@ -79,27 +81,31 @@ def evaluate(
     scale: Scale = None,
     mean: Mean = None,
     std: Std = None,
+    featurizer: Featurizer = None,
+    rate: Rate = None,
 ) -> None:
     """Score a model on labelled data.
 
-    An image that cannot be read is named and left out, and the exit status is then 1.
+    An image or a sound that cannot be read is named and left out, and the exit status is then 1.
 
     \b
     Examples:
       recntk evaluate fruit.model photos/ --report fruit.html
       recntk evaluate iris.model flowers.csv --truth species
       recntk evaluate tagger.dnn test.ctf --field S0 --truth S2
+      recntk evaluate classifier.ell clips/ --featurizer featurizer.ell
       recntk evaluate found.onnx photos/ --labels classes.txt --find-preprocessing -o ready.onnx
     """
     import recntk.evaluate
+    from recntk.models import open_model
 
     images, fields = image_options(size, channels, scale, mean, std, fit), field or []
     if output is not None and not find_preprocessing:
         raise typer.BadParameter("it names the copy that --find-preprocessing writes", param_hint="--output")
     if find_preprocessing:
-        if truth or columns or fields or header is not None:
+        if truth or columns or fields or header is not None or featurizer or rate:
             raise typer.BadParameter(
-                "it takes images, and no options for CSV or CTF", param_hint="--find-preprocessing"
+                "it takes images, and no options for CSV, CTF or sound", param_hint="--find-preprocessing"
             )
         output = output or _copy_name(model)
         ways = recntk.evaluate.find_preprocessing(
@@ -109,7 +115,7 @@ def evaluate(
         print(f"\nWrote {output}, which carries the first. It was chosen on images that it is now scored on.\n")
         model, images = output, {}
     result = recntk.evaluate.evaluate(
-        model,
+        open_model(model, featurizer) if featurizer else model,
         data,
         report=report,
         node=node,
@@ -118,6 +124,7 @@ def evaluate(
         columns=columns,
         header=header,
         fields={name: chosen for name, _, chosen in (text.rpartition("=") for text in fields)},
+        rate=rate,
         progress=note,
         **images,
     )
@@ -129,7 +136,7 @@ def evaluate(
     if report is not None:
         print(f"\nWrote {report}.")
     if count := len(result.unreadable):
-        raise ValueError(f"{count} image{'s' * (count > 1)} could not be read.")
+        raise ValueError(f"{count} {result.unit.removesuffix('s' * (count == 1))} could not be read.")
 
 
 def _copy_name(model: Path) -> Path:

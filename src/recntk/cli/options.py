@@ -31,7 +31,7 @@ _IMAGES = "Images"
 _LAYER = "The name or uid of an output or layer, also one inside a block, at which the model ends."
 
 ModelPath = Annotated[
-    Path, typer.Argument(metavar="MODEL", help="A CNTK, ONNX or Paddle model, or a folder from `recntk compile`.")
+    Path, typer.Argument(metavar="MODEL", help="A CNTK, ONNX, Paddle or ELL model, or a folder from `recntk compile`.")
 ]
 Node = Annotated[str | None, typer.Option(metavar="NAME", help=_LAYER)]
 Nodes = Annotated[list[str] | None, typer.Option("--node", metavar="NAME", help=f"{_LAYER} May be repeated.")]
@@ -43,6 +43,12 @@ Flash = Annotated[
     int | None, typer.Option(metavar="SIZE", parser=byte_count, help="The most flash to take, such as 512K or 1M.")
 ]
 Ram = Annotated[int | None, typer.Option(metavar="SIZE", parser=byte_count, help="The most RAM to take, such as 128K.")]
+Featurizer = Annotated[
+    Path | None, in_panel("Sound", "A model that turns sound into the features that MODEL takes.", metavar="MODEL")
+]
+Rate = Annotated[
+    int | None, in_panel("Sound", "The samples a second that the model takes. Default: its own.", metavar="HZ", min=1)
+]
 Labels = Annotated[Path | None, typer.Option(metavar="FILE", help="The classes' names in order, one on each line.")]
 Page = Annotated[
     Path | None,

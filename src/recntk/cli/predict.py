@@ -13,7 +13,20 @@ import typer
 
 from recntk.cli.console import note, tracked
 from recntk.cli.data_options import DATA_HELP, Columns, Fields, Header, Words, feed_of, refuse_unread
-from recntk.cli.options import Channels, Fit, Labels, Mean, ModelPath, Node, Scale, Size, Std, image_options
+from recntk.cli.options import (
+    Channels,
+    Featurizer,
+    Fit,
+    Labels,
+    Mean,
+    ModelPath,
+    Node,
+    Rate,
+    Scale,
+    Size,
+    Std,
+    image_options,
+)
 
 if TYPE_CHECKING:
     from recntk.predict import Predictor, Result
@@ -32,7 +45,7 @@ def _lines(predictor: Predictor, result: Result, with_values: bool) -> Iterator[
     from recntk.data.outputs import csv_lines
 
     if predictor.kind == "numbers":
-        file, values = result.sample.file, result.outputs[0]
+        file, values = result.sample.prepared and result.sample.file, result.outputs[0]
         if with_values and file and values.size > _MOST_ON_A_TERMINAL and sys.stdout.isatty():
             raise ValueError(f"The model gives {values.size} numbers for an image; write them with -o, or use --draw.")
         if file:
@@ -102,10 +115,12 @@ def predict(
     scale: Scale = None,
     mean: Mean = None,
     std: Std = None,
+    featurizer: Featurizer = None,
+    rate: Rate = None,
 ) -> None:
     """Run a model on data files, and print what it gives.
 
-    For images and text that is classes, tags or boxes, separated by tabs; otherwise CSV with a row for each sample.
+    For images, text and sound that is classes, tags or boxes between tabs; otherwise CSV with a row for each sample.
 
     \b
     Examples:
@@ -113,6 +128,7 @@ def predict(
       recntk predict resnet.model photos/ --labels classes.txt
       recntk predict picodet/ photos/ --draw found/
       recntk predict tagger.dnn sentences.txt --vocabulary words.txt --labels tags.txt
+      recntk predict classifier.ell yes.wav --featurizer featurizer.ell
       recntk predict ranker.model query=q.npy page=p.npy -o scores.npy
     """
     from recntk.data import drawings
@@ -123,8 +139,10 @@ def predict(
     suffix = output and output.suffix.lower()
     if output is not None and suffix not in (known := (*RESULT_SUFFIXES, *drawings.SUFFIXES)):
         raise typer.BadParameter(f"the file's name must end in one of {' '.join(known)}", param_hint="--output")
-    opened = open_model(model)
-    feed = feed_of(inputs, columns, header, field, vocabulary, image_options(size, channels, scale, mean, std, fit))
+    opened = open_model(model, featurizer)
+    feed = feed_of(
+        inputs, columns, header, field, vocabulary, image_options(size, channels, scale, mean, std, fit), rate
+    )
     feed.files += [*opened.files, labels]
     predictor = Predictor(opened, feed, node, labels, threshold, numbers)
     if output is not None:

@@ -107,27 +107,28 @@ def _listed_image(files: ImageFiles, path: str, prefix: str, planes: int = 3) ->
         raise ValueError(f"{prefix}{error}") from None
 
 
-def _is_visible(path: Path) -> bool:
+def is_visible(path: Path) -> bool:
+    """Whether no part of a path is hidden, or is one that systems leave behind."""
     return not any(part.startswith(".") or part.lower() in _CLUTTER for part in path.parts)
 
 
 def read_folder(folder: Path) -> Listing:
     """Each subfolder is a class, and has its images at any depth."""
-    classes = sorted(path for path in folder.iterdir() if path.is_dir() and _is_visible(Path(path.name)))
+    classes = sorted(path for path in folder.iterdir() if path.is_dir() and is_visible(Path(path.name)))
     if not classes:
         raise ValueError(f"{folder} has no subfolders. Put the images of each class in one that is named for it.")
     if all(path.name.isdecimal() for path in classes):
         classes.sort(key=lambda path: int(path.name))
     examples, others = [], [path for path in sorted(folder.iterdir()) if path.suffix.lower() in SUFFIXES]
     for own in classes:
-        images = [path for path in images_in(own) if _is_visible(path.relative_to(own))]
+        images = [path for path in images_in(own) if is_visible(path.relative_to(own))]
         if not images:
             raise ValueError(f"The class {own.name!r} is empty: {own} has no images ({', '.join(SUFFIXES)}).")
         for file in map(str, images):
             examples.append(
                 Example(file, own.name, functools.partial(_listed_image, ImageFiles(), file, ""), file=file)
             )
-        files = (path for path in own.rglob("*") if not path.is_dir() and _is_visible(path.relative_to(own)))
+        files = (path for path in own.rglob("*") if not path.is_dir() and is_visible(path.relative_to(own)))
         others += sorted(set(files) - set(images))
     if others:
         count = f" and {len(others) - 1} more" * (len(others) > 1)

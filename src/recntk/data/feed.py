@@ -22,6 +22,7 @@ from recntk.data.ctf import ctf_items, first_lines, is_ctf
 from recntk.data.examples import listed_path
 from recntk.data.images import SUFFIXES, decode_image, images_in, is_image
 from recntk.data.npy import is_npy, npy_items
+from recntk.data.sounds import is_sound, read_sound, sound_items, sounds_in
 from recntk.data.words import Sentence, Vocabulary
 from recntk.spec import ModelSpec, Port, Prepared, Preprocessing
 
@@ -40,6 +41,7 @@ class Reading:
     header: bool | None = None
     vocabulary: Path | None = None
     preprocessing: Mapping[str, Any] = field(default_factory=dict)
+    rate: int | None = None
 
 
 @dataclass
@@ -48,9 +50,11 @@ class Sample:
 
     items: dict[int, Any]
     file: str | None = None
-    """That of an image."""
+    """That of an image or a sound."""
     prepared: Prepared | None = None
     sentence: Sentence | None = None
+    clip: np.ndarray | None = None
+    """The sound from which it was cut."""
 
 
 class _Source(NamedTuple):
@@ -70,7 +74,7 @@ def _listed_images(path: Path) -> list[str]:
 
 
 class Feed:
-    """Each argument is a file, a folder of images or a list of them, maybe after `INPUT=`; or else `INPUT=NUMBERS`.
+    """Each argument is a file, a folder or list of images or sounds, maybe after `INPUT=`; or else `INPUT=NUMBERS`.
 
     Where one input gets several files, one that cannot be read is named in a warning and counted in `unread`.
     """
@@ -83,6 +87,7 @@ class Feed:
         self._sources = [source for argument in arguments for source in self._found(argument)]
         self.named = {source.input for source in self._sources if source.input} | self._fields.keys() - {""}
         self.images = [source.place for source in self._sources if source.kind == "image"]
+        self.has_sound = any(source.kind == "sound" for source in self._sources)
         self.files += [part for source in self._sources for part in (source.place, source.place.partition("@/")[0])]
         self.count = sum(source.kind != "numbers" for source in self._sources)
         """Of the files with data."""
@@ -90,6 +95,7 @@ class Feed:
         self.has_text = "text" in kinds
         for kind, is_given, options in (
             ("image", reading.preprocessing, "--size, --fit, --channels, --scale, --mean and --std apply to images"),
+            ("sound", reading.rate, "--rate applies to sound"),
             ("ctf", reading.fields, "--field applies to CTF files"),
             ("csv", reading.columns or reading.header is not None, "--columns and --header apply to CSV files"),
             ("text", reading.vocabulary, "--vocabulary applies to plain text"),
@@ -103,16 +109,21 @@ class Feed:
         if own and _NUMBERS.fullmatch(rest) and not path.exists():
             return [_Source(own, "numbers", rest)]
         if path.is_dir():
+            if clips := sounds_in(path):
+                return [_Source(own, "sound", str(clip.file)) for clip in clips]
             if not (files := images_in(path)):
-                raise ValueError(f"The folder {path} has no images.")
+                raise ValueError(f"The folder {path} has no images or sounds.")
             return [_Source(own, "image", str(file)) for file in files]
         if not path.is_file():
             raise ValueError(f"There is no file {path}.")
-        for kind, fits in ("npy", is_npy), ("image", is_image), ("ctf", is_ctf):
+        for kind, fits in ("npy", is_npy), ("sound", is_sound), ("image", is_image), ("ctf", is_ctf):
             if fits(path):
                 return [_Source(own, kind, str(path))]
         if self._reading.vocabulary:
             return [_Source(own, "text", str(path))]
+        if not self._reading.columns and (clips := sounds_in(path)):
+            self.files.append(path)
+            return [_Source(own, "sound", str(clip.file)) for clip in clips]
         if not self._reading.columns and (listed := _listed_images(path)):
             self.files.append(path)
             return [_Source(own, "image", file) for file in listed]
@@ -137,6 +148,8 @@ class Feed:
         matched = {at: sources for at, sources in (matched | dict.fromkeys(hungry, unnamed)).items() if sources}
         if self.images and self.images not in ([source.place for source in sources] for sources in matched.values()):
             raise ValueError("Images can go to one input only, and cannot be mixed there with other data.")
+        if self.has_sound and sum(x.kind == "sound" for sources in matched.values() for x in sources) != self.count:
+            raise ValueError("Sounds cannot be mixed with other files.")
         return matched
 
     def _is_about_the_rest(self, port: Port) -> bool:
@@ -166,6 +179,7 @@ class Feed:
         vocabulary = functools.cache(lambda: Vocabulary(reading.vocabulary or Path(), port))
         places, part = self._image_part(spec)
         steps = self.steps(spec) if self.images else None
+        rate = spec.rate_or(reading.rate) if self.has_sound else 0
 
         def samples(source: _Source) -> Iterable[Sample]:
             path = Path(source.place)
@@ -176,6 +190,9 @@ class Feed:
                 except ValueError as error:
                     raise ValueError(f"{path}: {error}") from None
                 return [Sample(dict(zip(places, prepared.items, strict=True)), source.place, prepared)]
+            if source.kind == "sound":
+                sound = read_sound(path, rate)
+                return [Sample({at: item}, source.place, clip=sound) for item in sound_items(sound, port)]
             if source.kind == "text":
                 return (
                     Sample({at: x} | {n: np.full(spec.inputs[n].shape, x.shape[0]) for n in others}, sentence=sentence)

@@ -100,7 +100,7 @@ def decode_image(data: bytes, title: str, planes: int = 3) -> np.ndarray:
     return cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR)
 
 
-def images_in(folder: str | os.PathLike[str]) -> list[Path]:
-    """The image files in a folder and those below it, in order. Hidden ones are skipped."""
-    found = (path for path in Path(folder).rglob("*") if path.suffix.lower() in SUFFIXES and path.is_file())
+def images_in(folder: str | os.PathLike[str], suffixes: tuple[str, ...] = SUFFIXES) -> list[Path]:
+    """The image files, or those of other `suffixes`, in a folder and below it, in order. Hidden ones are skipped."""
+    found = (path for path in Path(folder).rglob("*") if path.suffix.lower() in suffixes and path.is_file())
     return sorted(path for path in found if not any(part.startswith(".") for part in path.relative_to(folder).parts))

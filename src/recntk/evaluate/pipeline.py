@@ -14,11 +14,13 @@ from typing import Any
 import numpy as np
 
 import cntk
+from recntk.answers.clips import clip_scores, results_of
 from recntk.answers.scores import Output
 from recntk.data.csv import Table
 from recntk.data.ctf import is_ctf
 from recntk.data.examples import Example, Listing
 from recntk.data.listings import is_listing, read_listing
+from recntk.data.sounds import is_sound, sounds_in
 from recntk.evaluate.page import check_page, write_page
 from recntk.evaluate.report import Errors, Report, errors_of, judge
 from recntk.evaluate.samples import Classes, Sample, ctf_samples, numbered, table_samples
@@ -29,7 +31,7 @@ MOST_SCORES = 1 << 28
 """The limit on samples times classes, all of which are kept in memory."""
 _BATCH = 32
 Pathlike = str | os.PathLike[str]
-Source = Pathlike | cntk.Function
+Source = Pathlike | cntk.Function | Model[Any]
 
 
 @dataclass(frozen=True)
@@ -40,8 +42,8 @@ class Evaluation:
         report: The figures of a classifier or tagger, or else None.
         errors: Those of a model that gives numbers, or else None.
         labels: The names of the report's classes: those that the data has, or that the model took it for.
-        unit: What is counted: "images", "samples" or "steps".
-        unreadable: A message for each image that could not be read, and so is not counted.
+        unit: What is counted: "images", "clips", "samples" or "steps".
+        unreadable: A message for each image or clip that could not be read, and so is not counted.
     """
 
     report: Report | None
@@ -93,6 +95,21 @@ class Subject:
             else:
                 yield Sample(example.where, items, np.array([[example.label]]), example.load)
 
+    def clip_results(
+        self, clips: Iterable[Example], rate: int, unread: list[str]
+    ) -> Iterator[tuple[Sample, np.ndarray]]:
+        """Like `results`, with each class's share of a clip's scores. `unread` is as for images."""
+        output = replace(self.output, labels=self.classes.names)
+        for clip in clips:
+            try:
+                sound = clip.load(rate)
+            except ValueError as error:
+                unread.append(str(error))
+            else:
+                scores = clip_scores(output, np.stack(results_of(self.model, sound)))[None]
+                shares = scores / (scores.sum() or 1)
+                yield Sample(clip.where, (), np.array([[clip.label]])), shares
+
     def results(self, samples: Iterable[Sample]) -> Iterator[tuple[Sample, np.ndarray]]:
         """Each sample, now without its items, and a row of outputs for each row of its answer."""
         ports, width = self.model.spec.inputs, math.prod(self.model.spec.outputs[0].shape)
@@ -119,9 +136,11 @@ def _answering(model: Model[Any], labels: Sequence[str] | None) -> Model[Any]:
     return parts[0]
 
 
-def _scored(subject: Subject, samples: Iterable[Sample], data: Path, unread: list[str]) -> Evaluation:
+def _scored(
+    subject: Subject, results: Iterable[tuple[Sample, np.ndarray]], data: Path, unread: list[str], are_clips: bool
+) -> Evaluation:
     done, rows, total = [], [], 0
-    for sample, outputs in subject.results(samples):
+    for sample, outputs in results:
         if not np.isfinite(outputs).all() or not np.isfinite(sample.answer).all():
             raise ValueError(f"{sample.where}: the model's result or the right answer is not a finite number.")
         if (total := total + outputs.size) > MOST_SCORES:
@@ -131,8 +150,8 @@ def _scored(subject: Subject, samples: Iterable[Sample], data: Path, unread: lis
     if not done:
         raise ValueError(f"{data} has nothing that can be read. {''.join(unread[:1])}".strip())
     outputs, answers = np.concatenate(rows), np.concatenate([sample.answer for sample in done])
-    is_stepwise = subject.model.spec.outputs[0].is_sequence
-    unit = "images" if done[0].load else "steps" if is_stepwise else "samples"
+    is_stepwise = subject.model.spec.outputs[0].is_sequence and not are_clips
+    unit = "clips" if are_clips else "images" if done[0].load else "steps" if is_stepwise else "samples"
     are_flags = np.isin(answers, (0, 1)).all()
     is_yes_or_no = are_flags and outputs.shape[1] == 1 and subject.output.ending == "sigmoid"
     if answers.shape[1] > 1 and are_flags and (answers.sum(axis=1) == 1).all():
@@ -143,7 +162,7 @@ def _scored(subject: Subject, samples: Iterable[Sample], data: Path, unread: lis
     if not (is_class := np.isin(answers[:, 0], np.arange(subject.classes.count))).all():
         where, count = owners[is_class.argmin()][0].where, subject.classes.count
         raise ValueError(f"{where}: the class must be a whole number from 0 to {count - 1}.")
-    truths, scores = answers[:, 0].astype(int), subject.probabilities(outputs)
+    truths, scores = answers[:, 0].astype(int), outputs if are_clips else subject.probabilities(outputs)
     used, names = np.union1d(truths, scores.argmax(axis=1)), subject.classes.names
 
     def source(at: int) -> tuple[str, Callable[[], np.ndarray] | None]:
@@ -171,6 +190,7 @@ def evaluate(
     columns: str | None = None,
     header: bool | None = None,
     fields: Mapping[str, str] | None = None,
+    rate: int | None = None,
     progress: Callable[[str], None] = lambda message: None,
     **preprocessing: Any,
 ) -> Evaluation:
@@ -178,7 +198,7 @@ def evaluate(
 
     Args:
         model: A Function, or the path of a CNTK, ONNX, Paddle or compiled model.
-        data: A folder with a subfolder for each class, a map file, a .gsdf file, CSV or CTF.
+        data: A folder with a subfolder for each class, a map file, a list of sounds, a .gsdf file, CSV or CTF.
         report: An .html file to write, with the confusion matrix and the worst mistakes.
         node: The name or uid of the layer to score. By default, the model's answer.
         labels: The classes' names in the model's order, or a file with one on each line. By default, the model's own.
@@ -186,6 +206,7 @@ def evaluate(
         columns: The CSV columns that feed the model, as in "width,height" or "2-5". By default, all others.
         header: Whether a CSV file's first row of numbers is headings, where that is not clear.
         fields: The CTF field for each input's name. The name of a lone input may be empty.
+        rate: For sound, the samples a second that the model takes. By default, its own.
         progress: Is called with a line of text at each stage.
         **preprocessing: For images: `size`, `fit`, `channels`, `scale`, `mean` and `std`, as `retarget` takes them.
 
@@ -197,14 +218,27 @@ def evaluate(
     if not (path := Path(data)).exists():
         raise FileNotFoundError(f"There is no file or folder {path}.")
     subject, given, unread = Subject(model, node, labels), preprocessing_fields(**preprocessing), list[str]()
-    kind = "images" if is_listing(path) else "CTF" if is_ctf(path) else "CSV"
+    if path.is_file() and is_sound(path):
+        raise ValueError(f"{path} cannot be the data, which for sound is a folder of classes or a list of clips.")
+    clips = sounds_in(path)
+    kind = "sound" if clips else "images" if is_listing(path) else "CTF" if is_ctf(path) else "CSV"
     options = {"--truth": (truth, "CSV or CTF"), "--columns": (columns, "CSV"), "--header": (header, "CSV")}
+    options["--rate"] = rate, "sound"
     options |= {"--field": (fields or None, "CTF"), "Preprocessing": (given or None, "images")}  # type: ignore[dict-item]
     if unused := [(name, kinds) for name, (value, kinds) in options.items() if value is not None and kind not in kinds]:
         raise ValueError(f"{unused[0][0]} applies only to {unused[0][1]}, and {path} is read as {kind}.")
     read: Iterable[object] = [path]
     about = [f"{subject.whole.title} on {path}"]
-    if kind == "images":
+    samples: Iterable[Sample] = ()
+    if clips:
+        if loose := [clip.where for clip in clips if not clip.label]:
+            raise ValueError(
+                f"{loose[0]} has no class. Put the clips of each class in a subfolder that is named for it."
+            )
+        listing = Listing(path, clips, {})
+        read, clips = listing.files(), numbered(listing, subject.classes)
+        heard = subject.clip_results(_counted(clips, progress, "clips"), subject.model.spec.rate_or(rate), unread)
+    elif kind == "images":
         steps = subject.preprocessing(given)
         listing, examples = listing_for(subject, path, steps)
         about.append(f"Preparing images: {steps}")
@@ -217,7 +251,7 @@ def evaluate(
         samples = table_samples(Table(path, header), subject.model.spec, subject.classes, wanted, fed, progress)
     if report is not None:
         check_page(report, itertools.chain(subject.files, read))
-    result = _scored(subject, samples, path, unread)
+    result = _scored(subject, heard if clips else subject.results(samples), path, unread, bool(clips))
     for message in unread:
         warnings.warn(f"{message} It is left out.", stacklevel=2)
     if report is not None:
@@ -227,8 +261,8 @@ def evaluate(
     return result
 
 
-def _counted(examples: Sequence[Example], progress: Callable[[str], None]) -> Iterator[Example]:
+def _counted(examples: Sequence[Example], progress: Callable[[str], None], unit: str = "images") -> Iterator[Example]:
     for done, example in enumerate(examples):
         if done and done % max(500, len(examples) // 10) == 0:
-            progress(f"Scoring: {done} of {len(examples)} images")
+            progress(f"Scoring: {done} of {len(examples)} {unit}")
         yield example

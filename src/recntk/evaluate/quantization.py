@@ -18,7 +18,8 @@ from recntk.data.feed import Feed, Reading
 from recntk.data.images import is_image
 from recntk.data.listings import is_listing, read_listing
 from recntk.data.npy import is_npy
-from recntk.evaluate.pipeline import Subject
+from recntk.data.sounds import is_sound, sounds_in
+from recntk.evaluate.pipeline import Source, Subject
 from recntk.evaluate.samples import Sample, ctf_samples, numbered, table_samples
 from recntk.models import open_model
 from recntk.spec import preprocessing_fields
@@ -34,9 +35,10 @@ def _some(items: Iterable[Item]) -> list[Item]:
 
 
 def _may_have_answers(path: Path) -> bool:
+    """A clip's class is not that of its last frame, which is all that is compared here."""
     if path.is_dir():
-        return any(entry.is_dir() for entry in path.iterdir())
-    return path.is_file() and not is_npy(path) and not is_image(path)
+        return any(entry.is_dir() for entry in path.iterdir()) and not sounds_in(path)
+    return path.is_file() and not (is_npy(path) or is_sound(path) or is_image(path) or sounds_in(path))
 
 
 class TypicalData:
@@ -46,7 +48,7 @@ class TypicalData:
     """
 
     def __init__(
-        self, source: Path, data: Sequence[str], nodes: Sequence[str], progress: Callable[[str], None], **images: Any
+        self, source: Source, data: Sequence[str], nodes: Sequence[str], progress: Callable[[str], None], **images: Any
     ) -> None:
         self._spec, self._progress = open_model(source).select(nodes).spec, progress
         self._images = preprocessing_fields(**images)

@@ -118,12 +118,17 @@ def format_of(path: Path) -> Format:
     return next(row for row in FORMATS if row.fits(path))
 
 
-def open_model(source: str | os.PathLike[str] | cntk.Function | onnx.ModelProto) -> Model[Any]:
+def open_model(
+    source: str | os.PathLike[str] | cntk.Function | onnx.ModelProto | Model[Any],
+    featurizer: str | os.PathLike[str] | onnx.ModelProto | None = None,
+) -> Model[Any]:
     """A model of any kind, ready to be described, cut, run or converted. This does not load PyTorch.
 
     Args:
         source: A CNTK v1 or v2 file, a checkpoint, an ONNX or ELL file, a Paddle model, a folder that
             `recntk compile` wrote, or a model in memory.
+        featurizer: A model that turns frames of sound into the features that `source` takes. The result is both in
+            one, which `evaluate` and `compile_model` take in the place of a path.
 
     Examples:
         >>> hidden = C.layers.Dense(3, name="hidden")(C.input_variable(2))
@@ -131,6 +136,13 @@ def open_model(source: str | os.PathLike[str] | cntk.Function | onnx.ModelProto)
         >>> open_model("net.model").select(["hidden"]).spec.outputs[0].shape
         (3,)
     """
+    if featurizer is not None:
+        require("onnx", "onnx", "A featurizer")
+        from recntk.models.featurized import featurized
+
+        return featurized(open_model(source), open_model(featurizer))
+    if isinstance(source, Model):
+        return source
     if isinstance(source, str | os.PathLike):
         return format_of(Path(source)).read(Path(source))
     if isinstance(source, cntk.Function):

@@ -13,7 +13,7 @@ import numpy as np
 
 from recntk.formats.compiled import MANIFEST, load, read_manifest
 from recntk.models.model import Batch, Model
-from recntk.spec import LABELS_KEY, PREPROCESSING_KEY, Port
+from recntk.spec import LABELS_KEY, PREPROCESSING_KEY, SOUND_KEY, Port
 
 
 class CompiledFolder(Model[int]):
@@ -24,6 +24,7 @@ class CompiledFolder(Model[int]):
         self._chosen: Sequence[int] = range(len(self._manifest["outputs"]))
         self.title, self.format, self.version = str(path), "Compiled C", self._manifest["format"]
         carried = {LABELS_KEY: self._manifest["labels"], PREPROCESSING_KEY: self._manifest["preprocessing"]}
+        carried[SOUND_KEY] = self._manifest.get("sound")
         self.metadata = {key: json.dumps(value) for key, value in carried.items() if value}
         self.files = [path / str(name) for name in (MANIFEST, *self._manifest["files"])]
 

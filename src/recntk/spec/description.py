@@ -14,13 +14,15 @@ import numpy as np
 
 from cntk._base.extras import require
 from cntk._base.text import text_lines
-from cntk._graph.carried import KIND_KEY, LABELS_KEY, OBSTACLE, PREPROCESSING_KEY
+from cntk._graph.carried import KIND_KEY, LABELS_KEY, OBSTACLE, PREPROCESSING_KEY, SOUND_KEY
 from recntk.spec.preprocessing import ANTIALIASED, Preprocessing, layout_of, preprocessing_fields
 
 SCORES_NAME = "scores"
 """The name of a retargeted model's output."""
 KINDS = ("classes", "attributes", "tags", "boxes", "text")
 """What an output may be said to hold. Several "attributes" can be true at once; "text" is CTC's, with a blank first."""
+RATES = range(1000, 768_001)
+"""The samples a second that sound may have."""
 _ABOUT_THE_IMAGE = ("im_shape", "scale_factor", "im_size", "im_info")
 """The further inputs of Paddle's detectors."""
 _FREE_SIZE = 1 << 16
@@ -165,6 +167,24 @@ class ModelSpec:
         if (kind := self._stored(KIND_KEY)) not in (None, *KINDS):
             raise ValueError(f"The model's {KIND_KEY} is none of {', '.join(KINDS)}.")
         return kind
+
+    @property
+    def rate(self) -> int | None:
+        """The samples a second of the sound that the model takes, if it carries that."""
+        if (sound := self._stored(SOUND_KEY)) is None:
+            return None
+        if not isinstance(sound, dict) or not isinstance(sound.get("rate"), int):
+            raise ValueError(f"The model's {SOUND_KEY} has no rate that is a whole number.")
+        return sound["rate"]
+
+    def rate_or(self, given: int | None) -> int:
+        """The rate that is `given`, or else the model's own."""
+        if not (rate := given or self.rate):
+            raise ValueError(
+                "The model does not say that it takes sound. If it takes features, give what makes them with "
+                "--featurizer; if it takes samples, give their --rate, such as 16000."
+            )
+        return rate
 
     @property
     def stated(self) -> dict[str, Any]:
