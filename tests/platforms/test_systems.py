@@ -15,9 +15,12 @@ from cntk._base.cores import physical_cores
 from cntk._native import jit, threads
 from cntk._native.ir import Writer
 from recntk.cli import main
-from tests.helpers import assert_close, noise
+from tests.helpers import assert_close, noise, on_both_paths
+from tests.native_fixtures import forget_routines
 
 Routine = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+ENGINES = []
+"""Code goes with its engine, and its addresses stay known."""
 
 
 def calls_by(parallel, count):
@@ -59,6 +62,20 @@ def test_a_job_is_done_by_threads_that_come_one_after_the_other(dispatch, three_
 def test_a_forked_child_keeps_out_of_the_pool(dispatch, monkeypatch):
     monkeypatch.setattr(os, "getpid", lambda: 0)
     assert calls_by(dispatch.team, 3) == [(threading.get_ident(), 1 << 40)] and not dispatch.counts
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Linux calls as macOS does, which uses Mach-O in every test")
+def test_gradients_by_machine_code_in_the_format_of_macos(request, monkeypatch):
+    target = jit._target()._replace(triple=jit._target().triple.split("-")[0] + "-apple-darwin23")
+    monkeypatch.setattr(jit, "_target", lambda: target)
+    monkeypatch.setattr(jit, "_places_itself", lambda: False)
+    monkeypatch.setattr(jit, "_engine", lambda: ENGINES[0])
+    ENGINES.append(jit._llvm().create_mcjit_compiler(jit._llvm().parse_assembly(""), jit._machine()))
+    assert jit._compile("").startswith(b"\xcf\xfa\xed\xfe")
+    forget_routines()
+    request.addfinalizer(forget_routines)
+    model = C.layers.Dense(5, C.tanh)(C.input_variable(7))
+    on_both_paths(lambda: model.grad({model.arguments[0]: noise(3, 7)}, model.parameters), native=True)
 
 
 def test_cores_are_counted():
