@@ -4,8 +4,8 @@
     python brainscript_speed.py [--original COMMAND --repository CNTK_GIT_DIR] [--cpu]
 
 An epoch reads and trains on made-up data; the best of several is shown. Whole runs are CNTK's examples that come with
-their data, from start to exit, and the better of two. --cpu shows processor time for those, which a busy machine
-disturbs less.
+their data, from start to exit, and the better of two. --cpu shows processor time, which a busy machine disturbs
+less; set OMP_NUM_THREADS=1 with it.
 """
 
 import argparse
@@ -59,7 +59,7 @@ NETWORKS = {
 }
 EXAMPLES = {
     "logistic regression": ("Tutorials/HelloWorld-LogisticRegression", ".", "configFile=lr_bs.cntk"),
-    "Simple2d": ("Tests/EndToEndTests/Simple2d", "Data", "configFile=../Simple.cntk DataDir=. OutputDir=Out"),
+    "Simple2d": ("Tests/EndToEndTests/Simple2d", "Data", "configFile=../OneHidden.cntk DataDir=. OutputDir=Out"),
     "sequence classes": (
         "Tests/EndToEndTests/Text/SequenceClassification",
         "Data",
@@ -94,8 +94,7 @@ def epoch_of_python(shape, layers, is_text):
     z = Sequential(layers())(x)
     rate, momentum = C.learning_parameter_schedule_per_sample(0.001), C.momentum_as_time_constant_schedule(600)
     criterion = C.cross_entropy_with_softmax(z, y), C.classification_error(z, y)
-    writer = C.logging.ProgressPrinter(log_to_file=os.devnull)
-    trainer = C.Trainer(z, criterion, C.momentum_sgd(z.parameters, rate, momentum), writer)
+    trainer = C.Trainer(z, criterion, C.momentum_sgd(z.parameters, rate, momentum), C.logging.ProgressPrinter())
     streams = {"x": C.io.StreamDef("x", shape, is_text), "y": C.io.StreamDef("y", CLASSES)}
     source = C.io.MinibatchSource(C.io.CTFDeserializer("data.ctf", streams))
     inputs, times = {x: source.streams.x, y: source.streams.y}, []
@@ -132,6 +131,8 @@ def main():
     parser.add_argument("--repository", type=os.path.abspath, default=os.environ.get("CNTK_GIT_DIR"))
     parser.add_argument("--cpu", action="store_true")
     options = parser.parse_args()
+    if options.cpu:
+        time.perf_counter = time.process_time  # The command's log reads this clock too.
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         print(f"{'an epoch, in ms':24}{'command':>10}{'Python':>10}{'ratio':>8}")
         for name, (shape, script, layers) in NETWORKS.items():
