@@ -137,7 +137,12 @@ def main():
         print(f"{'an epoch, in ms':24}{'command':>10}{'Python':>10}{'ratio':>8}")
         for name, (shape, script, layers) in NETWORKS.items():
             write_data(np.prod(shape), is_text := name == "LSTM")
-            ours, theirs = epoch_of_command(shape, script, is_text), epoch_of_python(shape, layers, is_text)
+            with contextlib.redirect_stdout(io.StringIO()):
+                turns = [
+                    (epoch_of_command(shape, script, is_text), epoch_of_python(shape, layers, is_text))
+                    for _ in range(3)
+                ]
+            ours, theirs = np.min(turns, axis=0)
             print(f"{name:24}{1000 * ours:10.1f}{1000 * theirs:10.1f}{ours / theirs:8.2f}", flush=True)
         if not (options.original and options.repository):
             return print("Whole runs are skipped: they need --original and --repository.")

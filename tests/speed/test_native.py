@@ -301,3 +301,12 @@ def test_a_system_that_forbids_generated_code_stays_on_the_tuned_path(native_run
     with on_path("native"), pytest.warns(UserWarning, match="no executable memory"):
         assert_close(C.tanh(C.input_variable(2)).eval(noise(1, 2)), np.tanh(noise(1, 2)))
     assert not native_runs
+
+
+def test_a_fixed_table_that_is_transposed_takes_sparse_data():
+    def build():
+        x = S.input_variable(9, is_sparse=True)
+        return C.times_transpose(x, C.constant(noise(4, 9))) @ C.parameter(init=noise(4, 2))
+
+    words = scipy.sparse.csr_matrix(np.where(np.abs(noise(6, 9)) > 0.8, noise(6, 9), 0))
+    trained(build, [[words[:4], words[4:]]])

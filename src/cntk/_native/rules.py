@@ -97,7 +97,10 @@ def _sparse_times(t: Translator, instruction: Instruction, weight: View, x: View
     """Only the weight's rows that the data names are read."""
     (weight_slot, x_slot), (_, inner, outputs) = instruction.inputs, product_sizes(instruction)
     if instruction.op == "TransposeTimes":
-        raise Unsupported("a transposed weight multiplies sparse data")
+        # A small fixed table, such as BrainScript's pretrained embedding, is turned round in each call.
+        if weight.buffer.needs_gradient or inner * outputs > 1 << 18:
+            raise Unsupported("a transposed weight multiplies sparse data")
+        weight = t.reshaped(weight, (outputs, inner)).transposed
     lines = Lines(new_input(), new_input(), new_input())
     t.sparse_lines[lines] = t.sparse[x.buffer], inner
     if isinstance(weight_slot.origin, Parameter) and weight.shape[:1] == (inner,) and not x_slot.is_dense_input:

@@ -18,6 +18,8 @@ from recntk.brainscript.readers.epochs import Reader
 
 _WITH_PERPLEXITY = ("CrossEntropyWithSoftmax", "CrossEntropy")
 _LARGEST_POWER = 709
+_PIECE = 512, 32
+"""The samples, and the least sequences, that are computed at once. The default minibatch of a test is huge."""
 
 
 def network_of(config: Config) -> Network:
@@ -37,7 +39,8 @@ def measure(
     tally, done, shown = Tally(criteria), 0, 0
     before = tally.read()
     for done, minibatch in enumerate(reader.epoch(0, samples, size, Partition(group.count, group.rank)), 1):
-        tally.add(criteria.run(minibatch).values, minibatch)
+        for piece in minibatch.pieces(*_PIECE) if criteria.are_separable else [minibatch]:
+            tally.add(criteria.run(piece).values, piece)
         if pace.is_due(done):
             log(f"Minibatch[{shown + 1}-{done}]: {listed(gains(tally.read(), before))}")
             before, shown = tally.read(), done

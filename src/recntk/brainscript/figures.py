@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from cntk._base.host import in_plain_modes
 from cntk._function.evaluation import match_feeds
 from cntk._graph.variables import Variable
+from cntk._graph.walk import nodes_of
 from cntk._lower.execution import Pass
 from cntk._values.devices import use_default_device
 from cntk._workers.group import Group
@@ -75,6 +76,12 @@ class Criteria(Nodes):
         forms = [(network.per_sample(name), name) for name in self.names]
         super().__init__([network[name] if form is None else form for form, name in forms])
         self.are_sums = [form is not None or not network[name].dynamic_axes for form, name in forms]
+        mixes = any(
+            not node.outputs[0].dynamic_axes and any(operand.dynamic_axes for operand in node.inputs)
+            for node in nodes_of(self._function._node)[:-1]
+        )
+        self.are_separable = not mixes and all(variable.dynamic_axes for variable in self.variables)
+        """Whether a sequence's values do not depend on the others in its minibatch."""
 
 
 class Tally:

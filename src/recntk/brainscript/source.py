@@ -7,6 +7,7 @@ import os
 from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import NamedTuple
 
 from cntk._base.text import read_text
@@ -14,6 +15,7 @@ from cntk._base.text import read_text
 MAX_CHARACTERS = 1 << 24
 """The longest file, and the longest value after its variables are replaced."""
 _SHOWN = 100
+_START = itemgetter(0)
 
 
 class Place(NamedTuple):
@@ -83,7 +85,7 @@ class Text:
         return self.string
 
     def _span(self, offset: int) -> int:
-        return bisect_right(self.spans, offset, key=lambda span: span[0]) - 1
+        return bisect_right(self.spans, offset, key=_START) - 1
 
     def place(self, offset: int = 0) -> Place:
         """Where the character at an offset was written."""

@@ -12,7 +12,7 @@ import numpy as np
 from cntk._base.axes import SEQUENCE
 from cntk._graph.variables import Variable
 from cntk._readers import packer
-from cntk._readers.columns import Column, join, singles
+from cntk._readers.columns import Column, SequenceBuffer, join, singles
 from cntk._readers.deserializer import Settings
 from cntk._readers.factory import CompositeDeserializer, FrameDeserializer, open_deserializer
 from cntk._readers.repartition import Repartitioner
@@ -26,16 +26,33 @@ from recntk.brainscript.readers.uci import TableDeserializer
 from recntk.brainscript.source import suggestion
 
 
-class Minibatch(NamedTuple):
-    """The data of each input as the runtime takes it, and the same as the reader gave it."""
+class Minibatch:
+    """The data of each input. `slots` are the frames of all lanes if sequences are truncated, and otherwise 0."""
 
-    feeds: dict[Variable, Any]
-    columns: dict[Variable, Column]
-    samples: int
-    """Those of the inputs without a dynamic axis of their own. A criterion that is a sum counts as so many."""
-    sequences: int
-    slots: int
-    """The frames of all lanes if sequences are truncated, and otherwise 0."""
+    def __init__(self, columns: dict[Variable, Column], slots: int = 0) -> None:
+        self.columns, self.slots = columns, slots
+        self.feeds: dict[Variable, Any] = {}
+        self.samples = self.sequences = 0
+        """The samples are those on the default axis, if any input has it. A criterion that is a sum counts so many."""
+        for variable, (rows, layout) in columns.items():
+            axes, self.sequences = variable.dynamic_axes, layout.count
+            if not self.samples or axes[-1] == SEQUENCE:
+                self.samples = layout.rows
+            if len(axes) > 1 or type(rows) is not np.ndarray:
+                self.feeds[variable] = Value.packed(rows, layout if len(axes) > 1 else singles(layout.rows))
+            else:
+                self.feeds[variable] = rows
+
+    def pieces(self, samples: int, least: int) -> Iterator[Minibatch]:
+        """Runs of whole sequences, with about so many samples each but at least so many sequences."""
+        longest = max((layout.rows for _, layout in self.columns.values()), default=1)
+        step = max(samples * self.sequences // longest, least)
+        if step >= self.sequences or self.slots:
+            yield self
+            return
+        buffer = SequenceBuffer(list(self.columns.values()))
+        for first in range(0, buffer.count, step):
+            yield Minibatch(dict(zip(self.columns, buffer.cut(first, min(first + step, buffer.count)), strict=True)))
 
 
 def packed_size(layout: Layout) -> int:
@@ -71,6 +88,17 @@ class _Stretch(packer.Packer):
         self._whole.restore(state)
 
 
+class _Binding(NamedTuple):
+    """An input and its stream. Images without a `Transpose` have the channels of a pixel side by side."""
+
+    variable: Variable
+    stream: int
+    shape: tuple[int, ...]
+    size: int
+    dtype: Any
+    is_interleaved: bool
+
+
 class Reader:
     """The data that a `reader` block describes.
 
@@ -97,26 +125,20 @@ class Reader:
         is_split = plan.by_frames and self.sweep > len(data.lengths)
         files = packer.FilePacker(FrameDeserializer(data) if is_split else data, plan.randomization, Limits())
         self._packer = packer.Prefetcher(files) if data.decodes else files
-        self._places = {variable: self._place_of(variable, block) for variable in inputs}
-        self._counted = [variable for variable in inputs if SEQUENCE in variable.dynamic_axes] or inputs
-        self._interleaved = {
-            name
-            for one in plan.files
-            for name, own in one["input"].items()
-            if "transforms" in own and {"type": "Transpose"} not in own["transforms"]
-        }
-        """The images whose channels are wanted side by side."""
+        self._bindings = [self._binding(variable, block) for variable in inputs]
 
-    def _place_of(self, variable: Variable, block: Config) -> int:
+    def _binding(self, variable: Variable, block: Config) -> _Binding:
         names = [stream.name for stream in self._packer.streams]
         places = {name.lower(): at for at, name in enumerate(names)}
         if (place := places.get(variable.name.lower())) is None:
             cause = f"The network has the input {variable.name}, but {block.name} has only {', '.join(names)}."
             raise block.source.error(cause + suggestion(variable.name, names))
-        shape = self._packer.streams[place].shape
-        if shape and (given := math.prod(shape)) != (needed := math.prod(variable.shape)):
+        shape, needed = self._packer.streams[place].shape, math.prod(variable.shape)
+        if shape and (given := math.prod(shape)) != needed:
             raise block.source.error(f"A sample of {names[place]} has {given} values, but its input takes {needed}.")
-        return place
+        steps = next((one["input"][names[place]] for one in self.plan.files if names[place] in one["input"]), {})
+        is_interleaved = "transforms" in steps and {"type": "Transpose"} not in steps["transforms"]
+        return _Binding(variable, place, variable.shape, needed, variable.dtype, is_interleaved)
 
     def draws(self) -> dict[str, int]:
         """How far the transforms of images have used their random numbers."""
@@ -172,18 +194,13 @@ class Reader:
             yield self._bound(columns, 0)
 
     def _bound(self, columns: list[Column], slots: int) -> Minibatch:
-        feeds, own = {}, {}
-        for variable, place in self._places.items():
-            rows, layout = own[variable] = columns[place]
-            if len(variable.dynamic_axes) < 2:
-                layout = singles(layout.rows)
+        own = {}
+        for variable, place, shape, size, dtype, is_interleaved in self._bindings:
+            rows, layout = columns[place]
             if type(rows) is np.ndarray:
-                if self._interleaved and self._packer.streams[place].name in self._interleaved:
-                    rows = rows.transpose(0, 2, 3, 1)
-                if rows.size == len(rows) * math.prod(variable.shape):
-                    rows = rows.reshape(len(rows), *variable.shape).astype(variable.dtype, copy=False)
-                    own[variable] = Column(rows, columns[place].layout)
-            is_plain = type(rows) is np.ndarray and len(variable.dynamic_axes) < 2
-            feeds[variable] = rows if is_plain else Value.packed(rows, layout)
-        samples = min((own[variable].layout.rows for variable in self._counted), default=columns[0].layout.rows)
-        return Minibatch(feeds, own, samples, columns[0].layout.count, slots)
+                if rows.size != len(rows) * size:
+                    raise ValueError(f"The images of {self._packer.path}, {rows.shape[1:]}, do not fit {variable}.")
+                rows = rows.transpose(0, 2, 3, 1) if is_interleaved else rows
+                rows = rows.reshape(len(rows), *shape).astype(dtype, copy=False)
+            own[variable] = Column(rows, layout)
+        return Minibatch(own, slots)
