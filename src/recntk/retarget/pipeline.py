@@ -210,7 +210,7 @@ def retarget(
         else:
             progress("Finding the cuts that fit")
             budget, sizes = Budget(flash, ram, int8), sizes_up_to(*steps.shape[1:])[0 if size is None else -1 :]
-            search = Search(backbone, lambda one: budget.excess(one.untrained(names, loss)), sizes, remove_layers, pool)
+            search = Search(backbone, lambda one: budget.excess(one, names, loss), sizes, remove_layers, pool)
     except ValueError as error:
         raise backbone.refusal(error) from error
     if skip_unreadable:

@@ -11,7 +11,7 @@ import numpy as np
 import scipy.linalg
 
 import cntk
-from recntk.c import footprint
+from recntk.c import Footprint, footprint
 from recntk.retarget.backbone import Backbone
 from recntk.retarget.features import BATCH, Features
 from recntk.retarget.head import standardised
@@ -23,6 +23,8 @@ _MOST_CUTS = 8
 _MOST_FEATURES = 8192
 """More are tried only where a cut has no other reading."""
 _RIDGE = 0.3
+_SPARE_FLASH = 12 * 1024
+"""For `prepare`, and for code that comes out larger than its estimate."""
 
 
 @dataclass(frozen=True)
@@ -33,18 +35,18 @@ class Budget:
     ram: int | None
     int8: bool
 
-    def excess(self, classifier: cntk.Function) -> str:
-        """What keeps a classifier from fitting, if anything. Its input needs RAM too."""
+    def excess(self, features: Features, labels: Sequence[str], loss: str) -> str:
+        """What keeps a classifier on these features from fitting, if anything. Its input and its labels count too."""
         try:
-            size = footprint(classifier, target="cortex-m4", int8=self.int8)
+            size = footprint(features.untrained(labels, loss), target="cortex-m4", int8=self.int8)
         except ValueError as error:
             return f"does not compile ({str(error).rstrip('.')})"
-        picture = math.prod(classifier.arguments[0].shape) * (1 if self.int8 else 4)
-        if size.fits(flash=self.flash, ram=self.ram and self.ram - picture):
+        picture = math.prod(features.preprocessing.shape) * (1 if self.int8 else 4)
+        carried = 4 * len(features.preprocessing.mean_image) + sum(len(label.encode()) + 5 for label in labels)
+        size = Footprint(size.flash_bytes + _SPARE_FLASH + carried, size.ram_bytes + picture)
+        if size.fits(self.flash, self.ram):
             return ""
-        return (
-            f"needs {size.flash_bytes / 1024:.0f} KiB of flash and {(size.ram_bytes + picture) / 1024:.0f} KiB of RAM"
-        )
+        return f"needs {size.flash_bytes / 1024:.0f} KiB of flash and {size.ram_bytes / 1024:.0f} KiB of RAM"
 
 
 def sizes_up_to(height: int, width: int) -> list[tuple[int, int]]:
