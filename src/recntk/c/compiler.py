@@ -108,8 +108,9 @@ def compile_model(
         model: The path of a CNTK, ONNX or Paddle model, or a CNTK function or an ONNX model in memory.
         output: A new or empty folder, or an earlier compile, whose generated files are replaced. After an error it
             is as it was.
-        target: The processor: "host" for this computer's, or "aarch64", "pi3_64", "pi3", "orangepi0", "pi0" or
-            "cortex-m4", which need the `cross` extra. By default "host", or "cortex-m4" with `arduino`.
+        target: The processor: "host" for this computer's, or "aarch64", "pi3_64", "pi3", "orangepi0", "pi0",
+            "cortex-m4", "cortex-m7", "cortex-m0" or "riscv32", which need the `cross` extra. By default "host", or
+            "cortex-m4" with `arduino`.
         arduino: Lay the folder out as a library for the Arduino IDE and PlatformIO, with an example sketch.
         name: The prefix of the files and the C names. By default the file's stem, with `model_` before one that is
             no free identifier, or `model` if there is no file.

@@ -278,8 +278,8 @@ class Program:
     states: list[Buffer] = field(default_factory=list)
     reach: int = 0
     """The frames of all its delays together."""
-    tensors: dict[str, View] = field(default_factory=dict)
-    """The source model's float tensors, by name."""
+    tensors: dict[Buffer, str] = field(default_factory=dict)
+    """The name of a float tensor of the source model that has all of a buffer's values, where there is one."""
 
     @property
     def has_bytes(self) -> bool:

@@ -19,7 +19,7 @@ from recntk.c.frontend.builder import Builder, as_view
 from recntk.c.frontend.rules import RULES, Node
 from recntk.c.frontend.rules.quantized import Levels, apply_rule, result_type
 from recntk.c.frontend.streaming import Seen
-from recntk.c.ir import BYTE_LIMIT, FLOAT32, Argument, Buffer, Program, Shape, Tensor, View
+from recntk.c.ir import BYTE_LIMIT, FLOAT32, Argument, Buffer, Loop, Program, Shape, Tensor, View
 
 LIMIT = 2**24
 """float32 tells apart all integers below this."""
@@ -130,11 +130,18 @@ class Importer:
         b.label = "keep the state"
         for state, update in b.updates.items():
             b.write(View.dense(state, update.shape), update)
+        return Program(inputs, outputs, b.steps, b.states, b.reach, self._tensors(inputs))
+
+    def _tensors(self, inputs: Sequence[Argument]) -> dict[Buffer, str]:
         named = {port.name: View.dense(port.buffer, port.shape) for port in inputs}
         for node, _, _, made, _ in self.seen.values():
             named |= {name: x for name, x in zip(filter(None, node.output), made, strict=False) if isinstance(x, View)}
-        floats = {name: x for name, x in named.items() if self._type_of(name, named) in _FLOATS}
-        return Program(inputs, outputs, b.steps, b.states, b.reach, floats)
+        names = {x.buffer: name for name, x in named.items() if x.is_whole and self._type_of(name, named) in _FLOATS}
+        for step in self.builder.steps:
+            match step:
+                case Loop(expression=View(buffer=copied), combine=None) if step.output.is_whole and copied in names:
+                    names.setdefault(step.output.buffer, names[copied])
+        return names
 
     def _input(self, port: Argument) -> View:
         x, dtype = View.dense(port.buffer, port.shape), helper.tensor_dtype_to_np_dtype(self._types[port.name])

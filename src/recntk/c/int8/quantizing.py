@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from recntk.c.int8.elementwise import function_values
-from recntk.c.int8.grids import Flow, is_copy, kept_grid
+from recntk.c.int8.grids import Flow, kept_grid
 from recntk.c.int8.lowering import is_padded
 from recntk.c.ir import (
     INT8,
@@ -29,9 +29,9 @@ Range = tuple[float, float]
 
 
 def measured_tensors(program: Program) -> dict[Buffer, str]:
-    """For each buffer that is all of a tensor of the source model, that tensor's name."""
+    """For each buffer that is still in use, the source model's tensor whose range it has."""
     used = {view.buffer for step in program.steps for view in (step.output, *step.inputs)}
-    return {view.buffer: name for name, view in program.tensors.items() if view.buffer in used and view.is_whole}
+    return {buffer: name for buffer, name in program.tensors.items() if buffer in used}
 
 
 def assumed_ranges(program: Program) -> dict[Buffer, Range]:
@@ -66,8 +66,7 @@ class _Quantizer:
         self.steps: list[Step] = []
         self.copies: dict[Buffer, View] = {}
         for step in program.steps:
-            moves = is_copy(step) or self.pads(step)
-            if moves and self.flow.source(step.output) and step.inputs[0].buffer in self.ranges:
+            if self.pads(step) and step.inputs[0].buffer in self.ranges:
                 self.ranges.setdefault(step.output.buffer, self.ranges[step.inputs[0].buffer])
         self.filters = {step for step in program.steps if isinstance(step, Filter) and self.suits(step)}
         self.upstream: set[Buffer] = set()

@@ -19,7 +19,9 @@ struct int8_filter {
     int is_usual;          /* whether all shifts are negative, and the clamp is a byte's own */
 };
 
+#if defined(USES_INT8_DEPTHWISE) || !defined(HAS_BYTE_QUADS)
 static int8_t gathered[GATHERED_BYTES];
+#endif
 
 /* Turn the sums of some pixels, for one vector of channels, into bytes. */
 INLINE void int8_finish(const struct int8_filter *f, const ints *sums, const int pixels, int channel,
@@ -121,20 +123,36 @@ INLINE void int8_tiles(const struct int8_filter *f, const quad *inputs, int chan
 INT8_TILES(several_pixels, INT_ROWS, INT_COLUMNS)
 INT8_TILES(one_pixel, 1, 4)
 
+#ifdef VNNI /* It takes unsigned inputs, so each is made 128 larger. */
+#define FLIP (-128)
+#else
+#define FLIP 0
+#endif
+
+/* The last run overlaps the one before. */
+#define COPY_IN_RUNS(size) \
+    if (count >= size) { \
+        typedef int8_t run __attribute__((vector_size(size), aligned(1), may_alias)); \
+        for (int i = 0; i < count - size; i += size) *(run *)(to + i) = *(const run *)(from + i) ^ FLIP; \
+        *(run *)(to + count - size) = *(const run *)(from + count - size) ^ FLIP; \
+        return; \
+    }
+
 INLINE void copy_bytes(int8_t *restrict to, const int8_t *restrict from, int count)
 {
-#ifdef ARM_DSP
+#if INT_LANES > 1
+    COPY_IN_RUNS(4 * INT_LANES) COPY_IN_RUNS(16) COPY_IN_RUNS(4)
+#elif defined(ARM_DSP)
     ROLLED for (; count >= 4; count -= 4, to += 4, from += 4) __builtin_memcpy(to, from, 4);
 #endif
-    ROLLED for (int i = 0; i < count; i++) to[i] = from[i];
+    ROLLED for (int i = 0; i < count; i++) to[i] = (int8_t)(from[i] ^ FLIP);
 }
 
 /* Collect the bytes under all taps of the window at `top` and `left`. */
-APART const int8_t *gather_window(const struct int8_filter *f, const int8_t *image, int top, int left)
+APART void gather_window(const struct int8_filter *f, const int8_t *image, int top, int left, int8_t *restrict to)
 {
     const int depth = f->depth, width = f->width, line = f->line, height = f->height;
-    const int8_t padding = (int8_t)f->input_zero;
-    int8_t *to = gathered;
+    const int8_t padding = (int8_t)(f->input_zero ^ FLIP);
     for (const int32_t *tap = f->taps, *end = tap + 2 * f->tap_count; tap != end; tap += 2, to += depth) {
         const int row = top + tap[0], start = left + tap[1];
         int first = 0, last = depth;
@@ -146,7 +164,6 @@ APART const int8_t *gather_window(const struct int8_filter *f, const int8_t *ima
         }
         copy_bytes(to + first, image + (row * line + start + first), last - first);
     }
-    return gathered;
 }
 
 APART void int8_conv(const struct int8_filter *f, const int8_t *input, int8_t *output)
@@ -161,8 +178,13 @@ APART void int8_conv(const struct int8_filter *f, const int8_t *input, int8_t *o
             ROLLED for (int i = 0; i < pixels; i++) {
                 const int8_t *bytes = input + image * f->step[0];
                 const int top = y * f->step[1], left = x * f->step[2] + group * f->depth;
-                bytes = f->is_direct ? bytes + top * f->line + left : gather_window(f, bytes, top, left);
+#ifdef HAS_BYTE_QUADS
+                gather_window(f, bytes, top, left, (int8_t *)(patches + i * quads));
+#else
+                if (!f->is_direct) gather_window(f, bytes, top, left, gathered);
+                bytes = f->is_direct ? bytes + top * f->line + left : gathered;
                 quads_store(patches + i * PIXEL_STEP(f), bytes, quads, QUAD_STEP(pixels));
+#endif
                 if (++x == f->extent[2]) x = 0, y++;
                 if (y == f->extent[1]) y = 0, image++;
             }

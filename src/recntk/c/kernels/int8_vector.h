@@ -47,15 +47,7 @@ INLINE int32_t word_at(const void *p) { int32_t word; __builtin_memcpy(&word, p,
 
 #if defined(VNNI) || INT_LANES == 4
 typedef struct { int8_t values[4]; } quad;
-INLINE void quads_store(quad *restrict quads, const int8_t *restrict bytes, int count, int step)
-{
-    (void)step;
-#ifdef VNNI /* which takes unsigned inputs, so each is 128 too large */
-    for (int i = 0; i < 4 * count; i++) ((int8_t *)quads)[i] = (int8_t)(bytes[i] ^ -128);
-#else
-    __builtin_memcpy(quads, bytes, 4 * (unsigned)count);
-#endif
-}
+#define HAS_BYTE_QUADS
 #else
 typedef union { int16_t values[4]; int32_t pairs[2]; } quad; /* in the order 0, 2, 1, 3 */
 #ifndef ARM_DSP
