@@ -1,4 +1,4 @@
-"""Writing a model of any kind in ONNX, which is checked, or as a CNTK v2 file."""
+"""Writing a model of any kind in ONNX or as PyTorch source, which are checked, or as a CNTK v2 file."""
 
 from __future__ import annotations
 
@@ -22,6 +22,8 @@ from recntk.models.serving import for_serving
 
 if TYPE_CHECKING:
     import onnx
+
+    from recntk.pytorch.conversion import TorchConversion
 
 _EXPORT_OPTIONS = ("opset", "lengths", "sparse_as_indices")
 _FOREIGN_SUFFIXES = (
@@ -112,8 +114,8 @@ def _check_suffix(path: Path, is_onnx: bool) -> None:
     """CNTK's models have all kinds of names, so only the suffixes of other formats are refused."""
     suffix = path.suffix.lower()
     others = {*_FOREIGN_SUFFIXES.split(), *mimetypes.MimeTypes().types_map[True], *MODEL.suffixes * is_onnx}
-    if suffix in others - {".bin", ".onnx"}:
-        raise ValueError(f"convert writes ONNX as .onnx and CNTK v2 as .model, and no {suffix} file.")
+    if suffix in others - {".bin", ".onnx", ".py"}:
+        raise ValueError(f"convert writes ONNX as .onnx, PyTorch as .py and CNTK v2 as .model, and no {suffix} file.")
 
 
 def _export_options(graph: GraphModel, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -125,6 +127,14 @@ def _export_options(graph: GraphModel, options: Mapping[str, Any]) -> dict[str, 
     return {name: options[name] for name in _EXPORT_OPTIONS if name in options}
 
 
+def _write_torch(model: Model[Any], path: Path, tolerance: float | None) -> TorchConversion:
+    from recntk.pytorch.conversion import TorchConversion
+
+    conversion = TorchConversion(model, tolerance)
+    conversion.write(path)
+    return conversion
+
+
 def convert_model(
     old: Path,
     new: Path,
@@ -134,23 +144,24 @@ def convert_model(
     serving: Mapping[str, Any] | None = None,
     featurizer: Path | None = None,
     **options: Any,
-) -> Conversion | None:
-    """Write the model `old` as `new`, and give what was written if that is ONNX. The options are `recntk convert`'s.
+) -> Conversion | TorchConversion | None:
+    """Write the model `old` as `new`, and give what was written if it was checked. The options are `recntk convert`'s.
 
-    It is ONNX if `new` ends in .onnx. With `any_name` that is so anyway for a model of another framework.
+    It is PyTorch if `new` ends in .py, and ONNX if in .onnx or, with `any_name`, for a model of another framework.
     `serving` asks for --for-serving, and has fields of `Preprocessing`.
     """
     model, rest = open_with(old, options)
     model = open_model(model, featurizer)
-    check_output(new, [rest.get("expect"), rest.get("paddle"), *model.files], MODEL)
+    is_torch = new.suffix.lower() == ".py"
+    check_output(new, [rest.get("expect"), rest.get("paddle"), *model.files], None if is_torch else MODEL)
     # A reader that translates to ONNX has done the work. Anything else goes through a CNTK graph.
     is_translated = not isinstance(model, GraphModel) and model.format != "ONNX"
-    is_onnx = new.suffix.lower() == ".onnx" or (any_name and is_translated)
+    is_onnx = new.suffix.lower() == ".onnx" or (any_name and is_translated and not is_torch)
     _check_suffix(new, is_onnx)
     is_translated &= serving is None
     judges = ("expect", *["paddle"] * (model.format == PADDLE and not nodes))
     checks = ("external_data", "tolerance", *(judges if is_translated else ("drop_criteria", *_EXPORT_OPTIONS)))
-    known = checks if is_onnx else ("drop_criteria",)
+    known = checks if is_onnx else ("drop_criteria", *["tolerance"] * is_torch)
     if unused := [name for name in rest if name not in known]:
         flag = unused[0] if unused[0].endswith("_filename") else unused[0].replace("_", "-")
         raise ValueError(f"--{flag} does not apply to converting {'a part of ' * bool(nodes)}{old} to {new}.")
@@ -158,6 +169,8 @@ def convert_model(
         model = model.select(nodes)
     if is_onnx:
         require("onnxruntime", "onnx", "Converting a model to ONNX")
+    if is_torch and serving is None and not isinstance(model, GraphModel):
+        return _write_torch(model, new, rest.get("tolerance"))
     if is_onnx and is_translated:
         reason = "neither --expect nor --paddle was given" if "paddle" in judges else "--expect was not given"
         conversion = Conversion(*model.onnx_parts(), why_not_compared=reason)
@@ -170,6 +183,8 @@ def convert_model(
         graph = model if isinstance(model, GraphModel) else GraphModel.of(model.as_function(), model.title)
         graph = graph.select() if ("drop_criteria" in rest or serving is not None) and not nodes else graph
         graph = graph if serving is None else for_serving(graph, serving)
+        if is_torch:
+            return _write_torch(graph, new, rest.get("tolerance"))
         if not is_onnx:
             graph.save(new)
             return None

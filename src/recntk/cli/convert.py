@@ -24,6 +24,7 @@ from recntk.cli.options import (
 
 if TYPE_CHECKING:
     from recntk.convert import Conversion
+    from recntk.pytorch.conversion import TorchConversion
 
 _for_onnx = functools.partial(in_panel, "To ONNX", show_default=False)
 _for_paddle = functools.partial(in_panel, "From Paddle", show_default=False)
@@ -58,12 +59,22 @@ def _report(conversion: Conversion, path: Path) -> None:
         )
 
 
+def _report_source(conversion: TorchConversion, path: Path) -> None:
+    print(f"Wrote {path} and {path.with_suffix('.safetensors')}. Its load() gives the model.")
+    for note in conversion.translation.notes:
+        print(f"  {note}")
+    if conversion.why_not_compared:
+        print(f"Values were not compared, because {conversion.why_not_compared}.")
+    else:
+        print(f"It agrees with the source on random data. Largest error: {conversion.error:.2g}.")
+
+
 def convert(
     old: Annotated[
         Path | None, typer.Argument(metavar="OLD", help="A model file, or the folder of a Paddle model.")
     ] = None,
     new: Annotated[
-        Path | None, typer.Argument(metavar="NEW", help="The file to write: ONNX if it ends in .onnx, else CNTK v2.")
+        Path | None, typer.Argument(metavar="NEW", help="The file to write: NAME.onnx, NAME.py, or else CNTK v2.")
     ] = None,
     node: Nodes = None,
     output: Annotated[list[str] | None, typer.Option(metavar="NAME", help="The same as --node.")] = None,
@@ -93,7 +104,8 @@ def convert(
     ] = None,
     external_data: Annotated[bool, _for_onnx("Put the weights in a file beside the model.", "--external-data")] = False,
     tolerance: Annotated[
-        float | None, _for_onnx("The error that the check allows, as a share of an output's largest value.", min=0)
+        float | None,
+        typer.Option(min=0, help="The error that the check allows, as a share of an output's largest value."),
     ] = None,
     expect: Annotated[
         Path | None,
@@ -113,12 +125,13 @@ def convert(
         str | None, _for_paddle("Accepted for Paddle2ONNX's scripts. The checker always runs.", "--enable_onnx_checker")
     ] = None,
 ) -> None:
-    """Write a model in ONNX and check the result, or as a CNTK v2 model.
+    """Write a model in ONNX or as PyTorch source and check the result, or as a CNTK v2 model.
 
     \b
     Examples:
       recntk convert resnet.model resnet.onnx
       recntk convert tagger.dnn tagger.onnx --node z --lengths --sparse-as-indices
+      recntk convert tagger.dnn tagger.py
       recntk convert resnet.dnn resnet.model
       recntk convert resnet.dnn resnet.onnx --for-serving --mean CIFAR-10_mean.xml
       recntk convert ch_PP-OCRv4_det_infer/ det.onnx --paddle paddle-env/bin/python
@@ -129,7 +142,7 @@ def convert(
     old, new = _one_of(old, model_dir, "OLD or --model_dir"), _one_of(new, save_file, "NEW or --save_file")
     if (images := image_options(size, channels, scale, mean, std, fit)) and not for_serving:
         raise typer.BadParameter("it applies only with --for-serving", param_hint=f"--{next(iter(images))}")
-    from recntk.convert import convert_model
+    from recntk.convert import Conversion, convert_model
     from recntk.spec import preprocessing_fields
 
     conversion = convert_model(
@@ -151,5 +164,7 @@ def convert(
         model_filename=model_filename,
         params_filename=params_filename,
     )
-    if conversion is not None:
+    if isinstance(conversion, Conversion):
         _report(conversion, new)
+    elif conversion is not None:
+        _report_source(conversion, new)

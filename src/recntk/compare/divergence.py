@@ -58,7 +58,7 @@ class _Trace:
 def parting(models: Sequence[Model[Any]], rows: Sequence[Sequence[Any]], tolerance: float | None) -> str:
     """A sentence on where two models part, for a sample on which they differ."""
     if blind := [model.title for model in models if model.layers() is None]:
-        return f"{blind[0]} does not show its layers; compile it with --node to compare an earlier one."
+        return f"{blind[0]} does not show its layers; make it with --node to compare an earlier one."
     try:
         a, b = map(_Trace, models, rows)
     except (ValueError, RuntimeError) as error:

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 import scipy.sparse
 
 import cntk
 from cntk._graph.variables import Variable
-from cntk._onnx_export.model import Exported
-from cntk._onnx_export.ports import VariablePort
 from cntk._runtime.paths import on_path
 from recntk.models.graph import index_counts
 from recntk.models.model import Case
 
+if TYPE_CHECKING:
+    from cntk._onnx_export.model import Exported
+    from cntk._onnx_export.ports import VariablePort
+
+T = TypeVar("T")
 Data = Mapping[Variable, Any]
 """For each input an array, or for a sequence a list of arrays."""
 
@@ -36,7 +39,8 @@ _RECIPES = [
 """Tried in turn, until one suits the model."""
 
 
-def _dense(value: Any, shape: Sequence[int]) -> np.ndarray:
+def dense(value: Any, shape: Sequence[int]) -> np.ndarray:
+    """Dense or sparse data as an array, which gets this shape if it has another number of axes."""
     array = value.toarray() if scipy.sparse.issparse(value) else np.asarray(value)
     return array.reshape(shape) if array.ndim != len(shape) and min(shape[1:], default=0) >= 0 else array
 
@@ -53,9 +57,9 @@ def _in_onnx_form(port: VariablePort, value: Any, time: int | None, filler: floa
     if port.holds == "lengths":
         return np.array([frames.shape[0] for frames in value], np.int64)
     if not port.variable.has_sequence_axis():
-        array = _dense(value, [-1, *shape] if port.axes else shape)
+        array = dense(value, [-1, *shape] if port.axes else shape)
         return array.argmax(-1) if port.holds == "indices" else array
-    sequences = [_dense(frames, [-1, *shape]) for frames in value]
+    sequences = [dense(frames, [-1, *shape]) for frames in value]
     if port.holds == "indices":
         sequences, filler = [frames.argmax(-1) for frames in sequences], 2**40
     return _padded(sequences, time or max(map(len, sequences)), filler)
@@ -73,8 +77,8 @@ def case_for(exported: Exported, data: Data) -> Case:
     return Case(feeds, expected)
 
 
-def _random_data(exported: Exported, batch: int, recipe: _Recipe) -> Data:
-    random, classes = np.random.RandomState(batch), index_counts([port.variable for port in exported.outputs])
+def _random_data(inputs: Mapping[Variable, bool], outputs: Sequence[Variable], batch: int, recipe: _Recipe) -> Data:
+    random, classes = np.random.RandomState(batch), index_counts(outputs)
     data: dict[Variable, Any] = {}
     extra: dict[Any, int] = {}
 
@@ -90,28 +94,42 @@ def _random_data(exported: Exported, batch: int, recipe: _Recipe) -> Data:
             numbers = random.uniform(recipe.low, recipe.high, shape)
         return np.asarray(numbers, variable.dtype)
 
-    for port in exported.inputs:
-        variable = port.variable
+    for variable, is_ragged in inputs.items():
         if variable.has_sequence_axis():
             longest = recipe.least_size + batch + recipe.apart * extra.setdefault(variable.dynamic_axes, len(extra))
-            lengths = [longest - (index + 1) % batch * bool(port.lengths) for index in range(batch)]
-            data.setdefault(variable, [draw(variable, length) for length in lengths])
+            lengths = [longest - (index + 1) % batch * is_ragged for index in range(batch)]
+            data[variable] = [draw(variable, length) for length in lengths]
         else:
-            data[variable] = draw(variable, *[batch] * len(port.axes))
+            data[variable] = draw(variable, *[batch] * len(variable.dynamic_axes))
     return data
 
 
-def random_cases(exported: Exported, batches: Sequence[int] = (1, 3)) -> tuple[list[Case], str]:
-    """A case for each batch size that the source model takes, each with other lengths; and why any was left out."""
-    cases, reason = [], ""
+def random_trials(
+    inputs: Mapping[Variable, bool],
+    outputs: Sequence[Variable],
+    run: Callable[[Data], T],
+    batches: Sequence[int] = (1, 3),
+) -> tuple[list[T], str]:
+    """What `run` gives for each batch size that the source model takes; and why any was left out.
+
+    `inputs` tells of each whether its sequences may differ in length.
+    """
+    results, reason = [], ""
     for batch in batches:
         refusals = []
         for recipe in _RECIPES:
             try:
-                cases.append(case_for(exported, _random_data(exported, batch, recipe)))
+                results.append(run(_random_data(inputs, outputs, batch, recipe)))
                 break
             except (ValueError, RuntimeError) as error:
                 refusals.append(str(error))
         else:
             reason = refusals[0]
-    return cases, reason
+    return results, reason
+
+
+def random_cases(exported: Exported, batches: Sequence[int] = (1, 3)) -> tuple[list[Case], str]:
+    """A case for each batch size that the source model takes, each with other lengths; and why any was left out."""
+    inputs = {port.variable: bool(port.lengths) for port in exported.inputs if port.holds != "lengths"}
+    outputs = [port.variable for port in exported.outputs]
+    return random_trials(inputs, outputs, lambda data: case_for(exported, data), batches)
