@@ -54,7 +54,9 @@ def _spell_out_padding(node: Node) -> None:
         lower, upper = zip(*(slide.padding(size) for slide, size in pairs), strict=True)
         if min(lower) >= 0:
             attrs.update(autoPadding=[False] * len(shape), lowerPad=NDShape(lower))
-            attrs.update(upperPad=NDShape(max(cells, 0) for cells in upper))
+            # Its engine for uneven padding ignores groups. So cells that no window reaches make the two sides equal.
+            ends = zip(lower, upper, (slide.stride for slide in slides), strict=True)
+            attrs.update(upperPad=NDShape(low if 0 <= low - up < stride else max(up, 0) for low, up, stride in ends))
 
 
 def with_fixed_statistics(function: cntk.Function) -> cntk.Function:

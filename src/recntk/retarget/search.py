@@ -16,7 +16,7 @@ from recntk.retarget.backbone import Backbone
 from recntk.retarget.features import BATCH, Features
 from recntk.retarget.head import standardised
 
-SIDES = (32, 48, 64, 96, 128, 160, 224)
+SIDES = (16, 24, 32, 48, 64, 96, 128, 160, 224)
 """The longer sides that are tried, up to the model's own."""
 MOST_IMAGES = 1000
 _MOST_CUTS = 8
