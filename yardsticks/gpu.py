@@ -34,9 +34,8 @@ SHORT_SIZES = {
     "resnet": TINY,
     "lstm": TINY,
     "sparse_embedding": {"words": 50, "batch": 2},
-    "predict_one": {"width": 4},
 }
-WORKLOADS = [*SHORT_SIZES, "custom_cell"]
+WORKLOADS = [*SHORT_SIZES, "custom_cell", "predict_one"]
 
 
 def python(arguments, variables, seconds):

@@ -1,6 +1,6 @@
 """CUDA graphs without CUDA. As with real ones, a replay repeats kernels on the same memory and runs no Python.
 
-A recording leaves earlier tensors as they were and its own full of NaN, and refuses copies to or from the device.
+A recording leaves earlier tensors as they were and its own full of NaN, and refuses to read a number from one.
 It does not show how graphs share memory, nor what cuDNN and cuBLAS allow while they are recorded.
 """
 

@@ -60,7 +60,7 @@ def test_tf32_can_be_asked_for(monkeypatch):
 
 def test_a_misspelt_option_is_refused(monkeypatch):
     monkeypatch.setenv("RECNTK_GPU", "tf32,graph")
-    with pytest.raises(ValueError, match="any of graphs, prefetch, tf32"):
+    with pytest.raises(ValueError, match="any of graphs, nccl, prefetch, tf32"):
         (C.input_variable(1) + 1).eval(noise(1, 1))
 
 

@@ -77,10 +77,13 @@ class Runner:
     def _load_kernels(self) -> Executable:
         load_torch()
         from cntk._runtime.executable import Executable
-        from cntk._runtime.gpu.executable import GpuExecutable
         from cntk._runtime.kernel import Context
 
-        context, kind = Context(**vars(self._setting)), Executable if self._setting.device == CPU else GpuExecutable
+        context, kind = Context(**vars(self._setting)), Executable
+        if context.device != CPU:
+            from cntk._runtime.gpu.executable import GpuExecutable
+
+            kind = GpuExecutable
         self._executable = made = kind(self._program, context, self._wrt, self._sparse, self._compiles)
         return made
 

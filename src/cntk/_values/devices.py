@@ -31,7 +31,7 @@ class _Choice:
 
 
 _choice = _Choice()
-_GPU_OPTIONS = ("graphs", "prefetch", "tf32")
+_GPU_OPTIONS = ("graphs", "nccl", "prefetch", "tf32")
 
 
 def gpu_options() -> frozenset[str]:

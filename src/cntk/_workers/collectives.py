@@ -15,6 +15,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from cntk._base.launch import Launch
+from cntk._values.devices import gpu_options
 from cntk._workers import rendezvous
 
 _SECONDS_HERE, _SECONDS_APART = 30 * 86400, 2 * 3600
@@ -76,14 +77,14 @@ class Collectives:
         return gloo(self._store, self._launch.rank, self.count, options)
 
     def choose_backend(self, device: torch.device) -> None:
-        """Start NCCL if every worker has it and a GPU of its own. If not, tensors go through host memory.
+        """Start NCCL if every worker asks for it and has a GPU of its own. If not, tensors go through host memory.
 
         Each worker calls this before its first exchange of tensors on this device.
         """
         if self._has_chosen:
             return
         self._has_chosen = True
-        has_gpu = device.type == "cuda" and dist.is_nccl_available()
+        has_gpu = device.type == "cuda" and "nccl" in gpu_options() and dist.is_nccl_available()
         gpus = self.gather_bytes(str(torch.cuda.get_device_properties(device).uuid).encode() if has_gpu else b"")
         if not all(gpus) or len(set(gpus)) < self.count:
             return
