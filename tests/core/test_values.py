@@ -5,6 +5,7 @@ import scipy.sparse
 import cntk as C
 from cntk._base.atomic import atomic_write
 from cntk._base.seeds import Twister
+from cntk._runtime.paths import on_path
 from tests.helpers import assert_close, noise, on_both_paths
 
 
@@ -105,3 +106,12 @@ def test_the_warning_for_another_element_type_points_at_the_users_line(data):
         (-x).eval(data)
         C.Value.create(x, data)
     assert [warning.filename for warning in caught] == [__file__] * 2
+
+
+def test_a_write_through_a_view_reaches_weights_that_were_packed():
+    kernel, images = C.parameter(init=noise(4, 2, 3, 3)), noise(2, 2, 5, 5)
+    z = C.convolution(kernel, C.input_variable((2, 5, 5)), auto_padding=[False])
+    with on_path("tuned"):
+        before = z.eval(images)
+        kernel.get_value().slice_view((0, 0, 0, 0), (2, 3, 3), read_only=False).set_value(0)
+        assert_close(z.eval(images), before * np.float32([0, 1, 1, 1])[:, None, None])

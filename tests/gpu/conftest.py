@@ -1,5 +1,7 @@
 """These tests need a GPU: a real one, or a stand-in that PyTorch shows as one."""
 
+import sys
+
 import pytest
 import torch
 
@@ -16,9 +18,9 @@ def _needs_gpu(monkeypatch):
 
 @pytest.fixture
 def replays(monkeypatch):
-    """Turns CUDA graphs on, with a mock where PyTorch has none. A list that grows by one for each replay."""
+    """Turns CUDA graphs on, with a mock on the stand-in. A list that grows by one for each replay."""
     monkeypatch.setenv("RECNTK_GPU", "graphs")
-    if not torch.backends.cuda.is_built():
+    if "pretend_device" in sys.modules:
         mock_graphs.install(monkeypatch)
     calls, replay = [], torch.cuda.CUDAGraph.replay
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: calls.append(None) or replay(graph))

@@ -10,6 +10,7 @@ import torch
 import cntk as C
 from cntk import layers as L
 from cntk._base.seeds import reset_random_seed
+from tests.helpers import Scaled
 
 
 def numbers(step, *shape):
@@ -109,6 +110,10 @@ def regions():
         return C.roipooling(L.Convolution2D(1, 2)(x), corners, C.MAX_POOLING, (2, 2), 1)
 
     return on_batch(model, (2, 4, 4))
+
+
+def user_function():
+    return on_batch(lambda x: L.Dense(2)(C.user_function(Scaled(x + 1, 2))), (3,))
 
 
 def momentum(parameters):

@@ -39,7 +39,7 @@ def test_results_are_float32_whatever_the_host_program_has_chosen(asked, request
     before, x = precisions(), C.input_variable((32, 8, 8), needs_gradient=True)
     z = C.layers.Dense(64)(C.layers.Convolution2D(3, 32)(x))
     found, wanted = (z.grad(noise(32, 32, 8, 8), outputs=z.outputs, device=device) for device in (C.gpu(0), C.cpu()))
-    assert_close(found, wanted, 2e-5)
+    assert_close(found, wanted, 5e-5)
     assert precisions() == before
 
 

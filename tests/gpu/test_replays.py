@@ -9,7 +9,7 @@ import cntk as C
 from cntk import layers as L
 from tests.gpu import jobs
 from tests.gpu.jobs import Training
-from tests.helpers import Scaled, assert_close
+from tests.helpers import assert_close
 
 pytestmark = pytest.mark.filterwarnings("error:A model runs without CUDA graphs")
 
@@ -101,7 +101,7 @@ HOST_WORK = {
     "sparse": jobs.shared_table,
     "selections": jobs.selections,
     "noise": lambda: jobs.on_batch(lambda x: L.Dense(2)(x + C.random.normal_like(x)), (3,)),
-    "user": lambda: jobs.on_batch(lambda x: L.Dense(2)(C.user_function(Scaled(x, 2))), (3,)),
+    "user": jobs.user_function,
     "along_time": lambda: jobs.on_sequences(L.SequentialConvolution(2, 2, pad=True), same_lengths),
 }
 

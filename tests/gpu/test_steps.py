@@ -13,7 +13,8 @@ from tests.gpu.jobs import Training, no_waits
 from tests.helpers import assert_close
 from yardsticks.random_graphs import build, differences, observe
 
-JOBS = "dense normalized blended lstm custom_cells stack attention selections along_time lookups shared_table regions"
+JOBS = """dense normalized blended lstm custom_cells stack attention selections along_time lookups shared_table regions
+    user_function"""
 CLIPPED = {"gradient_clipping_threshold_per_sample": 0.1, "gradient_clipping_with_truncation": False}
 LEARNERS = {
     "sgd": lambda p: C.sgd(p, 0.05, l1_regularization_weight=0.01, l2_regularization_weight=0.01),

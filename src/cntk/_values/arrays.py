@@ -323,7 +323,8 @@ class _Part(NDArrayView):
     _device, version = _of_whole("_device"), _of_whole("version")
 
     def __init__(self, base: NDArrayView, box: tuple[slice, ...], shape: Shape, read_only: bool) -> None:
-        self._base, self._box, self._dtype, self._read_only = base, (*box, ...), base.dtype, read_only
+        self._base, self._dtype, self._read_only = base, base.dtype, read_only
+        self._box: Any = (*box, ...)
         self._shape = np.broadcast_to(0, base.shape)[self._box].reshape(shape).shape
 
     def _cut(self, data: Any) -> Any:

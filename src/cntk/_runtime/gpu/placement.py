@@ -10,6 +10,7 @@ import dataclasses
 import functools
 
 from cntk._graph.blocks import PREFIX
+from cntk._graph.user import USER
 from cntk._graph.variables import Stored
 from cntk._lower.program import Instruction, Program, Slot, Step, needed
 from cntk._runtime.kernel import Context, Run, kernel
@@ -46,6 +47,8 @@ _CHEAP = {
 
 def read_on_host(step: Instruction) -> tuple[int, ...]:
     """The places of the operands that the instruction's kernel reads there."""
+    if step.op == USER.name:
+        return tuple(range(len(step.inputs)))
     return (0,) if step.op == "OneHotOp" and step.attrs["oneHotOutputSparse"] else _READ.get(step.op, ())
 
 

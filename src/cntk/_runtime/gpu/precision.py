@@ -18,13 +18,14 @@ class _Precision:
         self._changed: list[tuple[Any, str]] = []
 
     def __enter__(self) -> None:
-        wanted, backends = "tf32" if "tf32" in gpu_options() else "ieee", torch.backends
-        # A setting reads as the one above it unless it was set itself. Going downwards, we touch only what was set,
-        # as the state of following the one above cannot be told or put back.
-        settings: list[Any] = [backends.cudnn, backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul]  # type: ignore[attr-defined]
+        wanted = "tf32" if "tf32" in gpu_options() else "ieee"
+        top: Any = torch.backends
         with self._lock:
             self._inside += 1
-            for setting in [backends] * (backends.fp32_precision != "none") + settings:  # type: ignore[attr-defined]
+            # A setting reads as the one above it unless it was set itself. Going downwards, we touch only those that
+            # were set, as following the one above can neither be told nor put back.
+            first = [] if top.fp32_precision == "none" else [top]
+            for setting in *first, top.cudnn, top.cudnn.conv, top.cudnn.rnn, top.cuda.matmul:
                 if (found := setting.fp32_precision) != wanted:
                     self._changed.append((setting, found))
                     setting.fp32_precision = wanted
@@ -33,7 +34,8 @@ class _Precision:
         with self._lock:
             self._inside -= 1
             while self._changed and not self._inside:
-                setting, setting.fp32_precision = self._changed.pop()
+                setting, found = self._changed.pop()
+                setting.fp32_precision = found
 
 
 precision = _Precision()
