@@ -37,7 +37,7 @@ plugins:
 nav:
   - index.md
   - From CNTK: [migrating.md, models.md, images.md, evaluate.md, compatibility.md]
-  - Training: [training.md, data.md, distributed.md, debugging.md, performance.md]
+  - Training: [training.md, data.md, gpu.md, distributed.md, debugging.md, performance.md]
   - Onward: [onnx.md, onnx-import.md, paddle.md, retarget.md, compile.md, streaming.md]
   - Reference:
       - reference/commands.md
