@@ -57,6 +57,21 @@ def test_each_form_of_quantized_onnx_is_within_a_step_of_onnx_runtime(tmp_path):
     x = g.DequantizeLinear(q, *grid)
     maps = g.QLinearConv(q, *grid, weights, scales, np.zeros(4, I8), *wide, np.int32([900, -40, 0, 7]), pads=[1] * 4)
     g.output("conv", maps)
+    g.output("one_scale", g.QLinearConv(q, *grid, weights, F(0.01), I8(0), *wide, np.int32([900, -40, 0, 7])))
+    g.output(
+        "dense",
+        g.QGemm(
+            g.Flatten(q),
+            *grid,
+            weights.reshape(1, 72),
+            F(0.01),
+            I8(0),
+            np.int32([70]),
+            *wide,
+            transB=1,
+            domain="com.microsoft",
+        ),
+    )
     g.output("pool", g.MaxPool(q, kernel_shape=[2, 2], pads=[1, 0, 0, 1]))
     g.output("product", g.QLinearMatMul(q, *grid, U8(weights.reshape(6, 12) + 100), F(0.01), U8(100), *wide))
     g.output("sum", g.QLinearAdd(q, *grid, U8([0, 9, 99, 255, 3, 4]), *wide, *wide, domain="com.microsoft"))

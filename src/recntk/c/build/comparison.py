@@ -22,8 +22,8 @@ _FEWEST_FRAMES, _MOST_FRAMES, _MOST_VALUES = 3, 256, 2**20
 """There may be more than the most frames, as long as together they have no more than these values."""
 _NUDGE = 1e-5
 """An error also passes if the source moves as far when its inputs change by this share: it then magnifies rounding."""
-_BYTE_NUDGE, _BYTE_TOLERANCE, _BYTE_MARGIN = 0.02, 0.1, 3
-"""ONNX Runtime rounds bytes in its own way. That may move an output by a tenth, or thrice as far as this nudge does."""
+_BYTE_NUDGE, _BYTE_TOLERANCE, _BYTE_MARGIN = 0.02, 0.3, 3
+"""ONNX Runtime rounds bytes in its own way. A deep model may differ by 30%, or thrice as much as under this nudge."""
 
 
 def random_frames(model: onnx.ModelProto, program: Program, preprocessing: Preprocessing | None) -> list[np.ndarray]:

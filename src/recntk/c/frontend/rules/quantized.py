@@ -120,7 +120,8 @@ def _joined(b: Builder, node: Node, *inputs: Any) -> Tensor:
         raise ValueError("it has its channels last")
     triples = [given[at : at + 3] for at in range(len(inputs))[form.operands]]
     if (bias := given[{"Conv": 8, "Gemm": 6}.get(form.op, -1)]) is not None:
-        triples.append([known(bias, "bias"), triples[0][1] * triples[1][1] * np.float32(node.get("alpha", 1)), None])
+        unit = np.asarray(triples[0][1] * triples[1][1] * np.float32(node.get("alpha", 1)))
+        triples.append([known(bias, "bias"), unit, None])
     has_outputs_first = form.op == "Conv" or node.get("transB")
     along = replace(node, attributes={"axis": 0 if has_outputs_first else -1})
     operands = [*inputs[: form.plain], *(_dequantize(b, along, *triple) for triple in triples)]
