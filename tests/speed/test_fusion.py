@@ -53,6 +53,16 @@ def test_a_value_with_another_reader_is_not_overwritten():
 
 
 @pytest.mark.parametrize("sparse", [False, True])
+def test_brainscripts_column_bias_and_loss_of_normalized_scores(sparse):
+    x, y = C.input_variable(3), C.input_variable(4, is_sparse=sparse)
+    z = C.reshape(C.times(x, C.parameter(init=noise(3, 4))) + C.parameter(init=noise(1, 4)), 4)
+    loss = C.cross_entropy_with_softmax(z - C.stop_gradient(C.reduce_log_sum_exp(z)), y)
+    assert fused_ops(loss) == ["Affine", "Reshape", "SoftmaxLoss"]
+    labels = np.maximum(noise(6, 4), 0)
+    check(loss, {x: noise(6, 3), y: scipy.sparse.csr_matrix(labels) if sparse else labels})
+
+
+@pytest.mark.parametrize("sparse", [False, True])
 def test_loss_and_error_with_labels_that_do_not_sum_to_one(sparse):
     x, y = C.input_variable(4, needs_gradient=True), C.input_variable(4, is_sparse=sparse)
     z = C.cross_entropy_with_softmax(x, y) + C.classification_error(x, y)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from cntk._base.shapes import is_concrete
 from cntk._graph.primitives.reductions import reduced_positions
-from cntk._lower.program import Instruction
+from cntk._lower.program import Instruction, Slot
 from cntk._lower.semantics import product_sizes
 from cntk._runtime.fusion.rewrite import Graph, either_order
 from cntk._runtime.kernel import KERNELS, Context, Run, dense, elementwise_kernels, full_shape, kernel
@@ -31,7 +31,10 @@ def _bias(plus: Instruction, graph: Graph) -> list[Instruction] | None:
         source = graph.sole_source(product, "Affine")
         if source is None or len(source.inputs) > 2 or bias.is_dynamic:
             continue
-        if bias.shape == (product_sizes(source.attrs["times"])[2],) == product.shape[-1:]:
+        # BrainScript's biases are columns, with a leading axis of 1.
+        if bias.shape[-1:] == (product_sizes(source.attrs["times"])[2],) == product.shape[-1:] and (
+            set(bias.shape[:-1]) <= {1}
+        ):
             return [Instruction("Affine", (*source.inputs, bias), plus.outputs, source.attrs)]
     return None
 
@@ -41,15 +44,18 @@ def _affine(instruction: Instruction, context: Context) -> Run:
     """`times(x, weight)`, plus a bias if there is a third operand."""
     times = instruction.attrs["times"]
     plain, (_, inner, outputs) = KERNELS["Times"].build(times, context), product_sizes(times)
-    as_matrices = all(slot.rank == rank for slot, rank in zip((*times.inputs, times.output), (2, 1, 1), strict=True))
+    as_matrices = all(
+        slot.rank == rank for slot, rank in zip((*times.inputs, instruction.output), (2, 1, 1), strict=True)
+    )
     shape = full_shape(instruction.output)
 
     def run(x: Any, weight: Any, bias: Any = None) -> Tensor:
         if type(x) is Sparse or type(weight) is Sparse or type(bias) is Sparse:
             product = plain(weight, x, None, None)
-            return product if bias is None else product + dense(bias, context)
+            return product if bias is None else (product + dense(bias, context).reshape(-1)).reshape(shape)
         if as_matrices:
             return affine(x, weight, bias)
+        bias = None if bias is None else bias.reshape(-1)
         return affine(x.reshape(-1, inner), weight.reshape(inner, outputs), bias).reshape(shape)
 
     return run
@@ -63,8 +69,21 @@ def _cross_entropy(minus: Instruction, graph: Graph) -> list[Instruction] | None
     labels, scores = picked.inputs
     alike = labels.shape == scores.shape and labels.spec.axes == scores.spec.axes == total.output.spec.axes != ()
     if alike and total.inputs[0] is scores and scores.rank == 1 and reduced_positions(total.attrs, 1) == [0]:
-        return [Instruction("SoftmaxLoss", (scores, labels), minus.outputs)]
+        raw = None if labels.spec.needs_gradient else _before_normalizing(scores, graph)
+        return [Instruction("SoftmaxLoss", (raw or scores, labels), minus.outputs, {"normalizes": bool(raw)})]
     return None
+
+
+def _before_normalizing(scores: Slot, graph: Graph) -> Slot | None:
+    """The x of `x - stop_gradient(reduce_log_sum_exp(x))`, which is how BrainScript's loss reads its scores."""
+    minus = graph.maker(scores, "Minus")
+    stop = minus and graph.maker(minus.inputs[1], "StopGradient")
+    total = stop and graph.maker(stop.inputs[0], "ReduceElements")
+    if not (minus and total) or total.attrs["reductionOpName"] != "LogSum" or total.inputs[0] is not minus.inputs[0]:
+        return None
+    x = total.inputs[0]
+    is_whole = x.rank == 1 and reduced_positions(total.attrs, 1) == [0] and total.output.spec.axes == x.spec.axes
+    return x if is_whole else None
 
 
 def _label_weighted(values: Tensor, labels: Tensor | Sparse, context: Context) -> Tensor:
@@ -80,20 +99,22 @@ class _SoftmaxLoss(torch.autograd.Function):
     """For labels that need no gradient. Like CNTK's loss, it does not assume that they sum to 1."""
 
     @staticmethod
-    def forward(ctx: Any, scores: Tensor, labels: Tensor | Sparse, context: Context) -> Tensor:
+    def forward(ctx: Any, scores: Tensor, labels: Tensor | Sparse, context: Context, normalizes: bool) -> Tensor:
         ctx.slope = slope = scores.softmax(1)
         # The largest score less its logarithm of probability is logsumexp, without another pass of exponentials.
         total = scores.amax(1, keepdim=True) - slope.amax(1, keepdim=True).log_().nan_to_num_(0)
         if isinstance(labels, Sparse):
             places = context.tensor(labels.line_of_entry * labels.shape[1] + labels.indices)
             slope.view(-1).index_add_(0, places, context.tensor(labels.values), alpha=-1)
+            total = _label_weighted(total.expand_as(scores), labels, context) if normalizes else total
         else:
             slope.sub_(labels)
+            total = total * labels.sum(1, keepdim=True) if normalizes else total
         return total - _label_weighted(scores, labels, context)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> Any:
-        return ctx.slope * gradients[0], None, None
+        return ctx.slope * gradients[0], None, None, None
 
 
 @kernel("SoftmaxLoss", sparse=True, any_size=True)
@@ -106,7 +127,7 @@ def _softmax_loss(instruction: Instruction, context: Context) -> Run:
             )
         if getattr(labels, "requires_grad", False):
             return scores.logsumexp(1, keepdim=True) - _label_weighted(scores, labels, context)
-        return _SoftmaxLoss.apply(scores, labels, context)
+        return _SoftmaxLoss.apply(scores, labels, context, instruction.attrs["normalizes"])
 
     return run
 

@@ -7,6 +7,7 @@ Until then a node may fail, since what it reads can be a first guess.
 from __future__ import annotations
 
 import math
+import re
 
 import numpy as np
 
@@ -36,7 +37,7 @@ from recntk.brainscript.source import ConfigError
 
 MAX_ELEMENTS = 2**31 - 1
 """The most numbers in one parameter."""
-_ROUNDS = 50
+_SPARE_ROUNDS = 30
 _ELEMENTWISE = (*(BINARY.keys() & PLAIN.keys()), "If", "Clip", "DiagTimes", *DELAYS)
 
 
@@ -92,17 +93,17 @@ class _Inference:
         return Variable._make(Kind.Placeholder, Spec(declared if all(declared) else UNKNOWN_SHAPE, self._dtype))
 
     def settle(self) -> None:
-        for _ in range(_ROUNDS):
-            if sum(map(self._update, self._order)):
+        delays, changed = [node for node in self._order if node.op in DELAYS], list[Node]()
+        for _ in range(_SPARE_ROUNDS + 2 * len(delays)):
+            if changed := list(filter(self._update, self._order)):
                 continue
-            open_ = [node for node in self._order if node.op in DELAYS and not _is_known(self._results[node].shape)]
-            if self._errors or not open_ or open_[0].fields["shape"] == (1,):
+            unknown = next((node for node in delays if not _is_known(self._results[node].shape)), None)
+            if self._errors or unknown is None or unknown.fields["shape"] == (1,):
                 return self._finish()
             # Only single numbers enter this loop.
-            open_[0].fields["shape"] = (1,)
-            self._results[open_[0]] = self._unknown(open_[0])
-        growing = next(node for node in self._order if node.op in DELAYS and self._update(node))
-        raise growing.error("is in a loop whose shapes keep changing; its state must keep one shape.")
+            unknown.fields["shape"] = (1,)
+            self._results[unknown] = self._unknown(unknown)
+        raise (changed or delays)[0].error("is in a loop whose shapes keep changing; its state must keep one shape.")
 
     def _finish(self) -> None:
         for node in self._order:
@@ -133,9 +134,7 @@ class _Inference:
             if isinstance(error, ConfigError):
                 raise
             given = " and ".join(f"{x.name} {shape_text(self._results[x].shape)}" for x in node.inputs[:8])
-            reason = str(error).partition(". Operands:")[0].rstrip(".")
-            order = " (in Python's order, the reverse)" * ("(" in reason)
-            self._errors[node] = node.error(f"cannot {f'take {given}' if given else 'be made'}: {reason}{order}.")
+            self._errors[node] = node.error(f"cannot {f'take {given}' if given else 'be made'}: {_reason(error)}.")
         return True
 
     def _result(self, node: Node, operands: list[Variable]) -> Variable:
@@ -147,7 +146,9 @@ class _Inference:
         if node.op in DELAYS:
             spec = self._results[node]._spec if is_open else self._converted(node, operands)[0]._spec
             return Variable._make(Kind.Placeholder, spec)
-        if node.op in STATISTICS and not node.fields["computed"] and _is_known(operands[0].shape):
+        if node.op in STATISTICS and not node.fields["computed"]:
+            if not _is_known(operands[0].shape):
+                return self._unknown(node)
             node.fields["value"] = np.zeros(math.prod(operands[0].shape), self._dtype)
         if is_open and node.op not in _ELEMENTWISE:
             return self._unknown(node)
@@ -206,6 +207,14 @@ class _Inference:
                 self._reshape(source, tuple(size or given for size, given in zip(padded, other, strict=True)))
                 changed = True
         return changed
+
+
+def _reason(error: Exception) -> str:
+    """What the graph has to say, without its own names for the op and the operands."""
+    op, reason = re.fullmatch(r"(?s)(?:(\w+): )?(.*?)\.?(?: Operands:.*)?", str(error)).groups()  # type: ignore[union-attr]
+    if op == "Times":
+        return "the last sizes of the left one must be the first sizes of the right one, and the others known"
+    return reason + " (these shapes are in Python's order, the reverse)" * ("(" in reason)
 
 
 def _kernel_shape(convolution: Node, image: Shape, rank: int) -> Shape:

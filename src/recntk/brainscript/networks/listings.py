@@ -44,7 +44,7 @@ def _dumped(node: Node, with_values: bool, with_headings: bool) -> Iterator[str]
     if with_values and "value" in node.fields:
         form = " %.9g" if node.fields["value"].dtype != np.float64 else " %.17g"
         yield " \n" * with_headings
-        for row in node.fields["value"].reshape(columns, rows).T:
+        for row in node.fields["value"].reshape(columns, rows).T if node.fields.get("computed", True) else ():
             yield form * columns % tuple(row.tolist()) + " \n"
         yield (" " + "#" * 68) * with_headings
 

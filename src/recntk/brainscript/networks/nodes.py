@@ -26,7 +26,7 @@ INPUTS = ("InputValue", "SparseInputValue")
 STATISTICS = ("Mean", "InvStdDev")
 SIDES_SWAPPED = "SidesSwapped"
 """Until its shape is known, a Reshape of an image with its channels last, whose width and height trade sizes."""
-MAX_NODES = 100_000
+MAX_NODES = 50_000
 
 
 @dataclass(eq=False)

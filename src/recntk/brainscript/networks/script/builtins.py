@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import re
 import sys
 from collections.abc import Callable, Mapping
 from importlib import resources
@@ -43,8 +44,10 @@ def _print(value: Any, *, format: str = "") -> Any:
 
 
 def _format(value: Any, format: str) -> str:
+    if not re.fullmatch(r"\d{0,2}(\.\d\d?)?[efg]?", format):
+        raise ValueError(f"a format is a width and a precision, such as '8.3f', not {format[:40]!r}")
     if isinstance(value, float):
-        return f"%{format or ('.0' if value.is_integer() else '')}{'' if format[-1:].isalpha() else 'f'}" % value
+        return f"{value:{format or ('.0' if value.is_integer() else '')}{'' if format[-1:].isalpha() else 'f'}}"
     return value if isinstance(value, str) else described(value)
 
 

@@ -16,9 +16,9 @@ from recntk.brainscript.source import ConfigError, Place, suggestion
 
 LIBRARY = "the library"
 """The file that places in the library have."""
-MAX_DEPTH = 100_000
-"""How many evaluations may wait for each other. ResNet-152 has about 4,000."""
-MAX_STEPS = 3_000_000
+MAX_DEPTH = 30_000
+"""How many evaluations may wait for each other. ResNet-152 has under 10,000."""
+MAX_STEPS = 1_000_000
 """How many evaluations one network may take, and how long an array may be."""
 _CALLS_SHOWN = 8
 
@@ -45,7 +45,7 @@ class Evaluator:
             except StopIteration as finished:
                 value = finished.value
                 stack.pop()
-            except (ValueError, OSError) as error:
+            except (ValueError, OSError, RecursionError) as error:
                 raise self._explained(error) from None
         return value
 
