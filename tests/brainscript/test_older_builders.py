@@ -78,10 +78,10 @@ def test_an_unknown_option_gets_a_warning():
         ndl("W = Parameter(2, initScale=3)")
 
 
-WORDS = ['x', 'F', 'F(', 'Tanh(', 'Input(', 'Delay(', '1', '"s"', '"', 'x.y', '(', ')', '[', ']', '{', '}', '=', ';', ',', 'tag=', '\n']
+WORDS = 'x F F( Tanh( Input( Delay( 1 "s" " x.y ( ) [ ] { } = ; , tag= \n'
 
 
-@given(st.lists(st.lists(st.sampled_from(WORDS), max_size=9), min_size=4, max_size=4))
+@given(st.lists(st.lists(st.sampled_from(WORDS.split(" ")), max_size=9), min_size=4, max_size=4))
 def test_any_words_give_a_network_or_an_error_with_a_place(lines):
     for words in lines:
         Path("net.ndl").write_text(f"F(x) = Tanh(x) ; x = Input(2) ; z = {' '.join(words)}")

@@ -134,7 +134,8 @@ def test_nodes_are_named_by_their_paths_and_grouped_by_lists_and_tags():
 
 
 def test_new_takes_its_settings_from_the_function_around_it():
-    network = script("""Cut (x, beginIndex, endIndex, axis = 1, tag = '') = new ComputationNode { operation = 'Slice' ; inputs = x }
+    network = script("""Cut (x, beginIndex, endIndex, axis = 1, tag = '') =
+            new ComputationNode { operation = 'Slice' ; inputs = x }
         z = Cut (Input {3}, 1, 3, tag = 'output')""")
     assert network.outputs == ["z"]
     assert_close(computed(network, "z", **{"z.x": [1, 2, 3]}), [2, 3])

@@ -6,6 +6,7 @@ import functools
 import math
 import re
 import sys
+import warnings
 from collections.abc import Callable, Mapping
 from importlib import resources
 from typing import Any
@@ -43,6 +44,11 @@ def _print(value: Any, *, format: str = "") -> Any:
     return value
 
 
+def _warn(message: str, node: Node) -> Node:
+    warnings.warn(message, stacklevel=1)
+    return node
+
+
 def _format(value: Any, format: str) -> str:
     if not re.fullmatch(r"\d{0,2}(\.\d\d?)?[efg]?", format):
         raise ValueError(f"a format is a width and a precision, such as '8.3f', not {format[:40]!r}")
@@ -69,7 +75,7 @@ def _quotient(x: int, y: int) -> int:
 
 _ON_VALUES: dict[str, Callable[..., Any]] = {
     **{"Fail": _fail, "Print": _print, "Format": _format, "Replace": _replace, "Substr": _substring},
-    **{"Chr": _character, "IntDiv": _quotient},
+    **{"Chr": _character, "IntDiv": _quotient, "_Warn": _warn},
 }
 _ON_UNEVALUATED_ARRAYS: dict[str, Callable[..., Any]] = {
     "Length": lambda x: len(x.elements) if isinstance(x, Array) else len(x) if isinstance(x, str) else 1,
