@@ -31,14 +31,15 @@ DEFAULTS += [f"{name}Dir=out" for name in ("Run", "Out", "Output", "Exp", "Model
 OVERRIDES = ["DeviceId=-1", "DeviceNumber=-1", "makeMode=false", "batchNormalizationEngine=cntk"]
 BY_PLACE = {
     "NonSpatial": "ConfigDir=.",
-    "AMI/cntk_config/CNTK2_dnn": "command=TrainModel",
-    "AMI/cntk_config/CNTK2_lstmp_ndl": "command=TrainModel",
-    "smbr": "command=EditModel:TrainModel",
     "SequenceClassification": "currentDirectory=../Data",
-    "Speech/DNN/": "globalMeanPath=../../Data/GlobalStats/mean.363 globalInvStdPath=../../Data/GlobalStats/var.363 "
-    "globalPriorPath=../../Data/GlobalStats/prior.132",
-    "AMI": "action=TrainDNN ndlfile=dnn_3layer.ndl ndlMacros=default_macros.ndl",
+    "Speech/DNN/": "globalMeanPath=$Stats$/mean.363 globalInvStdPath=$Stats$/var.363 globalPriorPath=$Stats$/prior.132"
+    " Stats=../../Data/GlobalStats",
+    "AMI/": "NdlDir=. action=TrainDNN ndlfile=dnn_3layer.ndl featDim=1320",
+    "CNTK2_dnn": "command=TrainModel TrainModel=[NDLNetworkBuilder=[networkDescription=dnn_3layer.ndl]]",
+    "CNTK2_lstmp_ndl": "command=TrainModel TrainModel=[NDLNetworkBuilder=[networkDescription=lstmp-3layer.ndl]]",
+    "smbr": "command=EditModel:TrainModel",
 }
+"""Further arguments, for the files whose paths hold these words."""
 
 
 def extract(repository, root):

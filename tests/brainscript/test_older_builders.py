@@ -63,6 +63,7 @@ def test_images_with_their_channels_last():
     [
         ("size = 2\nx = Input(sizes)", "2:11: Nothing is called sizes. Did you mean 'size'"),
         ("x = Imput(2)", "No function or macro is called Imput. Did you mean 'Input'"),
+        ("x = SEWithSM(1, 2, 3)", "not supported"),
         ("F(x) = F(x)\nz = F(1)", "over 100 deep"),
         ("a = Tanh(b) ; b = Tanh(a)", "depends on itself"),
         ("F(x, y) = Plus(x, y)\nz = F(1)", "F takes 2 arguments"),

@@ -21,7 +21,7 @@ SCRIPTED = ("BrainScriptNetworkBuilder", "ExperimentalNetworkBuilder")
 
 def precision_of(config: Config) -> DType:
     """The element type that a block asks for."""
-    return {"float": np.float32, "double": np.float64}[config.choice("precision", ("float", "double"), "float")]
+    return np.float64 if config.choice("precision", ("float", "double"), "float") == "double" else np.float32
 
 
 def _scripted(config: Config, text: Text, dtype: DType) -> Blueprint:
@@ -44,7 +44,7 @@ def build(config: Config, dtype: DType | None = None) -> Network | None:
     if "NDLNetworkBuilder" in config:
         return Network(ndl.build(config.block("NDLNetworkBuilder")), dtype)
     text = next(filter(None, map(config.find, SCRIPTED)), None)
-    return text and Network(_scripted(config, text, dtype), dtype)
+    return Network(_scripted(config, text, dtype), dtype) if text else None
 
 
 def load(path: str | os.PathLike[str], dtype: DType | None = None) -> Network:

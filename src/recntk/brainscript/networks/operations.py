@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from cntk._base.text import read_text
@@ -10,6 +10,7 @@ from cntk._formats.v1.network import CHANNELS_FIRST, NO_SEQUENCE
 from recntk.brainscript.networks import parameters, signatures
 from recntk.brainscript.networks.nodes import INPUTS, Node
 from recntk.brainscript.networks.signatures import Integers, Late, Nodes, Shape, Signature
+from recntk.brainscript.source import suggestion
 from recntk.brainscript.syntax import local_path
 
 # The arguments' names become parts of the names of nodes.
@@ -39,6 +40,8 @@ _PLAIN = {
     "indexSequence sourceData": "GatherPacked",
     "cond indexSequence sourceData": "ScatterPacked",
 }
+_MISSING = """Diagonal EnvironmentInput EpochAccumulator GMMLogLikelihood LatticeSequenceWithSoftmax QuantizedTimes
+NCEBasedCrossEntropyWithSoftmax SequenceWithSoftmax SEWithSM Shift TimeReverse"""
 _LAYOUTS = {"chw": CHANNELS_FIRST, "cudnn": CHANNELS_FIRST, "hwc": 0, "legacy": 0}
 
 
@@ -61,6 +64,15 @@ def chosen(name: str, word: str, choices: dict[str, Any]) -> Any:
         if choice.lower() == word.lower():
             return meaning
     raise ValueError(f"{name} is {word!r}, and can be {', '.join(choices)}")
+
+
+def hint(name: str, known: Iterable[str]) -> str:
+    """A sentence, with a blank before it, for a name that a script uses in vain. It may be empty."""
+    return (
+        " This operation of CNTK is not supported."
+        if name.lower() in _MISSING.lower().split()
+        else suggestion(name, known)
+    )
 
 
 def layout(word: str) -> int:

@@ -12,6 +12,7 @@ from recntk.brainscript.config import Config
 from recntk.brainscript.networks.ndl.functions import FUNCTIONS, NAMES, WITHOUT_EFFECT
 from recntk.brainscript.networks.ndl.parser import Statement, Term, parse
 from recntk.brainscript.networks.nodes import GROUPS, MAX_NODES, Blueprint, Node, tag_of
+from recntk.brainscript.networks.operations import hint
 from recntk.brainscript.networks.signatures import described, flat
 from recntk.brainscript.source import ConfigError, Place, suggestion
 
@@ -196,15 +197,15 @@ class Evaluator:
 
     def _node(self, term: Term, scope: Scope, options: Iterable[Statement]) -> Node:
         if (signature := FUNCTIONS.get(term.text.lower())) is None:
-            hint = suggestion(term.text, [*NAMES, *(macro.name for macro in self.macros.values())])
-            raise ConfigError(f"No function or macro is called {term.text}.{hint}", term.place)
+            known = [*NAMES, *(macro.name for macro in self.macros.values())]
+            raise ConfigError(f"No function or macro is called {term.text}.{hint(term.text, known)}", term.place)
         spelled, named = {key.lower(): key for key in signature.options}, {}
         for option in options:
             if key := spelled.get(option.name.lower()):
                 named[key] = self._argument(option.value, signature.options[key], scope)
             elif option.name.lower() not in WITHOUT_EFFECT:
-                hint = suggestion(option.name, signature.options)
-                warnings.warn(f"{option.place}: {option.name} has no effect on {term.text}.{hint}", stacklevel=1)
+                near = suggestion(option.name, signature.options)
+                warnings.warn(f"{option.place}: {option.name} has no effect on {term.text}.{near}", stacklevel=1)
         try:
             kinds = (kind for _, kind in signature.parameters(len(term.parts)))
             return signature([self._argument(*pair, scope) for pair in zip(term.parts, kinds, strict=True)], named)

@@ -16,12 +16,12 @@ from recntk.brainscript.networks import files, surgery
 from recntk.brainscript.networks import images as images  # Adds its operations.
 from recntk.brainscript.networks.inference import infer
 from recntk.brainscript.networks.nodes import GROUPS, Blueprint, Node, tag_of
-from recntk.brainscript.networks.operations import OPERATIONS
+from recntk.brainscript.networks.operations import OPERATIONS, hint
 from recntk.brainscript.networks.script.evaluator import LIBRARY, Evaluator, named
 from recntk.brainscript.networks.script.parser import Expression, parse, parse_members
 from recntk.brainscript.networks.script.values import Array, Call, Function, Lazy, Record, Task, wrapped
 from recntk.brainscript.networks.signatures import Nodes, Signature, described, flat
-from recntk.brainscript.source import ConfigError, Text, suggestion
+from recntk.brainscript.source import ConfigError, Text
 from recntk.brainscript.syntax import local_path
 
 _FILES = ("nodes.bs", "layers.bs", "bs.bs")
@@ -140,6 +140,7 @@ def _network_functions(evaluator: Evaluator, dtype: DType) -> dict[str, Function
             raise ValueError(f"inputModel must be a network, not {described(inputModel)}")
 
         def edited(node: Node) -> Node:
+            assert evaluator.place is not None
             tasks = (evaluator.apply(edit, node, node.name, evaluator.place) for edit in flat(editFunctions))
             return _node(next((result for result in map(evaluator.run, tasks) if result is not node), node))
 
@@ -187,9 +188,9 @@ def _new_network(evaluator: Evaluator, record: Record) -> Task:
 
 def _new_node(evaluator: Evaluator, settings: Record, call: Call) -> Task:
     """The operation's arguments are the `inputs` and the members, or parameters of the function around them."""
-    op = yield evaluator.force(_setting(settings, "operation"))
+    op = str((yield evaluator.force(_setting(settings, "operation"))))
     if (signature := OPERATIONS.get(_NODE_TYPES.get(op, op))) is None:
-        raise ValueError(f"There is no operation {op!r}.{suggestion(str(op), OPERATIONS)}")
+        raise ValueError(f"There is no operation {op!r}.{hint(op, OPERATIONS)}")
 
     def nearby(name: str) -> Lazy | None:
         return settings.members.get(_SETTINGS.get(name, name)) or settings.find(name)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from recntk.brainscript.networks.nodes import INPUTS, PARAMETER, Blueprint, Node
+from recntk.brainscript.networks.operations import hint
 from recntk.brainscript.networks.script import operators
 from recntk.brainscript.networks.script.parser import Expression
 from recntk.brainscript.networks.script.values import Array, Call, Function, Lazy, Record, Task, joined, wrapped
@@ -233,7 +234,7 @@ def _member(owner: Any, name: str) -> Lazy:
     if isinstance(owner, Node):
         return Lazy(value=wrapped(_property(owner, name)))
     if (found := _expect(owner, Record, f"What stands before .{name}").find(name)) is None:
-        raise ValueError(f"Nothing is called {name}.{suggestion(name, owner.visible())}")
+        raise ValueError(f"Nothing is called {name}.{hint(name, owner.visible())}")
     return found
 
 

@@ -18,8 +18,7 @@ NAMES = {
 }
 """An operand's path goes on with this name and `Args[0]` or `Args[1]`."""
 _COMPARISONS = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"}
-_ARITHMETIC = {"+": np.add, "-": np.subtract, "/": np.divide, "%": np.fmod, "**": np.power}
-_ARITHMETIC |= dict.fromkeys(("*", ".*"), np.multiply)
+_ARITHMETIC = {"+": "add", "-": "subtract", "*": "multiply", ".*": "multiply", "/": "divide", "%": "fmod", "**": "pow"}
 _ON_NODES = {"<": "Less", "<=": "LessEqual", ">": "Greater", ">=": "GreaterEqual", "&&": "ElementTimes"}
 _ON_NODES |= {mark: NAMES[mark] for mark in ("+", "-", "*", ".*", "**", "==", "!=")}
 
@@ -45,7 +44,7 @@ def binary(mark: str, left: Any, right: Any) -> Any:
         return getattr(operator, _COMPARISONS[mark])(left, right)
     if kinds == {float} and mark in _ARITHMETIC:
         with np.errstate(all="ignore"):
-            return float(_ARITHMETIC[mark](left, right))
+            return float(getattr(np, _ARITHMETIC[mark])(left, right))
     if kinds == {bool} and mark in ("&&", "||"):
         return left and right if mark == "&&" else left or right
     if kinds == {str} and mark == "+":
