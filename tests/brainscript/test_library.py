@@ -95,7 +95,7 @@ def test_clones(treatment, count, tmp_path):
     (network := script("x = Input {2} ; W = Parameter (2, 2) ; z = { h = W * x ; y = Tanh (h) }.y")).save(
         tmp_path / "m"
     )
-    twice = script(f"""old = BS.Network.Load ("{tmp_path / "m"}") ; x = Input {{old.x.dim}}
+    twice = script(f"""old = BS.Network.Load ("{tmp_path / "m"}") ; x = Input {{old.x.dim}} ; a = old.z_h
         f = BS.Network.CloneFunction (old.x, {{ a = old.z_h ; b = old.z }}, parameters = '{treatment}')
         both = f (x).a + f (-x).b""")
     assert len(twice.parameters("both")) == count

@@ -27,10 +27,9 @@ def precision_of(config: Config) -> DType:
 def _scripted(config: Config, text: Text, dtype: DType) -> Blueprint:
     if text.string.startswith(("{", "[")):
         text = Text.join([text[:0], "new ComputationNetwork ", text])
-    settings = {"deviceId": -1, "traceLevel": config.integer("traceLevel", 0)}
-    value = evaluate(
-        text, config.folders, dtype, settings | {"precision": "double" if dtype is np.float64 else "float"}
-    )
+    precision = "double" if dtype is np.float64 else "float"
+    settings = {"deviceId": -1, "traceLevel": config.integer("traceLevel", 0), "precision": precision}
+    value = evaluate(text, config.folders, dtype, settings)
     if not isinstance(value, Blueprint):
         raise text.error(f"This must give a network, and gives {described(value)}.")
     return value

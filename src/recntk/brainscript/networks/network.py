@@ -56,7 +56,7 @@ class Network:
     @functools.cached_property
     def _graph(self) -> tuple[dict[str, Variable], GraphNode]:
         rules = RULES | criteria.CRITERIA | dict.fromkeys(INPUTS, self._input) | dict.fromkeys(STATISTICS, _statistic)
-        builder = Builder(files.records_of(self.blueprint, self.dtype), LoadOptions(), rules | {PARAMETER: _stored})
+        builder = Builder(files.records_of(self.blueprint, self.dtype), LoadOptions(), rules | {PARAMETER: _parameter})
         root = builder.graph(node.name for node in self.blueprint.nodes.values() if node not in self._blocked)
         return builder.parts, root
 
@@ -134,9 +134,8 @@ class Network:
         """Set the time constants of every batch normalization. If this says that any changed, trainers are stale."""
         given = {"time_constant": time_constant, "blend": blend}
         changes = {key: float(value) for key, value in given.items() if value is not None}
-        stale = [
-            pair for pair in self._attributes("BatchNormalization") if not changes.items() <= pair[0].fields.items()
-        ]
+        nodes = self._attributes("BatchNormalization")
+        stale = [(node, attrs) for node, attrs in nodes if not changes.items() <= node.fields.items()]
         for node, attrs in stale:
             node.fields.update(changes)
             attrs.update({_NORMALIZATION[key]: value for key, value in changes.items()})
@@ -171,7 +170,7 @@ def _statistic(c: Conversion) -> Variable:
     return c.stored(Constant, c.operands[0].shape)
 
 
-def _stored(c: Conversion) -> Variable:
+def _parameter(c: Conversion) -> Variable:
     """A constant without axes has no name in the graph, so that lowering may take it for the number that it is."""
     if c.fields["shape"] == () and not c.fields["rate"]:
         return c.constant(c.fields["value"].item())

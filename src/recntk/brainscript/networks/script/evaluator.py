@@ -229,7 +229,7 @@ def _index(value: Any) -> int:
 
 def _member(owner: Any, name: str) -> Lazy:
     if isinstance(owner, Blueprint):
-        spelled = (node for node in owner.nodes.values() if node.name.replace(".", "_") == name)
+        spelled = (node for key, node in owner.nodes.items() if key.replace(".", "_") == name.lower())
         return Lazy(value=owner.nodes.get(name.lower()) or next(spelled, None) or owner.find(name))
     if isinstance(owner, Node):
         return Lazy(value=wrapped(_property(owner, name)))
