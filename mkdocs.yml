@@ -44,6 +44,7 @@ nav:
       - reference/differences.md
       - reference/files.md
       - reference/data.md
+      - reference/brainscript.md
       - reference/workers.md
       - reference/ops.md
       - reference/onnx.md
