@@ -107,7 +107,7 @@ class Toolchain:
     """Builds for one target. File names are relative to the folder that each method is given."""
 
     def __init__(self, target: Target) -> None:
-        self.target = target
+        self.target, self.system = target, "linux" if target.triple else sys.platform
         if target.triple:
             self.compiler = [*_zig(target), "cc", "-target", target.triple, f"-mcpu={target.cpu}"]
         else:
@@ -119,6 +119,8 @@ class Toolchain:
         if self.target.is_bare_metal:
             placement = ["-ffreestanding", "-ffunction-sections", "-fdata-sections", "-fno-unwind-tables"]
             placement.append("-fomit-frame-pointer")
+        elif self.system == "win32":
+            placement = ["-fno-asynchronous-unwind-tables"]  # Older GCCs cannot write them for AVX-512.
         else:
             placement = ["-fPIC"]
         _run([*self.compiler, *_FLAGS, *placement, *defines, "-c", source, "-o", str(result)], folder)
@@ -128,8 +130,9 @@ class Toolchain:
         if self.target.is_bare_metal:
             _run([*_zig(self.target), "ar", "rcs", f"lib{name}.a", str(compiled)], folder)
             return f"lib{name}.a"
-        file_name = library_name(name, "linux" if self.target.triple else sys.platform)
-        _run([*self.compiler, "-O2", "-s", "-shared", str(compiled), "-lm", "-o", file_name], folder)
+        file_name = library_name(name, self.system)
+        stubs = [f"-Wl,--out-implib,{file_name}.a"] if self.system == "win32" else []  # C programs link with this.
+        _run([*self.compiler, "-O2", "-s", "-shared", *stubs, str(compiled), "-lm", "-o", file_name], folder)
         return file_name
 
     def runner(self, folder: Path, compiled: Path, defines: Sequence[str]) -> list[str]:

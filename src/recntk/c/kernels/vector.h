@@ -22,6 +22,10 @@ float tanf(float), truncf(float);
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 8")
 #define ROLLED
+#elif defined(__GNUC__) /* On Windows, GCC misaligns a wide vector that it passes to a function. */
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED
+#define ROLLED
 #else
 #define INLINE static inline
 #define UNROLLED
