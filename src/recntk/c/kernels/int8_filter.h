@@ -51,7 +51,7 @@ INLINE void int8_finish(const struct int8_filter *f, const ints *sums, const int
 #endif
 
 #ifdef USES_INT8_CONV
-static quad patches[PATCH_QUADS]; /* the inputs of PATCH_PIXELS pixels */
+static input_quad patches[PATCH_QUADS]; /* the inputs of PATCH_PIXELS pixels */
 
 /* Without vectors the quads of a tile's pixels take turns, so that one pointer serves them all. */
 #define QUAD_STEP(rows) (INT_LANES == 1 ? (rows) : 1)
@@ -61,11 +61,12 @@ static quad patches[PATCH_QUADS]; /* the inputs of PATCH_PIXELS pixels */
     UNROLLED for (int j = 0; j < columns; j++) { \
         const int at = j * INT_LANES / PANEL * panel_size + (k * PANEL + j * INT_LANES % PANEL) * 4; \
         const quad_weights w = weights_load(weights + at); \
-        UNROLLED for (int r = 0; r < rows; r++) sums[j][r] = add_quad(sums[j][r], inputs + k * rows + r * pixel_step, w); \
+        UNROLLED for (int r = 0; r < rows; r++) \
+            sums[j][r] = add_quad(sums[j][r], inputs + k * rows + r * pixel_step, w); \
     }
 
 /* `channel` counts those of earlier groups too, each filled up to whole panels. */
-INLINE void int8_tile(const struct int8_filter *f, const quad *inputs, unsigned channel, int8_t *restrict output,
+INLINE void int8_tile(const struct int8_filter *f, const input_quad *inputs, unsigned channel, int8_t *restrict output,
                       const int rows, const int columns, const int lanes, const int is_usual)
 {
     const int panel_size = 4 * PANEL * f->quads, pixel_step = PIXEL_STEP(f);
@@ -100,8 +101,8 @@ INLINE void int8_tile(const struct int8_filter *f, const quad *inputs, unsigned 
 }
 
 /* Compute `count` channels of some pixels, in the widest tiles that fit. */
-INLINE void int8_tiles(const struct int8_filter *f, const quad *inputs, int channel, int count, int8_t *restrict output,
-                       const int rows, const int columns, const int is_usual)
+INLINE void int8_tiles(const struct int8_filter *f, const input_quad *inputs, int channel, int count,
+                       int8_t *restrict output, const int rows, const int columns, const int is_usual)
 {
     const int end = channel + count, wide = columns * INT_LANES;
     ROLLED for (; channel + wide <= end; channel += wide, output += wide)
@@ -115,7 +116,8 @@ INLINE void int8_tiles(const struct int8_filter *f, const quad *inputs, int chan
 }
 
 #define INT8_TILES(name, rows, columns) \
-    APART void name(const struct int8_filter *f, const quad *inputs, int channel, int count, int8_t *restrict output) \
+    APART void name(const struct int8_filter *f, const input_quad *inputs, int channel, int count, \
+                    int8_t *restrict output) \
     { \
         if (IS_USUAL(f)) int8_tiles(f, inputs, channel, count, output, rows, columns, 1); \
         else int8_tiles(f, inputs, channel, count, output, rows, columns, 0); \
@@ -157,7 +159,8 @@ APART void gather_window(const struct int8_filter *f, const int8_t *image, int t
         const int row = top + tap[0], start = left + tap[1];
         int first = 0, last = depth;
         if (row < 0 || row >= height || start < 0 || start + depth > width) {
-            first = row < 0 || row >= height ? depth : clamp(-start, 0, depth), last = clamp(width - start, first, depth);
+            first = row < 0 || row >= height ? depth : clamp(-start, 0, depth);
+            last = clamp(width - start, first, depth);
             for (int i = 0; i < first; i++) to[i] = padding;
             for (int i = last; i < depth; i++) to[i] = padding;
             if (first == last) continue;
@@ -249,7 +252,8 @@ APART void int8_depthwise(const struct int8_filter *f, const int8_t *input, int8
             for (int x = 0; x < f->extent[2]; x++, output += f->channels) {
                 const int top = y * f->step[1], left = x * f->step[2], tap_count = f->tap_count;
                 ROLLED for (int tap = 0; tap < tap_count; tap++) {
-                    const unsigned row = (unsigned)(top + starts[2 * tap]), start = (unsigned)(left + starts[2 * tap + 1]);
+                    const unsigned row = (unsigned)(top + starts[2 * tap]);
+                    const unsigned start = (unsigned)(left + starts[2 * tap + 1]);
                     taps[tap] = row < height && start < width ? input + row * width + start : gathered;
                 }
                 depthwise_pixel(f, taps, output);

@@ -32,11 +32,11 @@ INLINE void pool_channels(const struct int8_pool *p, const int8_t *image, int to
         }
     if (p->multiplier)
         ROLLED for (int c = 0; c < count; c++)
-            results[c] = clamp(rescale(results[c] - taps * p->input_zero, p->multiplier, p->shift) + p->zero, -128, 127);
+            results[c] = rescale(results[c] - taps * p->input_zero, p->multiplier, p->shift) + p->zero;
     else if (!p->takes_largest)
         ROLLED for (int c = 0; c < count; c++)
             results[c] = taps ? (results[c] + (results[c] > 0 ? taps : -taps) / 2) / taps : p->zero;
-    for (int c = 0; c < count; c++) output[c] = (int8_t)results[c];
+    for (int c = 0; c < count; c++) output[c] = (int8_t)clamp(results[c], -128, 127);
 }
 
 APART void int8_pool(const struct int8_pool *p, const int8_t *input, int8_t *output)

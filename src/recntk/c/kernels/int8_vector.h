@@ -1,8 +1,8 @@
 /* Products of bytes for AVX-512 and AVX2, with or without VNNI, for NEON, with or without its dot product, and for
  * the DSP instructions of the Cortex-M4 and M7. Anything else, or -DRECNTK_PORTABLE, gets plain integers.
  *
- * `ints` has a sum for each of INT_LANES channels. A `quad` is four of a pixel's inputs, and `quad_weights` has four
- * weights for each lane. A convolution keeps INT_ROWS pixels by INT_COLUMNS vectors of sums in registers.
+ * `ints` has a sum for each of INT_LANES channels. An `input_quad` is four of a pixel's inputs, and `quad_weights`
+ * has four weights for each lane. A convolution keeps INT_ROWS pixels by INT_COLUMNS vectors of sums in registers.
  * A depthwise one takes DEPTH_VECTORS vectors of channels at a time. */
 
 #if defined(__GNUC__) && !defined(RECNTK_PORTABLE)
@@ -46,12 +46,12 @@ INLINE int32_t word_at(const void *p) { int32_t word; __builtin_memcpy(&word, p,
 #endif
 
 #if defined(VNNI) || INT_LANES == 4
-typedef struct { int8_t values[4]; } quad;
+typedef struct { int8_t values[4]; } input_quad;
 #define HAS_BYTE_QUADS
 #else
-typedef union { int16_t values[4]; int32_t pairs[2]; } quad; /* in the order 0, 2, 1, 3 */
+typedef union { int16_t values[4]; int32_t pairs[2]; } input_quad; /* in the order 0, 2, 1, 3 */
 #ifndef ARM_DSP
-INLINE void quads_store(quad *restrict quads, const int8_t *restrict bytes, int count, int step)
+INLINE void quads_store(input_quad *restrict quads, const int8_t *restrict bytes, int count, int step)
 {
     for (int i = 0; i < count; i++)
         UNROLLED for (int k = 0; k < 4; k++) quads[i * step].values[k] = bytes[4 * i + k % 2 * 2 + k / 2];
@@ -68,7 +68,8 @@ typedef long long raw_ints __attribute__((vector_size(4 * INT_LANES)));
 typedef uint64_t long_ints __attribute__((vector_size(4 * INT_LANES)));
 INLINE ints ints_of_bytes(const int8_t *p)
 {
-    return (ints)X86(cvtepi8_epi32)(INT_LANES == 16 ? _mm_loadu_si128((const void *)p) : _mm_loadl_epi64((const void *)p));
+    const void *const bytes = p;
+    return (ints)X86(cvtepi8_epi32)(INT_LANES == 16 ? _mm_loadu_si128(bytes) : _mm_loadl_epi64(bytes));
 }
 INLINE void ints_store(int8_t *p, ints v, int low, int high)
 {
@@ -89,7 +90,7 @@ INLINE ints fraction_products(ints a, ints b)
 #ifdef VNNI
 typedef ints quad_weights;
 INLINE quad_weights weights_load(const int8_t *p) { return ints_load(p); }
-INLINE ints add_quad(ints sum, const quad *x, quad_weights w)
+INLINE ints add_quad(ints sum, const input_quad *x, quad_weights w)
 {
     return (ints)VNNI((raw_ints)sum, X86(set1_epi32)(word_at(x)), (raw_ints)w);
 }
@@ -100,7 +101,7 @@ INLINE quad_weights weights_load(const int8_t *p)
     const raw_ints bytes = (raw_ints)ints_load(p);
     return (quad_weights){X86(srai_epi16)(X86(slli_epi16)(bytes, 8), 8), X86(srai_epi16)(bytes, 8)};
 }
-INLINE ints add_quad(ints sum, const quad *x, quad_weights w)
+INLINE ints add_quad(ints sum, const input_quad *x, quad_weights w)
 {
     sum += (ints)X86(madd_epi16)(X86(set1_epi32)(x->pairs[0]), w.even);
     return sum + (ints)X86(madd_epi16)(X86(set1_epi32)(x->pairs[1]), w.odd);
@@ -110,7 +111,10 @@ INLINE ints add_quad(ints sum, const quad *x, quad_weights w)
 #elif INT_LANES == 4
 #include <arm_neon.h>
 #define DEPTH_VECTORS 2
-INLINE ints ints_of_bytes(const int8_t *p) { return (ints)vmovl_s16(vget_low_s16(vmovl_s8((int8x8_t)vdup_n_s32(word_at(p))))); }
+INLINE ints ints_of_bytes(const int8_t *p)
+{
+    return (ints)vmovl_s16(vget_low_s16(vmovl_s8((int8x8_t)vdup_n_s32(word_at(p)))));
+}
 INLINE void ints_store(int8_t *p, ints v, int low, int high)
 {
     const int16x4_t shorts = vmovn_s32(vminq_s32(vmaxq_s32((int32x4_t)v, vdupq_n_s32(low)), vdupq_n_s32(high)));
@@ -129,7 +133,7 @@ INLINE quad_weights weights_load(const int8_t *p) { return vld1q_s8(p); }
 #ifdef __ARM_FEATURE_DOTPROD
 #define INT_ROWS 4
 #define INT_COLUMNS 4
-INLINE ints add_quad(ints sum, const quad *x, quad_weights w)
+INLINE ints add_quad(ints sum, const input_quad *x, quad_weights w)
 {
     return (ints)vdotq_s32((int32x4_t)sum, (int8x16_t)vdupq_n_s32(word_at(x)), w);
 }
@@ -138,7 +142,7 @@ INLINE ints add_quad(ints sum, const quad *x, quad_weights w)
 #define INT_COLUMNS 2
 #define HAS_SPLIT_SUMS
 typedef struct { int32x4_t low, high; } quad_sums;
-INLINE quad_sums add_quad(quad_sums sum, const quad *x, quad_weights w)
+INLINE quad_sums add_quad(quad_sums sum, const input_quad *x, quad_weights w)
 {
     const int8x8_t inputs = (int8x8_t)vdup_n_s32(word_at(x));
     return (quad_sums){vpadalq_s16(sum.low, vmull_s8(inputs, vget_low_s8(w))),
@@ -174,7 +178,7 @@ DSP_3(add_both_products, "smlad")
 DSP_3(add_low_product, "smlabb")
 DSP_3(add_high_product, "smlatt")
 DSP_3(add_upper_word, "smmlar")
-INLINE void quads_store(quad *restrict quads, const int8_t *restrict bytes, int count, int step)
+INLINE void quads_store(input_quad *restrict quads, const int8_t *restrict bytes, int count, int step)
 {
     ROLLED do {
         const int32_t word = word_at(bytes);
@@ -188,7 +192,7 @@ INLINE quad_weights weights_load(const int8_t *p)
     const int32_t word = word_at(p);
     return (quad_weights){even_bytes(word), odd_bytes(word)};
 }
-INLINE ints add_quad(ints sum, const quad *x, quad_weights w)
+INLINE ints add_quad(ints sum, const input_quad *x, quad_weights w)
 {
     return add_both_products(x->pairs[1], w.odd, add_both_products(x->pairs[0], w.even, sum));
 }
@@ -212,7 +216,7 @@ INLINE int8_t shrunk_to_byte(int32_t sum, int32_t multiplier, int32_t shift, int
 #define DEPTH_VECTORS 4
 typedef struct { int32_t values[4]; } quad_weights;
 INLINE quad_weights weights_load(const int8_t *p) { return (quad_weights){{p[0], p[2], p[1], p[3]}}; }
-INLINE ints add_quad(ints sum, const quad *x, quad_weights w)
+INLINE ints add_quad(ints sum, const input_quad *x, quad_weights w)
 {
     UNROLLED for (int k = 0; k < 4; k++) sum += x->values[k] * w.values[k];
     return sum;

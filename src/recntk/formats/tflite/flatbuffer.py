@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-MOST_TABLES = 1 << 17
+MOST_TABLES = 1 << 16
 """In one list."""
 
 

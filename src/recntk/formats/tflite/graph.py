@@ -59,7 +59,7 @@ class Graph:
         values = known(x).reshape((1,) * spare + x.shape).transpose(order)
         if not x.scale.size:
             return self.constant(values.astype(np.float32) if values.dtype.kind == "f" else values)
-        along = {"axis": order.index(x.axis + spare)} if x.scale.size > 1 else {}
+        along: dict[str, Any] = {"axis": order.index(x.axis + spare)} if x.scale.size > 1 else {}
         return self.add("DequantizeLinear", values, x.scale.squeeze(), x.zero.astype(x.dtype).squeeze(), **along)
 
     def is_first(self, x: Tensor | None) -> bool:
@@ -80,8 +80,8 @@ class Graph:
     def put(self, x: Tensor, value: str, first: bool = False) -> None:
         """Say what computes a tensor."""
         if x.scale.size:
-            if not 0 < x.scale[0] < np.inf:
-                raise ValueError(f"the tensor {x.name!r} has the scale {x.scale[0]}")
+            if not 0 < x.scale[0] < np.inf or x.zero[0].astype(x.dtype) != x.zero[0]:
+                raise ValueError(f"the tensor {x.name!r} has the scale {x.scale[0]} and the zero point {x.zero[0]}")
             if x.dtype.itemsize > 1:
                 raise ValueError(f"the tensor {x.name!r} is quantized to {x.dtype}, and only 8 bits are supported")
             rounding = self.constant(x.scale[0]), self.constant(x.zero[0].astype(x.dtype))

@@ -12,7 +12,7 @@ import numpy as np
 from recntk.formats.tflite.flatbuffer import Table, numbers_at
 
 MAGIC, VERSION = b"TFL3", 3
-MOST_BYTES, MOST_AXES, MOST_OPERANDS = 2**31 - 1, 8, 1024
+MOST_BYTES, MOST_AXES, MOST_OPERANDS = 2**31 - 1, 8, 256
 _TYPES = {0: "f4", 1: "f2", 2: "i4", 3: "u1", 4: "i8", 6: "?", 7: "i2", 9: "i1"}
 OP_NAMES = (
     "ADD AVERAGE_POOL_2D CONCATENATION CONV_2D DEPTHWISE_CONV_2D DEPTH_TO_SPACE DEQUANTIZE EMBEDDING_LOOKUP FLOOR "

@@ -114,7 +114,8 @@ def apply_rule(b: Builder, node: Node, inputs: Sequence[Tensor | None], levels: 
 @rule(*_JOINED)
 def _joined(b: Builder, node: Node, *inputs: Any) -> Tensor:
     """An op with the scales and zero points of its operands and its result."""
-    form, given = _JOINED[node.op], [*inputs, None, None, None]
+    form = _JOINED[node.op]
+    given: list[Any] = [*inputs, None, None, None]
     attributes = {key: x for key, x in node.attributes.items() if key not in ("channels_last", "opset")}
     if node.get("channels_last"):
         raise ValueError("it has its channels last")
@@ -125,9 +126,7 @@ def _joined(b: Builder, node: Node, *inputs: Any) -> Tensor:
     has_outputs_first = form.op == "Conv" or node.get("transB")
     along = replace(node, attributes={"axis": 0 if has_outputs_first else -1})
     operands = [*inputs[: form.plain], *(_dequantize(b, along, *triple) for triple in triples)]
-    levels = [None] * form.plain + [
-        Levels(*triple) if isinstance(triple[0], np.ndarray) else None for triple in triples
-    ]
+    levels = [Levels(*triple) if isinstance(triple[0], np.ndarray) else None for triple in triples]
     plain = replace(node, op=form.op, attributes=attributes, integral=False, opset=node.get("opset", node.opset))
-    result, (scale, zero) = apply_rule(b, plain, operands, levels), given[form.result : form.result + 2]
+    result, (scale, zero) = apply_rule(b, plain, operands, [*[None] * form.plain, *levels]), given[form.result : form.result + 2]
     return result if scale is None else _quantize(b, along, result, scale, zero)
