@@ -341,7 +341,17 @@ def emit(program: Program, panel: int) -> Code:
     read = {view.buffer for step in program.steps for view in step.inputs}
     unread = [f"(void){emitter.places[port.buffer][0]};" for port in program.inputs if port.buffer not in read]
     reset = [emitter.reset(state) for state in program.states]
-    sizes = emitter.arena_bytes, emitter.state_bytes
-    integers = emitter.arrays, emitter.room, int8_calls, np.diff(totals).tolist()
-    weights = emitter.weights.content()
-    return Code(emitter.definitions, unread + calls, reset, labels, kernels, weights, *sizes, *integers)
+    return Code(
+        definitions=emitter.definitions,
+        predict=unread + calls,
+        reset=reset,
+        labels=labels,
+        kernels=kernels,
+        weights=emitter.weights.content(),
+        arena_bytes=emitter.arena_bytes,
+        state_bytes=emitter.state_bytes,
+        arrays=emitter.arrays,
+        room=emitter.room,
+        predict_int8=int8_calls,
+        constant_bytes=np.diff(totals).tolist(),
+    )

@@ -128,5 +128,6 @@ def _joined(b: Builder, node: Node, *inputs: Any) -> Tensor:
     operands = [*inputs[: form.plain], *(_dequantize(b, along, *triple) for triple in triples)]
     levels = [Levels(*triple) if isinstance(triple[0], np.ndarray) else None for triple in triples]
     plain = replace(node, op=form.op, attributes=attributes, integral=False, opset=node.get("opset", node.opset))
-    result, (scale, zero) = apply_rule(b, plain, operands, [*[None] * form.plain, *levels]), given[form.result : form.result + 2]
+    result = apply_rule(b, plain, operands, [*[None] * form.plain, *levels])
+    scale, zero = given[form.result : form.result + 2]
     return result if scale is None else _quantize(b, along, result, scale, zero)
