@@ -89,6 +89,19 @@ def test_each_frame_gives_what_the_source_does_for_the_frames_so_far(tmp_path):
     assert_close(open_model(tmp_path).select("chomped").run([[frames[0].T]])[0][0], whole["chomped"].transpose(2, 0, 1))
 
 
+def test_strides_along_time_make_a_call_take_several_frames(tmp_path):
+    g, frames = Graph(), noise(1, 4, 60)
+    x = g.input("x", [1, 4, "T"])
+    halved = g.Add(conv(g, x, 4, pads=[2, 0], strides=[2]), conv(g, pad(g, x, 6), dilations=[3], strides=[2]))
+    pooled = g.MaxPool(conv(g, halved, pads=[2, 0]), kernel_shape=[3], strides=[3])
+    g.output("recurrent", remembering(g, halved))
+    g.output("slow", conv(g, pad(g, pooled, 4), dilations=[2]))
+    g.output("thirds", conv(g, x, 2, pads=[1, 0], strides=[3]))
+    assert compile_model(g.model(), tmp_path, check=False).inputs == {"x": (1, 4, 6)}
+    rows = zip(*map(load(tmp_path).predict, np.split(frames, 10, 2)), strict=True)
+    assert_close([np.concatenate(row, 2) for row in rows], list(run_onnx(g.model(), {"x": frames}).values()))
+
+
 @pytest.mark.parametrize("name", ["padded_first", "own_padding", "chomped", "shifted"])
 def test_only_the_frames_that_are_read_are_copied(name):
     g = Graph()
@@ -104,7 +117,8 @@ NOT_CAUSAL = [
     ("depends on a later frame", lambda g, x: g.CumSum(x, np.int64(2), reverse=1)),
     ("Pad .* looks ahead", lambda g, x: cut(g, pad(g, x, 0, 40), 40)),
     ("Pad .* adds", lambda g, x: pad(g, x, 40)),
-    ("skips frames", lambda g, x: conv(g, x, pads=[2, 0], strides=[2])),
+    ("Conv .* looks ahead", lambda g, x: conv(g, x, 4, pads=[1, 1], strides=[2])),
+    ("Conv .* drops", lambda g, x: g.MaxPool(conv(g, x, 2), kernel_shape=[1], strides=[2])),
     ("whole sequence", lambda g, x: g.Sub(x, g.GlobalAveragePool(x))),
     ("whole sequence", lambda g, x: g.Sub(x, cut(g, x, -1))),
     ("pools over", lambda g, x: g.InstanceNormalization(x, g.random(4), g.random(4))),

@@ -9,7 +9,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import cntk
 from cntk._base.extras import require
@@ -19,7 +19,7 @@ from recntk.c.build.toolchain import TARGETS, Target, default_target
 from recntk.check import CheckFailed
 from recntk.convert import checked_onnx
 from recntk.formats.compiled import NAME_PATTERN
-from recntk.models import open_model
+from recntk.models import Model, open_model
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -50,7 +50,7 @@ def _checked_target(name: str) -> Target:
 
 
 def footprint(
-    model: str | os.PathLike[str] | cntk.Function | ModelProto,
+    model: str | os.PathLike[str] | cntk.Function | ModelProto | Model[Any],
     *,
     target: str = "cortex-m4",
     int8: bool = False,
@@ -83,7 +83,7 @@ def footprint(
 
 
 def compile_model(
-    model: str | os.PathLike[str] | cntk.Function | ModelProto,
+    model: str | os.PathLike[str] | cntk.Function | ModelProto | Model[Any],
     output: str | os.PathLike[str],
     *,
     target: str | None = None,
@@ -105,7 +105,7 @@ def compile_model(
     NumPy. A call of the library takes one sample or, if the model has recurrences or delays along time, one frame.
 
     Args:
-        model: The path of a CNTK, ONNX or Paddle model, or a CNTK function or an ONNX model in memory.
+        model: The path of a model of any kind, a CNTK function, an ONNX model, or what `open_model` gave.
         output: A new or empty folder, or an earlier compile, whose generated files are replaced. After an error it
             is as it was.
         target: The processor: "host" for this computer's, or "aarch64", "pi3_64", "pi3", "orangepi0", "pi0",
@@ -148,7 +148,8 @@ def compile_model(
     from cntk._onnx.graphs import inlined
     from recntk.c.build.pipeline import Build
 
-    path = os.fspath(model) if isinstance(model, str | os.PathLike) else None
+    first = next(iter(model.files), None) if isinstance(model, Model) else model
+    path = os.fspath(first) if isinstance(first, str | os.PathLike) else None
     progress("Reading the model")
     opened = open_model(model).select(nodes)
     try:

@@ -222,9 +222,10 @@ def evaluate(
         raise ValueError(f"{path} cannot be the data, which for sound is a folder of classes or a list of clips.")
     clips = sounds_in(path)
     kind = "sound" if clips else "images" if is_listing(path) else "CTF" if is_ctf(path) else "CSV"
+    options: dict[str, tuple[object, str]]
     options = {"--truth": (truth, "CSV or CTF"), "--columns": (columns, "CSV"), "--header": (header, "CSV")}
     options["--rate"] = rate, "sound"
-    options |= {"--field": (fields or None, "CTF"), "Preprocessing": (given or None, "images")}  # type: ignore[dict-item]
+    options |= {"--field": (fields or None, "CTF"), "Preprocessing": (given or None, "images")}
     if unused := [(name, kinds) for name, (value, kinds) in options.items() if value is not None and kind not in kinds]:
         raise ValueError(f"{unused[0][0]} applies only to {unused[0][1]}, and {path} is read as {kind}.")
     read: Iterable[object] = [path]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -18,7 +19,7 @@ from recntk.formats.tflite import network as tflite
 from recntk.models.compiled import CompiledFolder
 from recntk.models.graph import GraphModel
 from recntk.models.model import Model
-from recntk.spec import settings
+from recntk.spec import PREPROCESSING_KEY, SOUND_KEY, settings
 
 if TYPE_CHECKING:
     import onnx
@@ -71,8 +72,11 @@ def _read_ell(path: Path) -> Model:
     from recntk.formats.ell.convert import convert_file
     from recntk.models.onnx import OnnxModel
 
-    skeleton, arrays, version = convert_file(path)
-    return _with_settings(OnnxModel(skeleton, str(path), [path], arrays=arrays, origin=("ELL", version)))
+    found = convert_file(path)
+    model = OnnxModel(found.skeleton, str(path), [path], arrays=found.arrays, origin=("ELL", found.version))
+    carried = {PREPROCESSING_KEY: found.preprocessing, SOUND_KEY: found.sound}
+    model.carry({key: json.dumps(value) for key, value in carried.items() if value})
+    return _with_settings(model)
 
 
 def _read_onnx(path: Path) -> Model:

@@ -55,7 +55,8 @@ def _in_opset(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
 
 def _prefix(graph: onnx.GraphProto) -> None:
     """ONNX's own `add_prefix` breaks the bodies of loops."""
-    for item in (*graph.input, *graph.output, *graph.initializer, *graph.value_info, *graph.node):
+    named: list[Any] = [*graph.input, *graph.output, *graph.initializer, *graph.value_info, *graph.node]
+    for item in named:
         item.name = item.name and f"featurizer/{item.name}"
     for node in graph.node:
         for names in node.input, node.output:

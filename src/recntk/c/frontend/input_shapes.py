@@ -10,10 +10,12 @@ import onnx
 
 from cntk._onnx.ports import Port, input_ports
 from recntk.c.frontend.importer import ELEMENT_LIMIT, Importer, live_nodes, unsupported_ops
-from recntk.c.frontend.streaming import PROBE_LENGTH, Plan
+from recntk.c.frontend.rules.recurrence import FIXED_LENGTH
+from recntk.c.frontend.streaming import PROBE_CALLS, Plan
 from recntk.c.ir import Argument, Program, Shape, View
 
 Declared = tuple[int | None, ...]
+_LONGEST_CALL = 2**16
 
 
 def _declared(port: Port) -> Declared | None:
@@ -49,9 +51,9 @@ def _bind(name: str, declared: Declared | None, given: Sequence[int] | None) -> 
     return shape
 
 
-def _sized(shapes: Mapping[str, Declared], time_axes: Mapping[str, int]) -> dict[str, Shape]:
+def _sized(shapes: Mapping[str, Declared], time_axes: Mapping[str, int], length: int) -> dict[str, Shape]:
     return {
-        name: tuple(size or (PROBE_LENGTH if time_axes.get(name) == axis else 1) for axis, size in enumerate(shape))
+        name: tuple(size or (length if time_axes.get(name) == axis else 1) for axis, size in enumerate(shape))
         for name, shape in shapes.items()
     }
 
@@ -112,39 +114,55 @@ def import_model(model: onnx.ModelProto, input_shapes: Mapping[str, Sequence[int
     return program
 
 
+def _frames_per_call(model: onnx.ModelProto, shapes: Mapping[str, Declared], time_axes: Mapping[str, int]) -> int:
+    """The fewest that give each window with a stride along time a whole number of steps."""
+    strides = {
+        ",".join(node.output): max(attribute.ints, default=1)
+        for node in model.graph.node
+        for attribute in node.attribute
+        if attribute.name == "strides"
+    }
+    if not time_axes or not 1 < (length := math.prod(strides.values())) <= _LONGEST_CALL:
+        return 1
+    short, long = Importer(model), Importer(model)
+    try:
+        short.run(_sized(shapes, time_axes, length))
+        long.run(_sized(shapes, time_axes, 2 * length))
+    except ValueError:
+        return 1
+    results = [(short.seen[key].outputs[0], long.seen[key].outputs[0]) for key in strides if key in short.seen]
+    return length // math.gcd(length, *(b - a for x, y in results for a, b in zip(x.shape, y.shape, strict=True)))
+
+
 def _for_one_frame(model: onnx.ModelProto, ports: Sequence[Port], shapes: Mapping[str, Declared]) -> Program:
     """A node runs along time if its sequence grows when that axis of the inputs does."""
-    program = (importer := Importer(model)).run(_sized(shapes, {}))
     candidates, faults = _time_candidates(shapes), []
+    sure = next((candidate for candidate in candidates if _may_be_time(ports, candidate, True)), {})
+    if (hop := _frames_per_call(model, shapes, sure)) > 1:
+        candidates = [sure]
+    program = (importer := Importer(model)).run(sizes := _sized(shapes, sure, hop))
     time_axes = candidates[0] if len(candidates) == 2 else {}
     # A recurrence or a delay shows an axis to be time, whatever it is called.
-    delays = {
-        key
-        for key, x in importer.seen.items()
-        if x.node and x.node.op == "Concat" and not isinstance(x.inputs[0], View)
-    }
+    joins = {key: seen for key, seen in importer.seen.items() if seen.node and seen.node.op == "Concat"}
+    delays = {key for key, seen in joins.items() if not isinstance(seen.inputs[0], View)}
     for candidate in candidates:
         may_be_time = _may_be_time(ports, candidate, len(candidates) == 1)
         if not may_be_time and not importer.lengths and not delays:
             continue
         probe = Importer(model)
         try:
-            longer = probe.run(_sized(shapes, candidate))
-        except ValueError:
+            longer = probe.run(_sized(shapes, candidate, hop * PROBE_CALLS))
+        except ValueError as error:
+            faults += [f"{error}. {FIXED_LENGTH}"] * (hop > 1)
             continue  # A model may declare a free batch axis and yet work with one sample only.
         streaming = {key for key, length in probe.lengths.items() if length != importer.lengths.get(key)}
         plan = Plan(importer.seen, probe.seen, [output.name for output in model.graph.output])
         if streaming or (plan.rules.keys() & delays) or (may_be_time and plan.rules):
-            if any(importer.lengths.get(key) != 1 or probe.lengths[key] != PROBE_LENGTH for key in streaming):
-                raise ValueError(
-                    plan.fault or "it changes the length of its sequences; give the input one with --input-shape"
-                )
-            program, time_axes = (
-                Importer(model, streaming, {} if plan.fault else plan.rules).run(_sized(shapes, {})),
-                candidate,
-            )
+            if any(probe.lengths[key] != importer.lengths.get(key, 0) * PROBE_CALLS for key in streaming):
+                raise ValueError(plan.fault or f"it changes the length of its sequences. {FIXED_LENGTH}")
+            program = Importer(model, streaming, {} if plan.fault else plan.rules).run(sizes)
             program.outputs = list(map(_with_time_axis, program.outputs, longer.outputs))
-            faults = [plan.fault]
+            time_axes, faults = candidate, [plan.fault]
             break
         faults += [plan.fault] * may_be_time
     if fault := next(filter(None, faults), None):

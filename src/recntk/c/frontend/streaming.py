@@ -1,9 +1,9 @@
-"""Finds how a model runs a frame at a time, or the node that prevents it, from its shapes for one frame and for three.
+"""Finds how a model runs a frame at a time, or the node that prevents it, from its shapes for one call and for three.
 
 Comparing results cannot do that alone: it sees only as far back as its own few frames.
 
-A call computes the end of each sequence as the source would if the input ended there. That is one frame, or more after
-padding. Frames that later input would change are `open`, and may neither reach an output nor be remembered.
+A call computes the end of each sequence as the source would if the input ended there. That is the new frames, and
+more after padding. Frames that later input would change are `open`, and may neither reach an output nor be remembered.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from recntk.c.frontend.rules.spatial import window_axes
 from recntk.c.frontend.rules.streams import RUNNING, Delay, Window, as_it_comes, first_frame, so_far
 from recntk.c.ir import Loop, Step, Tensor, View
 
-PROBE_LENGTH = 3
+PROBE_CALLS = 3
 _FAR = 2**20
 """A slice that ends here or later is meant to reach the end."""
 _RECURRENT = ("LSTM", "GRU", "RNN", "Scan")
@@ -69,13 +69,21 @@ def _grown(short: Tensor | None, long: Tensor | None) -> list[int]:
     return [axis for axis, pair in enumerate(zip(short.shape, long.shape, strict=False)) if pair[0] != pair[1]]
 
 
-def _extra(short: Tensor, long: Tensor) -> int:
-    """How many more frames than the input a tensor has."""
-    if not (axes := _grown(short, long)) or (len(axes) == 1 and short.size and long.size == short.size * PROBE_LENGTH):
-        return 0
-    if len(axes) > 1 or long.shape[axes[0]] - short.shape[axes[0]] != PROBE_LENGTH - 1 or not isinstance(long, View):
+def _hop(short: Tensor, long: Tensor, axis: int) -> int:
+    """The frames that a tensor gains in each call."""
+    hop, rest = divmod(long.shape[axis] - short.shape[axis], PROBE_CALLS - 1)
+    if rest or hop < 1:
         raise _Fault(_CHANGES_COUNT)
-    return short.shape[axes[0]] - 1
+    return hop
+
+
+def _extra(short: Tensor, long: Tensor) -> int:
+    """How many frames a tensor has besides the new ones."""
+    axes = _grown(short, long)
+    extra = short.shape[axes[0]] - _hop(short, long, axes[0]) if axes else 0
+    if len(axes) > 1 or (extra and not isinstance(long, View)):
+        raise _Fault(_CHANGES_COUNT)
+    return extra
 
 
 class Plan:
@@ -152,8 +160,8 @@ class Plan:
         if op in _RECURRENT or is_summed or (is_pooled and op in RUNNING):
             if is_open or short.node.get("reverse"):
                 raise _Fault(f"depends on a later frame{self._cause(long)}")
-            if not self._added.keys().isdisjoint(long.reads):
-                raise _Fault("runs over more frames than the input has")
+            if not self._added.keys().isdisjoint(long.reads) or (is_summed and short.inputs[0].shape[axes[0]] > 1):
+                raise _Fault("runs over other frames than the input's")
             self.rules |= {key: so_far} if op in RUNNING else {}
         elif op != "If" and (is_pooled or short.reduced != long.reduced):
             raise _Fault("pools over the frames")
@@ -162,9 +170,9 @@ class Plan:
     def _cause(self, seen: Seen) -> str:
         return "".join([f" through {self._added[name]}" for name in sorted(seen.reads) if self._open[name]][:1])
 
-    def _remember(self, key: str, rule: Callable[..., Tensor], seen: Seen, frames: int, is_open: int) -> None:
-        """Use a rule that keeps the first of some frames."""
-        if is_open >= frames:
+    def _remember(self, key: str, rule: Callable[..., Tensor], seen: Seen, spare: int, is_open: int) -> None:
+        """Use a rule that keeps all but the last `spare` frames of its input."""
+        if is_open > max(spare, 0):
             raise _Fault(f"depends on a later frame{self._cause(seen)}")
         self.rules[key] = rule
 
@@ -182,19 +190,20 @@ class Plan:
             return is_open
         if any(timed[:-1]) or not isinstance(long.inputs[-1], View):
             raise _Fault(_LOOKS_AHEAD if sum(timed) == 1 and not timed[-1] else _CHANGES_COUNT)
-        if (length := total.shape[axis] - x.shape[axis]) and (x.size or self._source(short, -1) is as_it_comes):
-            self._remember(key, Delay(axis, length, range(total.shape[axis])), long, x.shape[axis] or 1, is_open)
+        if length := total.shape[axis] - x.shape[axis]:
+            hop = _hop(x, long.inputs[-1], axis)
+            self._remember(key, Delay(axis, length, hop, range(total.shape[axis])), long, x.shape[axis] - hop, is_open)
         return is_open
 
     def _pad(self, key: str, short: Seen, long: Seen, axis: int, is_open: int) -> int:
         assert short.node is not None
-        x, given, _, axes = [*short.inputs, None, None, None][:4]
+        x, (given, _, axes) = short.inputs[0], [*short.inputs[1:], None, None, None][:3]
         before, after = pad_amounts(short.node, x.ndim, given, axes)[axis]
         if before > 0:
             if short.node.get("mode") in ("reflect", "wrap") or (after < 0 and not x.size):
                 raise _Fault(_LOOKS_AHEAD)
-            delay = Delay(axis, before, range(short.outputs[0].shape[axis]))
-            self._remember(key, delay, long, x.shape[axis] or 1, is_open)
+            delay = Delay(axis, before, _hop(x, long.inputs[0], axis), range(short.outputs[0].shape[axis]))
+            self._remember(key, delay, long, x.shape[axis] - delay.hop, is_open)
         return max(is_open + after, 0)
 
     def _window(self, key: str, short: Seen, long: Seen, axis: int, is_open: int) -> int:
@@ -208,13 +217,15 @@ class Plan:
                 raise _Fault("spreads a frame over several")
             return is_open
         along = window_axes(node, x.shape[2:], kernel)
-        if (time := along[axis - 2]).stride > 1:
+        time, hop = along[axis - 2], _hop(x, long.inputs[0], axis)
+        if hop % time.stride:
             raise _Fault("skips frames")
         if time.before:
-            self._remember(key, Window(axis, along), long, time.size, is_open)
+            self._remember(key, Window(axis, along, hop), long, time.size - hop, is_open)
         elif isinstance(delay := self._source(short), Delay) and time.outputs == 1 and not time.after:
-            delay.taps, self.rules[key] = delay.taps[:: time.dilation], Window(axis, along)
-        return is_open + time.after
+            delay.taps, self.rules[key] = delay.taps[:: time.dilation], Window(axis, along, hop)
+        settled = (time.before + time.size - is_open - (time.kernel - 1) * time.dilation - 1) // time.stride + 1
+        return time.outputs - settled
 
     def _slice(self, key: str, short: Seen, long: Seen, axis: int, is_open: int) -> int:
         assert short.node is not None and long.node is not None
@@ -235,7 +246,12 @@ class Plan:
             self.rules[key] = as_it_comes  # The delay that reads it leaves the present frame out.
         elif isinstance(source, Delay):
             source.taps, self.rules[key] = source.taps[kept.start : kept.stop], as_it_comes
-        elif isinstance(source, Window) and not kept.start and dropped <= (time := source.along[axis - 2]).after:
+        elif (
+            isinstance(source, Window)
+            and not kept.start
+            and dropped <= (time := source.along[axis - 2]).after
+            and time.stride == 1
+        ):
             source.along[axis - 2] = time._replace(after=time.after - dropped, outputs=time.outputs - dropped)
             self.rules[key] = as_it_comes
         return max(is_open - dropped, 0)
@@ -254,7 +270,7 @@ class Plan:
     ) -> int:
         """The last frames are at hand, and the first can be kept."""
         if starts == (0, 0) and count == 1:
-            self._remember(key, first_frame, seen, sizes[0], is_open)
+            self._remember(key, first_frame, seen, sizes[0] - 1, is_open)
         elif sizes[0] - starts[0] != sizes[1] - starts[1]:
             raise _Fault(_FIXED_RANGE)
         return 0

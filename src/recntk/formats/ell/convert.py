@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections import Counter
 from pathlib import Path
@@ -19,7 +18,6 @@ from recntk.formats.ell.archive import MOST_ELEMENTS, Record, properties, read_a
 from recntk.formats.ell.memory import Layout, Memory
 from recntk.formats.ell.node import RULES, Node, follow, named, sources_of
 from recntk.formats.signal import OPSET, mark_time
-from recntk.spec import PREPROCESSING_KEY, SOUND_KEY, Preprocessing
 
 _INPUTS = ("InputNode", "SourceNode")
 """A source is where a model that is driven by a clock calls back for its data."""
@@ -29,11 +27,13 @@ _MALFORMED = (LookupError, TypeError, AttributeError, ArithmeticError, Recursion
 
 
 class Converted(NamedTuple):
-    """A model without its initializers, those, and the highest version of any node in the file."""
+    """A model without its initializers, those, the highest version of any node, and how the model wants its data."""
 
     skeleton: onnx.ModelProto
     arrays: dict[str, np.ndarray]
     version: int
+    preprocessing: dict[str, Any] | None
+    sound: dict[str, int] | None
 
 
 def _needed(root: Record) -> list[Record]:
@@ -72,7 +72,8 @@ def _preprocessing(root: Record, layout: Layout) -> dict[str, Any] | None:
     mean = tuple(float(said.get(f"{colour}ChannelMean", 0)) - low for colour in colours)
     std = tuple(float(said.get(f"{colour}ChannelStdDev", 1)) for colour in colours)
     channels = order if len(colours) == 3 else "GRAY"
-    return Preprocessing(layout.shape[1], layout.shape[2], channels, (high - low) / 255, mean, std).as_dict()
+    size = {"height": layout.shape[1], "width": layout.shape[2]}
+    return size | {"channels": channels, "scale": (high - low) / 255, "mean": mean, "std": std}
 
 
 def _converted(root: Record, graph: GraphBuilder) -> Converted:
@@ -103,12 +104,9 @@ def _converted(root: Record, graph: GraphBuilder) -> Converted:
     skeleton, arrays, _ = assemble(graph, "ell", [memory.value for memory in inputs], outputs)
     mark_time(skeleton)
     rates = [node["filters"]["rate"] for node in nodes if node.kind.endswith("FilterBankNode")]
-    carried = {
-        PREPROCESSING_KEY: _preprocessing(root, inputs[0].layout) if len(inputs) == 1 and not rates else None,
-        SOUND_KEY: rates and {"rate": rates[0]},
-    }
-    onnx.helper.set_model_props(skeleton, {key: json.dumps(value) for key, value in carried.items() if value})
-    return Converted(skeleton, arrays, max(int(node.get("_version", 0)) for node in nodes))
+    pictures = _preprocessing(root, inputs[0].layout) if len(inputs) == 1 and not rates else None
+    version = max(int(node.get("_version", 0)) for node in nodes)
+    return Converted(skeleton, arrays, version, pictures, {"rate": rates[0]} if rates else None)
 
 
 def convert_file(path: Path) -> Converted:

@@ -69,7 +69,7 @@ def _passed_on(node: Node) -> Memory:
 def _output(node: Node) -> Memory:
     if "layout" in node.record:
         return _laid_out(node.input(), node.layout("layout"))
-    is_shaped = "shape" in node.record and math.prod(node.record.counts("shape", 0))
+    is_shaped = "shape" in node.record and all(node.record.counts("shape", 0))
     return _laid_out(node.input(), Layout.plain(node.record.counts("shape"))) if is_shaped else node.input()
 
 

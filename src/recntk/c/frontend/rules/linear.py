@@ -19,8 +19,8 @@ def _filter_bank(b: Builder, x: View, rows: np.ndarray) -> View | None:
     """The product with rows of which each weighs only a few neighbours, and none negatively. Others give None."""
     if x.grid or not 256 <= rows.size < 2**24 or np.count_nonzero(rows) * 8 > rows.size or not (rows >= 0).all():
         return None
-    bands = [[np.argmax(row > 0), len(own := np.trim_zeros(row)), *own] for row in rows]
-    if sum(band[1] for band in bands) * 8 > rows.size:
+    bands = [np.r_[np.argmax(row > 0), len(own := np.trim_zeros(row)), own] for row in rows]
+    if sum(len(band) - 2 for band in bands) * 8 > rows.size:
         return None
     fields = {"rows": x.size // x.shape[-1], "inputs": x.shape[-1], "filters": len(rows)}
     return b.call("bank", (*x.shape[:-1], len(rows)), [x, np.concatenate(bands)], fields)

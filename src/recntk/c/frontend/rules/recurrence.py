@@ -25,20 +25,17 @@ def _run(
     b: Builder, node: Node, length: int, initial: Sequence[Tensor], advance: Advance, backwards: bool
 ) -> tuple[Sequence[Tensor], list[Sequence[Tensor]]]:
     """The last states, and the outputs of each position in turn. `backwards` says that some part reads from the end."""
-    if node.streams(length):
-        if backwards:
-            raise ValueError(f"it runs backwards in time, so it cannot run a frame at a time. {FIXED_LENGTH}")
-        kept = [b.resumed(value) for value in initial]
-        states, outputs = advance(0, [value for value, _ in kept])
-        for (_, state), value in zip(kept, states, strict=True):
-            b.carry(state, value)
-        return states, [outputs]
+    kept = [b.resumed(value) for value in initial] if (streams := node.streams(length)) else []
+    if streams and backwards:
+        raise ValueError(f"it runs backwards in time, so it cannot run a frame at a time. {FIXED_LENGTH}")
     if not 1 <= length <= UNROLL_LIMIT:
         raise ValueError(f"its sequence has {length} frames, and 1 to {UNROLL_LIMIT} can be unrolled")
-    states, frames = initial, []
+    states, frames = [value for value, _ in kept] or initial, []
     for position in range(length):
         states, outputs = advance(position, states)
         frames.append(outputs)
+    for (_, state), value in zip(kept, states, strict=False):
+        b.carry(state, value)
     return states, frames
 
 

@@ -20,7 +20,7 @@ RUNNING |= {"GlobalMaxPool": "Larger", "ReduceMean": "Mean", "GlobalAveragePool"
 _LONGEST = 2**24 - 1
 
 
-def _history(b: Builder, x: View, axis: int, initial: Tensor | float, length: int, taps: range) -> View:
+def _history(b: Builder, x: View, axis: int, initial: Tensor | float, length: int, hop: int, taps: range) -> View:
     """The frames at `taps` among the `length` before `x` and its own. `initial` stands for those before the first."""
     order = [axis, *(other for other in x.order if other != axis)]
     frame = [x.shape[other] for other in order[1:]]
@@ -31,7 +31,7 @@ def _history(b: Builder, x: View, axis: int, initial: Tensor | float, length: in
         initial = as_view(first if (values == (first := values.take([0], axis))).all() else values)
     initial = initial.transpose(order).broadcast((initial.shape[axis], *frame))
     fields = {"length": length, "width": math.prod(frame), "first": taps.start, "step": taps.step, "count": len(taps)}
-    fields["initial_step"] = math.prod(frame) * (initial.shape[0] > 1)
+    fields |= {"hop": hop, "initial_step": math.prod(frame) * (initial.shape[0] > 1)}
     ring = b.state(np.zeros(length * math.prod(frame) + 1, np.float32))
     b.reach += length
     return b.call("delay", (len(taps), *frame), [x.transpose(order), initial, ring], fields).transpose(inverse(order))
@@ -43,6 +43,8 @@ class Delay:
 
     axis: int
     length: int
+    hop: int
+    """The new frames in each call."""
     taps: range
 
     def __call__(self, b: Builder, node: Node, *inputs: Any) -> View:
@@ -60,7 +62,7 @@ class Delay:
             x = RULES["Pad"](b, node, x, np.ravel(pads, "F"), value)
             fill = node.get("value", 0.0) if value is None else known(value, "value").item()
             initial = x.narrow(self.axis, range(1)) if node.get("mode") == "edge" else fill
-        return _history(b, x, self.axis, initial, self.length, self.taps)
+        return _history(b, x, self.axis, initial, self.length, self.hop, self.taps)
 
 
 @dataclass
@@ -69,6 +71,7 @@ class Window:
 
     axis: int
     along: list[WindowAxis]
+    hop: int
 
     def __call__(self, b: Builder, node: Node, x: View, *others: Tensor | None) -> View:
         """Compile the node. Where it gives one frame, it is given only those that it reads."""
@@ -81,7 +84,7 @@ class Window:
         plain = replace(node, attributes=node.attributes | {"auto_pad": "NOTSET", "pads": pads, "dilations": dilations})
 
         def slide(frames: View, fill: float) -> View:
-            frames = _history(b, frames, self.axis, fill, time.before, taps) if time.before else frames
+            frames = _history(b, frames, self.axis, fill, time.before, self.hop, taps) if time.before else frames
             result = RULES[node.op](b, plain, frames, *others)
             assert isinstance(result, View)
             return result
