@@ -30,7 +30,7 @@ _WRAPPERS = re.compile(r"^(module\.|_orig_mod\.)+")
 
 
 def _opened(model: Source, outputs: str | Sequence[str]) -> tuple[Model[Any], Model[Any]]:
-    whole = model if isinstance(model, Model) else open_model(model)
+    whole = open_model(model)
     return whole, whole.select(outputs) if outputs else whole
 
 

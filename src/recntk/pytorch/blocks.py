@@ -128,7 +128,8 @@ def with_blocks(routine: Routine) -> Routine:
             statements += body.statements[:-1]
             continue
         reads = Counter(symbol for statement in body.statements for symbol in statement.reads)
-        is_residual = any(reads[symbol] > 1 for symbol in body.inputs[:1])
+        is_joined = any(statement.text.startswith("torch.cat(") for statement in body.statements)
+        is_residual = any(reads[symbol] > 1 for symbol in body.inputs[:1]) and not is_joined
         name = "Residual" if is_residual else layers[0].kind.title().replace("_", "")
         symbol = f"_m{results[0][2:]}"
         members[symbol] = Member("block", f"{name}Block", body=body)

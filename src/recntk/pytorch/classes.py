@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -44,6 +45,14 @@ def _split_labels(routine: Routine) -> tuple[str, list[str]]:
     return "_".join(common), rests
 
 
+def _shared_label(labels: Sequence[str]) -> str:
+    """The label for an attribute that has these in the instances of a class, if they differ only in numbers."""
+    parts = [re.split(r"(\d+)", label) for label in labels]
+    if len({tuple(each[::2]) for each in parts}) > 1:
+        return ""
+    return cleaned("".join(column[0] for column in zip(*parts, strict=True) if len(set(column)) == 1))
+
+
 def _word(keys: Sequence[str]) -> str:
     """A name for a number that the layers of a class take as these arguments."""
     word = next((key for key in keys if key.startswith(("in_", "out_"))), keys[0])
@@ -63,7 +72,8 @@ def _class_of(name: str, instances: Sequence[Member]) -> Class:
         rests = tuple(
             [x.label * (x.label != m.label) for x in b.members.values()] for m, b in zip(instances, bodies, strict=True)
         )
-    labels = [own[0] if len(set(own)) == 1 else "" for own in zip(*rests, strict=True)]
+    labels = list(map(_shared_label, zip(*rests, strict=True)))
+    labels = [label * (labels.count(label) == 1) for label in labels]
     names = distinct([(label, column[0].kind) for label, column in zip(labels, columns, strict=True)], ATTRIBUTES)
 
     settings = [

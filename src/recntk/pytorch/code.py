@@ -78,7 +78,7 @@ class Routine:
 
 def literal(number: Any) -> str:
     """A number as code, with as many digits as its type needs."""
-    value = float(str(number)) if isinstance(number, np.float32) else float(number)
+    value = float(str(number)) if isinstance(number, np.float32) and abs(number) < 1e38 else float(number)
     if not math.isfinite(value):
         return f"({'-' * (value < 0)}torch.{abs(value)})"
     return f"({int(value) if value.is_integer() and abs(value) < 1e9 else value})"

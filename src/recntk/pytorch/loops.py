@@ -51,7 +51,9 @@ def unrolled(scope: Scope, loop: Loop, kind: str) -> None:
     queues = [[inner.symbol("state") for _ in range(delay.attrs["offset"])] for delay in loop.delays]
     for delay, queue in zip(loop.delays, queues, strict=True):
         inner.define(delay.output, queue[0])
-    for step in loop.body:
+    # The cell cuts its input into gates itself.
+    before = [scope.makers.get(slot) for slot in loop.captured if slot.layout is loop.layout]
+    for step in *(cut for cut in before if cut and cut.op == "Slice"), *loop.body:
         translate(inner, step)
     results = []
     for delay, queue in zip(loop.delays, queues, strict=True):

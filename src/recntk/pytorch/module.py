@@ -52,10 +52,9 @@ def module_of(source: str, arrays: Mapping[str, np.ndarray]) -> nn.Module:
 
 def keywords_for(translation: Translation, data: Data, spare: int = 0) -> dict[str, Any]:
     """CNTK's data as the arguments of `forward`. Sequences are padded with their first frame, by `spare` steps more."""
-    keywords, lengths = {}, {}
+    keywords: dict[str, Any] = {}
+    lengths = dict.fromkeys(argument.dynamic_axes for argument in translation.names if argument.has_sequence_axis())
     for argument, name in translation.names.items():
-        if argument.has_sequence_axis():
-            lengths.setdefault(argument.dynamic_axes, None)
         if argument not in data:
             continue
         if argument.has_sequence_axis():
@@ -82,7 +81,7 @@ def _pair(output: Variable, got: np.ndarray, want: Any) -> Pair:
     """Sequences are compared without their padding."""
     name = output.name or output.uid
     if not output.has_sequence_axis():
-        return Pair(name, got, dense(want, got.shape))
+        return Pair(name, got, dense(want, (-1,) * len(output.dynamic_axes) + output.shape))
     sequences = [dense(frames, (-1, *output.shape)) for frames in want]
     real = [frames[: len(own)] for frames, own in zip(got, sequences, strict=True)]
     return Pair(name, np.concatenate(real), np.concatenate(sequences))
@@ -91,11 +90,12 @@ def _pair(output: Variable, got: np.ndarray, want: Any) -> Pair:
 def _check_call(
     translation: Translation, module: nn.Module, outputs: Sequence[Variable], tolerance: float | None
 ) -> tuple[float, str]:
+    function, largest = cntk.combine(list(dict.fromkeys(outputs))), 0.0
+
     def expected(data: Data) -> tuple[Data, Any]:
         with on_path("interpreter"):
             return data, function.forward(dict(data), function.outputs)[1]
 
-    function, largest = cntk.combine(list(dict.fromkeys(outputs))), 0.0
     trials, reason = random_trials(dict.fromkeys(arguments_of(outputs), True), outputs, expected)
     is_random = any(step.op == "RandomDistribution" for step in lower(outputs).instructions())
     for data, wanted in trials:

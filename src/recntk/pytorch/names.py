@@ -14,9 +14,12 @@ from cntk._graph.blocks import Block
 from cntk._graph.nodes import Node
 from cntk._graph.search import all_nodes
 from cntk._graph.walk import nodes_of
+from cntk._lower.lowering import resolved
 from recntk.pytorch import helpers
 
-LOCALS = frozenset([*keyword.kwlist, *dir(builtins), *dir(helpers), "self", "load", "Model", "l", "O", "I"]) - {"input"}
+LOCALS = frozenset(
+    [*keyword.kwlist, *dir(builtins), *dir(helpers), *["self", "load", "load_file", "Model", "Path", "l", "O", "I"]]
+) - {"input"}
 """What a variable cannot be called."""
 ATTRIBUTES = frozenset([*keyword.kwlist, *dir(nn.Module()), "module"])
 _LONGEST = 40
@@ -49,10 +52,11 @@ def distinct(wishes: Sequence[tuple[str, str]], reserved: Collection[str]) -> li
     return names
 
 
-def layer_names(root: Node) -> dict[Node, str]:
-    """For each node inside a block that has a name, that of the innermost such block."""
-    names: dict[Node, str] = {}
-    for block in reversed(all_nodes(root)):
+def layer_names(root: Node) -> dict[Node | None, str]:
+    """For each node inside a block that has a name, that of the innermost such block; or else that of its alias."""
+    nodes, names = all_nodes(root), dict[Node | None, str]()
+    for block in reversed(nodes):
         if isinstance(block, Block) and (name := cleaned(block.name) or names.get(block)):
             names |= dict.fromkeys(nodes_of(block.body), name)
-    return names
+    aliases = (node for node in nodes if node.op_name == "NoOp" and not re.fullmatch(r"NoOp\d+", node.name))
+    return {resolved(node.outputs[0])._node: cleaned(node.name) for node in aliases if node.name} | names

@@ -74,7 +74,7 @@ def _shortened(step: Instruction, short: Mapping[Slot, Slot]) -> tuple[tuple[Slo
     inputs, output = tuple(short.get(x, x) for x in step.inputs), step.output
     if step.op in ELEMENTWISE or step.op in DELAYS:
         return inputs, max(x.rank for x in inputs)
-    if step.op == "Reshape" and is_concrete(output.shape):
+    if step.op == "Reshape" and is_concrete(inputs[0].shape):
         return inputs, _least_rank(output)
     if step.op in ("Times", "TransposeTimes") and step.inputs[0].rank == 2 and step.attrs["outputRank"] == 1:
         return (step.inputs[0], inputs[1]), inputs[1].rank
@@ -86,15 +86,19 @@ def _short_loop(loop: Loop, short: Mapping[Slot, Slot]) -> tuple[Loop, dict[Slot
     """The loop on vectors, if all that it computes is one, with the new slots."""
     steps = (*loop.delays, *loop.body)
     vectors = {x: _cut(x, 1) for step in steps for x in step.outputs if _least_rank(x) == 1}
+    for step in loop.body:
+        if step.op == "Reshape" and step.output in vectors and step.inputs[0] in vectors:
+            vectors[step.output] = vectors[step.inputs[0]]
     known, rewritten = {**short, **vectors}, []
     for step in steps:
         found = _shortened(step, known)
         if not found or found[1] != 1 or step.output not in vectors:
             return loop, {}
-        rewritten.append(dataclasses.replace(step, inputs=found[0], outputs=(vectors[step.output],)))
+        if step.op != "Reshape" or found[0][0] is not vectors[step.output]:
+            rewritten.append(dataclasses.replace(step, inputs=found[0], outputs=(vectors[step.output],)))
     count, outputs = len(loop.delays), {x: vectors[x] for x in loop.outputs}
     return Loop(
-        loop.layout, loop.backwards, (*rewritten[:count],), (*rewritten[count:],), (*outputs.values(),)
+        loop.layout, loop.backwards, (*rewritten[:count],), (*rewritten[count:],), (*dict.fromkeys(outputs.values()),)
     ), outputs
 
 
@@ -108,8 +112,12 @@ def plain(program: Program) -> Program:
         if isinstance(step, Loop):
             step, made = _short_loop(step, short)
         elif found := _shortened(step, short):
-            made = {step.output: _cut(step.output, found[1])} if found[1] < step.output.rank else {}
-            step = dataclasses.replace(step, inputs=found[0], outputs=(made.get(step.output, step.output),))
+            (inputs, rank), output = found, step.output
+            if step.op == "Reshape" and inputs[0].shape == _cut(output, rank).shape:
+                short[output] = inputs[0]
+            elif rank < output.rank:
+                made = {output: _cut(output, rank)}
+            step = dataclasses.replace(step, inputs=inputs, outputs=(made.get(output, output),))
         short |= made
         steps += [step, *(Instruction("Reshape", (x,), (whole,)) for whole, x in made.items())]
     return dataclasses.replace(program, steps=needed(steps, program.results))

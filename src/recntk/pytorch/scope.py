@@ -46,7 +46,7 @@ def dtype_of(slot: Slot | Stored) -> str:
 class Facts:
     """What is known about a program in all its scopes. No layer may own the weights that are `shared`."""
 
-    def __init__(self, program: Program, layers: Mapping[Node, str], shared: Collection[Stored]) -> None:
+    def __init__(self, program: Program, layers: Mapping[Node | None, str], shared: Collection[Stored]) -> None:
         self.layers, self.shared = layers, shared
         self.stored = {slot: stored for stored, slot in program.stored.items()}
         """The slots that are a parameter or constant, perhaps in another shape."""
@@ -63,6 +63,8 @@ class Facts:
         self.layouts: dict[LayoutSlot | None, Steps] = {}
         self.indices: dict[Slot, str] = {}
         """Steps of sequences, as integers."""
+        self.lengths: dict[Slot, str] = {}
+        """The lengths of convolved sequences, in the form that `Steps` has."""
         self.ends: dict[tuple[Slot, str], str] = {}
         """The "FirstFrame" or "LastFrame" of sequences of which only that is computed."""
         self.reversed: dict[str, str] = {}
@@ -85,6 +87,7 @@ class Scope:
         self.on_frames = outer is not None
         """The form of sequences for the op at hand."""
         self._values: dict[Slot, dict[bool, str]] = {}
+        self._computed: dict[str, tuple[str, ...]] = {}
         self._alike: dict[Any, str] = {}
 
     def symbol(self, label: str = "") -> str:
@@ -95,17 +98,15 @@ class Scope:
         return symbol
 
     def let(self, text: str, label: str = "") -> str:
-        """The symbol for an expression. It is computed once, unless it may be random or call a layer."""
-        if SYMBOL.fullmatch(text):
-            return text
-        if text not in self._alike or re.search(r"_m\d+\(|empty_like", text):
-            self._alike[text] = self.unpack(text, [label])[0]
-        return self._alike[text]
+        """The symbol for an expression."""
+        return text if SYMBOL.fullmatch(text) else self.unpack(text, [label])[0]
 
     def unpack(self, text: str, labels: Sequence[str]) -> tuple[str, ...]:
-        """A symbol for each value of an expression that gives several."""
-        self.statements.append(Statement(tuple(map(self.symbol, labels)), text))
-        return self.statements[-1].targets
+        """A symbol for each value of an expression. It is computed once, unless it draws numbers or calls a layer."""
+        if text not in self._computed or re.search(r"_m\d+\(|empty_like", text):
+            self._computed[text] = tuple(map(self.symbol, labels))
+            self.statements.append(Statement(self._computed[text], text))
+        return self._computed[text]
 
     def define(self, slot: Slot, text: str) -> None:
         """Give a slot its value, in the present form."""

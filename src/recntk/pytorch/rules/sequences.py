@@ -131,7 +131,11 @@ def _unpack(scope: Scope, step: Instruction, x: Slot) -> list[str]:
 
 @rule("ToSequenceOp", on_frames=False)
 def _to_sequence(scope: Scope, step: Instruction, x: Slot, given: Slot | None = None) -> str:
-    lengths = scope.let(f"{scope[given]}.flatten().long()", "counts") if given else "None"
+    while given and (maker := scope.makers.get(given)) and maker.op == "StopGradient":
+        given = maker.inputs[0]
+    lengths = (
+        scope.facts.lengths.get(given) or scope.let(f"{scope[given]}.flatten().long()", "counts") if given else "None"
+    )
     scope.facts.layouts[step.new_layout] = Steps(scope.let(f"{scope[x]}.shape[:2]"), lengths)
     return scope[x]
 
@@ -147,4 +151,6 @@ def _convolved_lengths(scope: Scope, step: Instruction, kernel: Slot, x: Slot) -
     lost = 1 if slide.auto_pad else slide.span - slide.lower - slide.upper
     lengths = scope.let("lengths_of({}, {})".format(*padded(scope, x)))
     counts = f"({lengths} - {lost}) // {slide.stride} + 1" if slide.stride > 1 else f"{lengths} - {lost - 1}"
-    return f"({counts})[:, None].to({scope[x]}.dtype)"
+    counts = scope.let(counts, "counts")
+    scope.facts.lengths[step.output] = scope.steps(x).lengths if slide.stride == lost == 1 else counts
+    return f"{counts}[:, None].to({scope[x]}.dtype)"

@@ -17,7 +17,7 @@ from cntk._graph.primitives.shaping import (
     slice_ranges,
     squeezed_axes,
 )
-from cntk._lower.program import Instruction, Slot
+from cntk._lower.program import Instruction, Slot, run_start
 from recntk.pytorch.code import literal
 from recntk.pytorch.rules.table import rule
 from recntk.pytorch.scope import Scope
@@ -64,8 +64,21 @@ def indexed(x: str, cuts: Mapping[int, str]) -> str:
     return f"{x}[..., {', '.join(cuts.get(axis, ':') for axis in range(min(cuts), 0))}]" if cuts else x
 
 
+def _chunk(scope: Scope, step: Instruction, x: Slot) -> str | None:
+    """One of the equal parts into which a vector is cut, as for the gates of a cell."""
+    cuts = [reader for reader in scope.facts.readers[x] if reader and reader.op == "Slice"]
+    starts, size = list(map(run_start, cuts)), step.output.shape[-1]
+    if len(cuts) < 2 or {cut.output.shape for cut in cuts} != {(size,)} or set(starts) != {*range(0, x.shape[0], size)}:
+        return None
+    return scope.unpack(f"{scope[x]}.chunk({len(set(starts))}, -1)", [""] * len(set(starts)))[
+        (run_start(step) or 0) // size
+    ]
+
+
 @rule("Slice")
 def _slice(scope: Scope, step: Instruction, x: Slot) -> str:
+    if chunk := _chunk(scope, step, x):
+        return chunk
     text, cuts = scope[x], dict[int, str]()
     for axis, begin, end, stride in slice_ranges(step.attrs, x.rank):
         if (dim := axis - x.rank) in cuts:
