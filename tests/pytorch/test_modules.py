@@ -13,6 +13,7 @@ import torch
 from torch import nn
 
 import cntk as C
+from cntk.ops._build import apply
 from recntk import from_torch, to_torch
 from recntk.check import CheckFailed
 from recntk.pytorch.rules import elementwise
@@ -167,6 +168,18 @@ def test_criteria_come_only_with_labels(labels_first):
     assert_close(loss.detach().numpy(), model.eval(data)[model.outputs[0]])
     for alone in module(torch.from_numpy(data[x])), module(x=torch.from_numpy(data[x])):
         torch.testing.assert_close(alone, scores)
+
+
+@pytest.mark.parametrize("top", [[], [2]])
+def test_scores_that_are_nan_count_as_errors(top):
+    x, labels = C.input_variable(3), C.input_variable(3)
+    data = {x: np.float32([[np.nan] * 3, [3, 2, 1]]), labels: np.float32([[1, 0, 0]] * 2)}
+    assert_agrees(apply("ClassificationError", [x, labels, *top]), data)
+
+
+def test_a_free_axis_of_size_one_is_reshaped_away():
+    x = C.input_variable(3)
+    assert_agrees(C.reshape(C.unpack_batch(x), (1, 1, 3)), {x: noise(1, 3)})
 
 
 def test_criteria_that_pytorch_lacks_are_left_out():

@@ -34,7 +34,7 @@ def _opened(model: Source, outputs: str | Sequence[str]) -> tuple[Model[Any], Mo
     return whole, whole.select(outputs) if outputs else whole
 
 
-def to_torch(model: Source, outputs: str | Sequence[str] = ()) -> nn.Module:
+def to_torch(model: Source, outputs: str | Sequence[str] = (), tolerance: float | None = None) -> nn.Module:
     """A model as a PyTorch module in evaluation mode, with a copy of its weights. It is checked against the model.
 
     It takes a tensor for each of the model's arguments, batch first, and gives a tensor or a tuple of them. Sequences
@@ -44,6 +44,7 @@ def to_torch(model: Source, outputs: str | Sequence[str] = ()) -> nn.Module:
     Args:
         model: A function, or the path of any model that `open_model` takes.
         outputs: The names or uids of the layers to give. By default, the model's outputs.
+        tolerance: The error that the check allows, as a share of an output's largest value. By default 0.001.
 
     Examples:
         >>> import torch
@@ -53,7 +54,7 @@ def to_torch(model: Source, outputs: str | Sequence[str] = ()) -> nn.Module:
         >>> module(torch.ones(3, 2)).shape
         torch.Size([3, 5])
     """
-    conversion = TorchConversion(_opened(model, outputs)[1])
+    conversion = TorchConversion(_opened(model, outputs)[1], tolerance)
     if reason := conversion.why_not_compared:
         warnings.warn(f"The module's values were not checked, because {reason}.", stacklevel=2)
     return conversion.module

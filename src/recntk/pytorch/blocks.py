@@ -6,6 +6,7 @@ The statements are cut wherever a single value goes on. Pieces with the same cod
 from __future__ import annotations
 
 import itertools
+import re
 from collections import Counter
 from collections.abc import Collection, Hashable, Sequence
 
@@ -128,8 +129,8 @@ def with_blocks(routine: Routine) -> Routine:
             statements += body.statements[:-1]
             continue
         reads = Counter(symbol for statement in body.statements for symbol in statement.reads)
-        is_joined = any(statement.text.startswith("torch.cat(") for statement in body.statements)
-        is_residual = any(reads[symbol] > 1 for symbol in body.inputs[:1]) and not is_joined
+        has_sum = any(re.fullmatch(r"_v\d+ \+ _v\d+", statement.text) for statement in body.statements)
+        is_residual = has_sum and any(reads[symbol] > 1 for symbol in body.inputs[:1])
         name = "Residual" if is_residual else layers[0].kind.title().replace("_", "")
         symbol = f"_m{results[0][2:]}"
         members[symbol] = Member("block", f"{name}Block", body=body)

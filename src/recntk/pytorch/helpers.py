@@ -213,7 +213,8 @@ def roi_pool(images: Tensor, regions: Tensor, size: tuple[int, int], scale: floa
 def misses(scores: Tensor, labels: Tensor, top: Tensor | float = 1) -> Tensor:
     """How many samples have their label outside the best `top` scores."""
     places = scores.argsort(dim=1, descending=True, stable=True).argsort(1)
-    return (places.gather(1, labels.argmax(1, keepdim=True)) >= top).sum().to(scores.dtype)
+    is_outside = places.gather(1, labels.argmax(1, keepdim=True))[:, 0] >= top
+    return (is_outside | scores.isnan().any(1)).sum().to(scores.dtype)
 
 
 def rolled_cosines(x: Tensor, y: Tensor, offsets: list[int]) -> Tensor:

@@ -44,8 +44,8 @@ def _logistic(scope: Scope, step: Instruction, *slots: Slot) -> str:
 def _classification_error(scope: Scope, step: Instruction, scores: Slot, labels: Slot, *top: Slot) -> str:
     a, b = _matrices(scope, (scores, labels))
     if top:
-        return f"misses({a}, {b}, {scope.number(top[0]) or scope[top[0]]})"
-    return f"({a}.argmax(1) != {b}.argmax(1)).sum().to({a}.dtype)"
+        return f"misses({a}, {b}, {scope.number(top[0]) or scope.reshaped(scope[top[0]], top[0].shape, ())})"
+    return f"(({a}.argmax(1) != {b}.argmax(1)) | {a}.isnan().any(1)).sum().to({a}.dtype)"
 
 
 @rule("CosDistance", on_frames=True)
