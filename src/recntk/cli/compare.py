@@ -9,7 +9,7 @@ import typer
 
 from recntk.cli.console import note, print_table, tracked
 from recntk.cli.data_options import DATA_HELP, Columns, Fields, Header, Words, feed_of, refuse_unread
-from recntk.cli.options import Channels, Fit, Mean, Scale, Size, Std, image_options
+from recntk.cli.options import with_image_options
 
 if TYPE_CHECKING:
     from recntk.models import Model
@@ -31,6 +31,7 @@ def _opened(a: Path, b: Path, nodes: list[str], run_code: bool) -> tuple[Model[A
     return (model, twin, []) if source is b else (twin, model, [])
 
 
+@with_image_options
 def compare(
     a: Annotated[Path, typer.Argument(metavar="A", help="A CNTK, ONNX or Paddle model, or a compiled folder.")],
     b: Annotated[Path, typer.Argument(metavar="B", help="Another form of it, or the PyTorch source written for it.")],
@@ -51,12 +52,8 @@ def compare(
     header: Header = None,
     field: Fields = None,
     vocabulary: Words = None,
-    size: Size = None,
-    fit: Fit = None,
-    channels: Channels = None,
-    scale: Scale = None,
-    mean: Mean = None,
-    std: Std = None,
+    *,
+    images: dict[str, Any],
 ) -> None:
     """Run two forms of a model on the same data. If they differ, name the first layer where they part.
 
@@ -71,7 +68,6 @@ def compare(
     """
     from recntk.compare import Comparison
 
-    images = image_options(size, channels, scale, mean, std, fit)
     feed = feed_of(data or [], columns, header, field, vocabulary, images)
     comparison = Comparison(*_opened(a, b, node or [], run_code), tolerance)
     for remark in comparison.remarks:

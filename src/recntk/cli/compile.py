@@ -106,7 +106,7 @@ def compile(
     from recntk.evaluate.quantization import TypicalData
     from recntk.models import open_model
 
-    images = image_options(None, channels, scale, mean, std, fit)
+    images = image_options(None, fit, channels, scale, mean, std)
     if images and not calibrate:
         raise typer.BadParameter("it says how the images of --calibrate are prepared", param_hint=f"--{min(images)}")
     source = open_model(model, featurizer) if featurizer else model

@@ -4,22 +4,16 @@ from __future__ import annotations
 
 import functools
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from recntk.cli.options import (
-    Channels,
     Featurizer,
-    Fit,
-    Mean,
     Nodes,
-    Scale,
-    Size,
-    Std,
-    image_options,
     in_panel,
     input_shapes,
+    with_image_options,
 )
 
 if TYPE_CHECKING:
@@ -69,6 +63,7 @@ def _report_source(conversion: TorchConversion, path: Path) -> None:
         print(f"It agrees with the source on random data. Largest error: {conversion.error:.2g}.")
 
 
+@with_image_options
 def convert(
     old: Annotated[
         Path | None, typer.Argument(metavar="OLD", help="A model file, or the folder of a Paddle model.")
@@ -87,12 +82,6 @@ def convert(
             "--for-serving", help="Give an image model a plain batch of pixels, and fold its preprocessing in."
         ),
     ] = False,
-    size: Size = None,
-    fit: Fit = None,
-    channels: Channels = None,
-    scale: Scale = None,
-    mean: Mean = None,
-    std: Std = None,
     featurizer: Featurizer = None,
     lengths: Annotated[bool, _for_onnx("Add an input for the lengths of padded sequences.", "--lengths")] = False,
     sparse_as_indices: Annotated[
@@ -124,6 +113,8 @@ def convert(
     checker: Annotated[
         str | None, _for_paddle("Accepted for Paddle2ONNX's scripts. The checker always runs.", "--enable_onnx_checker")
     ] = None,
+    *,
+    images: dict[str, Any],
 ) -> None:
     """Write a model in ONNX or as PyTorch source and check the result, or as a CNTK v2 model.
 
@@ -140,7 +131,7 @@ def convert(
     if model_dir is not None and new is None and save_file is None:
         old, new = None, old
     old, new = _one_of(old, model_dir, "OLD or --model_dir"), _one_of(new, save_file, "NEW or --save_file")
-    if (images := image_options(size, channels, scale, mean, std, fit)) and not for_serving:
+    if images and not for_serving:
         raise typer.BadParameter("it applies only with --for-serving", param_hint=f"--{next(iter(images))}")
     from recntk.convert import Conversion, convert_model
     from recntk.spec import preprocessing_fields

@@ -100,7 +100,7 @@ def gsdf(
     """
     from recntk.data.gsdf import write_gsdf
 
-    layout = image_options(size, channels)
+    layout = image_options(size, channels=channels)
     counts = write_gsdf(source, target, **layout, labels=labels, positive=positive, skip_unreadable=skip_unreadable)
     listed = ", ".join(f"{name!r} ({count})" for name, count in counts.items())
     print(f"Wrote {target}: {sum(counts.values())} images of {listed}")

@@ -3,26 +3,20 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from recntk.cli.console import note, print_table
 from recntk.cli.options import (
-    Channels,
     Featurizer,
-    Fit,
     Labels,
-    Mean,
     ModelPath,
     Node,
     Page,
     Rate,
-    Scale,
-    Size,
-    Std,
-    image_options,
     in_panel,
+    with_image_options,
 )
 
 if TYPE_CHECKING:
@@ -47,6 +41,7 @@ def print_report(title: str, report: Report, labels: list[str], unit: str = "ima
         print_table(("Class", "Taken for", unit.title()), report.confusions(labels), texts=2)
 
 
+@with_image_options
 def evaluate(
     model: ModelPath,
     data: Annotated[
@@ -75,14 +70,10 @@ def evaluate(
     field: Annotated[
         list[str] | None, in_panel(_TABLES, "The field that feeds an input.", metavar="[NAME=]FIELD")
     ] = None,
-    size: Size = None,
-    fit: Fit = None,
-    channels: Channels = None,
-    scale: Scale = None,
-    mean: Mean = None,
-    std: Std = None,
     featurizer: Featurizer = None,
     rate: Rate = None,
+    *,
+    images: dict[str, Any],
 ) -> None:
     """Score a model on labelled data.
 
@@ -99,7 +90,7 @@ def evaluate(
     import recntk.evaluate
     from recntk.models import open_model
 
-    images, fields = image_options(size, channels, scale, mean, std, fit), field or []
+    fields = field or []
     if output is not None and not find_preprocessing:
         raise typer.BadParameter("it names the copy that --find-preprocessing writes", param_hint="--output")
     if find_preprocessing:

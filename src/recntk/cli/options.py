@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -86,12 +89,12 @@ def _numbers(option: str, text: str | None, separator: str = ",", kind: type = f
 
 
 def image_options(
-    size: str | None,
-    channels: str | None,
-    scale: float | None = None,
-    mean: str | None = None,
-    std: str | None = None,
-    fit: str | None = None,
+    size: Size = None,
+    fit: Fit = None,
+    channels: Channels = None,
+    scale: Scale = None,
+    mean: Mean = None,
+    std: Std = None,
 ) -> dict[str, Any]:
     """Those that were given, as keywords. One number for the size is a square."""
     sides = _numbers("--size", size, "x", int)
@@ -101,6 +104,21 @@ def image_options(
     is_file = mean is not None and (mean.lower().endswith(".xml") or (os.path.isfile(mean) and not mean.isdecimal()))
     given |= {"mean": mean if is_file else _numbers("--mean", mean), "std": _numbers("--std", std), "fit": fit}
     return {name: value for name, value in given.items() if value is not None}
+
+
+def with_image_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the options of `image_options` in place of its keyword `images`, which gets that one's result."""
+    own, added = (inspect.signature(function, eval_str=True).parameters for function in (command, image_options))
+
+    @functools.wraps(command)
+    def run(**given: Any) -> None:
+        images = image_options(**{name: given.pop(name) for name in added})
+        command(**given, images=images)
+
+    parameters = [*(parameter for name, parameter in own.items() if name != "images"), *added.values()]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    vars(run)["__signature__"] = inspect.Signature(parameters)
+    return run
 
 
 def input_shapes(options: list[str] | None) -> dict[str, list[int]] | list[int] | None:

@@ -14,18 +14,12 @@ import typer
 from recntk.cli.console import note, tracked
 from recntk.cli.data_options import DATA_HELP, Columns, Fields, Header, Words, feed_of, refuse_unread
 from recntk.cli.options import (
-    Channels,
     Featurizer,
-    Fit,
     Labels,
-    Mean,
     ModelPath,
     Node,
     Rate,
-    Scale,
-    Size,
-    Std,
-    image_options,
+    with_image_options,
 )
 
 if TYPE_CHECKING:
@@ -85,6 +79,7 @@ def _printed(predictor: Predictor, results: Iterator[Result], as_json: bool, wit
         print("\n]")
 
 
+@with_image_options
 def predict(
     model: ModelPath,
     inputs: Annotated[list[str], typer.Argument(metavar="INPUT...", help=DATA_HELP)],
@@ -109,14 +104,10 @@ def predict(
     header: Header = None,
     field: Fields = None,
     vocabulary: Words = None,
-    size: Size = None,
-    fit: Fit = None,
-    channels: Channels = None,
-    scale: Scale = None,
-    mean: Mean = None,
-    std: Std = None,
     featurizer: Featurizer = None,
     rate: Rate = None,
+    *,
+    images: dict[str, Any],
 ) -> None:
     """Run a model on data files, and print what it gives.
 
@@ -140,9 +131,7 @@ def predict(
     if output is not None and suffix not in (known := (*RESULT_SUFFIXES, *drawings.SUFFIXES)):
         raise typer.BadParameter(f"the file's name must end in one of {' '.join(known)}", param_hint="--output")
     opened = open_model(model, featurizer)
-    feed = feed_of(
-        inputs, columns, header, field, vocabulary, image_options(size, channels, scale, mean, std, fit), rate
-    )
+    feed = feed_of(inputs, columns, header, field, vocabulary, images, rate)
     feed.files += [*opened.files, labels]
     predictor = Predictor(opened, feed, node, labels, threshold, numbers)
     if output is not None:

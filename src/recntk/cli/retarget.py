@@ -17,20 +17,14 @@ from typer.core import TyperCommand
 from recntk.cli.console import note, print_table
 from recntk.cli.evaluate import print_report
 from recntk.cli.options import (
-    Channels,
-    Fit,
     Flash,
     Labels,
-    Mean,
     Node,
     Page,
     Ram,
-    Scale,
-    Size,
     SkipUnreadable,
-    Std,
-    image_options,
     in_panel,
+    with_image_options,
 )
 
 _RENAMED = {
@@ -121,6 +115,7 @@ class Command(TyperCommand):
         return super().parse_args(ctx, translated(args))
 
 
+@with_image_options
 def retarget(
     model: Annotated[
         str, typer.Argument(metavar="MODEL", help="A model file, or resnet18, mobilenet or mobilenet-half.")
@@ -147,12 +142,6 @@ def retarget(
     flash: Flash = None,
     ram: Ram = None,
     int8: Annotated[bool, in_panel(_CUT, "--flash and --ram are for `compile --int8`.", "--int8")] = False,
-    size: Size = None,
-    fit: Fit = None,
-    channels: Channels = None,
-    scale: Scale = None,
-    mean: Mean = None,
-    std: Std = None,
     loss: Annotated[
         str, in_panel(_TRAINING, "softmax, or each class against the rest with log, squared or smooth-hinge.")
     ] = "softmax",
@@ -177,6 +166,8 @@ def retarget(
     report: Page = None,
     seed: Annotated[int, in_panel(_TRAINING, "Chooses the held-out images and the copies.", min=0)] = 0,
     verbose: Annotated[bool, in_panel(_TRAINING, "Print the duality gap after each step.", "--verbose")] = False,
+    *,
+    images: dict[str, Any],
 ) -> None:
     """Teach a pretrained model new classes from a few images of each.
 
@@ -195,7 +186,6 @@ def retarget(
     """
     if not list_cuts and data is None:
         raise typer.BadParameter("give the images too, as in: MODEL DATA -o NEW.model")
-    images = image_options(size, channels, scale, mean, std, fit)
     import recntk.retarget
 
     if list_cuts or data is None:
