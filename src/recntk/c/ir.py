@@ -280,6 +280,8 @@ class Program:
     """The frames of all its delays together."""
     tensors: dict[Buffer, str] = field(default_factory=dict)
     """The name of a float tensor of the source model that has all of a buffer's values, where there is one."""
+    last_axes: dict[Buffer, int] = field(default_factory=dict)
+    """Of that tensor, the axis along which the buffer's neighbours lie, where that is known."""
 
     @property
     def has_bytes(self) -> bool:

@@ -12,7 +12,7 @@ import onnx
 from cntk._onnx.ports import input_ports
 from cntk._onnx.runtime import Session
 from recntk.c.build.comparison import as_frames, run_frames
-from recntk.c.int8.quantizing import Range, measured_tensors
+from recntk.c.int8.quantizing import measured_tensors
 from recntk.c.ir import Argument, Buffer, Program
 
 Samples = Sequence[Any] | np.ndarray | Mapping[str, Sequence[Any] | np.ndarray]
@@ -31,8 +31,14 @@ def _frames(port: Argument, item: Any, number: int) -> np.ndarray:
     return values.reshape(-1, *port.shape)
 
 
+def _extremes(values: np.ndarray, axis: int | None) -> np.ndarray:
+    """A row of the lowest and one of the highest values, with a column for each place along `axis`, or a single one."""
+    others = tuple(other for other in range(values.ndim) if other != axis)
+    return np.array([values.min(others), values.max(others)], float).reshape(2, -1)
+
+
 class Calibration:
-    """`ranges` has the extremes of each buffer that the source model names, and `before` its first output."""
+    """`extremes` has, as `balance` takes them, those of each buffer that the source names. `before` is its answer."""
 
     def __init__(self, model: onnx.ModelProto, program: Program, samples: Samples) -> None:
         self.program, names = program, [port.name for port in program.inputs]
@@ -45,9 +51,9 @@ class Calibration:
         self.samples = [
             [_frames(port, columns[port.name][at], at + 1) for port in program.inputs] for at in range(counts.pop())
         ]
-        self.ranges, self.before = self._measured(model)
+        self.extremes, self.before = self._measured(model)
 
-    def _measured(self, source: onnx.ModelProto) -> tuple[dict[Buffer, Range], np.ndarray]:
+    def _measured(self, source: onnx.ModelProto) -> tuple[dict[Buffer, np.ndarray], np.ndarray]:
         model, tensors, answer = copy.copy(source), measured_tensors(self.program), self.program.outputs[0]
         ports = {port.name: port for port in input_ports(model.graph)}
         wanted = list(dict.fromkeys([answer.name, *(name for name in tensors.values() if name not in ports)]))
@@ -57,17 +63,20 @@ class Calibration:
         feeds = {
             x.name: np.zeros([n if isinstance(n, int) else 1 for n in x.sizes or ()], x.dtype) for x in ports.values()
         }
-        extremes: dict[str, list[float]] = {name: [] for name in tensors.values()}
+        extremes: dict[Buffer, np.ndarray] = {}
         for sample in self.samples:
             for port, frames in zip(self.program.inputs, sample, strict=True):
                 whole = frames[0, ...] if port.time_axis is None else np.concatenate(list(frames), port.time_axis)
                 feeds[port.name] = whole.astype(ports[port.name].dtype)
             values = feeds | dict(zip(wanted, session.run(feeds, wanted), strict=True))
-            for name, found in extremes.items():
-                found += float(values[name].min()), float(values[name].max())
+            for buffer, name in tensors.items():
+                found = _extremes(values[name], self.program.last_axes.get(buffer))
+                known = extremes.get(buffer, found)
+                if known.shape != found.shape:  # The last axis is time.
+                    known, found = _extremes(known, None), _extremes(found, None)
+                extremes[buffer] = _extremes(np.concatenate([known, found]), 1)
             rows.append(as_frames(answer, values[answer.name], max(map(len, sample)))[-1])
-        finite = {buffer: extremes[name] for buffer, name in tensors.items() if np.isfinite(extremes[name]).all()}
-        return {buffer: (min(found), max(found)) for buffer, found in finite.items()}, np.stack(rows)
+        return {buffer: found for buffer, found in extremes.items() if np.isfinite(found).all()}, np.stack(rows)
 
     def first_frames(self, count: int) -> list[np.ndarray]:
         """For each input, the frames of the first samples, repeated to `count` if there are fewer."""

@@ -23,6 +23,7 @@ from recntk.c.codegen.emitter import emit
 from recntk.c.codegen.sketch import sketch
 from recntk.c.codegen.sources import source_files
 from recntk.c.frontend.input_shapes import import_model
+from recntk.c.int8.balancing import balance
 from recntk.c.int8.lowering import float_layers, lower
 from recntk.c.int8.quantizing import Range, quantize
 from recntk.c.ir import Argument, Buffer, Program
@@ -71,7 +72,7 @@ class Build:
         def ranges(program: Program) -> Mapping[Buffer, Range]:
             assert samples is not None
             self.calibration = Calibration(model, program, samples)
-            return self.calibration.ranges
+            return balance(program, self.calibration.extremes)
 
         self.program = finished(import_model(model, input_shapes), target.panel, None if samples is None else ranges)
         if target.name == "host" and not (arduino or any(budget) or self.program.has_bytes):

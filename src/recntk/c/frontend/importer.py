@@ -130,18 +130,19 @@ class Importer:
         b.label = "keep the state"
         for state, update in b.updates.items():
             b.write(View.dense(state, update.shape), update)
-        return Program(inputs, outputs, b.steps, b.states, b.reach, self._tensors(inputs))
+        return Program(inputs, outputs, b.steps, b.states, b.reach, *self._tensors(inputs))
 
-    def _tensors(self, inputs: Sequence[Argument]) -> dict[Buffer, str]:
+    def _tensors(self, inputs: Sequence[Argument]) -> tuple[dict[Buffer, str], dict[Buffer, int]]:
         named = {port.name: View.dense(port.buffer, port.shape) for port in inputs}
         for node, _, _, made, _ in self.seen.values():
             named |= {name: x for name, x in zip(filter(None, node.output), made, strict=False) if isinstance(x, View)}
         names = {x.buffer: name for name, x in named.items() if x.is_whole and self._type_of(name, named) in _FLOATS}
+        long_axes = {buffer: [a for a in named[x].order if named[x].shape[a] > 1] for buffer, x in names.items()}
         for step in self.builder.steps:
             match step:
                 case Loop(expression=View(buffer=copied), combine=None) if step.output.is_whole and copied in names:
                     names.setdefault(step.output.buffer, names[copied])
-        return names
+        return names, {buffer: axes[-1] for buffer, axes in long_axes.items() if axes}
 
     def _input(self, port: Argument) -> View:
         x, dtype = View.dense(port.buffer, port.shape), helper.tensor_dtype_to_np_dtype(self._types[port.name])

@@ -46,6 +46,16 @@ def _grid(low: float, high: float) -> Grid:
     return Grid(scale, round(-128 - low / scale))
 
 
+def telling_range(flow: Flow, buffer: Buffer, whole: Range) -> Range:
+    """A range without the ends where the only reader gives one result for all values, as hard swish does below -3."""
+    values = np.linspace(*whole, 1024)
+    match flow.readers[buffer]:
+        case [Loop(combine=None, inputs=[_]) as loop] if (y := function_values(loop.expression, values)) is not None:
+            if (changes := np.flatnonzero(y[1:] != y[:-1])).size:
+                values = values[changes[0] : changes[-1] + 2]
+    return float(values[0]), float(values[-1])
+
+
 def _uses(expression: Expression, operation: str) -> bool:
     return isinstance(expression, Apply) and (
         expression.operation == operation or any(_uses(argument, operation) for argument in expression.arguments)
@@ -87,15 +97,7 @@ class _Quantizer:
         return bool(is_finite) and step.inputs[0].buffer in self.ranges and step.output.buffer in self.ranges
 
     def grid_of(self, buffer: Buffer) -> Grid:
-        """No steps are spent where the only reader gives one result for all values, as hard swish does below -3."""
-        values = np.linspace(*self.ranges[buffer], 1024)
-        match self.flow.readers[buffer]:
-            case [Loop(combine=None, inputs=[_]) as loop] if (
-                y := function_values(loop.expression, values)
-            ) is not None:
-                if (changes := np.flatnonzero(y[1:] != y[:-1])).size:
-                    values = values[changes[0] : changes[-1] + 2]
-        return _grid(float(values[0]), float(values[-1]))
+        return _grid(*telling_range(self.flow, buffer, self.ranges[buffer]))
 
     def read_bytes(self, step: Step) -> None:
         """Have a step read a rounded copy of its input, so that other readers keep the floats."""
