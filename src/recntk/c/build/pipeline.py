@@ -99,6 +99,7 @@ class Build:
             "outputs": list(map(_described, self.program.outputs)),
             "preprocessing": self.preprocessing and self.preprocessing.as_dict(),
             "labels": spec.labels,
+            "sound": spec.rate and {"rate": spec.rate},
         }
 
     def run(self, draft: Path, work: Path, output: Path, check: bool, progress: Callable[[str], None]) -> Compilation:

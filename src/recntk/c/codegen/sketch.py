@@ -28,7 +28,7 @@ def _report(values: dict[str, str], prefix: str, has_labels: bool) -> list[str]:
 
 
 def sketch(program: Program, description: dict[str, Any], has_int8: bool) -> str:
-    """A sketch that reads pictures, or else the model's own inputs, and prints the best label or else all outputs.
+    """A sketch that reads pictures, sound or the model's own inputs, and prints the best label or else all outputs.
 
     Where `prepare_int8` can make them, it uses bytes, which take a quarter of the memory.
     """
@@ -49,6 +49,11 @@ def sketch(program: Program, description: dict[str, Any], has_int8: bool) -> str
         ]
         prepare = f"{name}_prepare{suffix}(picture, ROWS, COLUMNS, {prefix}_{pixels}, input)"
         run = ["receive(picture, sizeof picture);", f"if (failed({prepare})) return;"]
+    elif (sound := description["sound"]) and len(inputs) == 1:
+        what = f"frames of 16-bit samples at {sound['rate']} Hz"
+        arrays.insert(0, f"static short samples[{prefix}_INPUT_SIZE];")
+        scaled = f"for (long i = 0; i < {prefix}_INPUT_SIZE; i++) input[i] = samples[i] / 32768.0f;"
+        run = ["receive(samples, sizeof samples);", scaled]
     else:
         what, run = "raw floats", [f"receive({key}, sizeof {key});" for key in inputs]
     run += [predict, *[f"if (failed({name}_refusal())) return;"] * description["may_refuse"]]

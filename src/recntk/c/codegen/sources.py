@@ -35,6 +35,8 @@ def _macros(program: Program, description: dict[str, Any], code: Code) -> str:
         groups.append({"LABEL_COUNT": len(labels), "LABELS": f"{{ /* UTF-8 */ \\\n{listed}}}"})
     if steps := description["preprocessing"]:
         groups.append(image_macros(steps))
+    if sound := description["sound"]:
+        groups.append({"SAMPLE_RATE": f"{sound['rate']} /* input = a 16-bit sample / 32768 */"})
     prefix = description["name"].upper()
     return "\n\n".join("\n".join(f"#define {prefix}_{key} {value}" for key, value in g.items()) for g in groups)
 
