@@ -37,6 +37,11 @@ def test_variables_are_replaced_late():
     assert parse('out="$Dir$/a b"', "dir=x", "dir=$root$/y", "root=r").string("out") == "r/y/a b"
 
 
+def test_a_path_may_have_parentheses():
+    top = parse("a=C:/Files (x86)/my data; b=f(1) c=2")
+    assert [top.string(name) for name in "abc"] == ["C:/Files (x86)/my data", "f(1)", "2"]
+
+
 def test_comments_flags_and_infinity():
     top = parse("a=net#1", "b=1#INF", "c=3 # four", "# d=1", "e", "f=F")
     assert (top.string("a"), top.number("b"), top.integer("c")) == ("net#1", math.inf, 3)
@@ -77,7 +82,7 @@ def test_an_error_shows_where_a_substituted_value_was_written(tmp_path):
         (["x=$rot$", "root=1"], "No variable is called rot. Did you mean 'root'"),
         (["x=1*99999999"], "count of repeats"),
         (["x=1.5"], "whole number"),
-        (["x=$v40$", "v0=" + "1" * 999, *(f"v{n + 1}=$v{n}$$v{n}$" for n in range(40))], "beyond the limit"),
+        (["x=$v40$", "v0=" + "1" * 99999, *(f"v{n + 1}=$v{n}$$v{n}$" for n in range(40))], "beyond the limit"),
         (["configFile=none.cntk"], "Cannot read none.cntk"),
     ],
 )

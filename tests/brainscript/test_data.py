@@ -1,6 +1,7 @@
 """The readers of configurations, and the action `write`."""
 
 import contextlib
+import re
 from pathlib import Path
 
 import numpy as np
@@ -76,6 +77,7 @@ def test_speech_comes_as_frames_utterances_or_lanes():
     assert [len(column.rows) for column in read(HTK + "; miniBatchMode=full", 5)] == [5, 5]
     whole = HTK + "; frameMode=false; nbrUttsInEachRecurrentIter=2"
     assert [column.layout.lengths.tolist() for column in read(whole, 1)] == [[5, 3], [4]]
+    assert [column.layout.lengths.tolist() for column in read(whole, 8)] == [[5, 3, 4]]
     first, second = read(whole + "; truncated=true", 4)
     assert np.array_equal(first.rows, X[[0, 1, 2, 3, 5, 6, 7, 8]]) and not second.layout.starts.any()
 
@@ -86,6 +88,13 @@ def test_images_without_a_transpose_keep_their_channels_together():
     block = "readerType=ImageReader; file=map.txt; y=[labelDim=1]; x=[width=2; height=1; channels=3; mbFormat="
     assert read(block + "nhwc]", 1, 6)[0].rows.tolist() == [[3, 2, 1, 6, 5, 4]]
     assert read(block + "nchw]", 1, 6)[0].rows.tolist() == [[3, 6, 2, 5, 1, 4]]
+
+
+def test_a_test_in_pieces_gives_the_figures_of_the_whole(run, monkeypatch):
+    whole = run("command=train:test").partition("Final Results")[2]
+    monkeypatch.setattr("recntk.brainscript.evaluation._PIECE", (7, 1))
+    figures = [re.findall(r"[\d.]+", text) for text in (whole, run("command=test").partition("Final Results")[2])]
+    assert np.allclose(*(np.float64(numbers[:7]) for numbers in figures))
 
 
 def test_sequences_are_packed_into_the_first_lane_with_room():

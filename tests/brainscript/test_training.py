@@ -121,6 +121,13 @@ def test_the_log_goes_to_its_file_and_warns_of_unknown_settings(run):
     assert log.endswith(": __COMPLETED__\n") and Path("done").exists()
 
 
+def test_a_builder_that_hides_the_trained_model_is_warned_of(run):
+    builder = "SimpleNetworkBuilder=[layerSizes=2:2; trainingCriterion=SquareError; evalCriterion=SquareError]"
+    streams = "reader=[input={features={alias=x; dim=2; format=dense}; labels={alias=y; dim=2; format=dense}}]"
+    run()
+    assert "untrained network and not the model out/net" in run("command=test", builder, streams)
+
+
 def test_a_trained_model_gives_the_logged_figures(run):
     log = run("command=train:test:choose", "choose={action=cv; crossValidationInterval=1:1:3}")
     scores = np.squeeze(C.load_model("out/net").find_by_name("z").eval(X[:, None]))

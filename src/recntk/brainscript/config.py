@@ -139,7 +139,7 @@ class Config:
                 del owner._expanded[name.lower()]
             owner._expanded[name.lower()] = found
         if (expanded := owner._expanded[name.lower()]) is None:
-            raise key.error(f"{key} is defined by itself.")
+            raise key.error(f"{key} is defined by itself. Give it a value, as in {key}=... on the command line.")
         return None if expanded.string == "default" else expanded
 
     def expand(self, text: Text, depth: int = 0) -> Text:

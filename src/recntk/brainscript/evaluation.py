@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 import time
 
 from cntk._readers.sampler import Partition
@@ -11,7 +12,7 @@ from cntk._workers.group import Group
 from recntk.brainscript import networks
 from recntk.brainscript.config import Config, integer, sizes
 from recntk.brainscript.figures import Criteria, Figure, Pace, Tally, gains, listed
-from recntk.brainscript.log import log, warn_of_unread
+from recntk.brainscript.log import log, warn, warn_of_unread
 from recntk.brainscript.networks import Network
 from recntk.brainscript.networks.builders import precision_of
 from recntk.brainscript.readers.epochs import Reader
@@ -24,7 +25,14 @@ _PIECE = 512, 32
 
 def network_of(config: Config) -> Network:
     """The network of an action that does not train: a builder's if one is in sight, else that at `modelPath`."""
-    return networks.build(config) or networks.load(config.path("modelPath"), precision_of(config))
+    if (network := networks.build(config)) is None:
+        return networks.load(config.path("modelPath"), precision_of(config))
+    script = config.find("BrainScriptNetworkBuilder")
+    if os.path.isfile(path := config.path("modelPath", "")) and not (
+        script and re.search("Load|include", script.string)
+    ):
+        warn(f"{config.name} sees a network builder, so it uses a new, untrained network and not the model {path}.")
+    return network
 
 
 def nodes_named(config: Config, setting: str, network: Network) -> list[str]:

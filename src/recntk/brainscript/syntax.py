@@ -37,7 +37,8 @@ def local_path(path: str) -> str:
 def pasted(names: Text, seen: list[str], depth: int = 0) -> Text:
     """The files `a+b` in a row, without comments and with what they include. Those in `seen` are left out."""
     parts: list[Text | str] = [names[:0]]
-    for name in filter(None, names.string.strip().strip('"').split("+")):
+    whole = names.string.strip().strip('"')
+    for name in [whole] if os.path.isfile(whole) else filter(None, whole.split("+")):
         if (path := os.path.abspath(local_path(name))) not in seen:
             seen.append(path)
             parts += [with_includes(without_comments(Text.read(local_path(name), names.place())), seen, depth), "\n"]
@@ -80,13 +81,17 @@ def _unquoted(text: Text) -> Text:
 def items(text: Text, separator: str, inner: bool = False) -> Iterator[Text]:
     """The items between commas, line ends and separators. One level of brackets around them is dropped.
 
-    An item also ends with its first bracket's partner. A mark right after the opening bracket becomes the separator.
+    An item also ends with its first bracket's partner, unless only plain text follows a `)`. A mark right after the
+    opening bracket becomes the separator.
     """
     breaks = re.escape(",\n" + separator)
     for_item = re.compile(rf'[\s{breaks}]*([^{{[("{breaks}]*)([{{[("]?)')
+    for_rest = re.compile(rf'[^={{[("{breaks}]+(?![^{breaks}])')  # As in the path C:/Program Files (x86)/data.
     at = 0
     while (found := for_item.match(text.string, at)) and (found[1] or found[2]):
         at = group_end(text, found.start(2)) if found[2] else found.end()
+        if found[1] and found[2] == "(" and (rest := for_rest.match(text.string, at)):
+            at = rest.end()
         item = text[found.start(1) : at].strip()
         if found[1] or inner or found[2] == '"':
             yield _unquoted(item)

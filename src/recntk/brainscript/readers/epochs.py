@@ -136,7 +136,7 @@ class Reader:
         shape, needed = self._packer.streams[place].shape, math.prod(variable.shape)
         if shape and (given := math.prod(shape)) != needed:
             raise block.source.error(f"A sample of {names[place]} has {given} values, but its input takes {needed}.")
-        steps = next((one["input"][names[place]] for one in self.plan.files if names[place] in one["input"]), {})
+        steps: Any = next((one["input"][names[place]] for one in self.plan.files if names[place] in one["input"]), {})
         is_interleaved = "transforms" in steps and {"type": "Transpose"} not in steps["transforms"]
         return _Binding(variable, place, variable.shape, needed, variable.dtype, is_interleaved)
 
@@ -178,11 +178,11 @@ class Reader:
             while cut := truncator.read(size, partition):
                 yield self._bound(cut.columns, slots)
             return
-        is_apart = reads_apart and self._chunks >= partition.workers and not plan.counts_utterances
+        is_apart = reads_apart and self._chunks >= partition.workers and not plan.fills_lanes
         reading, cutting = (partition, ALONE) if is_apart else (ALONE, partition)
-        reads = iter(lambda: source.read(1 if plan.counts_utterances else size, reading), None)
+        reads = iter(lambda: source.read(size, reading), None)
         for first in reads:
-            more = itertools.islice(reads, lanes - 1) if plan.counts_utterances else ()
+            more = itertools.islice(reads, lanes - 1) if plan.fills_lanes else ()
             columns = join([first.columns, *(one.columns for one in more)]) if more else first.columns
             if plan.drops_short and columns[0].layout.rows < reading.share_of(size):
                 continue

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -40,8 +39,8 @@ class Plan:
     """The frames of each lane in a minibatch. With 0, that is what the minibatch's size means."""
     lanes: list[int] = field(default_factory=lambda: [1])
     """`nbrUttsInEachRecurrentIter` for each epoch."""
-    counts_utterances: bool = False
-    """Whether a minibatch is one whole sequence for each lane, whatever its size."""
+    fills_lanes: bool = False
+    """Whether sequences are whole, and a minibatch's size is that of each lane."""
     crosses_sweeps: bool = False
     drops_short: bool = False
 
@@ -104,10 +103,11 @@ def plan_of(block: Config, wanted: set[str], purpose: Purpose) -> Plan:
     owners = [block] if kind else [block, *block.blocks("deserializers")]
     plan = Plan(files, max(own.integer("maxErrors", 0) for own in owners), _randomization(block, kind, files, purpose))
     plan.lanes = block.array("nbrUttsInEachRecurrentIter", integer, [1])
-    if not 0 < min(plan.lanes, default=0) < math.inf:
+    if min(plan.lanes, default=0) < 1:
         raise block.error("nbrUttsInEachRecurrentIter", "There must be at least one lane.")
     by_frames, is_truncated = block.flag("frameMode", kind in _HTK), block.flag("truncated", False)
-    plan.truncation = block.integer("truncationLength", None if is_truncated and not kind else 0, least=is_truncated)
+    needs_length = is_truncated and not kind and purpose != "write"
+    plan.truncation = block.integer("truncationLength", None if needs_length else 0, least=needs_length)
     plan.crosses_sweeps = kind == "HTKMLFReader"
     is_full = block.choice("miniBatchMode", ["partial", "full"], "partial") == "full"
     if purpose == "write":
@@ -119,6 +119,6 @@ def plan_of(block: Config, wanted: set[str], purpose: Purpose) -> Plan:
     else:
         plan.is_truncated = is_truncated
     plan.by_frames = by_frames
-    plan.counts_utterances = kind == "HTKMLFReader" and not by_frames and not is_truncated
+    plan.fills_lanes = kind == "HTKMLFReader" and not by_frames and not is_truncated
     plan.drops_short = is_full and (kind == "UCIFastReader" or (kind == "HTKMLFReader" and by_frames))
     return plan

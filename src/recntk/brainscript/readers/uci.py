@@ -21,7 +21,8 @@ from recntk.brainscript.readers.descriptions import Description, is_labels, sect
 
 def table(block: Config, wanted: set[str] | None = None) -> Description:
     """A reader's block as a description, with the streams whose names, in lower case, are `wanted`."""
-    inputs, files = {}, set()
+    inputs: dict[str, Description] = {}
+    files = set()
     for name, own in sections(block).items():
         kind = own.choice("labelType", ["category", "regression", "none"], "category") if is_labels(own) else "features"
         own.accept(*own.names() if wanted is not None and name.lower() not in wanted else ())

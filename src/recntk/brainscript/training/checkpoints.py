@@ -98,10 +98,11 @@ class Files:
         """Deletes a checkpoint, if it is there."""
         self._state(done).unlink(missing_ok=True)
 
-    def remove(self, done: int) -> None:
-        """Deletes an epoch's model and checkpoint."""
-        Path(self.model(done)).unlink(missing_ok=True)
-        self.remove_state(done)
+    def remove(self, epochs: range) -> None:
+        """Deletes the models and checkpoints of some epochs."""
+        for done in epochs:
+            Path(self.model(done)).unlink(missing_ok=True)
+            self.remove_state(done)
 
     def copy(self, done: int, path: str) -> None:
         """Copies an epoch's model."""

@@ -164,7 +164,7 @@ class _Run:
         log(f"Loading (rolling back to) previous model with best training-criterion value: {self._files.model(done)}.")
         self._network.restore(self._files.model(done))
         self._take_up(done)
-        self._files.change(lambda: [self._files.remove(between) for between in range(done + 1, lost)])
+        self._files.change(lambda: self._files.remove(range(done + 1, lost)))
 
     def _save(self, done: int, has_model: bool) -> None:
         """The state comes first, as a model is what marks an epoch as done."""
@@ -197,7 +197,9 @@ class _Run:
                 f"Learn Rate Per Sample for Epoch[{epoch + 1}] = {progress.rate:.8g} is less than "
                 f"minLearningRatePerSample {adjustment.least_rate:.8g}. Training complete."
             )
-            return self._end_early() if adjustment.mode else None
+            if adjustment.mode:
+                self._save_final()
+            return None
         first_rate = settings.rate(0, self._lanes) if settings.rates else 0
         progress.size = adjustment.size(epoch, progress, progress.rate / first_rate if first_rate else 1, trial)
         figures = self._train(epoch)
@@ -214,15 +216,16 @@ class _Run:
             if adjustment.goes_back and not criterion <= self._progress.criterion:
                 self._go_back(done := done - adjustment.interval, epoch + 1)
             if not adjustment.adjust(criterion, self._progress):
-                return self._end_early()
+                self._save_final()
+                log("Finished training and saved final model\n")
+                return None
         if criterion is not None and done > epoch:
             self._progress.criterion = criterion
         self._save(done, has_model=done <= epoch)
         return done
 
-    def _end_early(self) -> None:
+    def _save_final(self) -> None:
         self._files.change(lambda: self._network.save(self._files.final))
-        log("Finished training and saved final model\n")
 
     def keep_best(self) -> None:
         """Copies the model that validated best by each figure."""

@@ -55,7 +55,7 @@ class Settings:
         self._is_truncated = block.flag("truncated", False)
         self.dropout = _shares(block, "dropoutRate") or [0]
         self.normalization = [
-            block.array(f"batchNormalization{kind}TimeConstant", number, [0]) or [0] for kind in ("", "Blend")
+            block.array(f"batchNormalization{kind}TimeConstant", number, [0.0]) or [0.0] for kind in ("", "Blend")
         ]
         self.is_traced = block.integer("traceLevel", 0) > 0
         self.pace = Pace(block.integer("numMBsToShowResult", 10), block.integer("firstMBsToShowResult", 0))
