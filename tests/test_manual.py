@@ -13,6 +13,7 @@ import pytest
 import scipy.io.wavfile
 
 import cntk as C
+from recntk.brainscript.command import main as cntk_command
 from recntk.cli import main
 from recntk.models import to_onnx
 from recntk.retarget import retarget
@@ -43,6 +44,7 @@ PAGES = [path.relative_to(ROOT).as_posix() for pattern in ("*.md", "docs/**/*.md
 
 def write_data():
     shutil.copytree(ROOT / "examples" / "data", "examples/data")
+    shutil.copy(ROOT / "examples" / "digits.cntk", "examples")
     for number, fruit in enumerate(["apple", "pear"]):
         Path("photos", fruit).mkdir(parents=True)
         for index in range(5):
@@ -105,6 +107,9 @@ def files(tmp_path_factory, saved, twin):  # noqa: F811
 
 def run_command(line):
     program, *words = shlex.split(line, comments=True)
+    if program == "cntk":
+        assert cntk_command(words) == 0
+        return
     assert program == "recntk"
     if words[0] == "run":
         subprocess.run([sys.executable, "-m", "recntk", *words], check=True)

@@ -122,6 +122,6 @@ def run(words: Sequence[str]) -> int:
                 print(message, file=terminal)
             return 1
         except KeyboardInterrupt:
-            log("\nInterrupted. The same command goes on from the last finished epoch.")
+            log("\nInterrupted. With makeMode, training goes on from the last finished epoch.")
             return 130
     return 0

@@ -188,7 +188,9 @@ class _Run:
         """Trains an epoch. Gives the next, which may be an earlier one again, or None if training has ended early."""
         settings, adjustment, progress = self._settings, self._adjustment, self._progress
         trial = functools.partial(self._trial, epoch)
-        if not adjustment.mode or (epoch < len(settings.rates) and not progress.is_adjusted):
+        # An interval that is done again may begin within the schedule, whose rate would lose in the same way.
+        keeps_rate = progress.is_adjusted and adjustment.interval > 1
+        if not adjustment.mode or (epoch < len(settings.rates) and not keeps_rate):
             progress.rate = settings.rate(epoch, self._lanes)
         elif adjustment.mode == "before":
             progress.rate = adjustment.search_rate(epoch, progress, trial)
@@ -216,6 +218,8 @@ class _Run:
             if adjustment.goes_back and not criterion <= self._progress.criterion:
                 self._go_back(done := done - adjustment.interval, epoch + 1)
             if not adjustment.adjust(criterion, self._progress):
+                if self._progress.best:
+                    self._save(done, has_model=done <= epoch)
                 self._save_final()
                 log("Finished training and saved final model\n")
                 return None
