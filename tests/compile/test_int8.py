@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pytest
+import scipy.io.wavfile
 from onnx import TensorProto, helper
 from PIL import Image
 
@@ -44,10 +45,21 @@ def test_a_recurrence_stays_in_floats_between_quantized_layers(tmp_path):
     net = C.layers.Sequential(layers)(C.sequence.input_variable(4))
     samples = [np.random.default_rng(n).normal(size=(n, 4)).astype(F) for n in range(1, 12)]
     result = compile_model(net, tmp_path, int8=True, calibrate=samples, check=False)
-    expected = np.stack([steps[-1] for steps in net.eval(samples)])
+    expected = np.concatenate(net.eval(samples))
     assert result.float_layers
     np.testing.assert_allclose(result.calibrated[0], expected, atol=1e-5)
     np.testing.assert_allclose(result.calibrated[1], expected, atol=0.03 * abs(expected).max())
+
+
+def test_a_running_mean_is_not_rounded(tmp_path):
+    x, earlier = C.layers.Dense(3, init=1)(C.sequence.input_variable(2)), C.placeholder()
+    mean = 0.999 * C.sequence.past_value(earlier) + 0.001 * x
+    mean.replace_placeholders({earlier: mean.output})
+    samples = [np.ones((200, 2), F)]
+    before, after = compile_model(
+        C.layers.Dense(2, init=1)(mean), tmp_path, int8=True, calibrate=samples, check=False
+    ).calibrated
+    np.testing.assert_allclose(after, before, atol=0.02 * before.max())
 
 
 def test_each_form_of_quantized_onnx_is_within_a_step_of_onnx_runtime(tmp_path):
@@ -107,8 +119,8 @@ def test_each_form_of_quantized_onnx_is_within_a_step_of_onnx_runtime(tmp_path):
             r"\(1, 3, 9, 9\), but calibration sample 1 has \(9, 9, 3",
         ),
         ({"int8": True, "calibrate": np.full((1, 3, 9, 9), np.nan)}, "not a finite number"),
-        ({"flash": 2000}, r"(?s)of flash, and may take 2.0 KiB. The largest weights:\n +\S+ KiB  Gemm .*--int8"),
-        ({"ram": 2000}, r"of RAM with its stack, and may take 2.0 KiB. The layers .*:\n +\S+ KiB  \w+"),
+        ({"flash": 2000}, r"of flash, and may take 2.0 KiB. The largest weights: Gemm \S+ \(\S+ KiB\), .*--int8"),
+        ({"ram": 2000}, r"of RAM with its stack, and may take 2.0 KiB. The layers .*: \w+ [^,]+ KiB\), "),
     ],
 )
 def test_refusals_come_before_the_c_compiler(tmp_path, monkeypatch, options, message):
@@ -136,11 +148,21 @@ def test_labelled_data_gives_the_accuracy(tmp_path):
     assert "75.0% before, 25.0% after" in data.effects(before, -before)["Right"]
 
 
+def test_a_clip_has_the_class_of_its_best_frame(tmp_path):
+    for name in "0", "1":
+        (tmp_path / name).mkdir()
+        scipy.io.wavfile.write(tmp_path / name / "clip.wav", 8000, np.full(8, int(name) / 2, F))
+    data = TypicalData(C.softmax(C.layers.Dense(2)(C.input_variable(4))), [str(tmp_path)], (), print, 8000)
+    right = np.concatenate([np.roll([[0.9, 0.1], [0.4, 0.6]], int(frame.any()), 1) for frame in data.inputs[::2]])
+    assert "100.0% before, 0.0% after" in data.effects(right, right[:, ::-1])["Right"]
+
+
 def test_pictures_of_other_classes_still_calibrate(tmp_path):
     onnx.save(mobile_net()[0], tmp_path / "net.onnx")
     for name in "cats", "dogs":
         (tmp_path / "photos" / name).mkdir(parents=True)
         Image.new("RGB", (20, 20), "red").save(tmp_path / "photos" / name / "1.png")
     data = TypicalData(tmp_path / "net.onnx", [str(tmp_path / "photos")], (), print, channels="RGB", scale=1 / 255)
-    assert (np.shape(data.inputs), data.classes) == ((2, 3, 9, 9), None)
+    assert np.shape(data.inputs) == (2, 3, 9, 9)
+    assert "Right" not in data.effects(np.eye(2), np.eye(2))
     np.testing.assert_allclose(data.inputs[0][:, 4, 4], [1, 0, 0])

@@ -18,6 +18,7 @@ from recntk.cli.options import (
     Mean,
     Nodes,
     Ram,
+    Rate,
     Scale,
     Std,
     image_options,
@@ -80,6 +81,7 @@ def compile(
         typer.Option(metavar="[NAME=]DATA", help="Typical data for --int8, as `evaluate` or `predict` takes it."),
     ] = None,
     featurizer: Featurizer = None,
+    rate: Rate = None,
     flash: Flash = None,
     ram: Ram = None,
     profile: Annotated[bool, typer.Option("--profile", help="Time each layer, here and in the library.")] = False,
@@ -107,10 +109,10 @@ def compile(
     from recntk.models import open_model
 
     images = image_options(None, fit, channels, scale, mean, std)
-    if images and not calibrate:
-        raise typer.BadParameter("it says how the images of --calibrate are prepared", param_hint=f"--{min(images)}")
+    if (images or rate) and not calibrate:
+        raise typer.BadParameter("it says how --calibrate is read", param_hint=f"--{min(images, default='rate')}")
     source = open_model(model, featurizer) if featurizer else model
-    data = TypicalData(source, calibrate, node or (), note, **images) if calibrate else None
+    data = TypicalData(source, calibrate, node or (), note, rate, **images) if calibrate else None
     result = compile_model(
         source,
         output,
@@ -120,7 +122,7 @@ def compile(
         input_shapes=input_shapes(input_shape),
         nodes=node or (),
         int8=int8,
-        calibrate=data and data.inputs,
+        calibrate=data.inputs if data else None,
         flash=flash,
         ram=ram,
         profile=profile,

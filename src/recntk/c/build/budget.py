@@ -7,6 +7,8 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from recntk.c.passes.memory import overwritable
+
 if TYPE_CHECKING:
     from recntk.c.codegen.emitter import Code
     from recntk.c.ir import Program
@@ -53,15 +55,19 @@ def estimate(code: Code) -> Footprint:
 def _live_bytes(program: Program) -> list[int]:
     """For each step, the size of the tensors that exist while it runs."""
     uses = [(view.buffer, at) for at, step in enumerate(program.steps) for view in (step.output, *step.inputs)]
-    first, changes = dict(reversed(uses)), [0] * (len(program.steps) + 1)
-    for buffer, last in dict(uses).items():
+    first, last, changes = dict(reversed(uses)), dict(uses), [0] * (len(program.steps) + 1)
+    for buffer in last:
         changes[first[buffer]] += buffer.nbytes * (buffer.kind == "scratch")
-        changes[last + 1] -= buffer.nbytes * (buffer.kind == "scratch")
-    return list(itertools.accumulate(changes[:-1]))
+        changes[last[buffer] + 1] -= buffer.nbytes * (buffer.kind == "scratch")
+    sizes = list(itertools.accumulate(changes[:-1]))
+    for at, step in enumerate(program.steps):
+        is_in_place = step.output.buffer.kind == "scratch" and any(last[old] == at for old in overwritable(step))
+        sizes[at] -= step.output.buffer.nbytes * is_in_place
+    return sizes
 
 
 def _listed(sizes: Counter[str]) -> str:
-    return "".join(f"\n  {size_text(size):>10}  {label}" for label, size in sizes.most_common(_NAMED) if size)
+    return ", ".join(f"{label} ({size_text(size)})" for label, size in sizes.most_common(_NAMED) if size) or "none"
 
 
 def check_budget(size: Footprint, program: Program, code: Code, flash: int | None, ram: int | None) -> None:
@@ -72,12 +78,12 @@ def check_budget(size: Footprint, program: Program, code: Code, flash: int | Non
         tensors[label] = max(tensors[label], live)
     if flash is not None and not size.fits(flash=flash):
         need = f"It needs at least {size_text(size.flash_bytes)} of flash, and may take {size_text(flash)}."
-        faults.append(f"{need} The largest weights:{_listed(weights)}")
+        faults.append(f"{need} The largest weights: {_listed(weights)}.")
     if ram is not None and not size.fits(ram=ram):
         need = (
             f"It needs {size_text(size.ram_bytes + STACK_BYTES)} of RAM with its stack, and may take {size_text(ram)}."
         )
-        faults.append(f"{need} The layers during which the most is in use:{_listed(tensors)}")
+        faults.append(f"{need} The layers during which the most is in use: {_listed(tensors)}.")
     if faults:
         advice = [] if program.has_bytes else ["With --int8 --calibrate DATA, weights and tensors take a quarter."]
-        raise ValueError("\n".join(["it does not fit.", *faults, *advice]))
+        raise ValueError(" ".join(["it does not fit.", *faults, *advice]))

@@ -75,8 +75,9 @@ class Calibration:
                 if known.shape != found.shape:  # The last axis is time.
                     known, found = _extremes(known, None), _extremes(found, None)
                 extremes[buffer] = _extremes(np.concatenate([known, found]), 1)
-            rows.append(as_frames(answer, values[answer.name], max(map(len, sample)))[-1])
-        return {buffer: found for buffer, found in extremes.items() if np.isfinite(found).all()}, np.stack(rows)
+            rows.append(as_frames(answer, values[answer.name], max(map(len, sample))))
+        self._counts = list(map(len, rows))
+        return {buffer: found for buffer, found in extremes.items() if np.isfinite(found).all()}, np.concatenate(rows)
 
     def first_frames(self, count: int) -> list[np.ndarray]:
         """For each input, the frames of the first samples, repeated to `count` if there are fewer."""
@@ -87,10 +88,12 @@ class Calibration:
         return [np.broadcast_to(frames, (max(map(len, sample)), *frames.shape[1:])) for frames in sample]
 
     def after(self, command: Sequence[str]) -> np.ndarray:
-        """A build's first output for each sample; for a sequence, at its last frame."""
+        """A build's first output for each sample, or for those frames of a sequence for which the source has one."""
         samples = list(map(self._in_step, self.samples))
         if self.program.states:
-            rows = np.stack([run_frames(command, sample)[0][-1] for sample in samples])
+            runs = [run_frames(command, sample)[0] for sample in samples]
         else:
-            rows = run_frames(command, [np.stack([x[-1] for x in column]) for column in zip(*samples, strict=True)])[0]
-        return rows[:, : self.program.outputs[0].buffer.size]
+            together = run_frames(command, list(map(np.concatenate, zip(*samples, strict=True))))[0]
+            runs = np.split(together, np.cumsum([len(sample[0]) for sample in samples[:-1]], dtype=int))
+        size = self.program.outputs[0].buffer.size
+        return np.concatenate([rows[-count:, :size] for rows, count in zip(runs, self._counts, strict=True)])

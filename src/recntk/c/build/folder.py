@@ -35,7 +35,7 @@ class Compilation:
         layer_seconds: With `profile`, each layer's name and its time in one prediction on the host.
         float_layers: For a quantized model, the layers that still compute in floats. Otherwise None.
         calibrated: With `int8`, the first output of the float model and that of the build, as a row for each
-            calibration sample. Otherwise None.
+            calibration sample, or each frame if the output is a sequence. Otherwise None.
     """
 
     folder: Path

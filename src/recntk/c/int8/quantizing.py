@@ -26,6 +26,8 @@ from recntk.c.ir import (
 )
 
 Range = tuple[float, float]
+_FEW_WEIGHTS = 256
+"""A filter with no more of them that gives a single number, such as a level to compare, is not worth rounding."""
 
 
 def measured_tensors(program: Program) -> dict[Buffer, str]:
@@ -93,6 +95,8 @@ class _Quantizer:
         readers = self.flow.readers[step.output.buffer]
         if any(isinstance(reader, Loop) and _uses(reader.expression, "Log") for reader in readers):
             return False
+        if step.output.size == 1 and step.weights.size <= _FEW_WEIGHTS:
+            return False
         is_finite = np.isfinite(step.weights).all() and np.isfinite(step.bias).all()
         return bool(is_finite) and step.inputs[0].buffer in self.ranges and step.output.buffer in self.ranges
 
@@ -119,6 +123,8 @@ class _Quantizer:
         if grid := kept_grid(step):
             return grid
         if isinstance(step, Loop):
+            if any(x.buffer.kind == "state" for x in step.inputs):  # A running mean moves by less than a step.
+                return None
             follows = not step.combine and any(x.grid and x.buffer.size >= buffer.size for x in step.inputs)
         else:
             follows = step.kernel == "average_pool" and step.inputs[0].grid is not None

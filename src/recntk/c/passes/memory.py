@@ -30,7 +30,7 @@ class _Block:
     offset: int = 0
 
 
-def _overwritable(step: Step) -> list[Buffer]:
+def overwritable(step: Step) -> list[Buffer]:
     """The inputs whose every element is read just before the output's element at the same place is written."""
     if not isinstance(step, Loop) or step.combine or not step.output.is_whole:
         return []
@@ -48,7 +48,7 @@ def plan_arena(steps: list[Step], panel: int) -> tuple[dict[Buffer, int], int]:
     for index, step in enumerate(steps):
         buffer = step.output.buffer
         if buffer.kind == "scratch" and buffer not in block_of:
-            block = next((block_of[old] for old in _overwritable(step) if last_use[old] == index), None)
+            block = next((block_of[old] for old in overwritable(step) if last_use[old] == index), None)
             if block is None:
                 blocks.append(block := _Block(_round_up(buffer.nbytes, panel * FLOAT32.itemsize), index, index))
             block.last = last_use[buffer]
