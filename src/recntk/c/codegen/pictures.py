@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from recntk.c.codegen.emitter import Code, c_float, c_string
+from recntk.c.codegen.emitter import Code
 from recntk.c.codegen.templating import filled, resource
+from recntk.c.codegen.text import c_float, c_string
 from recntk.c.ir import Argument, Program
 from recntk.spec import Port
 

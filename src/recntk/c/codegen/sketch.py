@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from recntk.c.codegen.emitter import c_type, indented, parameter_names
+from recntk.c.codegen.emitter import parameter_names
+from recntk.c.codegen.loops import c_type
 from recntk.c.codegen.templating import filled
+from recntk.c.codegen.text import indented
 from recntk.c.ir import Program
 
 

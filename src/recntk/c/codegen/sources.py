@@ -12,8 +12,10 @@ from typing import Any
 import numpy as np
 
 from recntk.c.codegen import templating
-from recntk.c.codegen.emitter import STRUCTS, Code, c_float, c_string, c_type, floats, indented, parameter_names
+from recntk.c.codegen.emitter import STRUCTS, Code, floats, parameter_names
+from recntk.c.codegen.loops import c_type
 from recntk.c.codegen.pictures import image_macros, prepare_functions
+from recntk.c.codegen.text import c_float, c_string, indented
 from recntk.c.ir import Argument, Program
 from recntk.formats.compiled import RUNTIME
 
