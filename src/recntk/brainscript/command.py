@@ -6,6 +6,8 @@ import gc
 import sys
 from collections.abc import Sequence
 
+from recntk.pipes import print_any_text
+
 USAGE = """Usage: cntk configFile=FILE.cntk[+MORE.cntk] [name=value]...
 
 Runs the commands of a CNTK configuration. Later arguments override earlier ones:
@@ -19,6 +21,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         is_asked = words[:1] in (["-h"], ["--help"])
         print(USAGE, file=sys.stdout if is_asked else sys.stderr)
         return int(not is_asked)
+    print_any_text()
     # Importing leaves next to no garbage, and looking for it, now and at the exit, is a tenth of a small run.
     gc.disable()
     try:

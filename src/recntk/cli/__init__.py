@@ -11,7 +11,8 @@ import typer
 
 from recntk import __version__
 from recntk.cli import compare, compile, convert, data, evaluate, inspect, predict, retarget, run
-from recntk.cli.console import note, print_any_text
+from recntk.cli.console import note
+from recntk.pipes import print_any_text
 
 USER_ERRORS = (ValueError, RuntimeError, OSError, ImportError)
 """What bad input raises. These end the command with one line and exit status 1; wrong usage gives 2."""
