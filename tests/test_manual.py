@@ -1,5 +1,6 @@
 """The manual's snippets and commands run. Each page gets a folder with small files under the names that it uses."""
 
+import importlib
 import json
 import re
 import shlex
@@ -128,6 +129,7 @@ def test_page(page, files, tmp_path, monkeypatch, capsys, quick_compiler):  # no
     for language, text in blocks(page):
         text = re.sub(r"(--target |target=\")pi3", r"\1host", text)  # tests/compile builds for the boards.
         if language == "python":
+            importlib.invalidate_caches()  # An earlier block may have made a module.
             exec(compile(text, page, "exec"), names)
         elif language == "sh":
             for line in text.splitlines():

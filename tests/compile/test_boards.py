@@ -11,6 +11,7 @@ import pytest
 from recntk.c import compile_model, load
 from recntk.spec import Preprocessing
 from tests.compile.graphs import Graph, relu_model, run_onnx
+from tests.ell.writing import featurizer
 
 pytestmark = pytest.mark.usefixtures("quick_compiler")
 FORMATS = ["GRAY", "RGB", "BGR", "RGBA", "BGRA", "RGB565", "RGB565_LOW_FIRST"]
@@ -105,6 +106,14 @@ def test_the_sketch_of_a_quantized_model_keeps_to_bytes(tmp_path):
     assert "float" not in (library / "examples/Predict/Predict.ino").read_text()
     printed = [line.split() for line in run_sketch(library, pictures.tobytes())]
     np.testing.assert_allclose(np.array(printed, float), result.calibrated[1].reshape(5, -1), atol=1e-5)
+
+
+def test_the_sketch_streams_sound(tmp_path):
+    source, library = featurizer(tmp_path / "mel.ell"), tmp_path / "mel"
+    compile_model(source, library, target="host", arduino=True, check=False)
+    frames, model = np.random.default_rng(0).integers(-9000, 9000, (3, 32), np.int16), load(library)
+    printed = [line.split() for line in run_sketch(library, frames.tobytes())]
+    np.testing.assert_allclose(np.array(printed, float), [model.predict(x / 32768).ravel() for x in frames], atol=1e-4)
 
 
 def test_a_library_has_all_weights_as_c(tmp_path):

@@ -40,7 +40,8 @@ def test_the_choice_fits_and_keeps_what_tells_the_classes_apart(tmp_path):
         (tmp_path / "ab"[index % 2]).mkdir(exist_ok=True)
         cv2.imwrite(str(tmp_path / "ab"[index % 2] / f"{index}.png"), picture)
     budget = {"flash": 100_000, "ram": 65_000}
-    result = retarget(network(64), tmp_path, **budget)
+    result = retarget(network(64), tmp_path, fit="72", **budget)
+    assert result.preprocessing.resize == (36, 36)
     assert (result.cut.name, result.features.shape, result.report.accuracy) == ("light", (4 * 32 * 32,), 1)
     assert footprint(result.model).fits(budget["flash"], budget["ram"] - 4 * 3 * 32 * 32)
     assert retarget(network(32), tmp_path, flash=100_000, int8=True, node="heavy").cut.shape == (128, 4, 4)

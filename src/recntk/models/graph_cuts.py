@@ -13,7 +13,7 @@ from cntk._graph.blocks import Block
 from cntk._graph.geometry import filters, pooling_slides
 from cntk._graph.nodes import COMBINE, Node
 from cntk._graph.search import all_nodes, inlined
-from cntk._graph.variables import Variable
+from cntk._graph.variables import Stored, Variable
 from cntk._graph.walk import nodes_of
 from recntk.models.graph import GraphModel
 
@@ -63,9 +63,8 @@ def with_fixed_statistics(function: cntk.Function) -> cntk.Function:
     """A copy with the same parameters whose batch normalizations, also in training, use their stored statistics."""
     copy = function.clone("share")
     for node in all_nodes(copy._node):
-        if node.primitive.name == "BatchNormalization":
+        if node.primitive.name == "BatchNormalization" and isinstance(count := inlined(node.inputs[5]), Stored):
             node.attrs.update(normalizationTimeConstant=math.inf, blendTimeConstant=math.inf)
-            count = inlined(node.inputs[5])
             count.value = np.maximum(count.value, 1)  # Statistics of no samples would be replaced.
     return copy
 

@@ -85,7 +85,7 @@ class Backbone:
         any_colours: bool = False,
     ) -> None:
         settle, settled = functools.partial(_settle, given=given, any_colours=any_colours), None
-        self._source, self._given, self._node = source, given, node
+        self._source, self._node = source, node
         if isinstance(source, pretrained.Pretrained):
             settled = settle(pretrained.SPEC, Port("image", (3, -1, -1)))
             source = GraphModel.of(source.network(*settled[1][1:]), source.name)
@@ -112,7 +112,7 @@ class Backbone:
 
     def at_size(self, height: int, width: int) -> Backbone:
         """The same model for images of another size."""
-        return Backbone(self._source, {**self._given, "height": height, "width": width}, self._node)
+        return Backbone(self._source, vars(self.preprocessing.at_size(height, width)), self._node)
 
     def points(self) -> list[CutPoint]:
         """The layers through which everything passes, as far as they take images of this size."""

@@ -20,6 +20,15 @@ MOST_NUMBERS = 1 << 29
 BATCH = 32
 
 
+def check_count(images: int, width: int) -> None:
+    """Raise if the features of so many images are too many to keep."""
+    if images * width > MOST_NUMBERS:
+        raise ValueError(
+            f"{images} images of {width} features each are more than {MOST_NUMBERS} numbers. "
+            "Use --pool, or cut the model later."
+        )
+
+
 @dataclass(frozen=True)
 class Features:
     """`function` gives the vector that a head reads, from an image that `preprocessing` has prepared."""
@@ -44,11 +53,7 @@ class Features:
         self, images: Iterable[tuple[Example, np.ndarray]], most: int, progress: Callable[[str], None]
     ) -> tuple[np.ndarray, list[Example]]:
         """A row for each of at most `most` images, and the example of each row."""
-        if most * self.width > MOST_NUMBERS:
-            raise ValueError(
-                f"{most} images of {self.width} features each are more than {MOST_NUMBERS} numbers. "
-                "Use --pool, or cut the model later."
-            )
+        check_count(most, self.width)
         rows, kept = np.empty((most, self.width), np.float32), list[Example]()
         prepared = ((example, self.batch([image])) for example, image in images)  # Whole photos would fill the memory.
         while batch := list(itertools.islice(prepared, BATCH)):

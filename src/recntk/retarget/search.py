@@ -13,7 +13,7 @@ import scipy.linalg
 import cntk
 from recntk.c import Footprint, footprint
 from recntk.retarget.backbone import Backbone
-from recntk.retarget.features import BATCH, Features
+from recntk.retarget.features import BATCH, Features, check_count
 from recntk.retarget.head import standardised
 
 SIDES = (16, 24, 32, 48, 64, 96, 128, 160, 224)
@@ -21,7 +21,7 @@ SIDES = (16, 24, 32, 48, 64, 96, 128, 160, 224)
 MOST_IMAGES = 1000
 _MOST_CUTS = 8
 _MOST_FEATURES = 8192
-"""More are tried only where a cut has no other reading."""
+"""More are tried only where the options leave no other choice."""
 _RIDGE = 0.3
 _SPARE_FLASH = 12 * 1024
 """For `prepare`, and for code that comes out larger than its estimate."""
@@ -72,6 +72,7 @@ def left_out_score(rows: np.ndarray, classes: np.ndarray, importance: np.ndarray
 
 def _all_rows(candidates: Sequence[Features], images: Sequence[np.ndarray]) -> list[np.ndarray]:
     """Each candidate's features, from one pass through the layers that they share."""
+    check_count(len(images), sum(one.width for one in candidates))
     together = cntk.combine([one.function for one in candidates])
     batches = (candidates[0].batch(images[at : at + BATCH]) for at in range(0, len(images), BATCH))
     results = [together.forward(batch, together.outputs)[1] for batch in batches]
@@ -94,18 +95,20 @@ class Search:
         obstacle = "it has no layer to cut after"
         for size in sizes:
             try:
-                cuts = backbone.at_size(*size).choices(layers, pool)
+                every = backbone.at_size(*size).choices(layers, pool)
             except ValueError as error:  # A mean image or a flat input has one size only.
                 obstacle = str(error)
                 continue
+            narrow = ([one for one in ways if one.width <= _MOST_FEATURES] for ways in every)
+            cuts = list(filter(None, narrow)) or every[-1:]
             # A later cut needs all that an earlier one does.
             count = bisect.bisect(cuts, False, key=lambda ways: bool(excess(ways[0])))
             if cuts and not count:
                 obstacle = f"even cut after {cuts[0][0].cut.name!r} at {size[0]}x{size[1]}, it {excess(cuts[0][0])}"
                 break
-            spread = cuts[:count][:: -math.ceil(count / _MOST_CUTS) or 1]
-            if group := [one for ways in spread for one in ways if one is ways[0] or one.width <= _MOST_FEATURES]:
-                self._groups.append(group)
+            if count:
+                spread = cuts[count - 1 :: -math.ceil(count / _MOST_CUTS)]
+                self._groups.append([one for ways in spread for one in ways])
         if not self._groups:
             advice = "The smallest backbones are `mobilenet` and `mobilenet-half`, and --int8 needs a quarter as much"
             raise ValueError(f"{obstacle.rstrip('.')}. {advice}")
