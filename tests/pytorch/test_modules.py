@@ -237,6 +237,14 @@ def test_export_with_a_free_batch_size():
 
 
 @slow
+def test_export_with_lengths():
+    x = L.BatchNormalization()(L.Dense(3)(C.sequence.input_variable(2)))
+    module, padded = to_torch(C.sequence.last(x + C.sequence.future_value(x))), torch.randn(2, 4, 2)
+    program, lengths = torch.export.export(module, (padded,), {"lengths": torch.tensor([4, 2])}), torch.tensor([1, 3])
+    torch.testing.assert_close(program.module()(padded, lengths=lengths), module(padded, lengths=lengths))
+
+
+@slow
 @pytest.mark.skipif(sys.platform != "linux", reason="names the loopback interface")
 def test_distributed_data_parallel_finds_no_unused_weight(monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")

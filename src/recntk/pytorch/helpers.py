@@ -15,7 +15,9 @@ def real_steps(size: torch.Size, lengths: Tensor) -> Tensor:
 
 def frames(x: Tensor, size: torch.Size, lengths: Tensor | None) -> Tensor:
     """The frames of all sequences as one batch, without the padding."""
-    return x.reshape(-1, *x.shape[len(size) :]) if lengths is None else x[real_steps(size, lengths)]
+    x = x.reshape(-1, *x.shape[len(size) :]) if lengths is None else x[real_steps(size, lengths)]
+    torch._check(x.size(0) > 0)  # For torch.export.
+    return x
 
 
 def sequences(x: Tensor, size: torch.Size, lengths: Tensor | None) -> Tensor:
@@ -39,7 +41,11 @@ def masked(x: Tensor, lengths: Tensor | None, fill: Tensor | float = 0) -> Tenso
 
 def unpack(x: Tensor, lengths: Tensor | None, fill: float = 0) -> Tensor:
     """Sequences with this padding, and with no more of it than the longest needs."""
-    return x if lengths is None else masked(x, lengths, fill).narrow(1, 0, lengths.max().item())  # type: ignore[arg-type]
+    if lengths is None:
+        return x
+    longest: Any = lengths.max().item()
+    torch._check(longest > 0)  # For torch.export.
+    return masked(x, lengths, fill).narrow(1, 0, longest)
 
 
 def fit(x: Tensor, size: torch.Size) -> Tensor:

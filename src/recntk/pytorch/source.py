@@ -147,7 +147,7 @@ def _class_text(cls: Class, call: Call | None) -> str:
 @functools.cache
 def _helpers() -> Mapping[str, str]:
     functions = {name: x for name, x in vars(helpers).items() if getattr(x, "__module__", None) == helpers.__name__}
-    return {name: re.sub(r"  # type: .*", "", inspect.getsource(x)).rstrip() for name, x in functions.items()}
+    return {name: inspect.getsource(x).rstrip() for name, x in functions.items()}
 
 
 def _globals(code: str) -> set[str]:
