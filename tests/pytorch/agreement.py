@@ -7,8 +7,9 @@ import cntk as C
 from cntk._runtime.paths import on_path
 from recntk.check import check_result
 from recntk.models.graph_cases import dense
+from recntk.pytorch.interface import Interface
 from recntk.pytorch.module import keywords_for, module_of
-from recntk.pytorch.translation import Interface, translated
+from recntk.pytorch.translation import translated
 from yardsticks import random_graphs
 
 

@@ -157,6 +157,32 @@ def test_tied_weights_stay_one_and_frozen_ones_stay_frozen():
     }
 
 
+def test_a_square_weight_and_its_transpose_are_not_one_layer():
+    x, weight = C.input_variable(3), C.parameter(init=noise(3, 3))
+    assert_agrees(C.times_transpose(C.tanh(C.times(x, weight)), weight), {x: noise(2, 3)})
+
+
+def test_an_encoder_that_is_applied_twice_is_one_layer():
+    encode, (a, b) = L.Fold(L.LSTM(3)), (C.sequence.input_variable(2, sequence_axis=C.Axis(name)) for name in "ab")
+    model = C.cosine_distance(encode(a), encode(b))
+    assert_agrees(model, {a: sequences(2), b: sequences(2)[::-1]})
+    assert kinds(to_torch(model)) == ["LSTM"]
+
+
+def test_an_argument_that_a_block_does_not_read_is_still_taken():
+    model = C.BlockFunction("Pair", "pair")(lambda a, b: (C.tanh(a), b * 2))(C.input_variable(2), C.input_variable(2))
+    x = torch.rand(1, 2)
+    torch.testing.assert_close(to_torch(C.combine([model.outputs[0]]))(x, x), x.tanh())
+
+
+def test_weights_come_back_from_a_module_without_the_criteria():
+    x, labels = C.input_variable(2), C.input_variable(3)
+    z = L.Dense(3, name="z")(x)
+    model, module = C.squared_error(z, labels * C.constant([1, 2, 3])), to_torch(z)
+    module.z.bias.data += 1
+    assert_close(from_torch(module, model).z.b.value, np.ones(3, np.float32))
+
+
 @pytest.mark.parametrize("labels_first", [False, True])
 def test_criteria_come_only_with_labels(labels_first):
     x, labels = C.input_variable(2, name="x"), C.input_variable(3, name="y")

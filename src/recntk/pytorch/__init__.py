@@ -18,9 +18,8 @@ from torch import nn
 
 import cntk
 from recntk.models import Model, open_model
-from recntk.pytorch.conversion import TorchConversion, graph_of, translation_of
-from recntk.pytorch.twin import read_weights
-from recntk.pytorch.weights import check_fit, write_back
+from recntk.pytorch.conversion import TorchConversion, graph_of, translations_of
+from recntk.pytorch.weights import misfit, read_weights, write_back
 
 __all__ = ["from_torch", "to_torch"]
 
@@ -86,8 +85,10 @@ def from_torch(
         arrays = {name: (x.float() if x.dtype is torch.bfloat16 else x).numpy(force=True) for name, x in state.items()}
     arrays = {_WRAPPERS.sub("", name): array for name, array in arrays.items()}
     whole, part = _opened(model, outputs)
-    graph = graph_of(part)
-    places = translation_of(part, graph).weights
-    check_fit(places, arrays, whole.title)
-    write_back(places, arrays)
-    return model if isinstance(model, cntk.Function) else (whole if graph is part else graph).as_function()
+    graph, faults = graph_of(part), []
+    for translation in translations_of(part, graph):
+        faults.append(misfit(translation.weights, arrays))
+        if not faults[-1]:
+            write_back(translation.weights, arrays)
+            return model if isinstance(model, cntk.Function) else (whole if graph is part else graph).as_function()
+    raise ValueError(f"These weights are not from {whole.title}: {faults[0]}.")

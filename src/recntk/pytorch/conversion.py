@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import safetensors.numpy
 
+import cntk
 from cntk._base.atomic import drafting, put, synced
-from cntk._lower.lowering import arguments_of
 from recntk.check import CheckFailed
 from recntk.data.outputs import Kind, check_output
 from recntk.models.graph import GraphModel
 from recntk.models.model import Model
+from recntk.pytorch.interface import Interface
 from recntk.pytorch.module import check, module_of
 from recntk.pytorch.source import HEADER
-from recntk.pytorch.translation import Inexpressible, Interface, Translation, translated
+from recntk.pytorch.translation import Inexpressible, Translation, translated
 
 _SOURCE = Kind("source that convert wrote", (), HEADER.partition(".")[0].encode())
 _WEIGHTS = Kind("weights that convert wrote", (), rb'(?s).{8}\{"__metadata__":\{"producer":"ReCNTK"\}')
@@ -32,7 +34,7 @@ def translation_of(model: Model[Any], graph: GraphModel) -> Translation:
     predictions, function = graph.predictions(), graph.as_function()
     integers = {port.name for port in model.ports()[0] if "float" not in (port.dtype or "float")}
     whole = Interface(function.arguments, function.outputs, (), integers)
-    read = arguments_of(predictions) if predictions and graph is model else whole.arguments
+    read = cntk.combine(predictions).arguments if predictions and graph is model else whole.arguments
     try:
         if len(read) == len(whole.arguments):
             return translated(whole)
@@ -46,6 +48,13 @@ def translation_of(model: Model[Any], graph: GraphModel) -> Translation:
         raise ValueError(
             f"{model.title} has ops that cannot be written in PyTorch: {ops}. Choose earlier layers with --node."
         ) from None
+
+
+def translations_of(model: Model[Any], graph: GraphModel) -> Iterator[Translation]:
+    """What `convert` writes for a model: by default, and then with --drop-criteria."""
+    yield translation_of(model, graph)
+    if graph is model:
+        yield translation_of(part := graph.select(), part)
 
 
 class TorchConversion:

@@ -17,7 +17,7 @@ from torch import nn
 
 import cntk
 from cntk._graph.variables import Variable
-from cntk._lower.lowering import arguments_of, lower
+from cntk._lower.lowering import lower
 from cntk._runtime.paths import on_path
 from recntk.check import CheckFailed, Pair, check_results
 from recntk.models.graph_cases import Data, dense, random_trials
@@ -96,7 +96,7 @@ def _check_call(
         with on_path("interpreter"):
             return data, function.forward(dict(data), function.outputs)[1]
 
-    trials, reason = random_trials(dict.fromkeys(arguments_of(outputs), True), outputs, expected)
+    trials, reason = random_trials(dict.fromkeys(function.arguments, True), outputs, expected)
     is_random = any(step.op == "RandomDistribution" for step in lower(outputs).instructions())
     for data, wanted in trials:
         try:

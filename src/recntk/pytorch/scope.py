@@ -182,9 +182,8 @@ class Scope:
 
     def add(self, member: Member) -> str:
         """The symbol for an attribute. A layer that is applied again is the same one."""
-        sources = [(piece.stored, weight.shape) for weight in member.state.values() for piece in weight.pieces]
-        is_simple = sources and all(len(weight.pieces) <= 1 for weight in member.state.values())
-        key = (member.form, str(member.sizes), str(member.options), *sources) if is_simple else member
+        sources = [piece.key for weight in member.state.values() for piece in weight.pieces]
+        key = (member.form, str(member.sizes), str(member.options), *sources) if sources else member
         symbol = self._alike.setdefault(key, f"_m{next(self.facts.count)}")
         self.members.setdefault(symbol, member)
         return symbol

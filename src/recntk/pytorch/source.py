@@ -9,11 +9,11 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 from recntk.pytorch import helpers
 from recntk.pytorch.classes import Class
 from recntk.pytorch.code import SYMBOL, Statement
+from recntk.pytorch.interface import Call
 from recntk.pytorch.names import LOCALS, distinct
 
 HEADER = '"""A PyTorch model written by ReCNTK. `load()` gives it with its weights."""'
@@ -23,15 +23,6 @@ _LOAD = '''def load(weights: str | Path | None = None) -> Model:
     model = Model()
     model.load_state_dict(load_file(weights or Path(__file__).with_suffix(".safetensors")))
     return model.eval()'''
-
-
-class Call(NamedTuple):
-    """How `Model` is called: its docstring, and the parameters, first lines and result type of `forward`."""
-
-    parameters: Sequence[str]
-    notes: Sequence[str]
-    opening: Sequence[str]
-    result: str
 
 
 def _normal(code: str) -> str:

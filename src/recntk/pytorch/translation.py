@@ -4,43 +4,27 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cntk._graph.nodes import COMBINE, make_node
 from cntk._graph.primitives.recurrence import DELAYS
 from cntk._graph.variables import Stored, Variable
-from cntk._lower.lowering import arguments_of, lower
+from cntk._lower.lowering import lower
 from cntk._lower.program import Loop, Program, Slot
 from recntk.pytorch.classes import classes_of
 from recntk.pytorch.code import Routine, read_by, returning, scheduled
+from recntk.pytorch.interface import Interface, call_of
 from recntk.pytorch.names import cleaned, layer_names
 from recntk.pytorch.program import plain
 from recntk.pytorch.recurrent import translate_loop
 from recntk.pytorch.rules import translate
 from recntk.pytorch.scope import Facts, Scope, Steps, dtype_of
-from recntk.pytorch.source import Call, input_names, source_text
+from recntk.pytorch.source import input_names, source_text
 from recntk.pytorch.weights import Weight
 
 
 class Inexpressible(ValueError):
     """A model has ops that cannot be written in PyTorch. The text lists them."""
-
-
-@dataclass
-class Interface:
-    """What a module takes and gives. Called without the labels, it gives the `predictions` and not the `outputs`."""
-
-    arguments: Sequence[Variable]
-    outputs: Sequence[Variable]
-    predictions: Sequence[Variable] = ()
-    integers: Collection[str] = ()
-    """The names of the inputs that the source model declares as integers, and which may so come as such."""
-
-    @property
-    def labels(self) -> list[Variable]:
-        """The arguments that only the losses and metrics read."""
-        read = arguments_of(self.predictions) if self.predictions else self.arguments
-        return [argument for argument in self.arguments if argument not in read]
 
 
 @dataclass
@@ -110,43 +94,12 @@ def _routine(program: Program, interface: Interface, shared: Collection[Stored])
     return Routine(inputs, statements, members, scope.facts.labels)
 
 
-def _described(variable: Variable) -> str:
-    axes = ["batch", "time"][: len(variable.dynamic_axes)]
-    return f"({', '.join([*axes, *(str(size) if size > 0 else 'any' for size in variable.shape)])})"
-
-
-def _call(interface: Interface, symbols: Sequence[str], names: Sequence[str]) -> Call:
-    arguments, labels = interface.arguments, interface.labels
-    first_label = min(map(arguments.index, labels), default=len(arguments))
-    parameters = [
-        f"{x}: Tensor{' | None = None' * (at >= first_label)}" for at, x in enumerate(symbols[: len(arguments)])
-    ]
-    notes = [f"{name}: {_described(argument)}" for name, argument in zip(names, arguments, strict=False)]
-    if axes := {argument.dynamic_axes for argument in arguments if argument.has_sequence_axis()}:
-        parameters += ["*", f"{symbols[-1]}: {'Tensor' if len(axes) == 1 else 'tuple[Tensor, ...]'} | None = None"]
-        notes.append(f"{names[-1]}: {'for each sequence axis ' * (len(axes) > 1)}(batch), if there is padding")
-    features = [symbols[at] for at, argument in enumerate(arguments) if argument not in labels]
-    opening = []
-    if first_label < len(features):
-        given = f"{', '.join(symbols[: len(features)])}, None"
-        opening = [
-            f"if {features[-1]} is None:  # The labels were left out.",
-            f"    {', '.join(features)}, {symbols[first_label]} = {given}",
-        ]
-    kinds = {
-        "Tensor" if len(side) == 1 else "tuple[Tensor, ...]"
-        for side in (interface.outputs, interface.predictions)
-        if side
-    }
-    answer = interface.predictions or interface.outputs
-    gives = f"Gives {' and '.join(map(_described, answer))}" if len(answer) < 4 else f"Gives {len(answer)} tensors"
-    summary = gives + (", and with labels its losses and metrics." if labels else ".")
-    return Call(parameters, [summary, *notes], opening, " | ".join(sorted(kinds)))
-
-
 def translated(interface: Interface) -> Translation:
     """The module for a graph. A weight that several different layers would own becomes a plain parameter."""
-    program, shared = plain(lower([*interface.outputs, *interface.predictions])), set[Stored]()
+    results = [*interface.outputs, *interface.predictions]
+    # An argument that a block takes and does not read needs a slot too.
+    program = lower([*results, *interface.arguments])
+    program, shared = plain(replace(program, results=program.results[: len(results)])), set[Stored]()
     while True:
         routine = _routine(program, interface, shared)
         owners = Counter(
@@ -159,6 +112,6 @@ def translated(interface: Interface) -> Translation:
         shared |= contested
     classes, weights = classes_of(routine)
     names = input_names(classes[-1])
-    call = _call(interface, routine.inputs, names)
+    call = call_of(interface, routine.inputs, names)
     by_argument = dict(zip(interface.arguments, names, strict=False))
     return Translation(interface, source_text(classes, call), weights, by_argument, call.notes)

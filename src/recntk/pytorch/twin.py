@@ -13,25 +13,16 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
-import safetensors.numpy
 from torch import nn
 
 from recntk.models.graph import GraphModel
 from recntk.models.graph_cases import dense
 from recntk.models.model import Batch, Model
-from recntk.pytorch.conversion import graph_of, translation_of
+from recntk.pytorch.conversion import graph_of, translations_of
 from recntk.pytorch.module import keywords_for, module_of, results_of
 from recntk.pytorch.translation import Translation
-from recntk.pytorch.weights import check_fit
+from recntk.pytorch.weights import misfit, read_weights
 from recntk.spec import Port
-
-
-def read_weights(path: Path) -> dict[str, np.ndarray]:
-    """The tensors of a safetensors file."""
-    try:
-        return safetensors.numpy.load(path.read_bytes())
-    except (safetensors.SafetensorError, KeyError) as error:
-        raise ValueError(f"Cannot read {path} as safetensors of types that NumPy has: {error}.") from None
 
 
 def _code(source: str | bytes) -> str:
@@ -55,10 +46,11 @@ class Twin(Model[int]):
         """The source at `path`, which was written for `model` with or without its criteria."""
         code, whole = _code(path.read_bytes()), graph_of(model)
         part = whole.select() if whole is model else whole
-        for source, graph in [(model, whole), *[(part, part)] * (part is not whole)]:
-            translation = translation_of(source, graph)
+        for translation in translations_of(model, whole):
             if code == _code(translation.source):
-                check_fit(translation.weights, arrays := read_weights(path.with_suffix(".safetensors")), model.title)
+                arrays = read_weights(path.with_suffix(".safetensors"))
+                if fault := misfit(translation.weights, arrays):
+                    raise ValueError(f"The weights beside {path} do not fit it: {fault}.")
                 return cls(path, part, translation, module_of(translation.source, arrays))
         if not run_code:
             raise ValueError(

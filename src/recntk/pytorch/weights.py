@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import safetensors.numpy
 
 from cntk._base.shapes import Shape
 from cntk._graph.variables import Stored
@@ -19,6 +21,12 @@ class Piece(NamedTuple):
     place: Any = ...
     is_spare: bool = False
     """A second bias, where CNTK has one: it starts at zero, and is added to the first on the way back."""
+
+    @property
+    def key(self) -> Hashable:
+        """What pieces have in common if they take the same elements to the same places."""
+        view = self.view(whole := np.empty(self.stored.shape, np.uint8))
+        return self.stored, view.ctypes.data - whole.ctypes.data, view.shape, view.strides, str(self.place)
 
 
 class Weight(NamedTuple):
@@ -43,14 +51,15 @@ class Weight(NamedTuple):
         return result
 
 
-def check_fit(weights: Mapping[str, Weight], arrays: Mapping[str, np.ndarray], title: str) -> None:
-    """Raise unless there is an array of the right shape for each weight, and no other."""
+def misfit(weights: Mapping[str, Weight], arrays: Mapping[str, np.ndarray]) -> str:
+    """How some arrays differ from these weights in names or shapes, if they do."""
     for name in [*weights, *arrays]:
         want, got = (
             f"the shape {tuple(side[name].shape)}" if name in side else "no such tensor" for side in (weights, arrays)
         )
         if want != got:
-            raise ValueError(f"These weights are not from {title}: for {name!r} they have {got}, and it has {want}.")
+            return f"for {name!r} they have {got}, and it has {want}"
+    return ""
 
 
 def write_back(weights: Mapping[str, Weight], arrays: Mapping[str, np.ndarray]) -> None:
@@ -62,3 +71,11 @@ def write_back(weights: Mapping[str, Weight], arrays: Mapping[str, np.ndarray]) 
         view[...] = view + part if piece.is_spare else part
     for stored, value in values.items():
         stored.value = value
+
+
+def read_weights(path: Path) -> dict[str, np.ndarray]:
+    """The tensors of a safetensors file."""
+    try:
+        return safetensors.numpy.load(path.read_bytes())
+    except (safetensors.SafetensorError, KeyError) as error:
+        raise ValueError(f"Cannot read {path} as safetensors of types that NumPy has: {error}.") from None
