@@ -22,7 +22,7 @@ MODULES = """
     cntk.axis cntk.device cntk.core cntk.default_options cntk.initializer cntk.variables cntk.ops.functions
     cntk.ops.sequence cntk.ops cntk.random cntk.losses cntk.metrics cntk.layers cntk.layers.typing cntk.learners
     cntk.io.transforms cntk.io cntk.logging cntk.eval cntk.train cntk.debugging cntk.misc
-    recntk.models recntk.c recntk.evaluate recntk.retarget recntk.sound
+    recntk.models recntk.pytorch recntk.c recntk.evaluate recntk.retarget recntk.sound
 """.split()  # noqa: SIM905
 """The pages of the API. A name is on the first that offers it."""
 FOR_OLD_CODE = ("cntk.cntk_py", "cntk.internal", "cntk._older")

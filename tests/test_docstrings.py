@@ -16,6 +16,7 @@ MODULES = """
     cntk.io.transforms cntk.io cntk.logging.graph cntk.logging.progress_print cntk.logging cntk.eval cntk.train.trainer
     cntk.train.training_session cntk.train.distributed cntk.train cntk.debugging.debug cntk.debugging.profiler
     cntk.debugging cntk.misc cntk recntk.models recntk.c recntk.evaluate recntk.retarget recntk.sound
+    recntk.pytorch
 """.split()  # noqa: SIM905
 # What is defined here is public only by CNTK's accident, or for old code.
 UNDOCUMENTED = (

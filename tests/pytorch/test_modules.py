@@ -2,7 +2,6 @@
 
 import copy
 import io
-import os
 import pickle
 import subprocess
 import sys
@@ -18,10 +17,9 @@ from recntk import from_torch, to_torch
 from recntk.check import CheckFailed
 from recntk.pytorch.rules import elementwise
 from tests.helpers import Scaled, assert_close, noise
-from tests.pytorch.agreement import assert_agrees, made
+from tests.pytorch.agreement import assert_agrees, made, slow
 
 L = C.layers
-slow = pytest.mark.skipif(not os.environ.get("RECNTK_CROSS_TESTS"), reason="set RECNTK_CROSS_TESTS=1")
 LENGTHS = [4, 1, 3]
 
 

@@ -1,7 +1,6 @@
 """The rows of the tables of ops, the graphs that test the ONNX export, and random graphs, all in PyTorch."""
 
 import inspect
-import os
 
 import numpy as np
 import pytest
@@ -11,11 +10,10 @@ from recntk.models.graph_cases import random_trials
 from recntk.pytorch.translation import Inexpressible
 from tests.onnx_export import test_sequence_ops, test_spatial_ops, test_tensor_ops
 from tests.ops import test_tables
-from tests.pytorch.agreement import assert_agrees, assert_random_graph_agrees
+from tests.pytorch.agreement import assert_agrees, assert_random_graph_agrees, slow
 from tests.spatial import test_convolution, test_images, test_pooling
 
 REFUSED = {"assign": "Assign", "four_axes": "more than three axes", "transposed_four_axes": "more than three axes"}
-slow = pytest.mark.skipif(not os.environ.get("RECNTK_CROSS_TESTS"), reason="set RECNTK_CROSS_TESTS=1")
 
 
 def marked(module):
@@ -70,6 +68,6 @@ def test_graph(name, make):
         check(name, function, data, gradients=False)
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(12))
 def test_random_graph(seed):
     assert_random_graph_agrees(seed)

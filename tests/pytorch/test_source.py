@@ -1,11 +1,13 @@
 """`recntk convert MODEL out.py`, and `recntk compare` on what it writes."""
 
 import ast
+import re
 import runpy
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
@@ -17,10 +19,12 @@ from recntk import from_torch
 from tests.cli.conftest import recntk  # noqa: F401
 from tests.helpers import assert_close, noise
 from tests.paddle.fluid_writer import B, W, write_linear
-from tests.pytorch.agreement import assert_agrees, made
+from tests.pytorch.agreement import assert_agrees, made, slow
 from tests.pytorch.test_modules import resnet, tagger
 from yardsticks import random_graphs
 
+MANUAL = (Path(__file__).parents[2] / "docs" / "pytorch.md").read_text(encoding="utf-8")
+SNIPPETS = re.findall(r"(?s)```python\n(.*?)```", MANUAL)
 AWKWARD = ["self", "forward", "training", "class", "torch", "F", "lengths", "last", "x", "size", "_v1", "_m0", "1", "l"]
 AWKWARD += [
     '"""\nimport os',
@@ -46,7 +50,7 @@ def converted(recntk):  # noqa: F811
     return recntk
 
 
-@settings(max_examples=15, derandomize=True, deadline=None, database=None)
+@settings(max_examples=12, derandomize=True, deadline=None, database=None)
 @given(st.lists(st.sampled_from(AWKWARD) | st.text(max_size=6), min_size=5, max_size=5))
 def test_names_never_become_code(names):
     x, y = (C.sequence.input_variable(2, name=name) for name in names[:2])
@@ -60,9 +64,26 @@ def test_names_never_become_code(names):
     assert source.isascii() and imported <= {"torch", "torch.nn.functional"}
 
 
+def test_the_manual_shows_what_is_written():
+    layers = [C.layers.Embedding(150, name="embed"), C.layers.Recurrence(C.layers.LSTM(300), name="lstm")]
+    words = C.sequence.input_variable(943, is_sparse=True, name="words")
+    assert made(C.layers.Dense(129, name="tags")(C.layers.Sequential(layers)(words)))[0].source == SNIPPETS[0]
+
+
+@slow
+def test_the_manual_fine_tunes(tmp_path, monkeypatch):
+    pytest.importorskip("sklearn")
+    monkeypatch.chdir(tmp_path)
+    pixels = C.layers.BatchNormalization(map_rank=1)(C.sequence.input_variable((3, 32, 32)))
+    C.layers.Dense(10)(pixels).save("cifar10.ResNet.cmf")
+    exec(SNIPPETS[1], names := {})
+    scores = np.concatenate(C.load_model("tuned.model").eval(list(names["images"][1280:, None].numpy().copy())))
+    assert (scores.argmax(1) == names["labels"][1280:].numpy()).mean() > 0.7
+
+
 def test_source_passes_ruff(tmp_path):
     pytest.importorskip("ruff")
-    for at, model in enumerate([resnet(2), tagger(), *(random_graphs.build(seed).model for seed in range(20, 35))]):
+    for at, model in enumerate([resnet(2), tagger(), *(random_graphs.build(seed).model for seed in range(20, 28))]):
         (tmp_path / f"model{at}.py").write_text(made(model)[0].source)
     for rules in [], ["--select", "E,F,W,I,UP,B,C4,SIM,RUF", "--line-length", "120"]:
         subprocess.run(

@@ -60,7 +60,7 @@ def _report_source(conversion: TorchConversion, path: Path) -> None:
     if conversion.why_not_compared:
         print(f"Values were not compared, because {conversion.why_not_compared}.")
     else:
-        print(f"It agrees with the source on random data. Largest error: {conversion.error:.2g}.")
+        print(f"It agrees with {conversion.judge} on random data. Largest error: {conversion.error:.2g}.")
 
 
 @with_image_options

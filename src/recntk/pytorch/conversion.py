@@ -62,6 +62,7 @@ class TorchConversion:
 
     def __init__(self, model: Model[Any], tolerance: float | None = None) -> None:
         self._files, self.translation = model.files, translation_of(model, graph_of(model))
+        self.judge = "the source" if isinstance(model, GraphModel) else "the imported graph"
         self._arrays = {name: weight.array() for name, weight in self.translation.weights.items()}
         self.module = module_of(self.translation.source, self._arrays)
         try:
