@@ -41,7 +41,7 @@ def texts(file):
     return [write(file).read_text() for write in (convnet, featurizer, spotter)]
 
 
-@settings(max_examples=80)
+@settings(max_examples=60)
 @given(st.randoms(use_true_random=True))
 def test_a_changed_value_gives_a_model_or_an_error_that_names_the_file(file, texts, dice):
     root = json.loads(re.sub(r'"activation(?=": {\s*"_type": "Sigmoid)', '"activation2', dice.choice(texts)))

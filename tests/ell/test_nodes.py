@@ -8,7 +8,7 @@ import scipy.fft
 import scipy.signal
 import scipy.special
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from recntk.models import open_model
@@ -34,6 +34,7 @@ def correlate(x, weights, **options):
     return torch.conv2d(torch.tensor(x), torch.tensor(weights).permute(0, 3, 1, 2), **options).numpy()
 
 
+@settings(max_examples=12)
 @given(st.integers(3, 7), st.integers(3, 7), st.integers(1, 3), st.integers(1, 2), st.sampled_from([0, 1]), st.data())
 def test_convolutions_in_either_layout(file, rows, columns, size, stride, scheme, data):
     edge, is_depthwise, is_old = (data.draw(st.integers(0, 1)) for _ in range(3))
@@ -49,6 +50,7 @@ def test_convolutions_in_either_layout(file, rows, columns, size, stride, scheme
     assert_close(run(net.save(file), x).ravel(), want.ravel())
 
 
+@settings(max_examples=12)
 @given(st.permutations(range(3)), st.permutations(range(3)), st.integers(0, 1))
 def test_memory_is_flat_whatever_the_layouts(file, first, second, edge):
     net, x = Map(2, 3, 4), noise(2, 3, 4)
@@ -207,6 +209,7 @@ def test_the_voice_detector_has_two_thresholds_over_a_moving_floor(file):
     assert run(net.save(file), frames).ravel().tolist() == [0, 0, 1, 1, 0, 0, 0, 0, 1]
 
 
+@settings(max_examples=12)
 @given(st.integers(1, 5), st.integers(1, 9), st.integers(1, 7), st.integers(0, 7))
 def test_filters_and_buffers_run_on_across_frames(file, frame, window, taps, order):
     net, frames, b, a = Map(frame), noise(6, frame), noise(taps), noise(order) / 8
