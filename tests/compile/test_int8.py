@@ -51,6 +51,14 @@ def test_a_recurrence_stays_in_floats_between_quantized_layers(tmp_path):
     np.testing.assert_allclose(result.calibrated[1], expected, atol=0.03 * abs(expected).max())
 
 
+def test_weights_of_a_silent_input_do_not_coarsen_the_others(tmp_path):
+    g = Graph()
+    g.output("y", g.MatMul(g.input("x", ["n", 64]), g.random(64, 4) * F([100, *[1] * 63])[:, None]))
+    samples = g.random(20, 64) * F([0, *[1] * 63])
+    before, after = compile_model(g.model(), tmp_path, int8=True, calibrate=samples, check=False).calibrated
+    assert np.std(after - before) < 0.05 * np.std(before)
+
+
 def test_a_running_mean_is_not_rounded(tmp_path):
     x, earlier = C.layers.Dense(3, init=1)(C.sequence.input_variable(2)), C.placeholder()
     mean = 0.999 * C.sequence.past_value(earlier) + 0.001 * x

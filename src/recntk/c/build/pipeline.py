@@ -25,8 +25,8 @@ from recntk.c.codegen.sources import source_files
 from recntk.c.frontend.input_shapes import import_model
 from recntk.c.int8.balancing import balance
 from recntk.c.int8.lowering import float_layers, lower
-from recntk.c.int8.quantizing import Range, quantize
-from recntk.c.ir import Argument, Buffer, Program
+from recntk.c.int8.quantizing import Extremes, quantize
+from recntk.c.ir import Argument, Program
 from recntk.c.passes.fusion import optimise, simplify
 from recntk.c.passes.winograd import with_fewer_products
 from recntk.formats.compiled import FORMAT, MANIFEST
@@ -41,7 +41,7 @@ def _described(port: Argument) -> dict[str, Any]:
     return {"name": port.name, "shape": port.shape, "time_axis": port.time_axis, "free_axes": port.free_axes}
 
 
-def finished(program: Program, panel: int, ranges: Callable[[Program], Mapping[Buffer, Range]] | None) -> Program:
+def finished(program: Program, panel: int, ranges: Callable[[Program], Extremes] | None) -> Program:
     """An imported program in its last form. With `ranges`, which tells the extremes of its buffers, it is quantized."""
     if ranges and program.has_bytes:
         raise ValueError("it is quantized already, and compiles to integers without --int8")
@@ -69,7 +69,7 @@ class Build:
         self.budget = budget
         self.calibration: Calibration | None = None
 
-        def ranges(program: Program) -> Mapping[Buffer, Range]:
+        def ranges(program: Program) -> Extremes:
             assert samples is not None
             self.calibration = Calibration(model, program, samples)
             return balance(program, self.calibration.extremes)

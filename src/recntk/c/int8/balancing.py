@@ -6,13 +6,12 @@ enlarged by the step that writes it, and the filters that read it get smaller we
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from recntk.c.int8.grids import Flow
-from recntk.c.int8.quantizing import Range, telling_range
+from recntk.c.int8.quantizing import Extremes, range_of, telling_range
 from recntk.c.ir import Apply, Buffer, Expression, Filter, Loop, Program, Step, View, constant, leaves, substitute
 
 _HEADROOM, _MOST_GAIN = 2, 128
@@ -83,10 +82,6 @@ def _reach(flow: Flow, start: Buffer, channels: int) -> _Reach | None:
     return reach
 
 
-def _range(extremes: np.ndarray) -> Range:
-    return float(extremes.min()), float(extremes.max())
-
-
 def _gains(extremes: np.ndarray) -> np.ndarray:
     """For each channel, a factor that keeps it well below the largest. One that was always 0 is left alone."""
     sizes = abs(extremes).max(axis=0)
@@ -109,11 +104,8 @@ def _undo(step: Filter | Loop, buffer: Buffer, gains: np.ndarray) -> None:
         step.expression = substitute(step.expression, lambda x: Apply("Mul", (x, losses)) if x.buffer is buffer else x)
 
 
-def balance(program: Program, extremes: Mapping[Buffer, np.ndarray]) -> dict[Buffer, Range]:
-    """Change the steps of a simplified program, and give the ranges that its buffers then have.
-
-    `extremes` has a row of lowest and one of highest values, with a column for each channel where those are known.
-    """
+def balance(program: Program, extremes: Extremes) -> Extremes:
+    """Change the steps of a simplified program, and give the extremes that its buffers then have."""
     flow = Flow(program.steps)
     writers = {step.output.buffer: step for step in program.steps if isinstance(step, Filter) and len(step.inputs) == 1}
     starts: list[tuple[Step, int]] = [
@@ -133,7 +125,7 @@ def balance(program: Program, extremes: Mapping[Buffer, np.ndarray]) -> dict[Buf
         measured = [buffer for buffer in reach.buffers if buffer in extremes] if reach else []
         if reach and all(extremes[buffer].shape == (2, channels) for buffer in measured):
             own = {
-                buffer: extremes[buffer].clip(*telling_range(flow, buffer, _range(extremes[buffer])))
+                buffer: extremes[buffer].clip(*telling_range(flow, buffer, range_of(extremes[buffer])))
                 for buffer in measured
             }
             if np.mean(gains := _gains(own[start])) >= _LEAST_MEAN_GAIN:
@@ -143,4 +135,4 @@ def balance(program: Program, extremes: Mapping[Buffer, np.ndarray]) -> dict[Buf
         _enlarge(step, gains)
         for end in reach.ends:
             _undo(end, step.output.buffer, gains)
-    return {buffer: _range(values) for buffer, values in {**extremes, **scaled}.items()}
+    return {**extremes, **scaled}

@@ -26,6 +26,9 @@ from recntk.c.ir import (
 )
 
 Range = tuple[float, float]
+Extremes = Mapping[Buffer, np.ndarray]
+"""For each buffer a row of lowest and one of highest values, with a column for each channel where those are known."""
+_CLIPS = 0.5 ** np.arange(8)
 _FEW_WEIGHTS = 256
 """A filter with no more of them that gives a single number, such as a level to compare, is not worth rounding."""
 
@@ -36,9 +39,14 @@ def measured_tensors(program: Program) -> dict[Buffer, str]:
     return {buffer: name for buffer, name in program.tensors.items() if buffer in used}
 
 
-def assumed_ranges(program: Program) -> dict[Buffer, Range]:
+def assumed_ranges(program: Program) -> Extremes:
     """Any ranges give a program of the right size."""
-    return dict.fromkeys(measured_tensors(program), (-8.0, 8.0))
+    return dict.fromkeys(measured_tensors(program), np.array([[-8.0], [8.0]]))
+
+
+def range_of(extremes: np.ndarray) -> Range:
+    """That of all channels together."""
+    return float(extremes.min()), float(extremes.max())
 
 
 def _grid(low: float, high: float) -> Grid:
@@ -64,16 +72,28 @@ def _uses(expression: Expression, operation: str) -> bool:
     )
 
 
-def _round_weights(step: Filter, source: Grid) -> None:
-    """Each channel gets a scale of its own, which is large enough for its bias to fit as well."""
-    rows = step.weights.reshape(len(step.weights), -1)
-    scales = np.maximum(abs(rows).max(1) / 127, abs(step.bias) / (source.scale * 2**30)).clip(1e-20).astype(np.float32)
-    step.weights = (np.rint(rows / scales[:, None]) * scales[:, None]).reshape(step.weights.shape)
-    step.stored = StoredWeights(scales)
+def _on_steps(rows: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    return np.rint(rows / scales[:, None]).clip(-127, 127) * scales[:, None]
+
+
+def _round_weights(step: Filter, source: Grid, extremes: np.ndarray) -> None:
+    """Each output channel gets a scale of its own, which is large enough for its bias to fit as well.
+
+    Its largest weights may belong to inputs that are almost 0. They are then clipped, as far as that lessens the error.
+    """
+    rows, sizes = step.weights.reshape(len(step.weights), -1), abs(extremes).max(0).clip(source.scale)
+    least = (abs(step.bias) / (source.scale * 2**30)).clip(1e-20)
+    choices = np.maximum(_CLIPS[:, None] * abs(rows).max(1) / 127, least).astype(np.float32)
+    scales, is_plain = choices[0], step.kernel == "conv" and step.fields["groups"] == 1 and step.inputs[0].is_whole
+    if is_plain and len(sizes) > 1 and step.weights.shape[-1] % len(sizes) == 0:
+        shares = np.resize((sizes / sizes.max()) ** 2, rows.shape[1]).astype(np.float32)
+        errors = [(_on_steps(rows, choice) - rows) ** 2 @ shares for choice in choices]
+        scales = np.choose(np.argmin(errors, 0), choices)
+    step.weights, step.stored = _on_steps(rows, scales).reshape(step.weights.shape), StoredWeights(scales)
 
 
 class _Quantizer:
-    def __init__(self, program: Program, ranges: Mapping[Buffer, Range]) -> None:
+    def __init__(self, program: Program, ranges: Extremes) -> None:
         self.flow, self.ranges = Flow(program.steps), dict(ranges)
         self.steps: list[Step] = []
         self.copies: dict[Buffer, View] = {}
@@ -101,7 +121,7 @@ class _Quantizer:
         return bool(is_finite) and step.inputs[0].buffer in self.ranges and step.output.buffer in self.ranges
 
     def grid_of(self, buffer: Buffer) -> Grid:
-        return _grid(*telling_range(self.flow, buffer, self.ranges[buffer]))
+        return _grid(*telling_range(self.flow, buffer, range_of(self.ranges[buffer])))
 
     def read_bytes(self, step: Step) -> None:
         """Have a step read a rounded copy of its input, so that other readers keep the floats."""
@@ -110,7 +130,7 @@ class _Quantizer:
             return
         if old not in self.copies:
             new = View.dense(Buffer(old.size, dtype=INT8), (old.size,))
-            self.copies[old] = replace(new, grid=_grid(*self.ranges[old]))
+            self.copies[old] = replace(new, grid=_grid(*range_of(self.ranges[old])))
             self.steps.append(Loop(f"input of {step.label}", self.copies[old], View.dense(old, (old.size,))))
         self.flow.move(old, self.copies[old].buffer, self.copies[old].grid, [step])
 
@@ -133,17 +153,18 @@ class _Quantizer:
         return self.grid_of(buffer) if follows and buffer in self.ranges else None
 
     def add(self, step: Step) -> None:
+        floats = step.inputs[0].buffer if step.inputs else step.output.buffer
         pads_a_filter = self.pads(step) and not self.filters.isdisjoint(self.flow.readers[step.output.buffer])
         if step in self.filters or (pads_a_filter and step.inputs[0].buffer in self.ranges):
             self.read_bytes(step)
         if isinstance(step, Filter) and step in self.filters and step.inputs[0].grid:
-            _round_weights(step, step.inputs[0].grid)
+            _round_weights(step, step.inputs[0].grid, self.ranges[floats])
         if grid := self.result_grid(step):
             self.flow.put_on(step.output.buffer, grid)
         self.steps.append(step)
 
 
-def quantize(program: Program, ranges: Mapping[Buffer, Range]) -> Program:
+def quantize(program: Program, ranges: Extremes) -> Program:
     """Give a simplified program grids, from the lowest and highest value in its buffers. The steps are changed."""
     quantizer = _Quantizer(program, ranges)
     if not quantizer.filters:
