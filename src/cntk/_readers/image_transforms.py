@@ -5,14 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from statistics import NormalDist
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cntk._base.extras import require
 from cntk._base.text import DataError, read_text
-from cntk._readers.deserializer import Settings
 from cntk._readers.files import locate
+
+if TYPE_CHECKING:
+    from cntk._readers.deserializer import Settings
 
 cv2 = require("cv2", "images", "Reading images")
 
