@@ -36,7 +36,7 @@ plugins:
 
 nav:
   - index.md
-  - From CNTK: [migrating.md, brainscript.md, models.md, images.md, evaluate.md, compatibility.md]
+  - From CNTK: [migrating.md, brainscript.md, models.md, images.md, evaluate.md, compatibility.md, platforms.md]
   - Training: [training.md, data.md, gpu.md, distributed.md, debugging.md, performance.md]
   - Onward: [pytorch.md, onnx.md, onnx-import.md, paddle.md, retarget.md, compile.md, int8.md, streaming.md, sound.md, ell.md]
   - Reference:

@@ -1,9 +1,12 @@
 """What tests of every area share."""
 
 import contextlib
+import functools
 import itertools
+import os
 import signal
 import sys
+import tempfile
 from unittest import mock
 
 import numpy as np
@@ -12,6 +15,15 @@ import cntk as C
 from cntk._native.job import Job
 from cntk._runtime.paths import on_path
 from cntk.ops.functions import UserFunction
+
+
+@functools.cache
+def has_symlinks():
+    """Windows makes them only in developer mode, and Wine only says that it does."""
+    with tempfile.TemporaryDirectory() as folder, contextlib.suppress(OSError):
+        os.symlink("target", link := os.path.join(folder, "link"))
+        return os.path.islink(link)
+    return False
 
 
 def noise(*shape, dtype=np.float32):

@@ -10,6 +10,7 @@ import onnx
 import pytest
 
 import cntk as C
+from tests.helpers import has_symlinks
 from tests.paddle.fluid_writer import write_linear
 
 cv2 = pytest.importorskip("cv2")
@@ -55,7 +56,7 @@ READ = {
 def test_file_that_is_read_is_not_overwritten_under_another_name(recntk, command):
     line = command.format("alias")
     alias = next(word for word in line.split() if word.startswith("alias"))
-    for source, link in itertools.product(READ[command], [os.link, os.symlink]):
+    for source, link in itertools.product(READ[command], [os.link, os.symlink] if has_symlinks() else [os.link]):
         link(source, alias)
         before = contents()
         assert f"{alias} is read by this command, as " in recntk(line, status=1)

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import cntk as C
-from tests.helpers import assert_close, noise
+from tests.helpers import assert_close, has_symlinks, noise
 from tests.onnx_import.graphs import compare, loaded, parsed
 
 FREE = C.FreeDimension
@@ -127,7 +127,10 @@ def with_external_data(folder, location):
     for place in (folder / "outside.bin", folder / "inside" / "weights.bin"):
         place.write_bytes(bytes(4) + noise(3, 2).tobytes())
     (folder / "inside" / "short.bin").write_bytes(bytes(12))
-    (folder / "inside" / "link.bin").symlink_to(folder / "outside.bin")
+    if location == "link.bin":
+        if not has_symlinks():
+            pytest.skip("needs symbolic links")
+        (folder / "inside" / location).symlink_to(folder / "outside.bin")
     (folder / "inside" / "model.onnx").write_bytes(model.SerializeToString())
     return folder / "inside" / "model.onnx"
 

@@ -9,6 +9,7 @@ from recntk.check import open_session
 from recntk.formats.paddle.convert import convert_files
 from recntk.formats.paddle.files import is_paddle, locate
 from recntk.models import to_onnx
+from tests.helpers import has_symlinks
 from tests.paddle.fluid_writer import B, W, record, write_graph, write_linear
 
 
@@ -82,6 +83,8 @@ def test_parameters_stay_in_the_folder(tmp_path):
     (write_linear(tmp_path / "model") / "w").unlink()
     with pytest.raises(FileNotFoundError, match="no file for the parameter 'w'"):
         to_onnx(tmp_path / "model")
+    if not has_symlinks():
+        pytest.skip("needs symbolic links")
     (tmp_path / "model" / "w").symlink_to(tmp_path / "outside")
     with pytest.raises(ValueError, match="outside the model's folder"):
         to_onnx(tmp_path / "model")
