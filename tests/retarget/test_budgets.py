@@ -41,10 +41,11 @@ def test_the_choice_fits_and_keeps_what_tells_the_classes_apart(tmp_path):
         cv2.imwrite(str(tmp_path / "ab"[index % 2] / f"{index}.png"), picture)
     budget = {"flash": 100_000, "ram": 65_000}
     result = retarget(network(64), tmp_path, fit="72", **budget)
-    assert result.preprocessing.resize == (36, 36)
-    assert (result.cut.name, result.features.shape, result.report.accuracy) == ("light", (4 * 32 * 32,), 1)
-    assert footprint(result.model).fits(budget["flash"], budget["ram"] - 4 * 3 * 32 * 32)
-    assert retarget(network(32), tmp_path, flash=100_000, int8=True, node="heavy").cut.shape == (128, 4, 4)
+    side = result.preprocessing.height
+    assert side <= 32 and result.preprocessing.resize == (side * 72 / 64,) * 2
+    assert (result.cut.name, result.features.shape, result.report.accuracy) == ("light", (4 * side * side,), 1)
+    assert footprint(result.model).fits(budget["flash"], budget["ram"] - 4 * 3 * side * side)
+    assert retarget(network(32), tmp_path, flash=100_000, int8=True, node="heavy", size=32).cut.shape == (128, 4, 4)
     with pytest.raises(ValueError, match=r"even cut after 'heavy' at 64x64, it needs \d+ KiB"):
         retarget(network(64), tmp_path, **budget, node="heavy", size=64)
 

@@ -43,7 +43,8 @@ class Budget:
             return f"does not compile ({str(error).rstrip('.')})"
         picture = math.prod(features.preprocessing.shape) * (1 if self.int8 else 4)
         carried = 4 * len(features.preprocessing.mean_image) + sum(len(label.encode()) + 5 for label in labels)
-        size = Footprint(size.flash_bytes + _SPARE_FLASH + carried, size.ram_bytes + picture)
+        spare = _SPARE_FLASH + size.flash_bytes // 10 * self.int8  # Calibration may put activations in floats.
+        size = Footprint(size.flash_bytes + spare + carried, size.ram_bytes + picture)
         if size.fits(self.flash, self.ram):
             return ""
         return f"needs {size.flash_bytes / 1024:.0f} KiB of flash and {size.ram_bytes / 1024:.0f} KiB of RAM"
