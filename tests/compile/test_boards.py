@@ -17,8 +17,13 @@ pytestmark = pytest.mark.usefixtures("quick_compiler")
 FORMATS = ["GRAY", "RGB", "BGR", "RGBA", "BGRA", "RGB565", "RGB565_LOW_FIRST"]
 ARDUINO_H = """#include <stdio.h>
 #include <stdlib.h>
+#include <fcntl.h>
 struct {
+#ifdef _WIN32
+    void begin(long) { setmode(0, O_BINARY); }
+#else
     void begin(long) {}
+#endif
     size_t readBytes(char *data, size_t) { if (!fread(data, 1, 1, stdin)) exit(0); return 1; }
     void print(const char *text) { printf("%s", text); }
     void print(double value, int digits) { printf("%.*f", digits, value); }

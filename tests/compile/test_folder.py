@@ -150,7 +150,7 @@ def test_names_stay_text_in_c_and_python(tmp_path):
         'printf("%d %s %g", NET_IMAGE_WIDTH, NET_IMAGE_CHANNELS, std[2]); }'
     )
     subprocess.run(["cc", "-std=c11", "-Wall", "-Werror", "show.c", "-o", "show"], cwd=tmp_path, check=True)
-    assert subprocess.check_output(tmp_path / "show").decode() == "|".join([*labels, "6 BGR 8"])
+    assert subprocess.check_output(tmp_path / "show", encoding="utf-8") == "|".join([*labels, "6 BGR 8"])
     script = (
         "import json, sys, numpy, net\n"
         "y = net.predict(net.prepare(numpy.full((9, 7, 3), [10, 20, 30])))\n"
@@ -198,6 +198,7 @@ def test_a_model_for_positive_data_is_checked_on_that(tmp_path):
     assert compile_model(g.model(), tmp_path).errors["host"] < 1e-5
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs the unoptimised cc, which rounds unlike ONNX Runtime")
 def test_a_model_that_magnifies_rounding_passes_the_check(tmp_path):
     g = Graph()
     g.output("y", g.Sin(g.MatMul(g.input("x", [1, 200]), g.random(200, 50) * 1e4)))
@@ -208,7 +209,7 @@ def test_a_model_that_magnifies_rounding_passes_the_check(tmp_path):
 def test_a_wrong_build_is_an_error(tmp_path, monkeypatch):
     g = Graph()
     g.output("y", g.Cos(g.input("x", [1, 8])))
-    (tmp_path / "wrong.h").write_text("#include <math.h>\n#define cosf(x) (1.01f * cosf(x))\n")
-    monkeypatch.setenv("CC", f"cc -DRECNTK_PORTABLE -include '{tmp_path / 'wrong.h'}'")
+    (header := tmp_path / "wrong.h").write_text("#include <math.h>\n#define cosf(x) (1.01f * cosf(x))\n")
+    monkeypatch.setenv("CC", f'cc -DRECNTK_PORTABLE -include "{header}"')
     with pytest.raises(RuntimeError, match=r"output 'y' is off by 0\.01 on the host.*--no-check"):
         compile_model(g.model(), tmp_path / "out")

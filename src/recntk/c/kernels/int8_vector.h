@@ -99,7 +99,9 @@ typedef struct { raw_ints even, odd; } quad_weights;
 INLINE quad_weights weights_load(const int8_t *p)
 {
     const raw_ints bytes = (raw_ints)ints_load(p);
-    return (quad_weights){X86(srai_epi16)(X86(slli_epi16)(bytes, 8), 8), X86(srai_epi16)(bytes, 8)};
+    quad_weights w;
+    w.even = X86(srai_epi16)(X86(slli_epi16)(bytes, 8), 8), w.odd = X86(srai_epi16)(bytes, 8);
+    return w;
 }
 INLINE ints add_quad(ints sum, const input_quad *x, quad_weights w)
 {
