@@ -59,6 +59,14 @@ def test_weights_of_a_silent_input_do_not_coarsen_the_others(tmp_path):
     assert np.std(after - before) < 0.05 * np.std(before)
 
 
+def test_the_bias_makes_up_for_rounded_weights(tmp_path):
+    g = Graph()
+    g.output("y", g.MatMul(g.input("x", ["n", 200]), F([[1, -1], *[[0.003, -0.003]] * 199])))
+    samples = g.generator.uniform(0.9, 1, (10, 200))
+    before, after = compile_model(g.model(), tmp_path, int8=True, calibrate=samples, check=False).calibrated
+    np.testing.assert_allclose(after, before, atol=0.03)
+
+
 def test_a_running_mean_is_not_rounded(tmp_path):
     x, earlier = C.layers.Dense(3, init=1)(C.sequence.input_variable(2)), C.placeholder()
     mean = 0.999 * C.sequence.past_value(earlier) + 0.001 * x

@@ -32,9 +32,17 @@ def _frames(port: Argument, item: Any, number: int) -> np.ndarray:
 
 
 def _extremes(values: np.ndarray, axis: int | None) -> np.ndarray:
-    """A row of the lowest and one of the highest values, with a column for each place along `axis`, or a single one."""
+    """Rows of the lowest, highest and mean values, with a column for each place along `axis`, or a single one."""
     others = tuple(other for other in range(values.ndim) if other != axis)
-    return np.array([values.min(others), values.max(others)], float).reshape(2, -1)
+    return np.array([values.min(others), values.max(others), values.mean(others)], float).reshape(3, -1)
+
+
+def _joined(known: np.ndarray, found: np.ndarray, count: int) -> np.ndarray:
+    """The extremes of `count` samples, of which `found` has the last one's."""
+    if known.shape != found.shape:  # The last axis is time.
+        known, found = _extremes(known, None), _extremes(found, None)
+    mean = known[2] + (found[2] - known[2]) / count
+    return np.array([np.minimum(known[0], found[0]), np.maximum(known[1], found[1]), mean])
 
 
 class Calibration:
@@ -71,10 +79,7 @@ class Calibration:
             values = feeds | dict(zip(wanted, session.run(feeds, wanted), strict=True))
             for buffer, name in tensors.items():
                 found = _extremes(values[name], self.program.last_axes.get(buffer))
-                known = extremes.get(buffer, found)
-                if known.shape != found.shape:  # The last axis is time.
-                    known, found = _extremes(known, None), _extremes(found, None)
-                extremes[buffer] = _extremes(np.concatenate([known, found]), 1)
+                extremes[buffer] = _joined(extremes.get(buffer, found), found, len(rows) + 1)
             rows.append(as_frames(answer, values[answer.name], max(map(len, sample))))
         self._counts = list(map(len, rows))
         return {buffer: found for buffer, found in extremes.items() if np.isfinite(found).all()}, np.concatenate(rows)

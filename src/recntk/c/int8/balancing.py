@@ -123,7 +123,7 @@ def balance(program: Program, extremes: Extremes) -> Extremes:
         start = step.output.buffer
         reach = _reach(flow, start, channels) if start in extremes else None
         measured = [buffer for buffer in reach.buffers if buffer in extremes] if reach else []
-        if reach and all(extremes[buffer].shape == (2, channels) for buffer in measured):
+        if reach and all(extremes[buffer].shape == (3, channels) for buffer in measured):
             own = {
                 buffer: extremes[buffer].clip(*telling_range(flow, buffer, range_of(extremes[buffer])))
                 for buffer in measured

@@ -27,7 +27,7 @@ from recntk.c.ir import (
 
 Range = tuple[float, float]
 Extremes = Mapping[Buffer, np.ndarray]
-"""For each buffer a row of lowest and one of highest values, with a column for each channel where those are known."""
+"""For each buffer rows of lowest, highest and mean values, with a column for each channel where those are known."""
 _CLIPS = 0.5 ** np.arange(8)
 _FEW_WEIGHTS = 256
 """A filter with no more of them that gives a single number, such as a level to compare, is not worth rounding."""
@@ -41,7 +41,7 @@ def measured_tensors(program: Program) -> dict[Buffer, str]:
 
 def assumed_ranges(program: Program) -> Extremes:
     """Any ranges give a program of the right size."""
-    return dict.fromkeys(measured_tensors(program), np.array([[-8.0], [8.0]]))
+    return dict.fromkeys(measured_tensors(program), np.array([[-8.0], [8.0], [0.0]]))
 
 
 def range_of(extremes: np.ndarray) -> Range:
@@ -80,6 +80,7 @@ def _round_weights(step: Filter, source: Grid, extremes: np.ndarray) -> None:
     """Each output channel gets a scale of its own, which is large enough for its bias to fit as well.
 
     Its largest weights may belong to inputs that are almost 0. They are then clipped, as far as that lessens the error.
+    Without a window, which may reach into padding, the bias makes up for the error at the mean input.
     """
     rows, sizes = step.weights.reshape(len(step.weights), -1), abs(extremes).max(0).clip(source.scale)
     least = (abs(step.bias) / (source.scale * 2**30)).clip(1e-20)
@@ -89,6 +90,8 @@ def _round_weights(step: Filter, source: Grid, extremes: np.ndarray) -> None:
         shares = np.resize((sizes / sizes.max()) ** 2, rows.shape[1]).astype(np.float32)
         errors = [(_on_steps(rows, choice) - rows) ** 2 @ shares for choice in choices]
         scales = np.choose(np.argmin(errors, 0), choices)
+        if rows.shape[1] == step.weights.shape[-1]:
+            step.bias = step.bias + (rows - _on_steps(rows, scales)) @ np.resize(extremes[2], rows.shape[1])
     step.weights, step.stored = _on_steps(rows, scales).reshape(step.weights.shape), StoredWeights(scales)
 
 
