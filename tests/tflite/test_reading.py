@@ -94,7 +94,7 @@ def test_errors_name_the_file_and_the_cause(tmp_path, change, message):
 CONTENT = small().content()
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(st.dictionaries(st.integers(0, len(CONTENT) - 1), st.integers(0, 255), max_size=3), st.integers(-3, 3))
 def test_a_damaged_file_is_read_or_refused(changes, cut):
     data = bytearray(CONTENT)

@@ -67,7 +67,7 @@ class Calibration:
         wanted = list(dict.fromkeys([answer.name, *(name for name in tensors.values() if name not in ports)]))
         given = {output.name for output in model.graph.output}
         model.graph.output.extend(onnx.helper.make_empty_tensor_value_info(x) for x in wanted if x not in given)
-        session, rows = Session(model, optimize=False), []
+        session, rows = Session(model, optimize=False), list[np.ndarray]()
         feeds = {
             x.name: np.zeros([n if isinstance(n, int) else 1 for n in x.sizes or ()], x.dtype) for x in ports.values()
         }
