@@ -201,6 +201,11 @@ def test_scores_that_are_nan_count_as_errors(top):
     assert_agrees(apply("ClassificationError", [x, labels, *top]), data)
 
 
+def test_nan_is_found_by_comparing_with_itself():
+    x = C.input_variable(2)
+    assert_agrees(C.element_select(C.equal(x, x), x, 3) + C.not_equal(x, x), {x: np.float32([[np.nan, 1]])})
+
+
 def test_a_free_axis_of_size_one_is_reshaped_away():
     x = C.input_variable(3)
     assert_agrees(C.reshape(C.unpack_batch(x), (1, 1, 3)), {x: noise(1, 3)})

@@ -90,10 +90,17 @@ def _unguarded(scope: Scope, step: Instruction, *slots: Slot) -> str:
     return _UNGUARDED[step.op].format(*operands(scope, step.output, slots, tensors))
 
 
+def _condition(op: str, a: str, b: str) -> str:
+    """An operand is compared with itself to find NaN."""
+    if a == b and op in ("Equal", "NotEqual"):
+        return f"{'~' * (op == 'Equal')}{a}.isnan()"
+    return f"{a} {COMPARISONS[op]} {b}"
+
+
 @rule(*COMPARISONS)
 def _comparison(scope: Scope, step: Instruction, *slots: Slot) -> str:
     a, b = operands(scope, step.output, slots)
-    return f"({a} {COMPARISONS[step.op]} {b}).to({b if a.startswith('(') else a}.dtype)"
+    return f"({_condition(step.op, a, b)}).to({b if a.startswith('(') else a}.dtype)"
 
 
 @rule("Select")
@@ -103,7 +110,7 @@ def _select(scope: Scope, step: Instruction, flag: Slot, yes: Slot, no: Slot) ->
         maker = scope.makers.get(maker.inputs[0])
     if maker and maker.op in COMPARISONS and not all(map(scope.number, maker.inputs)):
         first, second, a, b = operands(scope, step.output, (yes, no, *maker.inputs), tensors)
-        return f"torch.where({a} {COMPARISONS[maker.op]} {b}, {first}, {second})"
+        return f"torch.where({_condition(maker.op, a, b)}, {first}, {second})"
     first, second, a = operands(scope, step.output, (yes, no, flag), [*tensors, 2])
     return f"torch.where({a} != 0, {first}, {second})"
 
