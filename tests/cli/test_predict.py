@@ -12,6 +12,8 @@ from tests.helpers import assert_close, noise
 
 WEIGHTS, ROWS = noise(2, 3), np.array([[1.5, -2], [0.25, 4]], np.float32)
 
+RED, BLUE = Path("photos/red.png"), Path("photos/blue.png")
+
 
 def table(text):
     return np.loadtxt(io.StringIO(text), delimiter=",", ndmin=2)
@@ -154,17 +156,17 @@ def colour_means(**metadata):
 
 def test_images_default_to_the_old_reader(recntk, photos):
     colour_means()
-    assert recntk("predict net photos -o out.npy") == "photos/blue.png\t0\t1.0000\nphotos/red.png\t2\t1.0000\n"
+    assert recntk("predict net photos -o out.npy") == f"{BLUE}\t0\t1.0000\n{RED}\t2\t1.0000\n"
     assert_close(np.load("out.npy"), [[100, 0, 0], [0, 0, 200]])
 
 
 def test_images_follow_the_model_and_then_the_options(recntk, photos):
     recipe = Preprocessing(2, 2, "RGB", 0.01, (1, 0, 0), (2,))
     colour_means(**{LABELS_KEY: json.dumps(["red", "green", "blue"]), PREPROCESSING_KEY: json.dumps(recipe.as_dict())})
-    assert recntk("predict net photos/red.png") == f"photos/red.png\tred\t{1 / (1 + 2 * np.exp(-0.5)):.4f}\n"
+    assert recntk("predict net photos/red.png") == f"{RED}\tred\t{1 / (1 + 2 * np.exp(-0.5)):.4f}\n"
     Path("names").write_bytes(b"\xef\xbb\xbfbleu\r\nvert\r\nrouge\r\n\r\n")
     line = recntk("predict net photos/red.png --labels names --channels bgr --mean 0 -o out.csv")
-    assert line == "photos/red.png\trouge\t1.0000\n"
+    assert line == f"{RED}\trouge\t1.0000\n"
     assert_close(table(Path("out.csv").read_text()), [[0, 0, 1]])
 
 

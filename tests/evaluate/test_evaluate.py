@@ -1,5 +1,6 @@
 import base64
 import re
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ def strongest_colour():
     C.reduce_mean(C.input_variable((3, 4, 4)) / 50, (1, 2), keepdims=False).save("net")
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="No name of a file has < or > there.")
 def test_images_are_scored_and_the_page_shows_the_mistakes_and_keeps_names_as_text(recntk, photos):
     strongest_colour()
     (photos / "red/0.png").rename(photos / "blue/<b>&.png")
