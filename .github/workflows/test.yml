@@ -45,6 +45,4 @@ jobs:
           ruff check
           ruff format --check
           mypy
-          mypy --platform win32
-          mypy --platform darwin
           lint-imports

@@ -56,7 +56,7 @@ def backend_of(threads: int) -> Backend:
         return Backend(threads, _dispatch_team(ctypes.CDLL(None)))
     openmp, team = load_openmp(), _visual_c_team if sys.platform == "win32" else _gnu_team
     try:
-        return Backend(threads, openmp and team(openmp))
+        return Backend(threads, team(openmp) if openmp else None)
     except AttributeError:  # It is another maker's OpenMP.
         return Backend(threads)
 

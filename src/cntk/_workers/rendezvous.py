@@ -135,14 +135,14 @@ def _in_folder(launch: Launch, topic: str) -> Iterator[dist.Store]:
 
 
 def _name_for_torch(path: Path) -> Any:
-    if sys.platform != "win32":
-        return os.fsencode(path)
-    from cntk._base.windows_files import narrow_name
+    if sys.platform == "win32":
+        from cntk._base.windows_files import narrow_name
 
-    try:
-        return narrow_name(path)
-    except UnicodeError:
-        raise RuntimeError(f"PyTorch cannot open '{path}'. Set TEMP to a folder with a name in ASCII.") from None
+        try:
+            return narrow_name(path)
+        except UnicodeError:
+            raise RuntimeError(f"PyTorch cannot open '{path}'. Set TEMP to a folder with a name in ASCII.") from None
+    return os.fsencode(path)
 
 
 def _wait_for_all(store: dist.Store, launch: Launch, meanwhile: Callable[[], None]) -> None:
