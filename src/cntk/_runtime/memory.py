@@ -41,12 +41,15 @@ class Blocks:
     def take(self, size: int, allocate: Callable[[int], Tensor]) -> Tensor:
         """A vector that shares its memory with no living tensor, from `allocate` if there is none of this size."""
         blocks = self._by_size.setdefault(size, [])
-        block = next((block for block in blocks if _is_unused(block)), None)
+        block = next((block for block in blocks if _users(block) == _UNUSED), None)
         if block is None:
             blocks.append(block := allocate(size))
         return block.data
 
 
-def _is_unused(block: Tensor) -> bool:
-    """The block refers to its storage, and so does the object by which we ask."""
-    return torch._C._storage_Use_Count(block.untyped_storage()._cdata) == 2
+def _users(block: Tensor) -> int:
+    return torch._C._storage_Use_Count(block.untyped_storage()._cdata)
+
+
+_UNUSED = _users(torch.empty(1, device="cpu"))
+"""Whether the object by which we ask counts as a user depends on PyTorch's version."""
