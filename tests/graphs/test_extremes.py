@@ -41,7 +41,7 @@ def test_each_native_formula_at_the_edges(op):
 
 @pytest.mark.parametrize("name", ["sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "atanh"])
 def test_a_function_keeps_its_digits_at_every_scale(name):
-    sizes = np.float32(10 ** np.r_[np.linspace(-20, 6, 500), np.linspace(-1, 2, 500)])
+    sizes = np.float32(10 ** np.r_[np.linspace(-20, 38, 500), np.linspace(-1, 2, 500)])
     x = np.concatenate([sizes, -sizes, 1 - sizes])
     with np.errstate(all="ignore"):
         expected = getattr(np, name)(x.astype(np.float64)).astype(np.float32)

@@ -14,8 +14,8 @@ from tests.sequence.cases import CASES, build, observe
 
 RECORDED = json.loads(Path(__file__).with_name("cases.json").read_text())
 NATIVE = re.compile(
-    r"first|last|is_|to_batch$|broadcast_as|reduce_|softmax|unpack($| mask)|converted |hierarchy"
-    r"|(loop of )?\w+_value by 1 |\w+_value by 3 from a (?!sequence)"
+    r"first|last|is_|to_batch($| alone)|to_sequence($| lengths)|broadcast_as|reduce_|softmax|unpack($| mask|_batch)"
+    r"|converted |hierarchy|(loop of )?\w+_value by 1 |\w+_value by 3 from a (?!sequence)"
 )
 """How the names of the cases that reach a tape begin. All others must not."""
 

@@ -12,6 +12,11 @@ _ROUNDER = 1.5 * 2**23
 """Adding this to a float rounds it to an integer, which then stands in the low bits."""
 _LN2_HIGH = 0.693359375
 _LN2_LOW = math.log(2) - _LN2_HIGH
+_PIECES_OF_ONE_OVER_PI = [
+    digits / 16 ** (7 * place)
+    for place, digits in enumerate([0x517CC1B, 0x727220A, 0x94FE13A, 0xBE8FA9A, 0x6EE06DB, 0x14ACC9E, 0x21C820F], 1)
+]
+"""Each is so short that its product with a float is exact."""
 
 
 def _polynomial(x: Vec, coefficients: Sequence[float]) -> Vec:
@@ -114,8 +119,12 @@ def power(a: Vec, b: Vec) -> Vec:
 
 
 def sin(a: Vec, half_turns: float = 0) -> Vec:
-    """The sine of `a + half_turns * pi`. Whole half turns are taken off in doubles."""
-    turns = a.widened() * (1 / math.pi) + half_turns
+    """The sine of `a + half_turns * pi`. Whole turns are taken off in doubles, exactly however large `a` is."""
+    wide = a.widened()
+    turns = wide.writer.vector(half_turns)
+    for piece in _PIECES_OF_ONE_OVER_PI:
+        part = wide * piece
+        turns = turns + (part - (part * 0.5).apply("rint") * 2)
     whole = turns.apply("rint")
     rest = ((turns - whole) * (_is_odd(whole) * (-2 * math.pi) + math.pi)).narrowed()
     return rest * _polynomial(rest * rest, [(-1) ** k / math.factorial(2 * k + 1) for k in range(7)])

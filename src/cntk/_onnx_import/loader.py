@@ -123,7 +123,7 @@ def plans(model: onnx.ModelProto, ports: Sequence[Input], widen: bool) -> list[P
         found += [*_sequence_plans(ports, 0), *_sequence_plans(ports, 1)]
     is_time = [port.is_open(0) and port.roles[0] == "sequence" for port in ports]
     marks = {dim.denotation for info in model.graph.input for dim in info.type.tensor_type.shape.dim}
-    if all(is_time) and not pairs and "DATA_TIME" in marks:
+    if all(is_time) and not pairs and marks & {"DATA_TIME", "DATA_BATCH"} == {"DATA_TIME"}:
         found.append(((None, 0),) * len(ports))  # The graph takes one sequence at a time.
     if any(port.is_open(0) for port in ports) and not any(is_time):
         found.append(tuple((0 if port.is_open(0) else None, None) for port in ports))
