@@ -15,7 +15,6 @@ import cntk as C
 from recntk.brainscript.training.steps import Report
 from tests.brainscript.running import X, Y, lay_out, logged, runner, sgd, weights
 
-in_other_processes = pytest.mark.skipif(not os.environ.get("RECNTK_CROSS_TESTS"), reason="needs RECNTK_CROSS_TESTS=1")
 IN_ORDER = "reader=[randomize=false]"
 
 
@@ -136,7 +135,7 @@ def test_a_trained_model_gives_the_logged_figures(run):
     assert "Based on Err[1]: Best model = out/net with" in log
 
 
-@in_other_processes
+@pytest.mark.slow
 def test_two_workers_learn_what_one_does(run):
     arguments = [sgd("ParallelTrain=[parallelizationMethod=DataParallelSGD; parallelizationStartEpoch=2]")]
     alone = run(*arguments, "modelPath=alone/net")

@@ -1,10 +1,8 @@
 """The kernels under each instruction set, the sanitizers and the emulators.
 
-Zig takes minutes to build a C library the first time, so its tests run only with RECNTK_CROSS_TESTS=1.
+Zig takes minutes to build a C library the first time, so its tests are marked as slow.
 """
 
-import importlib.util
-import os
 import platform
 import shutil
 import subprocess
@@ -21,10 +19,6 @@ from recntk.c.codegen.sources import source_files
 from tests.compile.graphs import Graph, every_kernel, relu_model
 
 CPU = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
-needs_zig = pytest.mark.skipif(
-    os.environ.get("RECNTK_CROSS_TESTS") != "1" or not importlib.util.find_spec("ziglang"),
-    reason="needs ziglang and RECNTK_CROSS_TESTS=1",
-)
 SANITIZE = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 
 
@@ -58,7 +52,7 @@ def test_kernels_are_right_and_clean(written, needs, flags):
     assert comparison.error(["env", "ASAN_OPTIONS=detect_leaks=0", str(folder / "run")], "here") < 1e-5
 
 
-@needs_zig
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in TARGETS if TARGETS[name].emulator])
 def test_targets_agree_under_emulation(tmp_path, name):
     if not find_emulator(TARGETS[name]):
@@ -69,7 +63,7 @@ def test_targets_agree_under_emulation(tmp_path, name):
     assert max(result.errors.values()) < 1e-5
 
 
-@needs_zig
+@pytest.mark.slow
 @pytest.mark.skipif(not find_emulator(TARGETS["pi3"]), reason="needs qemu-user")
 def test_zig_does_not_reuse_the_weights_of_an_earlier_model(tmp_path):
     for factor in 1, -1:
@@ -78,7 +72,7 @@ def test_zig_does_not_reuse_the_weights_of_an_earlier_model(tmp_path):
         assert compile_model(g.model(), tmp_path, target="pi3").errors["qemu-arm"] < 1e-5
 
 
-@needs_zig
+@pytest.mark.slow
 def test_the_cortex_m4_library_links_without_an_operating_system(tmp_path):
     g = Graph()
     g.output("y", g.Softmax(g.Flatten(g.Conv(g.input("x", [1, 1, 8, 8]), g.random(4, 1, 3, 3), pads=[1] * 4))))
@@ -93,7 +87,7 @@ def test_the_cortex_m4_library_links_without_an_operating_system(tmp_path):
     assert (tmp_path / "firmware").read_bytes()[18] == 40  # ELF's number for 32-bit ARM
 
 
-@needs_zig
+@pytest.mark.slow
 def test_zig_builds_for_a_host_without_cc(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", "")
     monkeypatch.delenv("CC", raising=False)

@@ -1,7 +1,6 @@
 """Sound files, featurizers in front of models, and the commands on both."""
 
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -143,7 +142,7 @@ def test_a_spotter_compiles_with_its_featurizer(recntk, quick_compiler):  # noqa
     assert_close(np.load("graph.npy"), np.load("source.npy"), 1e-4)
 
 
-@pytest.mark.skipif(not os.environ.get("RECNTK_CROSS_TESTS"), reason="slow")
+@pytest.mark.slow
 def test_the_example_learns_its_words():
     script = Path(__file__).parents[2] / "examples" / "keywords.py"
     printed = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True).stdout

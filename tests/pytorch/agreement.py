@@ -1,9 +1,6 @@
 """Comparing a module's values and gradients with those of our own runtime."""
 
-import os
-
 import numpy as np
-import pytest
 import torch
 
 import cntk as C
@@ -14,8 +11,6 @@ from recntk.pytorch.interface import Interface
 from recntk.pytorch.module import keywords_for, module_of
 from recntk.pytorch.translation import translated
 from yardsticks import random_graphs
-
-slow = pytest.mark.skipif(not os.environ.get("RECNTK_CROSS_TESTS"), reason="set RECNTK_CROSS_TESTS=1")
 
 
 def made(function):

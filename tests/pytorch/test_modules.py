@@ -17,7 +17,7 @@ from recntk import from_torch, to_torch
 from recntk.check import CheckFailed
 from recntk.pytorch.rules import elementwise
 from tests.helpers import Scaled, assert_close, noise
-from tests.pytorch.agreement import assert_agrees, made, slow
+from tests.pytorch.agreement import assert_agrees, made
 
 L = C.layers
 LENGTHS = [4, 1, 3]
@@ -258,14 +258,14 @@ def test_importing_recntk_loads_no_pytorch():
     subprocess.run([sys.executable, "-c", "import recntk, sys; assert 'torch' not in sys.modules"], check=True)
 
 
-@slow
+@pytest.mark.slow
 def test_export_with_a_free_batch_size():
     module, images = to_torch(resnet(blocks=2)), torch.randn(5, 3, 8, 8)
     program = torch.export.export(module, (images[:2],), dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}])
     torch.testing.assert_close(program.module()(images), module(images))
 
 
-@slow
+@pytest.mark.slow
 def test_export_with_lengths():
     x = L.BatchNormalization()(L.Dense(3)(C.sequence.input_variable(2)))
     module, padded = to_torch(C.sequence.last(x + C.sequence.future_value(x))), torch.randn(2, 4, 2)
@@ -273,7 +273,7 @@ def test_export_with_lengths():
     torch.testing.assert_close(program.module()(padded, lengths=lengths), module(padded, lengths=lengths))
 
 
-@slow
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="names the loopback interface")
 def test_distributed_data_parallel_finds_no_unused_weight(monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")

@@ -10,7 +10,7 @@ from recntk.models.graph_cases import random_trials
 from recntk.pytorch.translation import Inexpressible
 from tests.onnx_export import test_sequence_ops, test_spatial_ops, test_tensor_ops
 from tests.ops import test_tables
-from tests.pytorch.agreement import assert_agrees, assert_random_graph_agrees, slow
+from tests.pytorch.agreement import assert_agrees, assert_random_graph_agrees
 from tests.spatial import test_convolution, test_images, test_pooling
 
 REFUSED = {"assign": "Assign", "four_axes": "more than three axes", "transposed_four_axes": "more than three axes"}
@@ -33,7 +33,9 @@ ROWS = [
     if mark.args[0] == "row"
     for name, row in zip(mark.kwargs["ids"], mark.args[1], strict=True)
 ]
-GRAPHS = graphs(test_sequence_ops) + graphs(test_spatial_ops, slow) + graphs(test_tensor_ops, slow)
+GRAPHS = (
+    graphs(test_sequence_ops) + graphs(test_spatial_ops, pytest.mark.slow) + graphs(test_tensor_ops, pytest.mark.slow)
+)
 
 
 def test_the_tables_are_found():

@@ -19,7 +19,7 @@ from recntk import from_torch
 from tests.cli.conftest import recntk  # noqa: F401
 from tests.helpers import assert_close, noise
 from tests.paddle.fluid_writer import B, W, write_linear
-from tests.pytorch.agreement import assert_agrees, made, slow
+from tests.pytorch.agreement import assert_agrees, made
 from tests.pytorch.test_modules import resnet, tagger
 from yardsticks import random_graphs
 
@@ -70,7 +70,7 @@ def test_the_manual_shows_what_is_written():
     assert made(C.layers.Dense(129, name="tags")(C.layers.Sequential(layers)(words)))[0].source == SNIPPETS[0]
 
 
-@slow
+@pytest.mark.slow
 def test_the_manual_fine_tunes(tmp_path, monkeypatch):
     pytest.importorskip("sklearn")
     monkeypatch.chdir(tmp_path)

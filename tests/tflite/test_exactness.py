@@ -14,7 +14,7 @@ from recntk.c.codegen.sources import source_files
 from recntk.c.int8.lowering import float_layers
 from recntk.formats.tflite.convert import to_onnx
 from recntk.formats.tflite.network import read_network
-from tests.compile.test_builds import CPU, SANITIZE, needs_zig
+from tests.compile.test_builds import CPU, SANITIZE
 
 RECORD = dict(np.load(Path(__file__).with_name("every_layer.npz")))
 MODEL = to_onnx(read_network(RECORD["model"].tobytes()))
@@ -56,10 +56,10 @@ def test_only_resizing_needs_floats(tmp_path):
     [
         pytest.param("cortex-m4", "", ["-DRECNTK_PORTABLE"], id="portable"),
         pytest.param("host", "", ["-O1", "-march=native" if "avx2" in CPU else "-O1"], id="native"),
-        pytest.param("host", "", ["-DRECNTK_PORTABLE", *SANITIZE], id="portable-wide", marks=needs_zig),
-        pytest.param("host", "avx2", ["-mavx2", *SANITIZE], id="avx2", marks=needs_zig),
-        pytest.param("pi3", "avx_vnni", ["-mavx2", "-mavxvnni"], id="avx2-vnni", marks=needs_zig),
-        pytest.param("host", "avx512bw", ["-mavx512bw"], id="avx512", marks=needs_zig),
+        pytest.param("host", "", ["-DRECNTK_PORTABLE", *SANITIZE], id="portable-wide", marks=pytest.mark.slow),
+        pytest.param("host", "avx2", ["-mavx2", *SANITIZE], id="avx2", marks=pytest.mark.slow),
+        pytest.param("pi3", "avx_vnni", ["-mavx2", "-mavxvnni"], id="avx2-vnni", marks=pytest.mark.slow),
+        pytest.param("host", "avx512bw", ["-mavx512bw"], id="avx512", marks=pytest.mark.slow),
     ],
 )
 def test_each_instruction_set_gives_tflite_micros_bytes(tmp_path, target, needs, flags):
@@ -71,7 +71,7 @@ def test_each_instruction_set_gives_tflite_micros_bytes(tmp_path, target, needs,
     assert_exact("env", "ASAN_OPTIONS=detect_leaks=0", str(tmp_path / "run"))
 
 
-@needs_zig
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "cpu"), [("aarch64", ""), ("aarch64", "cortex_a76"), ("pi3", ""), ("cortex-m4", "")])
 def test_arm_gives_tflite_micros_bytes(tmp_path, name, cpu):
     if not find_emulator(TARGETS[name]):
@@ -83,7 +83,7 @@ def test_arm_gives_tflite_micros_bytes(tmp_path, name, cpu):
     assert_exact(emulator, "-cpu", "max", program)
 
 
-@needs_zig
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["cortex-m0", "riscv32"])
 def test_it_builds_for_processors_without_dsp_instructions(tmp_path, name):
     write(tmp_path, name)
