@@ -260,6 +260,8 @@ def mistakes(folder):
 def listening(folder):
     """The addresses on which this process listens, in the kernel's hexadecimal."""
     C.Communicator().barrier()
+    if sys.platform != "linux":
+        return None
     own = {os.path.realpath(link).split("[")[-1].rstrip("]") for link in Path("/proc/self/fd").glob("*")}
     lines = [line.split() for table in Path("/proc/self/net").glob("tcp*") for line in table.read_text().splitlines()]
     return [line[1].split(":")[0] for line in lines if line[3] == "0A" and line[9] in own]
