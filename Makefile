@@ -5,7 +5,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 PYTEST := -m pytest -q --numprocesses auto --maxprocesses 4
 
-.PHONY: demo test lint docs lowest conformance benchmark gpu
+.PHONY: demo test slow lint docs lowest conformance benchmark gpu
 
 demo: .venv/core
 	$(BIN)/python examples/digits.py
@@ -13,6 +13,9 @@ demo: .venv/core
 # Many tests are of the CPU's own paths. `gpu` runs those that hold on a GPU too.
 test: .venv/dev
 	CUDA_VISIBLE_DEVICES=-1 $(BIN)/python $(PYTEST)
+
+slow: .venv/dev
+	CUDA_VISIBLE_DEVICES=-1 $(BIN)/python $(PYTEST) -m slow
 
 lint: .venv/dev
 	$(BIN)/ruff check

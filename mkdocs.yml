@@ -1,5 +1,5 @@
 site_name: ReCNTK
-site_description: Runs CNTK scripts and models on today's Python, and takes them on to ONNX and C.
+site_description: Runs CNTK scripts and models on today's Python, and takes them on to PyTorch, ONNX and C.
 use_directory_urls: false
 exclude_docs: |
   *.py

@@ -64,7 +64,7 @@ SUMS = [
     *(f"CumSum <reverse = {way}, exclusive = {own}> (x, three)" for way in (0, 1) for own in (0, 1)),
     "Softmax (x)", "Softmax <axis = 1> (x)", "LogSoftmax (x)", "MatMul (x, matrix)", "MatMulInteger (x, matrix, one)",
     "t = Transpose <perm = [0, 1, 3, 2]> (z) y = MatMul (x, t)", 'Einsum <equation = "nchw,wk->nkh"> (x, matrix)',
-    "r = ReduceMax (x, at3) y = DFT <onesided = 1> (r)",
+    "s = Slice (x, at1, at2, at3) g = Greater (s, one) r = Where (g, seven, step) y = DFT <onesided = 1> (r)",
     "r = Reshape (x, rows) y = Gemm <alpha = 2.0> (r, matrix, five)",
     "Conv <pads = [1, 0, 1, 1]> (x, kernel, four)", "ConvTranspose <strides = [2, 1]> (x, kernel, four)",
     "AveragePool <kernel_shape = [2, 3], pads = [1, 1, 0, 1]> (x)", "LpPool <kernel_shape = [2, 2]> (x)",
