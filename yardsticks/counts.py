@@ -10,6 +10,7 @@ with a table of all checks: passed, fallen, crashed, or skipped and why.
 
 import argparse
 import json
+import os
 import re
 import subprocess
 import sys
@@ -28,7 +29,7 @@ CHECKS = {  # The longest come first, so that no core waits at the end.
     "upstream tests": "{here}/upstream_tests.py -v",
     "models in PyTorch": "{material}/corpus/check_torch.py {material}/corpus/models",
     "int8": "{material}/devices/check_int8.py",
-    "BrainScript runs": "{material}/brainscript/check_brainscript.py {cntk} --command {scripts}/cntk",
+    "BrainScript runs": "{material}/brainscript/check_brainscript.py {cntk}",
     "BrainScript networks": "{here}/check_configs.py {cntk}",
     "ops, pretend GPU": f"{ON_PRETEND_GPU} {PYTEST} tests/ops tests/gpu tests/layers/test_user_function.py",
     "programs, pretend GPU": ON_PRETEND_GPU + " {material}/programs/check_programs.py {material}/programs",
@@ -58,8 +59,7 @@ processors, and CNTK 2.7 fails at random on a few graphs."""
 
 def count(name, folders):
     """The first number of the last "N of M" or "N passed" that a check prints, or None, and the seconds it took."""
-    places, start = {"here": HERE, "scripts": Path(sys.executable).parent, **folders}, time.monotonic()
-    words = [word.format(**places) for word in CHECKS[name].split()]
+    words, start = [word.format(here=HERE, **folders) for word in CHECKS[name].split()], time.monotonic()
     output = subprocess.run(
         [sys.executable, *words],
         cwd=HERE.parent,
@@ -84,6 +84,7 @@ def main():
     if unknown := set(args.names) - set(CHECKS):
         parser.error(f"there is no check {', '.join(map(repr, unknown))}; the checks are {', '.join(CHECKS)}")
 
+    os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"  # For `recntk` and `cntk`.
     recorded, found, rows = json.loads(RECORDED.read_text()), {}, []
     folders = {"material": args.material, "cntk": args.cntk}
     needs = {
