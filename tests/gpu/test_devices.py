@@ -1,12 +1,14 @@
 """The choice of a GPU, its precision, and views of data that lies on it."""
 
 import pickle
+import threading
 
 import numpy as np
 import pytest
 import torch
 
 import cntk as C
+from cntk._runtime.executable import gradients_of
 from cntk._runtime.gpu.precision import precision
 from cntk._values import devices
 from tests.gpu import jobs
@@ -85,3 +87,14 @@ def test_a_checkpoint_goes_from_a_gpu_to_the_cpu_and_back(tmp_path):
         training.trainer.restore_from_checkpoint(tmp_path / "model")
         training.steps = steps
     assert_close(training.run(1).outcome(), jobs.Training(jobs.normalized, C.cpu()).run(7).outcome(), 1e-4)
+
+
+def test_gradients_are_computed_on_the_callers_thread():
+    """Another thread might still be freeing the pass when Python exits, which aborts the process."""
+    threads, x = [], torch.ones(3, device="cuda", requires_grad=True)
+    y = 2 * x
+    y.register_hook(lambda _: threads.append(threading.get_ident()))
+    with torch.autograd.set_multithreading_enabled(True):
+        (gradient,) = gradients_of([y], [torch.ones_like(y)], [x], keep=False)
+    assert gradient.tolist() == [2, 2, 2]
+    assert threads == [threading.get_ident()]

@@ -139,13 +139,18 @@ def _by_autograd(
 
 
 def gradients_of(roots: list[Tensor], seeds: list[Tensor], wanted: list[Tensor], keep: bool) -> Sequence[Any]:
-    """`torch.autograd.grad`, which would load SymPy to compare shapes. That takes a second and adds warning filters."""
-    return torch.autograd.graph._engine_run_backward(
-        tuple(roots),
-        tuple(seeds),
-        keep_graph=keep,
-        create_graph=False,
-        inputs=tuple(wanted),
-        allow_unreachable=True,
-        accumulate_grad=False,
-    )
+    """`torch.autograd.grad`, which would load SymPy to compare shapes. That takes a second and adds warning filters.
+
+    It runs on the caller's thread. A GPU's own autograd thread frees the pass after the caller has gone on, and aborts
+    the process if Python is exiting by then.
+    """
+    with torch.autograd.set_multithreading_enabled(False):
+        return torch.autograd.graph._engine_run_backward(
+            tuple(roots),
+            tuple(seeds),
+            keep_graph=keep,
+            create_graph=False,
+            inputs=tuple(wanted),
+            allow_unreachable=True,
+            accumulate_grad=False,
+        )
