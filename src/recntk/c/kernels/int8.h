@@ -13,8 +13,9 @@ INLINE int32_t clamp(int32_t x, int32_t low, int32_t high) { return x < low ? lo
 /* Halves go away from zero, and NaN gives the lowest byte. */
 INLINE int8_t quantize(float x, float scale, int zero)
 {
-    const float steps = x / scale, bounded = steps > -256.0f ? at_most(steps, 256.0f) : -256.0f;
-    return (int8_t)clamp((int32_t)(bounded + (bounded < 0 ? -0.49999997f : 0.49999997f)) + zero, -128, 127);
+    const float halves = x / (0.5f * scale), low = (float)(-256 - 2 * zero), high = (float)(254 - 2 * zero);
+    const int32_t whole = (int32_t)at_most(halves > low ? halves : low, high);
+    return (int8_t)(whole - whole / 2 + zero);
 }
 
 /* The product of two fractions of 31 bits. Halves go up. */

@@ -19,7 +19,7 @@ struct int8_filter {
     int is_usual;          /* whether all shifts are negative, and the clamp is a byte's own */
 };
 
-#if defined(USES_INT8_DEPTHWISE) || !defined(HAS_BYTE_QUADS)
+#if defined(USES_INT8_DEPTHWISE) || INT_LANES == 1
 static int8_t gathered[GATHERED_BYTES];
 #endif
 
@@ -131,19 +131,34 @@ INT8_TILES(one_pixel, 1, 4)
 #define FLIP 0
 #endif
 
+#if defined(X86) && !defined(VNNI)
+#define LONGEST_RUN (2 * INT_LANES)
+#define COPY_RUN(at, size) \
+    { \
+        const ints shorts = shorts_of_bytes(from + at, size); \
+        __builtin_memcpy(to + at, &shorts, 2 * size); \
+    }
+#else
+#define LONGEST_RUN (4 * INT_LANES)
+#define COPY_RUN(at, size) \
+    { \
+        typedef int8_t run __attribute__((vector_size(size), aligned(1), may_alias)); \
+        *(run *)(to + at) = *(const run *)(from + at) ^ FLIP; \
+    }
+#endif
+
 /* The last run overlaps the one before. */
 #define COPY_IN_RUNS(size) \
     if (count >= size) { \
-        typedef int8_t run __attribute__((vector_size(size), aligned(1), may_alias)); \
-        for (int i = 0; i < count - size; i += size) *(run *)(to + i) = *(const run *)(from + i) ^ FLIP; \
-        *(run *)(to + count - size) = *(const run *)(from + count - size) ^ FLIP; \
+        for (int i = 0; i < count - size; i += size) COPY_RUN(i, size) \
+        COPY_RUN(count - size, size) \
         return; \
     }
 
-INLINE void copy_bytes(int8_t *restrict to, const int8_t *restrict from, int count)
+INLINE void copy_bytes(input_value *restrict to, const int8_t *restrict from, int count)
 {
 #if INT_LANES > 1
-    COPY_IN_RUNS(4 * INT_LANES) COPY_IN_RUNS(16) COPY_IN_RUNS(4)
+    COPY_IN_RUNS(LONGEST_RUN) COPY_IN_RUNS(16) COPY_IN_RUNS(4)
 #elif defined(ARM_DSP)
     ROLLED for (; count >= 4; count -= 4, to += 4, from += 4) __builtin_memcpy(to, from, 4);
 #endif
@@ -151,7 +166,7 @@ INLINE void copy_bytes(int8_t *restrict to, const int8_t *restrict from, int cou
 }
 
 /* Collect the bytes under all taps of the window at `top` and `left`. */
-APART void gather_window(const struct int8_filter *f, const int8_t *image, int top, int left, int8_t *restrict to)
+APART void gather_window(const struct int8_filter *f, const int8_t *image, int top, int left, input_value *restrict to)
 {
     const int depth = f->depth, width = f->width, line = f->line, height = f->height;
     const int8_t padding = (int8_t)(f->input_zero ^ FLIP);
@@ -181,8 +196,8 @@ APART void int8_conv(const struct int8_filter *f, const int8_t *input, int8_t *o
             ROLLED for (int i = 0; i < pixels; i++) {
                 const int8_t *bytes = input + image * f->step[0];
                 const int top = y * f->step[1], left = x * f->step[2] + group * f->depth;
-#ifdef HAS_BYTE_QUADS
-                gather_window(f, bytes, top, left, (int8_t *)(patches + i * quads));
+#if INT_LANES > 1
+                gather_window(f, bytes, top, left, (input_value *)(patches + i * quads));
 #else
                 if (!f->is_direct) gather_window(f, bytes, top, left, gathered);
                 bytes = f->is_direct ? bytes + top * f->line + left : gathered;

@@ -46,9 +46,13 @@ INLINE int32_t word_at(const void *p) { int32_t word; __builtin_memcpy(&word, p,
 #endif
 
 #if defined(VNNI) || INT_LANES == 4
-typedef struct { int8_t values[4]; } input_quad;
-#define HAS_BYTE_QUADS
+typedef int8_t input_value;
+typedef struct { input_value values[4]; } input_quad;
+#elif defined(X86)
+typedef int16_t input_value;
+typedef struct { input_value values[4]; } input_quad;
 #else
+typedef int8_t input_value; /* until `quads_store` widens it */
 typedef union { int16_t values[4]; int32_t pairs[2]; } input_quad; /* in the order 0, 2, 1, 3 */
 #ifndef ARM_DSP
 INLINE void quads_store(input_quad *restrict quads, const int8_t *restrict bytes, int count, int step)
@@ -62,7 +66,6 @@ INLINE void quads_store(input_quad *restrict quads, const int8_t *restrict bytes
 #if defined(X86)
 #include <immintrin.h>
 #define INT_ROWS 4
-#define INT_COLUMNS (INT_LANES / 4)
 #define DEPTH_VECTORS 1
 typedef long long raw_ints __attribute__((vector_size(4 * INT_LANES)));
 typedef uint64_t long_ints __attribute__((vector_size(4 * INT_LANES)));
@@ -88,25 +91,54 @@ INLINE ints fraction_products(ints a, ints b)
     return (ints)(((even + (1 << 30)) << 1 >> 32) | ((odd + (1 << 30)) >> 31 << 32));
 }
 #ifdef VNNI
+#define INT_COLUMNS (INT_LANES / 4)
 typedef ints quad_weights;
 INLINE quad_weights weights_load(const int8_t *p) { return ints_load(p); }
 INLINE ints add_quad(ints sum, const input_quad *x, quad_weights w)
 {
     return (ints)VNNI((raw_ints)sum, X86(set1_epi32)(word_at(x)), (raw_ints)w);
 }
-#else
-typedef struct { raw_ints even, odd; } quad_weights;
+#else /* Each channel has two sums until the end. */
+#define INT_COLUMNS (INT_LANES / 8)
+#define HAS_SPLIT_SUMS
+typedef struct { ints low, high; } quad_weights, quad_sums;
+INLINE ints shorts_of_bytes(const int8_t *p, const int count)
+{
+    long long __attribute__((vector_size(2 * INT_LANES))) bytes = {0};
+    __builtin_memcpy(&bytes, p, count);
+    return (ints)X86(cvtepi8_epi16)(bytes);
+}
 INLINE quad_weights weights_load(const int8_t *p)
 {
-    const raw_ints bytes = (raw_ints)ints_load(p);
-    quad_weights w;
-    w.even = X86(srai_epi16)(X86(slli_epi16)(bytes, 8), 8), w.odd = X86(srai_epi16)(bytes, 8);
-    return w;
+    return (quad_weights){shorts_of_bytes(p, 2 * INT_LANES), shorts_of_bytes(p + 2 * INT_LANES, 2 * INT_LANES)};
 }
-INLINE ints add_quad(ints sum, const input_quad *x, quad_weights w)
+INLINE quad_sums add_quad(quad_sums sum, const input_quad *x, quad_weights w)
 {
-    sum += (ints)X86(madd_epi16)(X86(set1_epi32)(x->pairs[0]), w.even);
-    return sum + (ints)X86(madd_epi16)(X86(set1_epi32)(x->pairs[1]), w.odd);
+    long long quad;
+    __builtin_memcpy(&quad, x, sizeof quad);
+    sum.low += (ints)X86(madd_epi16)((raw_ints){0} + quad, (raw_ints)w.low);
+    sum.high += (ints)X86(madd_epi16)((raw_ints){0} + quad, (raw_ints)w.high);
+    return sum;
+}
+#if INT_LANES == 16
+#define HALF(v, i) _mm512_extracti64x4_epi64((raw_ints)v, i)
+#else
+#define HALF(v, i) _mm256_extracti128_si256((raw_ints)v, i)
+#endif
+INLINE quad_sums sums_from(ints bias)
+{
+    return (quad_sums){(ints)X86(cvtepu32_epi64)(HALF(bias, 0)), (ints)X86(cvtepu32_epi64)(HALF(bias, 1))};
+}
+INLINE ints sums_total(quad_sums sum)
+{
+#if INT_LANES == 16
+    const raw_ints low = (raw_ints)sum.low, high = (raw_ints)sum.high;
+    const ints even = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
+    return (ints)_mm512_permutex2var_epi32(low, (raw_ints)even, high) +
+           (ints)_mm512_permutex2var_epi32(low, (raw_ints)(even + 1), high);
+#else
+    return (ints)_mm256_permute4x64_epi64(_mm256_hadd_epi32((raw_ints)sum.low, (raw_ints)sum.high), 0xd8);
+#endif
 }
 #endif
 
