@@ -32,33 +32,52 @@ INLINE struct span span_at(const struct slide *s, int position)
     return span;
 }
 
-/* Compute `vectors` vectors of one output pixel, from `channel` on. Each has `lanes` channels. */
-INLINE void window_channels(const struct window *w, const enum reduction kind, const float *image, float *pixel,
-                            struct span y, struct span x, int channel, const int vectors, const int lanes)
+#define NEIGHBOURS 4 /* pixels that share each load of a weight */
+
+/* Compute `vectors` vectors of `pixels` output pixels with like spans, from `channel` on. Each has `lanes` channels. */
+INLINE void window_channels(const struct window *w, const enum reduction kind, const float *image, float *output,
+                            struct span y, struct span x, int channel, const int pixels, const int vectors,
+                            const int lanes)
 {
-    const int channels = w->channels, step = w->x.dilation * channels;
-    vec sums[4];
+    const int channels = w->channels, step = w->x.dilation * channels, stride = w->x.stride * channels;
+    vec sums[4][NEIGHBOURS];
     UNROLLED for (int j = 0; j < vectors; j++)
-        sums[j] = kind == WEIGHTED ? vec_load_some(w->bias + channel + j * LANES, lanes)
-                                   : vec_all(kind == LARGEST ? -INFINITY : 0);
+        UNROLLED for (int p = 0; p < pixels; p++)
+            sums[j][p] = kind == WEIGHTED ? vec_load_some(w->bias + channel + j * LANES, lanes)
+                                          : vec_all(kind == LARGEST ? -INFINITY : 0);
     for (int row = y.first; row < y.end; row++) {
         int at = ((y.origin + row * w->y.dilation) * w->x.size + x.origin) * channels + x.first * step + channel;
         int tap = (row * w->x.kernel + x.first) * channels + channel;
         for (int column = x.first; column < x.end; column++, at += step, tap += channels)
-            UNROLLED for (int j = 0; j < vectors; j++) {
-                const vec value = vec_load_some(image + at + j * LANES, lanes);
-                if (kind == WEIGHTED)
-                    sums[j] = vec_mul_add(value, vec_load_some(w->weights + tap + j * LANES, lanes), sums[j]);
-                else
-                    sums[j] = kind == LARGEST ? vec_at_least(sums[j], value) : vec_add(sums[j], value);
-            }
+            UNROLLED for (int j = 0; j < vectors; j++)
+                UNROLLED for (int p = 0; p < pixels; p++) {
+                    const vec value = vec_load_some(image + at + p * stride + j * LANES, lanes), sum = sums[j][p];
+                    if (kind == WEIGHTED)
+                        sums[j][p] = vec_mul_add(value, vec_load_some(w->weights + tap + j * LANES, lanes), sum);
+                    else
+                        sums[j][p] = kind == LARGEST ? vec_at_least(sum, value) : vec_add(sum, value);
+                }
     }
     const int count = w->counts_padding ? y.padded * x.padded : (y.end - y.first) * (x.end - x.first);
-    UNROLLED for (int j = 0; j < vectors; j++) {
-        if (kind == WEIGHTED) sums[j] = vec_at_most(vec_at_least(sums[j], vec_all(w->low)), vec_all(w->high));
-        if (kind == AVERAGE && count) sums[j] = vec_mul(sums[j], vec_all(1.0f / (float)count));
-        vec_store_some(pixel + channel + j * LANES, sums[j], lanes);
-    }
+    UNROLLED for (int j = 0; j < vectors; j++)
+        UNROLLED for (int p = 0; p < pixels; p++) {
+            vec sum = sums[j][p];
+            if (kind == WEIGHTED) sum = vec_at_most(vec_at_least(sum, vec_all(w->low)), vec_all(w->high));
+            if (kind == AVERAGE && count) sum = vec_mul(sum, vec_all(1.0f / (float)count));
+            vec_store_some(output + p * channels + channel + j * LANES, sum, lanes);
+        }
+}
+
+INLINE void window_pixels(const struct window *w, const enum reduction kind, const float *image, float *output,
+                          struct span y, struct span x, const int pixels)
+{
+    int c = 0;
+    for (; pixels == 1 && c + 4 * LANES <= w->channels; c += 4 * LANES)
+        window_channels(w, kind, image, output, y, x, c, pixels, 4, LANES);
+    for (; c + 2 * LANES <= w->channels; c += 2 * LANES)
+        window_channels(w, kind, image, output, y, x, c, pixels, 2, LANES);
+    for (; c < w->channels; c += LANES)
+        window_channels(w, kind, image, output, y, x, c, pixels, 1, smaller(LANES, w->channels - c));
 }
 
 INLINE void slide_window(const struct window *layer, const enum reduction kind, const float *input, float *output)
@@ -68,15 +87,13 @@ INLINE void slide_window(const struct window *layer, const enum reduction kind, 
     for (int image = 0; image < w->images; image++, input += w->y.size * w->x.size * channels) {
         for (int row = 0; row < w->y.count; row++) {
             const struct span y = span_at(&w->y, row);
-            for (int column = 0; column < w->x.count; column++, output += channels) {
+            for (int column = 0, pixels; column < w->x.count; column += pixels, output += pixels * channels) {
                 const struct span x = span_at(&w->x, column);
-                int c = 0;
-                for (; c + 4 * LANES <= channels; c += 4 * LANES)
-                    window_channels(w, kind, input, output, y, x, c, 4, LANES);
-                for (; c + 2 * LANES <= channels; c += 2 * LANES)
-                    window_channels(w, kind, input, output, y, x, c, 2, LANES);
-                for (; c < channels; c += LANES)
-                    window_channels(w, kind, input, output, y, x, c, 1, smaller(LANES, channels - c));
+                const int last = column + NEIGHBOURS - 1;
+                const int is_inside = !x.first && last < w->x.count && span_at(&w->x, last).end == w->x.kernel;
+                pixels = LANES > 1 && kind == WEIGHTED && is_inside ? NEIGHBOURS : 1;
+                if (pixels == 1) window_pixels(w, kind, input, output, y, x, 1);
+                else window_pixels(w, kind, input, output, y, x, NEIGHBOURS);
             }
             if (w->activate) w->activate(output - w->x.count * channels, w->x.count);
         }
