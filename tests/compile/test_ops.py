@@ -69,6 +69,9 @@ CASES |= {
     "same upper": lambda g, x, z: conv(g, z, 5, 6, 2, 4, auto_pad="SAME_UPPER"),
     "dilated groups": lambda g, x, z: conv(g, z, 4, 3, 2, 3, group=2, dilations=[3, 2]),
     "dilated depthwise": lambda g, x, z: conv(g, x, 6, 1, 3, 3, group=6, dilations=[2, 3], pads=[5, 3, 2, 1]),
+    "depthwise along long rows": lambda g, x, z: conv(
+        g, g.Concat(x, x, x, axis=3), 6, 1, 3, 3, group=6, strides=[1, 2], dilations=[1, 2], pads=[1, 3, 1, 4]
+    ),
     "depth multiplier": lambda g, x, z: conv(g, z, 18, 1, 3, 3, group=6),
     "one axis": lambda g, x, z: conv(g, g.Reshape(x, ints(3, 2, 63)), 5, 2, 4, pads=[2, 1], strides=[2]),
     "three axes": lambda g, x, z: conv(g, volume(g, x), 5, 2, 2, 3, 3, pads=[1, 0, 1, 1, 1, 0]),
