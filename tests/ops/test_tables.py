@@ -200,8 +200,8 @@ test_shapes_and_indices = table(
     one_hot_sparse=Row(
         lambda i: C.one_hot(i, 3, True), lambda i: np.eye(3)[int(i)], fixed([2, 0], 1), dtypes=NOT_HALF, native=False
     ),
-    gather=Row(C.gather, lambda x, i: x[i.astype(int)], static(3, 2, 2), PLACES, native=False),
-    gather_axis=Row(partial(C.gather, axis=1), lambda x, i: x[:, i.astype(int)], static(2, 3, 4), PLACES, native=False),
+    gather=Row(C.gather, lambda x, i: x[i.astype(int)], static(3, 2, 2), PLACES),
+    gather_axis=Row(partial(C.gather, axis=1), lambda x, i: x[:, i.astype(int)], static(2, 3, 4), PLACES),
     gather_per_sample=Row(C.gather, lambda x, i: x[i.astype(int)], batch(3, 2), PLACES, native=False),
     gather_same_places=Row(C.gather, lambda x, i: x[i.astype(int)], batch(3, 2), fixed([[2], [0]]), native=False),
     top_k=Row(partial(C.top_k, k=2), partial(top_k, k=2, axis=-1), CUBE, native=False),

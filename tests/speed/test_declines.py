@@ -39,7 +39,7 @@ def one_hot(width):
         (lambda: (lambda x: x @ C.parameter((2, 2**21)), C.input_variable(2), noise(1, 2)), "it reads 4194304 weights"),
         (lambda: (C.alias, C.input_variable(2), noise(1, 2)), "it computes nothing"),
         (
-            lambda: (lambda x: x + C.constant(0, 2**19), C.input_variable(1), noise(17, 1)),
+            lambda: (lambda x: x + C.constant(0, 2**19), C.input_variable(1), noise(33, 1)),
             "a minibatch takes more than",
         ),
         (lambda: (lambda x: C.argmax(x, C.Axis.all_axes()), C.input_variable(2), noise(1, 2)), "the reduction Argmax"),

@@ -42,6 +42,12 @@ def test_threads_share_one_image_with_every_vector_width(memory, three_threads, 
     check(z(C.input_variable((2, 12, 14), needs_gradient=True)), noise(1, 2, 12, 14))
 
 
+@pytest.mark.parametrize("rows", [1, 7])
+def test_windows_that_cover_a_whole_image(memory, three_threads, rows):
+    layers = [Convolution2D(3, 40, C.tanh), Convolution2D((4, 5), 100, C.tanh, strides=2), Convolution2D(1, 3)]
+    check(Sequential(layers)(C.input_variable((2, 6, 7), needs_gradient=True)), noise(rows, 2, 6, 7) / 4)
+
+
 def test_a_step_through_normalization_dropout_and_a_splice_of_channels(memory):
     x, images = C.input_variable((2, 5, 4)), noise(3, 2, 5, 4)
     h = Sequential([Convolution2D(3, 6, pad=True, bias=False), BatchNormalization(map_rank=1), Dropout(0.3, seed=1)])(x)

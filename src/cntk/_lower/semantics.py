@@ -62,3 +62,10 @@ def state_shapes(loop: Loop, captured: Sequence[Shape]) -> list[Shape]:
             shapes.update(zip(instruction.outputs, (slot.shape for slot in bound.outputs), strict=True))
         states = [np.broadcast_shapes(x, shapes[delay.inputs[0]]) for x, delay in zip(states, loop.delays, strict=True)]
     return states
+
+
+def check_indices(lowest: float, highest: float, size: int) -> None:
+    """Refuse a gather whose indices, with their fractions dropped, leave an axis."""
+    if not -1 < lowest <= highest < size:
+        bad = highest if lowest > -1 else lowest
+        raise ValueError(f"gather: the index {bad:.10g} is outside an axis of size {size}.")

@@ -47,6 +47,10 @@ def _convolution(t: Translator, instruction: Instruction, weight: View, x: View)
     form = geometry("Convolution", instruction.attrs, [weight.shape, x.shape])
     if t.steps or form.groups > 1 or weight.buffer.origin is not Origin.SHARED:
         raise Unsupported("a convolution is in a loop, or has groups or a weight for each sample")
+    if form.weight[1:] == form.source and not (form.transposed or any(form.left + form.right)):
+        # One window covers all, as for a text's frames. A product does the rows together.
+        rows = t.reshaped(weight, (form.weight[0], math.prod(form.source)))
+        return t.reshaped(t.product(x, rows.transposed, x.buffer.space), instruction.output.shape)
     needs_gradient = x.buffer.needs_gradient or weight.buffer.needs_gradient
     if (needs_gradient or form.transposed) and math.prod(form.weight) > _MOST_REORDERED_WEIGHTS:
         raise Unsupported(f"a convolution that is trained or transposed has over {_MOST_REORDERED_WEIGHTS} weights")

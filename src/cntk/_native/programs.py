@@ -15,10 +15,12 @@ from cntk._graph.variables import Variable
 from cntk._lower.execution import Pass, Seeds, Setting, to_host
 from cntk._lower.program import LayoutSlot, Loop, Program, Slot
 from cntk._lower.schedule import continued
+from cntk._lower.semantics import check_indices
 from cntk._lower.sequences import simplified
 from cntk._native.draws import Masks, distributed
 from cntk._native.job import address
 from cntk._native.plan import RULES, Input, Plan
+from cntk._native.sequences import taking
 from cntk._native.statements import Lines, Origin, Space, Unsupported
 from cntk._native.threads import backend
 from cntk._native.translation import Carry, Minibatch, space_of
@@ -32,7 +34,7 @@ _MOST_WEIGHTS = 2**21
 """Every thread reads all weights. Beyond this many, products that divide them are faster."""
 _MOST_WEIGHTS_READ = 2**23
 """So a loop may have more of them if the threads are few. This is the limit for all threads together."""
-_MOST_ELEMENTS = 2**22
+_MOST_ELEMENTS = 2**23
 """Every value of a run is kept, for all rows. Beyond this many they leave the cache, and calls cost little anyway."""
 _MOST_TILEABLE = 80_000_000
 _PLANS_KEPT = 256
@@ -198,6 +200,12 @@ class NativeProgram:
         for lines, (at, columns) in t.sparse_lines.items():
             matrix = matrices[lines] = _compressed(batches[at].data, columns)  # type: ignore[arg-type]
             for buffer, data in zip(lines, (matrix.indptr, matrix.indices, matrix.values), strict=True):
+                addresses[index[buffer]] = address(data)
+        for lines, (at, size) in t.index_lines.items():
+            indices = _dense(batches[at].data if at < len(batches) else stored[at - len(batches)])
+            check_indices(indices.min(), indices.max(), size)
+            held += (arrays := taking(indices.ravel()))
+            for buffer, data in zip(lines, arrays, strict=True):
                 addresses[index[buffer]] = address(data)
         carrying = [batches[self._source_of[carry.delay.output.layout]].layout for carry in t.carries]  # type: ignore[index]
         for carry, layout in zip(t.carries, carrying, strict=True):

@@ -23,7 +23,6 @@ from cntk._native.statements import (
     Buffer,
     Lines,
     Origin,
-    Product,
     Unsupported,
     View,
     widest,
@@ -108,6 +107,14 @@ def _sparse_times(t: Translator, instruction: Instruction, weight: View, x: View
     return t.gather(lines, weight, (outputs,), t.new(instruction.output.shape))
 
 
+def _gather(t: Translator, instruction: Instruction, indices: View, table: View) -> View:
+    if t.steps or indices.buffer not in t.places or not indices.is_whole or instruction.inputs[1].is_dynamic:
+        raise Unsupported("a gather is in a loop, or has computed indices or a table for each sample")
+    lines = Lines(new_input(), new_input(), new_input())
+    t.index_lines[lines] = t.places[indices.buffer], table.shape[0]
+    return t.gather(lines, table, table.shape[1:], t.new(instruction.output.shape))
+
+
 def _times(t: Translator, instruction: Instruction, weight: View, x: View) -> View:
     (mapped, inner, outputs), shape = product_sizes(instruction), instruction.output.shape
     transposed, (weight_slot, x_slot) = instruction.op == "TransposeTimes", instruction.inputs
@@ -121,18 +128,7 @@ def _times(t: Translator, instruction: Instruction, weight: View, x: View) -> Vi
     sizes = (outputs, inner) if transposed else (inner, outputs)
     if weight.shape != sizes or weight.strides != (1, sizes[0]):
         weight = t.reshaped(weight, sizes)
-    # The weight's gradient is one product over all rows, so `x` must have a row for each lane at each step.
-    space = t.steps.layout if t.steps else space_of(instruction.output)
-    if not x.is_whole or not (x.buffer.space is space or x.buffer.is_stepwise):
-        x = t.compute("Copy", x.shape, x)
-    target = t.new((mapped, outputs))
-    target.buffer.needs_gradient = x.buffer.needs_gradient or weight.buffer.needs_gradient
-    t.statements.append(
-        (t.span, Product(target, t.reshaped(x, (mapped, inner)), weight.transposed if transposed else weight))
-    )
-    if weight.buffer.needs_gradient:
-        t.count_rows(space)
-    return t.reshaped(target, shape)
+    return t.reshaped(t.product(x, weight.transposed if transposed else weight, space_of(instruction.output)), shape)
 
 
 def _log_sum(t: Translator, x: View, kept: Shape, reduce: Callable[..., View]) -> View:
@@ -296,6 +292,7 @@ RULES: dict[str, Callable[..., View]] = {
     "Splice": _splice,
     "Pad": _pad,
     "Crop": _crop,
+    "Gather": _gather,
     "Times": _times,
     "TransposeTimes": _times,
     "ReduceElements": _reduce,

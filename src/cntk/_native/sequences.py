@@ -20,7 +20,7 @@ from cntk._values.layout import Layout
 Arrays = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
-def _taking(rows: np.ndarray, present: np.ndarray | None = None) -> Arrays:
+def taking(rows: np.ndarray, present: np.ndarray | None = None) -> Arrays:
     """The matrix that takes these rows, or where one is not `present` none."""
     starts = np.arange(len(rows) + 1, dtype=np.int64)
     if present is not None:
@@ -29,26 +29,26 @@ def _taking(rows: np.ndarray, present: np.ndarray | None = None) -> Arrays:
 
 
 def _in_order(layout: Layout, backwards: bool, name: str) -> Arrays:
-    return _taking(getattr(StepOrder.of(layout, backwards), name))
+    return taking(getattr(StepOrder.of(layout, backwards), name))
 
 
 def _owners(layout: Layout) -> Arrays:
-    return _taking(layout.sequence_of_row)
+    return taking(layout.sequence_of_row)
 
 
 def _members(layout: Layout) -> Arrays:
-    return layout.offsets.astype(np.int64), *_taking(np.arange(layout.rows))[1:]
+    return layout.offsets.astype(np.int64), *taking(np.arange(layout.rows))[1:]
 
 
 def _ends(layout: Layout, is_last: bool) -> Arrays:
-    return _taking(layout.offsets[1:] - 1 if is_last else layout.offsets[:-1])
+    return taking(layout.offsets[1:] - 1 if is_last else layout.offsets[:-1])
 
 
 def _padded(layout: Layout, value: int | None = None) -> Arrays:
     """Frames in their padded places, or with a `value` that one row in the place of each."""
     steps = np.arange(layout.longest)
     rows = (layout.offsets[:-1, None] + steps).ravel()
-    return _taking(rows if value is None else np.full_like(rows, value), (steps < layout.lengths[:, None]).ravel())
+    return taking(rows if value is None else np.full_like(rows, value), (steps < layout.lengths[:, None]).ravel())
 
 
 def _delayed(layout: Layout, offset: int, backwards: bool | None, of_history: bool) -> Arrays:
@@ -58,7 +58,7 @@ def _delayed(layout: Layout, offset: int, backwards: bool | None, of_history: bo
     else:
         rows = shifted_rows(layout, offset, backwards)
     step, sequence = np.divmod(rows - layout.rows, layout.count)
-    return _taking(sequence * offset + step, step >= 0) if of_history else _taking(rows, step < 0)
+    return taking(sequence * offset + step, step >= 0) if of_history else taking(rows, step < 0)
 
 
 def _layout(slot: Slot) -> LayoutSlot:
@@ -89,7 +89,7 @@ def aligned(t: Translator, x: View, layout: LayoutSlot) -> View:
 
 
 def _same(layout: Layout) -> Arrays:
-    return _taking(np.arange(layout.rows))
+    return taking(np.arange(layout.rows))
 
 
 def _reconcile(t: Translator, instruction: Instruction, x: View, like: View) -> View:

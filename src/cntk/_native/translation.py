@@ -21,6 +21,7 @@ from cntk._native.statements import (
     Map,
     Origin,
     Placed,
+    Product,
     Space,
     Span,
     Statement,
@@ -101,6 +102,10 @@ class Translator:
         """For those that multiply a weight: that place, and the weight's number of rows."""
         self.lookups: set[Lines] = set()
         """Those of these whose weight gets a gradient for the rows that are read."""
+        self.places: dict[Buffer, int] = {}
+        """Each input's place among all."""
+        self.index_lines: dict[Lines, tuple[int, int]] = {}
+        """For the lines that an input's numbers choose from a table: its place, and the table's number of rows."""
 
     @contextlib.contextmanager
     def over(self, span: Span) -> Iterator[None]:
@@ -153,6 +158,20 @@ class Translator:
         with self.over(Origin.SHARED):
             parts = View(part.buffer, (self.threads, *shape), (part.buffer.size, *part.strides))
             return self.compute("Copy" if merge == "add" else "Extreme", shape, parts, merge=merge)
+
+    def product(self, x: View, weight: View, space: Space) -> View:
+        """`x`, as a matrix, times a matrix. Outside loops the result has the rows of `space`."""
+        (inner, outputs), space = weight.shape, self.steps.layout if self.steps else space
+        # The weight's gradient is one product over all rows, so `x` must have a row for each lane at each step.
+        if not x.is_whole or not (x.buffer.space is space or x.buffer.is_stepwise):
+            x = self.compute("Copy", x.shape, x)
+        x = self.reshaped(x, (math.prod(x.shape) // inner, inner))
+        target = self.new((x.shape[0], outputs))
+        target.buffer.needs_gradient = x.buffer.needs_gradient or weight.buffer.needs_gradient
+        self.statements.append((self.span, Product(target, x, weight)))
+        if weight.buffer.needs_gradient:
+            self.count_rows(space)
+        return target
 
     def constant(self, values: np.ndarray | float) -> View:
         """A value that is the same for all lanes."""

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from cntk._base.axes import position
 from cntk._lower.program import Instruction
+from cntk._lower.semantics import check_indices
 from cntk._runtime.kernel import Context, Run, dense, kernel, torch_dtype
 from cntk._values.sparse import Sparse
 
@@ -38,9 +39,7 @@ def _gather(instruction: Instruction, context: Context) -> Run:
     def run(places: Tensor, table: Tensor) -> Tensor:
         places, size = places.detach().cpu(), table.shape[table_slot.is_dynamic]
         low, high = (bound.item() for bound in torch.aminmax(places))
-        if not -1 < low <= high < size:
-            bad = high if low > -1 else low
-            raise ValueError(f"gather: the index {bad:.10g} is outside an axis of size {size}.")
+        check_indices(low, high, size)
         indices = context.moved(places.long())
         if not table_slot.is_dynamic:
             return table.index_select(0, indices.reshape(-1)).reshape((*indices.shape, *table.shape[1:]))
