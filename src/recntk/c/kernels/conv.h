@@ -92,8 +92,10 @@ static void conv_band(const struct conv *c, const float *input, const int *corne
                 while (pixel + tile_rows[height] > pixels) height++;
                 const int at = (pixel * c->groups + group) * c->channels + channel;
                 t.corners = corners + pixel;
-                const int later = channel / PANEL + (TILE_COLUMNS * LANES + PANEL - 1) / PANEL + pixel / TILE_ROWS;
-                t.ahead = c->weights + (group * padded + smaller(later * PANEL, padded - PANEL)) * length;
+                /* The first tiles fetch the next channels' panels. Fetching more would crowd the cache. */
+                const int panels = (TILE_COLUMNS * LANES + PANEL - 1) / PANEL, turn = pixel / TILE_ROWS;
+                const int later = smaller((channel / PANEL + panels + turn) * PANEL, padded - PANEL);
+                t.ahead = turn < panels ? c->weights + (group * padded + later) * length : t.weights;
                 t.residual = residual ? residual + at : 0;
                 t.output = output + at;
                 tiles[width][height](c, &t);
