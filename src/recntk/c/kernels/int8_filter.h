@@ -132,11 +132,13 @@ INT8_TILES(one_pixel, 1, 4)
 #endif
 
 #if defined(X86) && !defined(VNNI)
-#define LONGEST_RUN (2 * INT_LANES)
+#define LONGEST_RUN 16
 #define COPY_RUN(at, size) \
     { \
-        const ints shorts = shorts_of_bytes(from + at, size); \
-        __builtin_memcpy(to + at, &shorts, 2 * size); \
+        void *const shorts = to + at; \
+        const void *const bytes = from + at; \
+        if (size == 4) _mm_storel_epi64(shorts, _mm_cvtepi8_epi16(_mm_cvtsi32_si128(word_at(bytes)))); \
+        else _mm256_storeu_si256(shorts, _mm256_cvtepi8_epi16(_mm_loadu_si128(bytes))); \
     }
 #else
 #define LONGEST_RUN (4 * INT_LANES)

@@ -102,15 +102,15 @@ INLINE ints add_quad(ints sum, const input_quad *x, quad_weights w)
 #define INT_COLUMNS (INT_LANES / 8)
 #define HAS_SPLIT_SUMS
 typedef struct { ints low, high; } quad_weights, quad_sums;
-INLINE ints shorts_of_bytes(const int8_t *p, const int count)
+INLINE ints shorts_of_bytes(const int8_t *p)
 {
-    long long __attribute__((vector_size(2 * INT_LANES))) bytes = {0};
-    __builtin_memcpy(&bytes, p, count);
+    long long __attribute__((vector_size(2 * INT_LANES))) bytes;
+    __builtin_memcpy(&bytes, p, sizeof bytes);
     return (ints)X86(cvtepi8_epi16)(bytes);
 }
 INLINE quad_weights weights_load(const int8_t *p)
 {
-    return (quad_weights){shorts_of_bytes(p, 2 * INT_LANES), shorts_of_bytes(p + 2 * INT_LANES, 2 * INT_LANES)};
+    return (quad_weights){shorts_of_bytes(p), shorts_of_bytes(p + 2 * INT_LANES)};
 }
 INLINE quad_sums add_quad(quad_sums sum, const input_quad *x, quad_weights w)
 {
