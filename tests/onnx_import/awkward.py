@@ -211,7 +211,7 @@ def feed_for(model, case, random, level):
         if dtype.kind == "f" and re.match(r"Cast <to = (?!1>|9|10|11)|Quant", case):
             # ONNX does not say what integer a number outside its range becomes.
             values = np.nan_to_num(values) if "Quant" in case else np.abs(np.nan_to_num(values)).clip(0, 127)
-        feed[info.name] = values
+        feed[info.name] = values.astype(dtype)  # On Windows, `randint` gives 32 bits.
     return feed
 
 
