@@ -147,7 +147,7 @@ class Plan:
     ) -> None:
         t = self.translator = Translator(training, threads, longest)
         self.inputs = [x.view() for x in inputs]
-        t.sparse = {self.inputs[at].buffer: at for at, x in enumerate(inputs) if x.is_sparse}
+        t.sparse = {view.buffer for x, view in zip(inputs, self.inputs, strict=True) if x.is_sparse}
         t.places = {view.buffer: at for at, view in enumerate(self.inputs)}
         views = {x.slot: view for x, view in zip(inputs, self.inputs, strict=True)}
         if not all(view.buffer.size for view in self.inputs):
@@ -171,8 +171,8 @@ class Plan:
         self.room.is_input = True
         exposed = [view.buffer for view in (*self.inputs, *self.results, *(x.view for x in t.masks + t.draws))]
         exposed += [x for carry in t.carries for x in (carry.flags, carry.history, carry.tail.buffer)]
-        exposed += [x for lines in t.index_lines for x in lines]
-        exposed += [x for group in (*t.sparse_lines, *(each.buffers for each in t.derived.values())) for x in group]
+        exposed += [x for lines in (*t.sparse_lines, *t.index_lines) for x in lines]
+        exposed += [x for each in t.derived.values() for x in each.buffers]
         self.forward = Direction(t.statements, [*exposed, *t.constants, self.room], self.room, None)
         self.updated = [
             x.slot.origin

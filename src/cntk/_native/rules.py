@@ -21,13 +21,12 @@ from cntk._lower.semantics import product_sizes
 from cntk._native.formulas import FORMULAS
 from cntk._native.statements import (
     Buffer,
-    Lines,
     Origin,
     Unsupported,
     View,
     widest,
 )
-from cntk._native.translation import Draw, Mask, Translator, new_input, space_of
+from cntk._native.translation import Draw, Mask, Translator, new_lines, space_of
 
 
 def _elementwise(t: Translator, instruction: Instruction, *operands: View) -> View:
@@ -100,8 +99,8 @@ def _sparse_times(t: Translator, instruction: Instruction, weight: View, x: View
         if weight.buffer.needs_gradient or inner * outputs > 1 << 18:
             raise Unsupported("a transposed weight multiplies sparse data")
         weight = t.reshaped(weight, (outputs, inner)).transposed
-    lines = Lines(new_input(), new_input(), new_input())
-    t.sparse_lines[lines] = t.sparse[x.buffer], inner
+    lines = new_lines()
+    t.sparse_lines[lines] = t.places[x.buffer], inner
     if isinstance(weight_slot.origin, Parameter) and weight.shape[:1] == (inner,) and not x_slot.is_dense_input:
         t.lookups.add(lines)
     return t.gather(lines, weight, (outputs,), t.new(instruction.output.shape))
@@ -110,7 +109,7 @@ def _sparse_times(t: Translator, instruction: Instruction, weight: View, x: View
 def _gather(t: Translator, instruction: Instruction, indices: View, table: View) -> View:
     if t.steps or indices.buffer not in t.places or not indices.is_whole or instruction.inputs[1].is_dynamic:
         raise Unsupported("a gather is in a loop, or has computed indices or a table for each sample")
-    lines = Lines(new_input(), new_input(), new_input())
+    lines = new_lines()
     t.index_lines[lines] = t.places[indices.buffer], table.shape[0]
     return t.gather(lines, table, table.shape[1:], t.new(instruction.output.shape))
 

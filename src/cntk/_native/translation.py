@@ -79,6 +79,11 @@ def new_input(size: int = 1) -> Buffer:
     return Buffer(size, Origin.SHARED, is_input=True)
 
 
+def new_lines() -> Lines:
+    """The inputs that take a sparse matrix."""
+    return Lines(new_input(), new_input(), new_input())
+
+
 class Translator:
     """Collects statements, each over the current `span`. Slicing, reshaping and transposing only make views."""
 
@@ -96,14 +101,14 @@ class Translator:
         self.carries: list[Carry] = []
         self.masks: list[Mask] = []
         self.draws: list[Draw] = []
-        self.sparse: dict[Buffer, int] = {}
-        """The inputs that are fed sparse data, each with its place among all."""
-        self.sparse_lines: dict[Lines, tuple[int, int]] = {}
-        """For those that multiply a weight: that place, and the weight's number of rows."""
-        self.lookups: set[Lines] = set()
-        """Those of these whose weight gets a gradient for the rows that are read."""
         self.places: dict[Buffer, int] = {}
         """Each input's place among all."""
+        self.sparse: set[Buffer] = set()
+        """The inputs that are fed sparse data."""
+        self.sparse_lines: dict[Lines, tuple[int, int]] = {}
+        """For those that multiply a weight: their place, and the weight's number of rows."""
+        self.lookups: set[Lines] = set()
+        """Those of these whose weight gets a gradient for the rows that are read."""
         self.index_lines: dict[Lines, tuple[int, int]] = {}
         """For the lines that an input's numbers choose from a table: its place, and the table's number of rows."""
 
@@ -195,8 +200,7 @@ class Translator:
                 memo[key] = make(given.layouts[layout], *details)
             return memo[key]
 
-        lines = Lines(new_input(), new_input(), new_input())
-        return Lines(*self.derived.setdefault((layout, key), Derived(lines, arrays)).buffers)
+        return Lines(*self.derived.setdefault((layout, key), Derived(new_lines(), arrays)).buffers)
 
     def gather(
         self, lines: Lines, x: View, shape: Shape, onto: View | None = None, reduction: str = "add", merge: str = "set"
