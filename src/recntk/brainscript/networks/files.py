@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import os
-from pathlib import Path
 
 from cntk._base.atomic import atomic_write
 from cntk._base.shapes import DType
@@ -32,7 +31,6 @@ def write(blueprint: Blueprint, dtype: DType, path: str | os.PathLike[str]) -> N
     for node in blueprint.nodes.values():
         if "value" in node.fields and node.shape is not None:
             node.fields["value"] = node.fields["value"].reshape(node.shape)
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(path) as file:
         write_network(file, records_of(blueprint, dtype))
 

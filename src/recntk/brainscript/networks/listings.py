@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 import numpy as np
 
@@ -16,7 +15,6 @@ _COLORS = {"feature": "gold", "label": "gold", "criterion": "salmon", "evaluatio
 
 
 def _write(path: str, pieces: Iterable[str]) -> None:
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(path) as file:
         for piece in pieces:
             file.write(piece.encode(errors="replace"))
