@@ -24,12 +24,10 @@ class DataError(ValueError, RuntimeError):
 
 def _decoded(data: bytes) -> tuple[str, str | None]:
     """The text and its encoding. The last candidate fits any bytes, so the library never guesses by statistics."""
-    if data in _EMPTY:
-        return "", None
-    if data.isascii() and b"\0" not in data:
-        return data.decode(), "ascii"  # Importing the library would take longer than a small job does.
     from bs4 import UnicodeDammit
 
+    if data in _EMPTY:
+        return "", None
     found = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "cp1252", _ANY_BYTES])
     return found.unicode_markup or "", found.original_encoding
 
